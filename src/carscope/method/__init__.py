@@ -1,0 +1,1 @@
+"""Concept Activation Regions as a library: probes, tests, scores and attribution."""

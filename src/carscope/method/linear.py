@@ -1,0 +1,109 @@
+"""Probes that model a concept as one direction."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.linear_model import SGDClassifier
+
+from carscope.errors import require_count, unknown
+from carscope.method.gram import Array, Gram, submatrix
+from carscope.method.probe import FoldPredictor, Probe, require_positive
+
+LOSSES = ("hinge", "log_loss", "modified_huber", "squared_hinge")
+
+
+class LinearProbe(Probe):
+    """A hyperplane. ``coef_`` (1, features) points towards the concept."""
+
+    coef_: Array
+    intercept_: Array
+
+    def _decide(self, activations: Array) -> Array:
+        return activations @ self.coef_[0] + self.intercept_[0]
+
+
+class CAV(LinearProbe):
+    """Concept activation vector (Kim et al., 2018): a linear classifier fitted by SGD.
+
+    The settings are those of ``sklearn.linear_model.SGDClassifier``, and so is the result on the
+    same values in float64. The defaults are the paper's.
+    """
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 0.01,
+        loss: str = "hinge",
+        max_iter: int = 1000,
+        tol: float = 1e-3,
+        random_state: Any = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.loss = loss
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+
+    def _check_settings(self) -> None:
+        require_positive("alpha", self.alpha)
+        require_positive("tol", self.tol)
+        require_count("max_iter", self.max_iter)
+        if self.loss not in LOSSES:
+            raise unknown("loss", self.loss, LOSSES)
+
+    def _solver(self) -> SGDClassifier:
+        return SGDClassifier(
+            alpha=self.alpha,
+            loss=self.loss,
+            max_iter=self.max_iter,
+            tol=self.tol,
+            random_state=self.random_state,
+        )
+
+    def _fit(self, gram: Gram, has_concept: Array) -> None:
+        # One fit costs less than finding the examples' span, which pays only over many folds.
+        solver = self._solver().fit(gram.examples.astype(np.float64), has_concept)
+        self.coef_, self.intercept_, self.n_iter_ = solver.coef_, solver.intercept_, solver.n_iter_
+
+    def _fold_predictor(self, gram: Gram) -> FoldPredictor:
+        coordinates = gram.coordinates
+        # Folds must not advance a shared generator, or their order would matter.
+        stateful = isinstance(self.random_state, np.random.RandomState)
+
+        def predict(train: Array, has_concept: Array, test: Array) -> Array:
+            solver = clone(self._solver()) if stateful else self._solver()
+            solver.fit(coordinates[train], has_concept)
+            return coordinates[test] @ solver.coef_[0] + solver.intercept_[0] > 0
+
+        return predict
+
+
+class MeanDifference(LinearProbe):
+    """The direction from the negatives' mean to the positives', with the boundary halfway.
+
+    It predicts as ``sklearn.neighbors.NearestCentroid`` does, and has no settings.
+    """
+
+    def _fit(self, gram: Gram, has_concept: Array) -> None:
+        without, with_concept = (
+            gram.examples[has_concept == side].mean(axis=0, dtype=np.float64) for side in (0, 1)
+        )
+        self.coef_ = (with_concept - without)[None]
+        self.intercept_ = -self.coef_ @ (with_concept + without) / 2
+
+    def _fold_predictor(self, gram: Gram) -> FoldPredictor:
+        centred = gram.products.centred
+
+        def predict(train: Array, has_concept: Array, test: Array) -> Array:
+            weights = side_weights(has_concept)
+            midpoint = weights @ submatrix(centred, train, train) @ np.abs(weights) / 2
+            return submatrix(centred, test, train) @ weights > midpoint
+
+        return predict
+
+
+def side_weights(has_concept: Array) -> Array:
+    """Weights that turn a sum over examples into the positives' mean less the negatives'."""
+    positives = np.count_nonzero(has_concept)
+    return np.where(has_concept, 1 / positives, -1 / (len(has_concept) - positives))
