@@ -1,0 +1,3 @@
+from carscope.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,73 @@
+"""Finding, checking and downloading data files whose content is known."""
+
+import gzip
+import hashlib
+import http.client
+import io
+import re
+import urllib.request
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from carscope import progress
+from carscope.cases._case import SourceFile
+from carscope.errors import CarscopeError, InputError
+from carscope.files import write_atomically
+
+LARGEST = 100_000_000  # bytes, about twice MNIST's largest file
+
+
+def find_file(folder: Path, name: str, remedy: str) -> Path:
+    """``name`` in ``folder`` or up to two levels below: gzipped or not, however punctuated."""
+    if not folder.is_dir():
+        problem = "is not a folder" if folder.exists() else "does not exist"
+        raise InputError(f"{folder} {problem}. {remedy}")
+    for pattern in ("*", "*/*", "*/*/*"):
+        for path in sorted(folder.glob(pattern)):
+            if _plain(path.name) == _plain(name) and path.is_file():
+                return path
+    raise InputError(f"{folder} has no {name}. {remedy}")
+
+
+def unpack(content: bytes) -> bytes | None:
+    """The content without its gzip wrapper, if it has one. None if that is damaged."""
+    if not content.startswith(b"\x1f\x8b"):
+        return content
+    try:
+        return gzip.GzipFile(fileobj=io.BytesIO(content)).read(LARGEST)
+    except (OSError, EOFError, zlib.error):
+        return None
+
+
+def has_checksum(content: bytes | None, sha256: str) -> bool:
+    return content is not None and hashlib.sha256(content).hexdigest() == sha256
+
+
+def damaged(source: SourceFile, what: str, remedy: str) -> InputError:
+    return InputError(f"{source.path} is damaged, or is not {what}: its checksum differs. {remedy}")
+
+
+def download(urls: Sequence[str], target: Path, sha256: str) -> None:
+    """Save the first of ``urls`` whose unpacked content has the checksum."""
+    progress.display().note(f"Downloading {target.name}.")
+    failures = []
+    for url in urls:
+        try:
+            with urllib.request.urlopen(url, timeout=30) as response:
+                content = response.read(LARGEST)
+        except (OSError, http.client.HTTPException) as error:
+            failures.append(f"{url}: {getattr(error, 'reason', error)}")
+            continue
+        if has_checksum(unpack(content), sha256):
+            write_atomically(target, content)
+            return
+        failures.append(f"{url}: wrong checksum")
+    raise CarscopeError(
+        f"Cannot download {target.name} ({'; '.join(failures)}). Check the network, or get the "
+        "files elsewhere and pass their folder with --data."
+    )
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[-_. ]", "", name.lower().removesuffix(".gz")) if name[0] != "." else name

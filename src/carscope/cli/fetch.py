@@ -1,0 +1,28 @@
+"""``carscope fetch``."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from carscope import progress
+from carscope.cases._case import find_case
+from carscope.cli.terminal import terminal
+from carscope.errors import InputError
+from carscope.files import digest_of, require_writable, write_atomically
+from carscope.home import home
+
+
+def main(arguments: Namespace) -> None:
+    case = find_case(arguments.case)
+    out = arguments.out or Path("data", arguments.case)
+    with terminal() as display, progress.shown_on(display):
+        sources = case.locate(arguments.data, home() / "downloads" / arguments.case)
+    examples, _ = case.read(sources)
+    require_writable(out, "folder", "Choose another with --out.")
+    targets = {out / source.path.name: source for source in sources.values()}
+    for target, source in targets.items():
+        if target.exists() and digest_of(target) != source.digest:
+            raise InputError(f"{target} exists and differs. Move it, or choose another --out.")
+    for target, source in targets.items():
+        if not target.exists():
+            write_atomically(target, source.read())
+    print(f"{out} holds {case.title}: {len(examples.labels):,} examples.")

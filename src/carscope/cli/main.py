@@ -1,0 +1,110 @@
+"""Arguments, error messages and exit statuses."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import NoReturn
+
+from carscope import __version__
+from carscope.discovery import members
+from carscope.errors import CarscopeError, InputError
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message[0].upper()}{message[1:]}. See '{self.prog} --help'.")
+
+
+def build_parser() -> Parser:
+    # No abbreviations: a flag added later would break scripts that used them.
+    parser = Parser(
+        prog="carscope",
+        description="Concept-based audits of PyTorch models, with Concept Activation Regions.",
+        epilog="Exit status: 0 done, 1 failed, 2 bad input.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"carscope {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+    cases, studies = (", ".join(members(f"carscope.{kind}")) for kind in ("cases", "studies"))
+    run = command("run", "train a built-in case's model, audit it and write a report")
+    fetch = command("fetch", "copy or download a case's raw data into a folder, checked")
+    for takes_case in (run, fetch):
+        takes_case.add_argument(
+            "case", nargs="?", default="digits", metavar="CASE", help=f"{cases} (default: digits)"
+        )
+        takes_case.add_argument(
+            "--data", type=_path, metavar="PATH", help="your own copy of the case's raw data"
+        )
+    run.add_argument(
+        "--study",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help=f"run only this study; repeatable ({studies})",
+    )
+    run.add_argument(
+        "--profile", metavar="quick|paper", help="how much to compute (default: quick)"
+    )
+    run.add_argument("--params", type=_path, metavar="FILE", help="a YAML file of parameters")
+    run.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="one parameter, such as seed=1 or concepts.size=100; repeatable",
+    )
+    run.add_argument("--out", type=_path, metavar="DIR", help="output folder (default: out/CASE)")
+    fetch.add_argument("--out", type=_path, metavar="DIR", help="folder (default: data/CASE)")
+
+    ui = command("ui", "open the MLflow and Prefect UIs until Ctrl-C")
+    ui.add_argument("--no-browser", action="store_true", help="only print their addresses")
+
+    cache = command("cache", "show or free the disk that cached results use")
+    actions = cache.add_subparsers(dest="action", required=True, metavar="info|prune")
+    actions.add_parser("info", help="show the store's location and size")
+    prune = actions.add_parser("prune", help="delete results not used lately", allow_abbrev=False)
+    prune.add_argument(
+        "--days", type=float, default=30, help="unused for this long (default: 30; 0 for all)"
+    )
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        parser = build_parser()
+        arguments = parser.parse_args(argv)
+        if arguments.command is None:
+            parser.print_help()
+            return 0
+        if os.name != "posix":
+            raise CarscopeError("The command line needs Linux or macOS. On Windows, use WSL.")
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        import_module(f"carscope.cli.{arguments.command}").main(arguments)
+    except CarscopeError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except BrokenPipeError:  # as in `carscope run | head -1`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        remedy = "Check the free disk and the permissions there, then repeat the command."
+        print(f"Error: {error}. {remedy}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Stopped. Repeat the command to continue where it left off.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _path(text: str) -> Path:
+    if not text:  # an unset shell variable must not mean the current folder
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path's raises on an unknown user)

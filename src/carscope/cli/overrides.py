@@ -1,0 +1,76 @@
+"""Reading parameters from a YAML file and from ``--set``."""
+
+import codecs
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+
+from carscope.errors import InputError
+from carscope.params import KEYS, check_key
+
+LARGEST_FILE = 1_000_000
+
+
+def from_file(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check --params.") from None
+    if len(content) > LARGEST_FILE:
+        raise InputError(f"{path} is over 1 MB, too large for parameters. Check --params.")
+    document = _parse(_decode(content), str(path))
+    if not isinstance(document, Mapping | None):
+        raise InputError(f"{path} must hold 'key: value' lines, such as 'seed: 1'.")
+    return _collect(document or {}, "", f" in {path}")
+
+
+def from_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    found = {}
+    for assignment in assignments:
+        key, _, text = (part.strip() for part in assignment.partition("="))
+        check_key(key, " in --set")
+        if not text:
+            raise InputError(f"--set {assignment} has no value. Write --set {key}=VALUE.")
+        found[key] = _parse(text, f"--set {key}")
+    return found
+
+
+def _collect(mapping: Mapping[Any, Any], prefix: str, where: str) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, value in mapping.items():
+        key = f"{prefix}{name}"
+        is_group = any(known.startswith(f"{key}.") for known in KEYS)
+        if is_group and isinstance(value, Mapping | None):
+            given = _collect(value or {}, f"{key}.", where)
+        else:
+            misspelt_group = not prefix and key not in KEYS and isinstance(value, Mapping) and value
+            check_key(f"{key}.{next(iter(value))}" if misspelt_group else key, where)
+            given = {key: value}
+        if twice := found.keys() & given.keys():
+            raise InputError(f"{min(twice)} is set twice{where}. Keep one.")
+        found |= given
+    return found
+
+
+def _decode(content: bytes) -> str:
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16", errors="replace")
+    # Every key and valid value is ASCII, so another encoding can differ only in comments.
+    return content.decode("utf-8-sig", errors="replace")
+
+
+def _parse(text: str, origin: str) -> Any:
+    # YAML 1.2, as DVC reads it: 1e-3 is a number, and a repeated key is an error.
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except (YAMLError, ValueError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        line = f" at line {mark.line + 1}" if mark else ""
+        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+        raise InputError(
+            f"{origin} is not valid YAML{line}: {problem}. Write 'key: value', indent with "
+            "spaces, and save as UTF-8."
+        ) from None

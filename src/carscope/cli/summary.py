@@ -1,0 +1,39 @@
+"""The short table that ends a run."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from carscope.names import escape
+
+PROBES = {"car": "CAR", "cav": "CAV", "mean": "mean difference"}
+
+
+def print_summary(manifest: Mapping[str, Any], metrics: Mapping[str, float], out: Path) -> None:
+    parameters = manifest["parameters"]
+    layers = parameters["layers"]
+    print(f"\n{manifest['case']}, {parameters['profile']} profile, seed {parameters['seed']}\n")
+    if "accuracy" in manifest["studies"]:
+        widths = [max(len(layer), 5) + 2 for layer in layers]
+        print(f"{'Held-out concept accuracy':<28}", *map(str.rjust, layers, widths), sep="")
+        for kind, title in PROBES.items():
+            cells = [f"{metrics[f'accuracy/{kind}/{escape(layer)}']:.3f}" for layer in layers]
+            print(f"  {title:<26}", *map(str.rjust, cells, widths), sep="")
+        print()
+    figures = {
+        "model/accuracy": "Model's test accuracy",
+        "global/r_tcar": f"r(TCAR, truth) at {layers[-1]}",
+        "global/r_tcav": f"r(TCAV, truth) at {layers[-1]}",
+        **{
+            f"significance/{k}/share_significant": f"Significant {v} tests"
+            for k, v in PROBES.items()
+        },
+        "attribution/max_r_vanilla": "Largest |r| with vanilla",
+    }
+    for name, title in figures.items():
+        if name in metrics:
+            print(f"{title:<28}{metrics[name]:>7{'.0%' if 'share' in name else '.3f'}}")
+    for note in manifest["notes"]:
+        print(f"Note: {note}")
+    print(f"\nMLflow run  {manifest['mlflow_run_id']} ('carscope ui' shows it)")
+    print(f"Report      {out / 'report.html'}")

@@ -1,0 +1,23 @@
+"""Choosing where the model runs."""
+
+import os
+
+import torch
+
+from carscope.errors import InputError
+
+
+def choose_device(requested: str) -> str:
+    """Resolve "auto" to CUDA, MPS or the CPU, and make CUDA's results repeatable."""
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    if requested == "auto":
+        requested = next((device for device, found in present.items() if found), "cpu")
+    if not present.get(requested, True):
+        raise InputError(
+            f"device is {requested!r}, but PyTorch finds no such device. Use --set device=auto."
+        )
+    if requested == "cuda":
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.backends.cudnn.deterministic = True
+        torch.backends.cudnn.allow_tf32 = False  # TF32 keeps only three digits
+    return requested

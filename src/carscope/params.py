@@ -1,0 +1,155 @@
+"""A run's parameters: their defaults, and how files and ``--set`` override them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from carscope.errors import InputError, unknown
+
+
+def _no_booleans(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("input should be a number")
+    return value
+
+
+def _listed(value: Any) -> Any:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+Whole = Annotated[int, BeforeValidator(_no_booleans)]
+Count = Annotated[Whole, Field(ge=1)]
+Number = Annotated[float, BeforeValidator(_no_booleans), Field(allow_inf_nan=False)]
+Positive = Annotated[Number, Field(gt=0)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class TrainParams(Section):
+    epochs: Count = 50
+    patience: Count = 10
+    batch_size: Count = 120
+    learning_rate: Positive = 1e-3
+    weight_decay: Annotated[Number, Field(ge=0)] = 1e-5
+    validation_fraction: Annotated[Number, Field(ge=0.01, le=0.5)] = 0.1
+
+
+class ConceptParams(Section):
+    size: Annotated[Whole, Field(ge=20, le=5000)] = 200
+    holdout: Annotated[Whole, Field(ge=10)] = 50
+    repeats: Count = 3
+
+
+class CarParams(Section):
+    kernel: Literal["rbf", "linear", "poly", "sigmoid", "matern"] = "rbf"
+    C: Positive = 1.0
+    gamma: Literal["scale", "median"] | Positive = "scale"
+
+
+class CavParams(Section):
+    alpha: Positive = 0.01
+
+
+class DensityParams(Section):
+    trials: Count = 40
+
+
+class SignificanceParams(Section):
+    probes: Annotated[
+        tuple[Literal["car", "cav", "mean"], ...], BeforeValidator(_listed), Field(min_length=1)
+    ] = ("car", "cav")
+    permutations: Count = 100
+    max_permutations: Count = 3200
+    folds: Annotated[Whole, Field(ge=2, le=20)] = 5
+    level: Annotated[Number, Field(gt=0, lt=1)] = 0.05
+
+
+class AttributionParams(Section):
+    method: Literal["integrated_gradients", "gradient_shap"] = "integrated_gradients"
+    examples: Literal["all"] | Count = 200
+    steps: Annotated[Whole, Field(ge=2)] = 50
+
+
+class Params(Section):
+    seed: Annotated[Whole, Field(ge=0)] = 0
+    profile: Literal["quick", "paper"] = "quick"
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    layers: Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)]
+    train: TrainParams = TrainParams()
+    concepts: ConceptParams = ConceptParams()
+    car: CarParams = CarParams()
+    cav: CavParams = CavParams()
+    density: DensityParams = DensityParams()
+    significance: SignificanceParams = SignificanceParams()
+    attribution: AttributionParams = AttributionParams()
+
+    def flat(self) -> dict[str, Any]:
+        return dict(flatten(self.model_dump(mode="json")))
+
+
+PROFILES: dict[str, dict[str, Any]] = {
+    "quick": {},
+    "paper": {"concepts.repeats": 10, "density.trials": 1000, "attribution.examples": "all"},
+}
+
+
+def flatten(nested: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in nested.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+KEYS = tuple(Params(layers=("any",)).flat())
+
+
+def check_key(key: str, where: str) -> None:
+    if key in KEYS:
+        return
+    if members := [known for known in KEYS if known.startswith(f"{key}.")]:
+        raise InputError(f"{key!r}{where} is a group. Set one of: {', '.join(members)}.")
+    raise unknown("parameter", key, KEYS, where=where)
+
+
+def resolve(
+    overrides: Mapping[str, Any],
+    layers: tuple[str, ...],
+    case_defaults: Mapping[str, Mapping[str, Any]],
+) -> Params:
+    """Defaults, then the profile's values, the case's and ``overrides``. None changes nothing."""
+    chosen = {key: value for key, value in overrides.items() if value is not None}
+    profile = chosen.get("profile", "quick")
+    if not isinstance(profile, str) or profile not in PROFILES:
+        raise unknown("profile", profile, PROFILES)
+    nested: dict[str, Any] = {"layers": layers}
+    for key, value in {**PROFILES[profile], **case_defaults.get(profile, {}), **chosen}.items():
+        section, _, name = key.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[name] = value
+    try:
+        params = Params.model_validate(nested)
+    except ValidationError as error:
+        raise _explain(error) from None
+    for layer in params.layers:
+        if layer not in layers:
+            raise unknown("layer", layer, layers)
+    # Studies take the last layer for the deepest.
+    return params.model_copy(update={"layers": tuple(n for n in layers if n in params.layers)})
+
+
+def _explain(error: ValidationError) -> InputError:
+    def key_of(problem: Any) -> str:
+        path = ".".join(map(str, problem["loc"][:2]))
+        return path if path in KEYS else str(problem["loc"][0])
+
+    first = error.errors()[0]
+    # A value that may be a word or a number fails once for each.
+    problems = [
+        p for p in error.errors() if key_of(p) == key_of(first) and p["input"] == first["input"]
+    ]
+    demands = [p["msg"].removeprefix("Value error, ") for p in problems]
+    demand = ", or ".join(dict.fromkeys(text[0].lower() + text[1:] for text in demands))
+    return InputError(f"Parameter {key_of(first)} cannot be {first['input']!r}: {demand}.")

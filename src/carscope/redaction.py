@@ -1,0 +1,8 @@
+"""Keeping credentials out of messages."""
+
+import re
+
+
+def redacted(text: str) -> str:
+    """``text`` without the user name and password of any URL in it."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)

@@ -1,0 +1,1 @@
+"""The report: studies return tables, and this package draws them."""

@@ -1,0 +1,69 @@
+"""The look that all figures share."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import matplotlib.style
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from carscope.report.parts import Picture
+
+INK, MUTED, RULE = "#1c2430", "#5b6675", "#dde2e8"
+# Okabe and Ito's colours, which readers with colour blindness can tell apart.
+BLUE, ORANGE, GREY = "#0072b2", "#e69f00", "#9aa3ad"
+STYLE = {
+    "font.size": 9,
+    "text.color": INK,
+    "text.parse_math": False,  # a name may hold dollar signs
+    "axes.edgecolor": MUTED,
+    "axes.labelcolor": MUTED,
+    "axes.titlesize": 10,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": RULE,
+    "legend.frameon": False,
+    "xtick.color": MUTED,
+    "ytick.color": MUTED,
+}
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    with matplotlib.style.context(["default", STYLE]):  # and not the user's matplotlibrc
+        yield
+
+
+def canvas(width: float, height: float, title: str = "") -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(width, height), layout="constrained")
+    axes = figure.subplots()
+    axes.set_title(title)
+    return figure, axes
+
+
+def picture(figure: Figure, name: str, description: str) -> Picture:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=200, metadata={"Software": None})
+    return Picture(name, buffer.getvalue(), description)
+
+
+def heatmap(axes: Axes, values: pd.DataFrame, *, signed: bool = False) -> None:
+    """A grid of numbers from 0 (or -1) to 1, each on its own colour. NaN cells stay blank."""
+    colours, low = ("RdBu_r", -1) if signed else ("Blues", 0)
+    axes.pcolormesh(values, cmap=colours, vmin=low, vmax=1, edgecolors="white", linewidth=1)
+    for (row, column), value in np.ndenumerate(values.to_numpy()):
+        if not np.isnan(value):
+            text = f"{value:z.2f}".replace("-", "\N{MINUS SIGN}")
+            colour = "white" if abs(value) > 0.6 else INK
+            axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=colour)
+    axes.set_xticks(np.arange(values.shape[1]) + 0.5, values.columns, fontsize=8)
+    axes.set_yticks(np.arange(values.shape[0]) + 0.5, values.index)
+    axes.invert_yaxis()
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)

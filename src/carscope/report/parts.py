@@ -1,0 +1,96 @@
+"""What a report is made of. All text here is plain; the template escapes it."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The run that the report is about."""
+
+    case: str
+    title: str
+    credit: str
+    concepts: Mapping[str, str]
+    classes: Sequence[str]
+    studies: Sequence[str]
+    command: Sequence[str]
+    parameters: Mapping[str, Any]
+    digests: Mapping[str, str]
+    versions: Mapping[str, str]
+    model: Mapping[str, Any]
+    history: pd.DataFrame
+    notes: Sequence[str]
+
+    @property
+    def layers(self) -> list[str]:
+        return self.parameters["layers"]
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str  # its file in figures/
+    png: bytes
+    description: str  # for readers who cannot see it
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Pictures that sit side by side on a wide page and wrap on a narrow one."""
+
+    caption: str
+    pictures: Sequence[Picture]
+    size: str = "medium"  # "small", "medium" or "single"
+    folded_under: str = ""  # if set, hidden until the reader opens this title
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    folded_under: str = ""
+
+
+@dataclass(frozen=True)
+class Finding:
+    headline: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    introduction: str
+    blocks: Sequence[Figure | Table] = field(default_factory=list)
+    finding: Finding | None = None
+
+
+PROBE_NAMES = {"car": "CAR", "cav": "CAV", "mean": "Mean difference"}
+
+
+def correlation(r: float) -> str:
+    """Two decimals, or three where two would round to a perfect score."""
+    if math.isnan(r):
+        return "undefined"
+    text = f"{r:.3f}" if 0.985 <= abs(r) < 1 else f"{r:z.2f}"
+    return text.replace("-", "\N{MINUS SIGN}")
+
+
+def listed(items: Iterable[str], most: int = 6) -> str:
+    names = list(items)
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def quoted(name: str) -> str:
+    return f"\N{LEFT SINGLE QUOTATION MARK}{name}\N{RIGHT SINGLE QUOTATION MARK}"

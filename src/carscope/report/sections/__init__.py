@@ -1,0 +1,1 @@
+"""One file a study, with the same name and a function ``section(subject, findings)``."""

@@ -1,0 +1,97 @@
+"""Accuracy by layer (the paper's Figures 4 and 11)."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from carscope.names import file_stem
+from carscope.report.drawing import BLUE, GREY, ORANGE, canvas, picture
+from carscope.report.parts import (
+    PROBE_NAMES,
+    Figure,
+    Finding,
+    Picture,
+    Section,
+    Subject,
+    Table,
+    counted,
+    quoted,
+)
+from carscope.studies._findings import Findings
+
+LOOKS = {"car": (BLUE, "o"), "cav": (ORANGE, "s"), "mean": (GREY, "^")}
+
+
+def section(subject: Subject, findings: Findings) -> Section:
+    table = findings.tables["accuracy"]
+    draws = counted(table["repeat"].nunique(), "draw")
+    overall = _plot(table, "accuracy", "All concepts", table["accuracy"].min(), wide=True)
+    each = [
+        _plot(rows, f"accuracy-{file_stem(position, concept)}", concept, table["accuracy"].min())
+        for position, (concept, rows) in enumerate(table.groupby("concept", sort=False))
+    ]
+    means = table.groupby(["probe", "layer"])["accuracy"].mean()
+    return Section(
+        "Accuracy by layer",
+        "A probe learns to tell a layer's activations with a concept from those without. CAR draws "
+        "a region, which may cover several clusters. CAV and the mean difference each draw one "
+        "hyperplane. Each is fitted on training examples and scored on a balanced set of test "
+        "examples, where guessing gives 50%.",
+        [
+            Figure(
+                f"Held-out accuracy. Lines join the means over concepts and {draws} of the concept "
+                "sets. Each faint mark is one concept in one draw. The axis does not start at zero.",
+                [overall],
+                size="single",
+            ),
+            Table(
+                "The same means.",
+                ["Probe", *subject.layers],
+                [
+                    [name, *(f"{means[kind, layer]:.1%}" for layer in subject.layers)]
+                    for kind, name in PROBE_NAMES.items()
+                ],
+            ),
+            Figure("The same for each concept. Each faint mark is one draw.", each),
+        ],
+        _finding(table, subject.layers[-1]),
+    )
+
+
+def _finding(table: pd.DataFrame, layer: str) -> Finding:
+    deepest = table[table["layer"] == layer].pivot(
+        index=["concept", "repeat"], columns="probe", values="accuracy"
+    )
+    by_concept = deepest["car"].groupby("concept").mean()
+    lead = deepest["car"] - deepest["cav"]
+    return Finding(
+        f"At {layer}, regions recognise the concepts in {deepest['car'].mean():.1%} of held-out "
+        "examples.",
+        f"Linear probes (CAV) reach {deepest['cav'].mean():.1%}. The region is ahead in "
+        f"{(lead > 0).sum()} of {len(lead)} comparisons and behind in {(lead < 0).sum()}. Its "
+        f"weakest concept is {quoted(by_concept.idxmin())}, at {by_concept.min():.1%}.",
+    )
+
+
+def _plot(table: pd.DataFrame, name: str, title: str, lowest: float, wide: bool = False) -> Picture:
+    figure, axes = canvas(*((5.2, 3.2) if wide else (4.2, 2.6)), title)
+    layers = list(table["layer"].unique())
+    for offset, (kind, (colour, marker)) in zip((-0.12, 0, 0.12), LOOKS.items(), strict=True):
+        rows = table[table["probe"] == kind]
+        across = rows["layer"].map(layers.index) + offset
+        axes.scatter(across, rows["accuracy"], s=12, c=colour, marker=marker, alpha=0.3, lw=0)
+        means = rows.groupby("layer", sort=False)["accuracy"].mean()
+        style = {
+            "color": colour,
+            "marker": marker,
+            "label": PROBE_NAMES[kind],
+            "zorder": 3 - offset,
+        }
+        axes.plot(np.arange(len(layers)) + offset, means, markersize=5, **style)
+    axes.set_xticks(range(len(layers)), layers)
+    axes.set(xlim=(-0.5, len(layers) - 0.5), ylim=(min(lowest, 0.9) - 0.02, 1.01))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.grid(axis="y")
+    figure.legend(loc="outside lower center", ncols=3)
+    return picture(figure, name, f"{title}: held-out accuracy of each probe, by layer")

@@ -1,0 +1,79 @@
+"""Permutation tests."""
+
+import pandas as pd
+
+from carscope.report.parts import (
+    PROBE_NAMES,
+    Finding,
+    Section,
+    Subject,
+    Table,
+    listed,
+    quoted,
+)
+from carscope.studies._findings import Findings
+
+
+def section(subject: Subject, findings: Findings) -> Section:
+    table, level = findings.tables["significance"], subject.parameters["significance.level"]
+    families = {PROBE_NAMES[kind]: rows for kind, rows in table.groupby("probe", sort=False)}
+    summary = [
+        [
+            name,
+            f"{tests['significant'].sum()} of {len(tests)}",
+            f"{tests['cv_accuracy'].min():.1%}",
+            f"{tests['null_max'].max():.1%}",
+            f"{tests['q_value'].max():.3g}",
+        ]
+        for name, tests in families.items()
+    ]
+    every = [
+        [
+            f"{PROBE_NAMES[test.probe]}, {test.layer}, {test.concept}",
+            f"{test.cv_accuracy:.1%}",
+            f"{test.null_mean:.1%}",
+            f"{test.permutations:,}",
+            f"{test.p_value:.3g}",
+            f"{test.q_value:.3g}",
+            "yes" if test.significant else "no",
+        ]
+        for test in table.itertuples()
+    ]
+    return Section(
+        "Could it be chance?",
+        f"Each probe's {subject.parameters['significance.folds']}-fold accuracy on the first draw "
+        "is set against its accuracy when the concept's labels are shuffled. For each kind of "
+        "probe, the p-values are corrected over all layers and concepts (Benjamini-Hochberg), and "
+        f"a test passes if the corrected value q is at most {level:g}.",
+        [
+            Table(
+                "Over all layers and concepts.",
+                ["Probe", "Pass", "Worst real", "Best shuffled", "Largest q"],
+                summary,
+            ),
+            Table(
+                "With n shuffles, p cannot be below 1 / (n + 1).",
+                ["Test", "Accuracy", "Shuffled", "Shuffles", "p", "q", "Passes"],
+                every,
+                folded_under=f"All {len(table)} tests",
+            ),
+        ],
+        _finding(families, level),
+    )
+
+
+def _finding(families: dict[str, pd.DataFrame], level: float) -> Finding:
+    name = "CAR" if "CAR" in families else next(iter(families))
+    failed = families[name][~families[name]["significant"]]
+    counts = listed(
+        f"{tests['significant'].sum()} of {len(tests)} {kind} tests"
+        for kind, tests in families.items()
+    )
+    detail = f"{counts} beat shuffled labels, at a false discovery rate of {level * 100:g}%."
+    if failed.empty:
+        return Finding("Every concept is encoded at every probed layer, beyond chance.", detail)
+    where = listed(f"{quoted(test.concept)} at {test.layer}" for test in failed.itertuples())
+    return Finding(
+        f"{len(failed)} of {len(families[name])} {name} tests could not rule out chance.",
+        f"They are {where}. That does not show the concept to be absent. {detail}",
+    )

@@ -1,0 +1,58 @@
+"""What a run is asked to do."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from carscope.cases._case import SourceFile, find_case
+from carscope.discovery import members
+from carscope.errors import unknown
+from carscope.params import Params, resolve
+
+
+@dataclass(frozen=True)
+class Request:
+    """A checked case, studies and parameters, with the data that they apply to."""
+
+    case: str
+    studies: tuple[str, ...]
+    params: Params
+    sources: Mapping[str, SourceFile]
+
+    @classmethod
+    def checked(
+        cls,
+        case_name: str,
+        studies: Sequence[str],
+        overrides: Mapping[str, Any],
+        data: Path | None,
+        home: Path,
+    ) -> "Request":
+        case = find_case(case_name)
+        known = [*dict.fromkeys([*case.studies, *members("carscope.studies")])]
+        for study in studies:
+            if study not in known:
+                raise unknown("study", study, known)
+        ordered = tuple(study for study in known if study in (studies or case.studies))
+        params = resolve(overrides, case.layers, case.defaults)
+        return cls(case_name, ordered, params, case.locate(data, home / "downloads" / case_name))
+
+    def command(self) -> list[str]:
+        """The shortest command line that asks for the same."""
+        case, profile = find_case(self.case), self.params.profile
+        words = ["carscope", "run", self.case]
+        if self.studies != case.studies:
+            words += [word for study in self.studies for word in ("--study", study)]
+        if profile != "quick":
+            words += ["--profile", profile]
+        defaults = resolve({"profile": profile}, case.layers, case.defaults).flat()
+        for key, value in self.params.flat().items():
+            if value != defaults[key]:
+                words += ["--set", f"{key}={as_text(value)}"]
+        return words
+
+
+def as_text(value: Any) -> str:
+    """A parameter's value as ``--set`` takes it."""
+    return ",".join(value) if isinstance(value, list) else str(value)

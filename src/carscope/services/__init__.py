@@ -1,0 +1,1 @@
+"""The private servers that run while a command needs them."""

@@ -1,0 +1,32 @@
+"""Settings for the libraries that read theirs when first imported."""
+
+import os
+
+NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "DVC_NO_ANALYTICS": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+}
+QUIET = {
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_LOGGING_LEVEL": "CRITICAL",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
+    # MLflow's default waits four minutes for a server that is not there.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",
+}
+
+
+def set_defaults() -> None:
+    """The user's own values win."""
+    for name, value in (NO_TELEMETRY | QUIET).items():
+        os.environ.setdefault(name, value)
+    # A proxy cannot reach this machine's loopback.
+    bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    hosts = "*" if bypassed == "*" else ",".join(filter(None, [bypassed, "127.0.0.1"]))
+    os.environ.update(no_proxy=hosts, NO_PROXY=hosts)

@@ -1,0 +1,92 @@
+"""One loopback server a folder, shared by every command that needs it.
+
+Three locks in the folder coordinate them. Users share ``lease``, and the server stops when it can
+take that alone. The server holds ``alive``. Whoever may start it holds ``starting``.
+"""
+
+import http.client
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from carscope.errors import CarscopeError
+from carscope.files import can_lock, locked
+from carscope.services.host import GRACE
+
+START_TIMEOUT = 300  # seconds; a first start on a busy machine is slow
+
+# port -> the module to run with its arguments, and its environment
+Launch = Callable[[int], tuple[list[str], Mapping[str, str]]]
+
+
+@dataclass(frozen=True)
+class LocalServer:
+    name: str
+    folder: Path
+    url: str
+    started_here: bool
+
+    def is_alive(self) -> bool:
+        return not can_lock(self.folder / "alive", shared=True)
+
+    def wait_until_ready(self, health_path: str) -> None:
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        deadline = time.monotonic() + START_TIMEOUT
+        while self.is_alive() and time.monotonic() < deadline:
+            try:
+                with direct.open(self.url + health_path, timeout=5):
+                    return
+            except (OSError, http.client.HTTPException):
+                time.sleep(0.1)
+        raise CarscopeError(
+            f"The local {self.name} server did not start: {self.folder / 'server.log'} says why. "
+            "If its database is damaged, move that aside and repeat the command."
+        )
+
+
+@contextmanager
+def shared_server(name: str, folder: Path, launch: Launch) -> Iterator[LocalServer]:
+    """Start the server or join it, without waiting for it. The last to leave sees it stop."""
+    lease, alive = folder / "lease", folder / "alive"
+    with ExitStack() as stack:
+        stack.callback(_see_it_stop, lease, alive)
+        stack.enter_context(locked(lease, shared=True))
+        with locked(folder / "starting"):
+            if started := can_lock(alive, shared=True):
+                process = _spawn(folder, launch)
+                stack.callback(process.poll)
+            url = (folder / "url").read_text()
+        yield LocalServer(name, folder, url, started)
+
+
+def _spawn(folder: Path, launch: Launch) -> subprocess.Popen[bytes]:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command, environment = launch(port)
+    (folder / "url").write_text(f"http://127.0.0.1:{port}")
+    # The child inherits the locked descriptor, so the lock lasts exactly as long as it does.
+    with locked(folder / "alive") as alive, (folder / "server.log").open("wb") as log:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "carscope.services.host", str(folder / "lease"), *command],
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[alive],
+            start_new_session=True,  # Ctrl-C in one run must not stop it for another
+        )
+
+
+def _see_it_stop(lease: Path, alive: Path) -> None:
+    deadline = time.monotonic() + GRACE + 2
+    while not can_lock(alive, shared=True) and time.monotonic() < deadline:
+        if not can_lock(lease) and can_lock(lease, shared=True):
+            return  # others are still using it
+        time.sleep(0.05)

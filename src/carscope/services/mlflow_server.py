@@ -1,0 +1,36 @@
+"""Serving MLflow's UI for a database that has no server."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from carscope.redaction import redacted
+from carscope.services.local_server import shared_server
+from carscope.tracking.database import ensure_database
+from carscope.tracking.location import Tracking
+
+
+@contextmanager
+def mlflow_ui(home: Path) -> Iterator[str]:
+    """The URL of the UI, once it answers."""
+    tracking = Tracking.configured(home)
+    if tracking.is_server:
+        yield redacted(tracking.uri)
+        return
+    ensure_database(tracking)
+
+    def launch(port: int) -> tuple[list[str], Mapping[str, str]]:
+        command = ["mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+        settings = {
+            "MLFLOW_BACKEND_STORE_URI": tracking.uri,  # an argument would show its password in ps
+            "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+            "MLFLOW_LOGGING_LEVEL": "INFO",
+        }
+        return command, {**os.environ, **settings}
+
+    folder = home / "mlflow" / f"ui-{hashlib.sha256(tracking.uri.encode()).hexdigest()[:8]}"
+    with shared_server("MLflow", folder, launch) as server:
+        server.wait_until_ready("/health")
+        yield server.url

@@ -1,0 +1,130 @@
+"""Digests of the code that a task runs."""
+
+import ast
+import hashlib
+import json
+import sys
+from collections.abc import Iterator
+from functools import cache
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+
+# These move results about or display them. Editing them cannot change a result.
+PLUMBING = (
+    "carscope.discovery",
+    "carscope.errors",
+    "carscope.files",
+    "carscope.progress",
+    "carscope.storage.store",
+    "carscope.tasks.cached",
+)
+# Libraries that compute or encode results: import name to distribution.
+LIBRARIES = {
+    "captum": "captum",
+    "jinja2": "jinja2",
+    "matplotlib": "matplotlib",
+    "numpy": "numpy",
+    "optuna": "optuna",
+    "pandas": "pandas",
+    "safetensors": "safetensors",
+    "scipy": "scipy",
+    "sklearn": "scikit-learn",
+    "torch": "torch",
+}
+
+
+@cache
+def code_digest(module: str) -> str:
+    """Covers ``module``, all of carscope that it imports, and the versions of their libraries.
+
+    Comments, docstrings and layout do not count.
+    """
+    parts: dict[str, str] = {}
+    pending = [module]
+    while pending:
+        name = pending.pop()
+        if name in parts or name in PLUMBING:
+            continue
+        parts[name], imports = _parse(name)
+        for imported in imports:
+            package = imported.partition(".")[0]
+            if package in LIBRARIES:
+                # Without the build ("+cpu"), so that CPU and GPU machines share results.
+                parts[package] = version(LIBRARIES[package]).partition("+")[0]
+            elif package == "carscope":
+                pending.append(imported)
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def package_digest(package: str) -> str:
+    """Covers every file of a package byte for byte, without parsing or importing it."""
+    folder = _roots().get(package) or _roots()["carscope"].joinpath(*package.split(".")[1:])
+    digest = hashlib.sha256()
+    for path in sorted(folder.rglob("*")):
+        if path.suffix in (".py", ".html", ".css"):
+            digest.update(str(path.relative_to(folder)).encode() + path.read_bytes())
+    return digest.hexdigest()
+
+
+def installation() -> list[object]:
+    """Changes with any file of carscope or the version of any library."""
+    return [versions(), [package_digest(package) for package in _roots()]]
+
+
+def versions() -> dict[str, str]:
+    from carscope import __version__
+
+    found = {name: version(name) for name in [*LIBRARIES.values(), "mlflow", "prefect"]}
+    return {"carscope": __version__, "python": sys.version.split()[0], **found}
+
+
+version = cache(metadata.version)
+
+
+@cache
+def _roots() -> dict[str, Path]:
+    # An editable install keeps flows and tasks outside the package's own folder.
+    specs = {name: find_spec(name) for name in ("carscope.flows", "carscope.tasks", "carscope")}
+    return {name: Path(spec.origin).parent for name, spec in specs.items() if spec and spec.origin}
+
+
+def _source(module: str) -> Path | None:
+    root = next(root for root in _roots() if f"{module}.".startswith(f"{root}."))
+    path = _roots()[root].joinpath(*module.removeprefix(root).split("."))
+    # By exact name: on a disk that ignores case, the class CAR would pass for car.py.
+    for candidate in (path / "__init__.py", path.with_name(f"{path.name}.py")):
+        if candidate.is_file() and candidate in candidate.parent.iterdir():
+            return candidate
+    return None
+
+
+@cache
+def _parse(module: str) -> tuple[str, tuple[str, ...]]:
+    path = _source(module)
+    if path is None:
+        raise ModuleNotFoundError(f"{module} has no source file.")
+    tree = _Executable().visit(ast.parse(path.read_bytes()))
+    return hashlib.sha256(ast.dump(tree).encode()).hexdigest(), tuple(_imports(tree))
+
+
+def _imports(tree: ast.AST) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            for alias in node.names:
+                submodule = f"{node.module}.{alias.name}"
+                is_ours = submodule.startswith("carscope.") and _source(submodule)
+                yield submodule if is_ours else node.module
+
+
+class _Executable(ast.NodeTransformer):
+    """Drops docstrings and ``if TYPE_CHECKING`` blocks."""
+
+    def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
+        return None if isinstance(node.value, ast.Constant) else node
+
+    def visit_If(self, node: ast.If) -> ast.AST | None:
+        typing_only = isinstance(node.test, ast.Name) and node.test.id == "TYPE_CHECKING"
+        return None if typing_only and not node.orelse else self.generic_visit(node)

@@ -1,0 +1,37 @@
+"""Cache keys: parameters by value, inputs by content, and code by digest."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from carscope.cases._case import SourceFile
+from carscope.discovery import Code
+from carscope.storage.code_digest import code_digest
+from carscope.storage.store import Ref
+
+
+def key_of(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, default=_fingerprint).encode()).hexdigest()
+
+
+def _fingerprint(value: Any) -> Any:
+    match value:
+        case Ref():
+            return dict(value.files)
+        case SourceFile():
+            return value.digest
+        case Code():
+            return [value.path, code_digest(value.module)]
+        case BaseModel():
+            return value.model_dump(mode="json")
+        case Mapping():
+            return dict(value)
+    if dataclasses.is_dataclass(value):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        # Its methods run in the task that receives it.
+        return [code_digest(type(value).__module__), fields]
+    raise TypeError(f"A {type(value).__name__} cannot be part of a cache key.")

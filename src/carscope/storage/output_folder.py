@@ -1,0 +1,82 @@
+"""Writing an output folder, without touching files that carscope did not put there."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from carscope.errors import InputError
+from carscope.files import PARTIAL, digest_of, locked, require_writable, write_atomically
+from carscope.storage import codecs
+from carscope.storage.store import Store
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+REMEDY = "Choose another folder with --out."
+
+
+def check_usable(folder: Path) -> None:
+    require_writable(folder, "output folder", REMEDY)
+    _earlier_files(folder)
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    path = folder / MANIFEST
+    try:
+        manifest = json.loads(path.read_bytes())
+        newer = manifest["format_version"] > FORMAT_VERSION
+        names = [PurePosixPath(name) for name in manifest["files"].keys()]  # noqa: SIM118
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise InputError(f"{path} is damaged, or is not carscope's.") from None
+    if newer:
+        raise InputError(f"{folder} was written by a newer carscope. Upgrade to open it.")
+    if any(name.is_absolute() or ".." in name.parts for name in names):
+        raise InputError(f"{path} lists files outside its folder.")
+    return manifest
+
+
+def write(folder: Path, store: Store, manifest: Mapping[str, Any]) -> None:
+    """Make ``folder`` hold the manifest and its ``files``, in place of an earlier run's."""
+    files: Mapping[str, str] = manifest["files"]
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder):
+        earlier = _earlier_files(folder)
+        changed = [name for name in files if digest_of(folder / name) != files[name]]
+        for name in changed:
+            if name not in earlier and (folder / name).exists():
+                raise InputError(
+                    f"{folder / name} was not written by a run that this folder records, and "
+                    "would be overwritten. Move it, or choose another folder with --out."
+                )
+        stale = earlier.keys() - files.keys()
+        if changed or stale:
+            # If killed from here on, the folder says that it is incomplete and which files are ours.
+            unfinished = {"complete": False, "files": {**earlier, **files}}
+            _write_manifest(folder, unfinished)
+        for name in changed:
+            write_atomically(folder / name, store.content(files[name]))
+        for name in stale:
+            if digest_of(folder / name) == earlier[name]:
+                (folder / name).unlink()
+        for parent in {(folder / name).parent for name in files}:
+            for leftover in parent.glob(f".*{PARTIAL}"):
+                with suppress(FileNotFoundError):
+                    leftover.unlink()
+        _write_manifest(folder, {"complete": True, **manifest})
+
+
+def _earlier_files(folder: Path) -> dict[str, str]:
+    if not (folder / MANIFEST).exists():
+        return {}
+    try:
+        return read_manifest(folder)["files"]
+    except InputError as error:
+        raise InputError(f"{error} {REMEDY}") from None
+
+
+def _write_manifest(folder: Path, manifest: Mapping[str, Any]) -> None:
+    content = codecs.encode(MANIFEST, {"format_version": FORMAT_VERSION, **manifest})
+    write_atomically(folder / MANIFEST, content)

@@ -1,0 +1,35 @@
+"""Remembering whole runs, so that repeating one needs no server and no slow import."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from carscope.request import Request
+from carscope.storage.code_digest import installation
+from carscope.storage.keys import key_of
+from carscope.storage.store import Store
+
+
+def receipt_key(request: Request, tracking_uri: str) -> str:
+    asked = request.case, request.studies, request.params, request.sources
+    return key_of("receipt", asked, tracking_uri, installation())
+
+
+def remember(store: Store, key: str, manifest: Mapping[str, Any]) -> None:
+    store.put(key, {"manifest.json": manifest})
+
+
+def recall(store: Store, key: str) -> dict[str, Any] | None:
+    """The earlier run's manifest with every task cached, if all that it stored is intact."""
+    if (receipt := store.get(key)) is None:
+        return None
+    manifest = store.read(receipt, "manifest.json")
+    stored: set[str] = set()
+    for task in manifest["tasks"]:
+        if (output := store.get(task["key"])) is None:
+            return None
+        stored.update(output.files.values())
+    # On other hardware, a task recomputed since then may have given other files.
+    if not stored.issuperset(manifest["files"].values()):
+        return None
+    tasks = [task | {"status": "cached", "seconds": 0.0} for task in manifest["tasks"]]
+    return manifest | {"tasks": tasks}

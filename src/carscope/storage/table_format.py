@@ -1,0 +1,25 @@
+"""Tables as CSV files that keep names as text, in pandas and in a spreadsheet."""
+
+import io
+
+import pandas as pd
+
+TEXT_COLUMNS = ("layer", "concept", "other_concept", "label")
+
+
+def to_csv(table: pd.DataFrame) -> bytes:
+    # A spreadsheet would run a cell that starts like a formula; an apostrophe stops it.
+    guarded = {
+        column: table[column].astype(str).str.replace(r"^(\s*[=+\-@'\t\r])", r"'\1", regex=True)
+        for column in TEXT_COLUMNS
+        if column in table
+    }
+    text = table.assign(**guarded).to_csv(index=False, lineterminator="\r\n")
+    # Excel reads UTF-8 only after a byte order mark.
+    return text.encode("ascii" if text.isascii() else "utf-8-sig")
+
+
+def from_csv(content: bytes) -> pd.DataFrame:
+    converters = dict.fromkeys(TEXT_COLUMNS, lambda text: text.removeprefix("'"))
+    table = pd.read_csv(io.BytesIO(content), converters=converters, float_precision="round_trip")
+    return table.astype({column: "str" for column in TEXT_COLUMNS if column in table})

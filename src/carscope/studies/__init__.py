@@ -1,0 +1,12 @@
+"""Experiments, one a file, each written once for any audit.
+
+A study is a function ``run`` that returns ``Findings``. It asks for what it needs by naming its
+arguments, and its cache key covers those and nothing else:
+
+- ``model``, ``examples``, ``truth`` (a boolean column for each concept), ``sets``;
+- ``fit_activations``, ``test_activations``, ``probes``;
+- ``densities``: each concept's CAR at the deepest layer, with its width tuned;
+- any top-level parameter or group of them, such as ``seed``, ``layers`` or ``significance``.
+
+Where a study needs one probe a concept, it uses repeat 0, which the output folder saves.
+"""

@@ -1,0 +1,24 @@
+"""What a study returns."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from carscope.method.gram import Array
+
+
+@dataclass(frozen=True)
+class Findings:
+    tables: dict[str, pd.DataFrame]
+    metrics: dict[str, float]  # NaN where undefined; those are not recorded
+    arrays: dict[str, Array] = field(default_factory=dict)  # for the report's pictures
+
+
+def pearson(a: ArrayLike, b: ArrayLike) -> float:
+    """One r over all values. NaN if either side is constant."""
+    first, second = np.ravel(a), np.ravel(b)
+    if not (np.ptp(first) and np.ptp(second)):
+        return np.nan
+    return float(np.corrcoef(first, second)[0, 1])

@@ -1,0 +1,71 @@
+"""Whether each probe beats shuffled labels, corrected over all layers and concepts."""
+
+from __future__ import annotations
+
+from itertools import product
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from carscope import progress
+from carscope.concept_sets import each_set
+from carscope.examples import Activations
+from carscope.fitting import unfitted_probes
+from carscope.method.gram import Gram
+from carscope.method.permutation import PermutationTest, corrected
+from carscope.seeds import derive_seed
+from carscope.studies._findings import Findings
+
+if TYPE_CHECKING:
+    from carscope.params import CarParams, CavParams, SignificanceParams
+
+
+def run(
+    sets: pd.DataFrame,
+    fit_activations: Activations,
+    car: CarParams,
+    cav: CavParams,
+    significance: SignificanceParams,
+    seed: int,
+) -> Findings:
+    first_draws = [drawn for drawn in each_set(sets, "fit") if drawn.repeat == 0]
+    families: dict[str, dict[tuple[str, str], PermutationTest]] = {
+        kind: {} for kind in significance.probes
+    }
+    pairs = list(product(fit_activations.by_layer, first_draws))
+    for layer, drawn in progress.track(pairs, "layer-concept pairs"):
+        gram = Gram(fit_activations.of(layer, drawn.rows))
+        probes = unfitted_probes(car, cav, seed, layer, drawn.concept, drawn.repeat)
+        for kind, family in families.items():
+            test = family[layer, drawn.concept] = PermutationTest(
+                probes[kind],
+                gram,
+                drawn.has_concept,
+                folds=significance.folds,
+                random_state=derive_seed(seed, "permutations", layer, drawn.concept),
+            )
+            test.extend_to(significance.permutations, n_jobs=-1)
+
+    rows, metrics = [], {}
+    level, cap = significance.level, significance.max_permutations
+    for kind, family in families.items():
+        q_values = corrected(list(family.values()), level=level, cap=cap, n_jobs=-1)
+        for ((layer, concept), test), q_value in zip(family.items(), q_values, strict=True):
+            rows.append(
+                {
+                    "layer": layer,
+                    "concept": concept,
+                    "probe": kind,
+                    "cv_accuracy": test.score,
+                    "null_mean": np.mean(test.null_scores),
+                    "null_max": np.max(test.null_scores),
+                    "permutations": len(test.null_scores),
+                    "p_value": test.p_value,
+                    "q_value": q_value,
+                    "significant": q_value <= level,
+                }
+            )
+        metrics[f"significance/{kind}/max_p"] = max(test.p_value for test in family.values())
+        metrics[f"significance/{kind}/share_significant"] = float(np.mean(q_values <= level))
+    return Findings({"significance": pd.DataFrame(rows)}, metrics)

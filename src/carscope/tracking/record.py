@@ -1,0 +1,122 @@
+"""Logging a finished run to MLflow, once."""
+
+import json
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Dataset, DatasetInput, Metric, Param
+from mlflow.exceptions import MlflowException
+
+from carscope.errors import CarscopeError
+from carscope.files import locked
+from carscope.redaction import redacted
+from carscope.request import as_text
+from carscope.storage import output_folder
+from carscope.storage.keys import key_of
+from carscope.storage.store import Ref, Store
+from carscope.storage.table_format import from_csv
+from carscope.tracking.curves import CURVES
+from carscope.tracking.database import ensure_database
+from carscope.tracking.location import Tracking
+
+FORMAT_VERSION = 1
+RESULT_TAG = "carscope.result"
+
+
+def record(tracking: Tracking, store: Store, manifest: Mapping[str, Any]) -> str:
+    """The id of the run with these results, which is logged unless it is there already."""
+    result = key_of(manifest["case"], manifest["parameters"], manifest["files"])
+    try:
+        with locked(tracking.folder / ".carscope-record.lock"):
+            ensure_database(tracking)
+            client = MlflowClient(tracking.uri)
+            experiment = _experiment(client, tracking, f"carscope-{manifest['case']}")
+            earlier = client.search_runs([experiment], f"tags.`{RESULT_TAG}` = '{result}'")
+            for run in earlier:
+                if run.info.status == "FINISHED":
+                    return run.info.run_id
+            for run in earlier:  # stopped while it was being logged
+                client.delete_run(run.info.run_id)
+            return _log(client, experiment, result, store, manifest)
+    except CarscopeError:
+        raise
+    except Exception as error:  # MLflow lets its databases' and artifact stores' errors through
+        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+        if "Max retries exceeded" in reason:
+            reason = "it does not answer"
+        raise CarscopeError(
+            redacted(
+                f"Cannot record the run in MLflow at {tracking.uri}: {reason.rstrip('.')}. The "
+                "output folder is complete. Check MLFLOW_TRACKING_URI and its server or file, then "
+                "repeat the command: nothing will be recomputed."
+            )
+        ) from None
+
+
+def _experiment(client: MlflowClient, tracking: Tracking, name: str) -> str:
+    experiment = client.get_experiment_by_name(name)
+    if experiment is None:
+        # Without a server or an absolute location, artifacts would land in the working folder.
+        is_database = tracking.uri.startswith(("sqlite", "postgresql", "mysql", "mssql"))
+        location = (tracking.folder / "artifacts" / name).as_uri() if is_database else None
+        try:
+            return client.create_experiment(name, artifact_location=location)
+        except MlflowException:  # another machine may have made it just now
+            if (experiment := client.get_experiment_by_name(name)) is None:
+                raise
+    if experiment.lifecycle_stage != "active":
+        raise CarscopeError(
+            f"MLflow's experiment {name!r} was deleted, and keeps its name. The output folder is "
+            f"complete. Restore it ('mlflow experiments restore -x {experiment.experiment_id}') or "
+            "remove it for good ('mlflow gc'), then repeat the command."
+        )
+    return experiment.experiment_id
+
+
+def _log(
+    client: MlflowClient, experiment: str, result: str, store: Store, manifest: Mapping[str, Any]
+) -> str:
+    case, digests = manifest["case"], manifest["digests"]
+    parameters = {"case": case, "studies": manifest["studies"], **manifest["parameters"]}
+    tags = {
+        RESULT_TAG: result,
+        "carscope.format_version": str(FORMAT_VERSION),
+        "carscope.version": manifest["versions"]["carscope"],
+        "carscope.device": manifest["device"],
+        "mlflow.source.name": f"carscope run {case}",
+        **{f"carscope.digest.{name}": digest for name, digest in digests.items()},
+    }
+    name = f"{case}-{parameters['profile']}-seed{parameters['seed']}-{result[:6]}"
+    run_id: str = client.create_run(experiment, tags=tags, run_name=name).info.run_id
+    client.log_batch(
+        run_id,
+        metrics=_metrics(store, Ref(manifest["files"])),
+        params=[Param(key, as_text(value)) for key, value in parameters.items()],
+        synchronous=True,
+    )
+    # MLflow allows a data set's digest 36 characters.
+    dataset = Dataset(case, digests["examples"][:32], "code", json.dumps({"tags": {"case": case}}))
+    client.log_inputs(run_id, [DatasetInput(dataset)])
+    with tempfile.TemporaryDirectory() as folder:
+        output_folder.write(Path(folder), store, {**manifest, "mlflow_run_id": run_id})
+        client.log_artifacts(run_id, folder)
+    client.set_terminated(run_id)
+    return run_id
+
+
+def _metrics(store: Store, files: Ref) -> list[Metric]:
+    now = int(time.time() * 1000)
+    history = from_csv(store.read(files, "tables/training.csv"))
+    curves = [
+        Metric(name, float(value), now, int(epoch))
+        for column, name in CURVES.items()
+        for epoch, value in zip(history["epoch"], history[column], strict=True)
+    ]
+    final = store.read(files, "metrics.json")
+    return curves + [
+        Metric(n, value, now, 0) for n, value in final.items() if n not in CURVES.values()
+    ]

@@ -1,0 +1,155 @@
+"""Training a classifier, with early stopping and exact resumption."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import torch
+from torch import nn
+from torch.nn.functional import cross_entropy
+
+from carscope import progress
+from carscope.errors import InputError
+from carscope.examples import Examples, Split
+from carscope.method.gram import Array
+from carscope.seeds import derive_seed
+
+if TYPE_CHECKING:
+    from carscope.params import TrainParams
+
+
+@dataclass
+class TrainingState:
+    """All that the next epoch needs. Each epoch seeds itself, so no generator state is kept."""
+
+    history: list[dict[str, float]] = field(default_factory=list)
+    weights: dict[str, Array] = field(default_factory=dict)
+    best_weights: dict[str, Array] = field(default_factory=dict)
+    optimizer: dict[str, Array] = field(default_factory=dict)
+
+    @property
+    def best_epoch(self) -> int:
+        best = min(self.history, key=lambda epoch: epoch["validation_loss"], default={"epoch": 0})
+        return int(best["epoch"])
+
+
+def train(
+    build: Callable[[], nn.Module],
+    examples: Examples,
+    params: TrainParams,
+    *,
+    seed: int,
+    device: str,
+    resume: TrainingState | None = None,
+    after_epoch: Callable[[TrainingState], None] = lambda state: None,
+) -> TrainingState:
+    """Minimise cross-entropy with Adam, until the validation loss stops improving."""
+    torch.manual_seed(derive_seed(seed, "initial weights"))
+    model = place(build(), device)
+    optimizer = torch.optim.Adam(
+        model.parameters(), lr=params.learning_rate, weight_decay=params.weight_decay
+    )
+    state = resume or TrainingState()
+    if state.history:
+        load_weights(model, state.weights)
+        _load_optimizer(optimizer, state.optimizer)
+        progress.display().note(f"Resuming after epoch {len(state.history)}.")
+    for epoch in range(len(state.history) + 1, params.epochs + 1):
+        if len(state.history) - state.best_epoch >= params.patience:
+            break
+        progress.display().advance(epoch - 1, params.epochs, "epochs")
+        torch.manual_seed(derive_seed(seed, "epoch", epoch))
+        train_loss = _run_epoch(model, optimizer, examples, params.batch_size, device)
+        loss, accuracy = evaluate(model, examples, Split.VALIDATION, device)
+        if not math.isfinite(train_loss + loss):
+            raise InputError(f"Training diverged in epoch {epoch}. Lower train.learning_rate.")
+        state.history.append(
+            {
+                "epoch": epoch,
+                "train_loss": train_loss,
+                "validation_loss": loss,
+                "validation_accuracy": accuracy,
+            }
+        )
+        state.weights = {name: _array(value) for name, value in model.state_dict().items()}
+        state.optimizer = _optimizer_arrays(optimizer)
+        if state.best_epoch == epoch:
+            state.best_weights = state.weights
+        after_epoch(state)
+    return state
+
+
+def evaluate(
+    model: nn.Module, examples: Examples, split: Split, device: str
+) -> tuple[float, float]:
+    """Mean loss and accuracy on a split."""
+    model.eval()
+    rows = examples.rows(split)
+    loss = correct = 0.0
+    with torch.no_grad():
+        for start in range(0, len(rows), 500):
+            inputs, labels = _batch(examples, rows[start : start + 500], device)
+            logits = model(inputs)
+            loss += cross_entropy(logits, labels, reduction="sum").item()
+            correct += (logits.argmax(dim=1) == labels).sum().item()
+    return loss / len(rows), correct / len(rows)
+
+
+def place(model: nn.Module, device: str) -> nn.Module:
+    # channels_last makes small convolutions about a third faster on the CPU.
+    return model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def load_weights(model: nn.Module, weights: dict[str, Array]) -> nn.Module:
+    model.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+    return model
+
+
+def _run_epoch(
+    model: nn.Module, optimizer: torch.optim.Adam, examples: Examples, batch_size: int, device: str
+) -> float:
+    model.train()
+    rows = examples.rows(Split.TRAIN)
+    rows = rows[torch.randperm(len(rows)).numpy()]
+    total = torch.zeros((), device=device)
+    for start in range(0, len(rows), batch_size):
+        inputs, labels = _batch(examples, rows[start : start + batch_size], device)
+        loss = cross_entropy(model(inputs), labels)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        total += loss.detach() * len(labels)
+    return total.item() / len(rows)
+
+
+def _batch(examples: Examples, rows: Array, device: str) -> tuple[torch.Tensor, torch.Tensor]:
+    inputs, labels = examples.inputs(rows), examples.labels[rows]
+    return torch.from_numpy(inputs).to(device), torch.from_numpy(labels).to(device)
+
+
+def _array(tensor: torch.Tensor) -> Array:
+    return tensor.detach().cpu().numpy().copy(order="C")
+
+
+def _optimizer_arrays(optimizer: torch.optim.Adam) -> dict[str, Array]:
+    return {
+        f"{index}.{name}": _array(value)
+        for index, moments in optimizer.state_dict()["state"].items()
+        for name, value in moments.items()
+    }
+
+
+def _load_optimizer(optimizer: torch.optim.Adam, arrays: dict[str, Array]) -> None:
+    parameters = optimizer.param_groups[0]["params"]
+    saved = optimizer.state_dict()
+    for key, value in arrays.items():
+        index, name = key.split(".")
+        moment = torch.tensor(value)
+        if moment.ndim:
+            # In the parameter's own memory layout, or the update rounds differently.
+            moment = torch.empty_like(parameters[int(index)]).copy_(moment)
+        saved["state"].setdefault(int(index), {})[name] = moment
+    optimizer.load_state_dict(saved)

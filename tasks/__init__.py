@@ -1,0 +1,1 @@
+"""Prefect tasks. Each reads its inputs from the store, calls the library and returns files."""

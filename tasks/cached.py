@@ -1,0 +1,101 @@
+"""Turning a function that returns files into a Prefect task cached in the store."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field, fields, is_dataclass
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias
+
+from prefect import Task
+from prefect.states import State
+
+from carscope import progress
+from carscope.discovery import Code
+from carscope.storage.keys import key_of
+from carscope.storage.store import Ref, Store
+
+P = ParamSpec("P")
+Files: TypeAlias = Mapping[str, Any]  # name to value; the extension picks the format
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a task is given besides its arguments. None of it is part of its key."""
+
+    store: Store
+    device: str
+    key: str
+
+
+@dataclass
+class Run:
+    """One invocation of a flow, and what its tasks have done so far."""
+
+    store: Store
+    device: str
+    prefect_results: Path
+    tasks: list[dict[str, Any]] = field(default_factory=list)
+    states: dict[str, State[Any]] = field(default_factory=dict)
+
+
+class CachedTask(Protocol[P]):
+    def __call__(self, run: Run, name: str, /, *args: P.args, **kwargs: P.kwargs) -> Ref: ...
+
+
+def cached_task(function: Callable[Concatenate[Job, P], Files]) -> CachedTask[P]:
+    """Key ``function`` by its arguments and its code. The result is called with a run and a name."""
+    code = Code(f"{function.__module__}:{function.__name__}")
+
+    def call(run: Run, name: str, /, *args: P.args, **kwargs: P.kwargs) -> Ref:
+        started, status = time.perf_counter(), "cached"
+        key = key_of(code, args, dict(sorted(kwargs.items())))
+        progress.display().start(name)
+
+        def compute() -> str:
+            nonlocal output, status
+            if output is None:
+                files = function(Job(run.store, run.device, key), *args, **kwargs)
+                output, status = run.store.put(key, files), "computed"
+            return key
+
+        with ExitStack() as held:
+            try:
+                held.enter_context(run.store.lock(key, wait=False))
+            except BlockingIOError:
+                progress.display().note(f"Waiting for another run to finish '{name}'.")
+                held.enter_context(run.store.lock(key))
+            output = run.store.get(key)
+            # The store decides. Prefect's own record would outlive a deleted or damaged file.
+            task = Task(
+                compute,
+                name=function.__name__,
+                task_run_name=name.replace("{", "{{").replace("}", "}}"),
+                cache_key_fn=lambda context, parameters: key,
+                refresh_cache=output is None,
+                persist_result=True,
+                result_serializer="json",
+                result_storage=run.prefect_results,
+            )
+            upstream = [run.states[origin] for origin in _origins([args, kwargs])]
+            run.states[key] = task(return_state=True, wait_for=upstream)  # type: ignore[call-overload]
+            run.states[key].result()
+        if output is None:
+            raise RuntimeError(f"Prefect reported '{name}' as done without running it.")
+        seconds = round(time.perf_counter() - started, 3)
+        run.tasks.append({"name": name, "key": key, "status": status, "seconds": seconds})
+        progress.display().finish(name, status, seconds)
+        return output
+
+    return call
+
+
+def _origins(value: Any) -> Iterator[str]:
+    """Keys of the tasks that made the inputs, for the graph that Prefect draws."""
+    if isinstance(value, Ref):
+        yield from sorted(value.origins)
+    elif is_dataclass(value):
+        yield from _origins([getattr(value, member.name) for member in fields(value)])
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _origins(item)

@@ -1,0 +1,37 @@
+"""Examples to concept sets."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from carscope import concept_sets
+from carscope.examples import Split
+from carscope.storage.store import Ref
+from carscope.tasks.cached import Files, Job, cached_task
+from carscope.tasks.prepare import TRUTH, load_examples
+
+if TYPE_CHECKING:
+    from carscope.params import ConceptParams
+
+SETS, FIT_ROWS, TEST_ROWS, NOTES = "sets.parquet", "fit_rows.npy", "test_rows.npy", "notes.json"
+
+
+@cached_task
+def draw_sets(job: Job, data: Ref, params: ConceptParams, seed: int) -> Files:
+    examples = load_examples(job.store, data)
+    sets, notes = concept_sets.draw(
+        examples,
+        job.store.read(data, TRUTH),
+        size=params.size,
+        holdout=params.holdout,
+        repeats=params.repeats,
+        seed=seed,
+    )
+    return {
+        SETS: sets,
+        FIT_ROWS: np.unique(sets.loc[sets["role"] == "fit", "row"]),
+        TEST_ROWS: examples.rows(Split.TEST),
+        NOTES: notes,
+    }

@@ -1,0 +1,103 @@
+"""Activations and concept sets to fitted probes, and their densities' widths."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from carscope import progress
+from carscope.concept_sets import each_set
+from carscope.fitting import ProbeKey, fit_layer
+from carscope.method.car import CAR
+from carscope.method.kernels import RADIAL
+from carscope.method.probe import Probe
+from carscope.names import file_stem
+from carscope.seeds import derive_seed
+from carscope.storage import probe_format
+from carscope.storage.store import Ref, Store
+from carscope.tasks.cached import Files, Job, cached_task
+from carscope.tasks.draw import SETS
+from carscope.tasks.extract import load_activations
+
+if TYPE_CHECKING:
+    from carscope.params import CarParams, CavParams
+
+TRIALS = "density_trials.parquet"
+
+
+@dataclass(frozen=True)
+class LayerProbes:
+    """One layer's fitted probes, with the activations that they were fitted on."""
+
+    fitted: Ref
+    activations: Ref
+
+    def load(self, store: Store) -> dict[ProbeKey, Probe]:
+        (examples,) = load_activations(store, self.activations).by_layer.values()
+        index, arrays = (store.read(self.fitted, f"probes.{e}") for e in ("json", "safetensors"))
+        return probe_format.unpack(index, arrays, examples)
+
+
+@dataclass(frozen=True)
+class Densities:
+    """The first repeat's regions at one layer, with the trials that chose their widths."""
+
+    probes: LayerProbes
+    tuned: Ref
+
+    def load(self, store: Store) -> dict[ProbeKey, CAR]:
+        regions = _first_regions(self.probes.load(store))
+        for trial in store.read(self.tuned, TRIALS).itertuples():
+            if trial.chosen:
+                regions[ProbeKey(trial.layer, trial.concept, 0, "car")].density_gamma_ = trial.gamma
+        return regions
+
+
+@cached_task
+def fit_probes(
+    job: Job, activations: Ref, sets: Ref, car: CarParams, cav: CavParams, seed: int
+) -> Files:
+    loaded, drawn = load_activations(job.store, activations), job.store.read(sets, SETS)
+    (layer,) = loaded.by_layer
+    positions = {(s.concept, s.repeat): loaded.positions(s.rows) for s in each_set(drawn, "fit")}
+    index, arrays = probe_format.pack(fit_layer(loaded, layer, drawn, car, cav, seed), positions)
+    return {"probes.json": index, "probes.safetensors": arrays}
+
+
+@cached_task
+def tune_densities(job: Job, probes: LayerProbes, trials: int, seed: int) -> Files:
+    regions = _first_regions(probes.load(job.store))
+    records = []
+    for key in progress.track([k for k in regions if regions[k].kernel in RADIAL], "concepts"):
+        regions[key].tune_density(trials, random_state=derive_seed(seed, "density", *key))
+        tried = regions[key].density_trials_
+        records += tried.assign(layer=key.layer, concept=key.concept).to_dict("records")
+    columns = ["layer", "concept", "trial", "gamma", "accuracy", "chosen"]
+    return {TRIALS: pd.DataFrame(records, columns=columns)}
+
+
+@cached_task
+def export_probes(
+    job: Job, layers: Mapping[str, LayerProbes], densities: Densities, sets: Ref
+) -> Files:
+    """The first repeat's probes as they appear in an output folder, with one matrix a layer."""
+    drawn = [s for s in each_set(job.store.read(sets, SETS), "fit") if s.repeat == 0]
+    rows = np.unique(np.concatenate([s.rows for s in drawn]))
+    positions = {(s.concept, 0): np.searchsorted(rows, s.rows) for s in drawn}
+    tuned = densities.load(job.store)
+    files: dict[str, object] = {}
+    for position, (layer, probes) in enumerate(layers.items()):
+        first = {k: tuned.get(k, p) for k, p in probes.load(job.store).items() if k.repeat == 0}
+        index, arrays = probe_format.pack(first, positions)
+        arrays["examples"] = load_activations(job.store, probes.activations).of(layer, rows)
+        stem = f"probes/{file_stem(position, layer)}"
+        files |= {f"{stem}.json": index, f"{stem}.safetensors": arrays}
+    return files
+
+
+def _first_regions(probes: Mapping[ProbeKey, Probe]) -> dict[ProbeKey, CAR]:
+    return {key: p for key, p in probes.items() if key.repeat == 0 and isinstance(p, CAR)}

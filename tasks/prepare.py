@@ -1,0 +1,41 @@
+"""Raw files to examples with a validation split."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from carscope.cases._case import SourceFile
+from carscope.discovery import Code
+from carscope.examples import Examples, Split
+from carscope.seeds import derive_seed
+from carscope.storage.store import Ref, Store
+from carscope.tasks.cached import Files, Job, cached_task
+
+# What a model sees. The concepts are apart, so that changing them retrains nothing.
+EXAMPLES = ("values.npy", "labels.npy", "splits.npy", "examples.json")
+TRUTH = "truth.parquet"
+
+
+@cached_task
+def prepare(
+    job: Job, case: Code, sources: Mapping[str, SourceFile], validation_fraction: float, seed: int
+) -> Files:
+    examples, truth = case.load().read(sources)
+    splits = examples.splits.copy()
+    random = np.random.default_rng(derive_seed(seed, "validation"))
+    training = examples.rows(Split.TRAIN)
+    for label in np.unique(examples.labels):
+        rows = random.permutation(training[examples.labels[training] == label])
+        splits[rows[: round(validation_fraction * len(rows))]] = Split.VALIDATION
+    return {
+        "values.npy": examples.values,
+        "labels.npy": examples.labels,
+        "splits.npy": splits,
+        "examples.json": {"full_scale": examples.full_scale, "classes": examples.classes},
+        TRUTH: truth,
+    }
+
+
+def load_examples(store: Store, data: Ref) -> Examples:
+    values, labels, splits, about = (store.read(data, name) for name in EXAMPLES)
+    return Examples(values, about["full_scale"], labels, splits, tuple(about["classes"]))

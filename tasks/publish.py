@@ -1,0 +1,61 @@
+"""Describing a run, writing its output folder and recording it in MLflow."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from carscope import progress
+from carscope.cases._case import find_case
+from carscope.request import Request
+from carscope.storage import output_folder
+from carscope.storage.code_digest import versions
+from carscope.storage.keys import key_of
+from carscope.storage.store import Ref
+from carscope.tasks.cached import Run
+from carscope.tracking.location import Tracking
+from carscope.tracking.record import record
+
+
+def describe(request: Request, examples: Ref, weights: Ref) -> dict[str, Any]:
+    """What was asked for and what it ran on, for the report and the manifest."""
+    (weights_digest,) = weights.files.values()
+    raw = {f"data/{role}": source.digest for role, source in request.sources.items()}
+    return {
+        "case": request.case,
+        "studies": list(request.studies),
+        "command": request.command(),
+        "parameters": request.params.flat(),
+        "digests": {**raw, "examples": key_of(examples), "weights": weights_digest},
+        "versions": versions(),
+    }
+
+
+def introduce(request: Request) -> dict[str, Any]:
+    case = find_case(request.case)
+    return {"title": case.title, "credit": case.credit, "concepts": dict(case.concepts)}
+
+
+# Never cached: a hit would leave a deleted folder or MLflow run unwritten.
+@task(cache_policy=NO_CACHE, persist_result=False, task_run_name="publish")
+def publish(
+    run: Run, about: dict[str, Any], notes: Ref, files: Ref, out: Path, tracking: Tracking
+) -> dict[str, Any]:
+    started = time.perf_counter()
+    progress.display().start("record in MLflow")
+    manifest = {
+        "mlflow_run_id": None,
+        **about,
+        "device": run.device,
+        "notes": [note for name in notes.files for note in run.store.read(notes, name)],
+        "tasks": run.tasks,
+        "files": dict(files.files),
+    }
+    # The folder comes first, so that the results are there even if MLflow is not.
+    output_folder.write(out, run.store, manifest)
+    manifest["mlflow_run_id"] = record(tracking, run.store, manifest)
+    output_folder.write(out, run.store, manifest)
+    progress.display().finish("record in MLflow", "done", time.perf_counter() - started)
+    return manifest

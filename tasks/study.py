@@ -1,0 +1,53 @@
+"""Running any study on the inputs that it names."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from carscope.discovery import Code, members
+from carscope.storage.store import Ref
+from carscope.tasks.cached import Files, Job, Run, cached_task
+from carscope.tasks.draw import SETS
+from carscope.tasks.extract import load_activations
+from carscope.tasks.prepare import TRUTH, load_examples
+
+if TYPE_CHECKING:
+    from carscope.params import Params
+
+# How to read each input that lives in the store. Parameters are passed as they are.
+LOADERS: dict[str, Callable[[Job, Any], Any]] = {
+    "model": lambda job, model: model.load(job),
+    "examples": lambda job, data: load_examples(job.store, data),
+    "truth": lambda job, data: job.store.read(data, TRUTH),
+    "sets": lambda job, sets: job.store.read(sets, SETS),
+    "fit_activations": lambda job, extracted: load_activations(job.store, extracted),
+    "test_activations": lambda job, extracted: load_activations(job.store, extracted),
+    "probes": lambda job, layers: {
+        key: probe for probes in layers.values() for key, probe in probes.load(job.store).items()
+    },
+    "densities": lambda job, densities: densities.load(job.store),
+}
+
+
+def run_study(run: Run, name: str, inputs: Mapping[str, Any], params: Params) -> Ref:
+    code = Code(f"{members('carscope.studies')[name]}:run")
+    available = {**dict(params), **inputs}
+    needed = {
+        argument: available[argument] for argument in inspect.signature(code.load()).parameters
+    }
+    return study(run, f"study {name}", code, needed)
+
+
+@cached_task
+def study(job: Job, code: Code, inputs: Mapping[str, Any]) -> Files:
+    arguments = {
+        name: LOADERS[name](job, value) if name in LOADERS else value
+        for name, value in inputs.items()
+    }
+    findings = code.load()(**arguments)
+    metrics = {name: float(v) for name, v in findings.metrics.items() if math.isfinite(v)}
+    tables = {f"{name}.parquet": table for name, table in findings.tables.items()}
+    return {**tables, "metrics.json": metrics, "arrays.safetensors": findings.arrays}

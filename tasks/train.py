@@ -1,0 +1,88 @@
+"""Examples to a trained model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from torch import nn
+
+from carscope import training
+from carscope.discovery import Code
+from carscope.examples import Split
+from carscope.storage.store import Ref
+from carscope.tasks.cached import Files, Job, cached_task
+from carscope.tasks.prepare import load_examples
+
+if TYPE_CHECKING:
+    from carscope.params import TrainParams
+
+WEIGHTS, HISTORY, SUMMARY = "weights.safetensors", "training.parquet", "model.json"
+
+
+@dataclass(frozen=True)
+class Model:
+    network: Code
+    weights: Ref
+
+    def load(self, job: Job) -> nn.Module:
+        model = training.load_weights(self.network.load()(), job.store.read(self.weights, WEIGHTS))
+        return training.place(model, job.device).eval()
+
+
+@cached_task
+def train(job: Job, network: Code, data: Ref, params: TrainParams, seed: int) -> Files:
+    examples, build, checkpoint = load_examples(job.store, data), network.load(), Checkpoint(job)
+    state = training.train(
+        build,
+        examples,
+        params,
+        seed=seed,
+        device=job.device,
+        resume=checkpoint.load(),
+        after_epoch=checkpoint.save,
+    )
+    model = training.place(training.load_weights(build(), state.best_weights), job.device)
+    summary = {
+        "accuracy": training.evaluate(model, examples, Split.TEST, job.device)[1],
+        "best_epoch": state.best_epoch,
+        "examples": {split.name.lower(): len(examples.rows(split)) for split in Split},
+    }
+    checkpoint.discard()
+    return {WEIGHTS: state.best_weights, HISTORY: pd.DataFrame(state.history), SUMMARY: summary}
+
+
+class Checkpoint:
+    """The last finished epoch of one training task, kept in the store."""
+
+    PARTS = ("weights", "best_weights", "optimizer")
+
+    def __init__(self, job: Job) -> None:
+        self._store, self._key = job.store, f"{job.key}-checkpoint"
+
+    def load(self) -> training.TrainingState | None:
+        if (saved := self._store.get(self._key)) is None:
+            return None
+        state = training.TrainingState(self._store.read(saved, "epochs.json")["history"])
+        for path, array in self._store.read(saved, "state.safetensors").items():
+            part, _, name = path.partition("/")
+            if part in self.PARTS:
+                getattr(state, part)[name] = array
+        return state
+
+    def save(self, state: training.TrainingState) -> None:
+        arrays = {f"{p}/{name}": v for p in self.PARTS for name, v in getattr(state, p).items()}
+        # Both files name their task, so no other entry shares them and they are safe to delete.
+        arrays["task"] = np.frombuffer(self._key.encode(), np.uint8)
+        epochs = {"task": self._key, "history": state.history}
+        earlier = self._digests()
+        self._store.put(self._key, {"state.safetensors": arrays, "epochs.json": epochs})
+        self._store.forget(None, earlier - self._digests())
+
+    def discard(self) -> None:
+        self._store.forget(self._key, self._digests())
+
+    def _digests(self) -> set[str]:
+        return set((self._store.listed(self._key) or {}).values())
