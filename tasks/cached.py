@@ -44,7 +44,7 @@ class CachedTask(Protocol[P]):
 
 
 def cached_task(function: Callable[Concatenate[Job, P], Files]) -> CachedTask[P]:
-    """Key ``function`` by its arguments and its code. The result is called with a run and a name."""
+    """Key ``function`` by its arguments and its code. Call the result with a run and a name."""
     code = Code(f"{function.__module__}:{function.__name__}")
 
     def call(run: Run, name: str, /, *args: P.args, **kwargs: P.kwargs) -> Ref:

@@ -20,11 +20,14 @@ QUIET = {
     # MLflow's default waits four minutes for a server that is not there.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",
 }
+# By default, idle threads spin for so long that two runs sharing the cores each take several times
+# as long as they would in turn.
+SHARED_CORES = {"GOMP_SPINCOUNT": "2000", "KMP_BLOCKTIME": "1"}
 
 
 def set_defaults() -> None:
     """The user's own values win."""
-    for name, value in (NO_TELEMETRY | QUIET).items():
+    for name, value in (NO_TELEMETRY | QUIET | SHARED_CORES).items():
         os.environ.setdefault(name, value)
     # A proxy cannot reach this machine's loopback.
     bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")

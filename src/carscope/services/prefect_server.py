@@ -107,7 +107,8 @@ def _launch(folder: Path, port: int) -> tuple[list[str], Mapping[str, str]]:
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": url,
         "PREFECT_SERVER_UI_API_URL": "/api",
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui"),
-        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "0.5",
+        # Whole seconds: Prefect rounds a fraction down to 0, and then spins on one core.
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
     }
     command = ["prefect", "server", "start", "--host", "127.0.0.1", "--port", str(port)]
     return command, inherited | _private(folder) | settings

@@ -53,7 +53,7 @@ def write(folder: Path, store: Store, manifest: Mapping[str, Any]) -> None:
                 )
         stale = earlier.keys() - files.keys()
         if changed or stale:
-            # If killed from here on, the folder says that it is incomplete and which files are ours.
+            # After a kill, this says that the folder is incomplete and which files are ours.
             unfinished = {"complete": False, "files": {**earlier, **files}}
             _write_manifest(folder, unfinished)
         for name in changed:

@@ -39,7 +39,7 @@ class Tracking:
         return self.uri.startswith(("http://", "https://"))
 
     def surely_has(self, run_id: str) -> bool:
-        """Whether the run is there, finished and not deleted. False if that is not quickly known."""
+        """Whether the run is finished and not deleted. False if that is not quickly known."""
         try:
             return self._state(run_id) == ("FINISHED", "active")
         except (OSError, ValueError, KeyError, sqlite3.Error, http.client.HTTPException):

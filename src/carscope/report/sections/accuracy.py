@@ -40,7 +40,7 @@ def section(subject: Subject, findings: Findings) -> Section:
         [
             Figure(
                 f"Held-out accuracy. Lines join the means over concepts and {draws} of the concept "
-                "sets. Each faint mark is one concept in one draw. The axis does not start at zero.",
+                "sets. Each faint mark is one concept in one draw. The axis starts above zero.",
                 [overall],
                 size="single",
             ),

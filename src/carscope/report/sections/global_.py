@@ -74,7 +74,7 @@ def _finding(cells: pd.DataFrame, agreement: pd.DataFrame) -> Finding:
     headline = (
         "The regions give every class the same scores, so they cannot be compared with the truth."
         if np.isnan(r_tcar)
-        else f"The regions' map of classes to concepts has r = {correlation(r_tcar)} with the truth."
+        else f"Regions match classes to their true concepts with r = {correlation(r_tcar)}."
     )
     spread = (
         f" ({correlation(r_tcav.min())} to {correlation(r_tcav.max())} over {len(r_tcav)} draws)"
