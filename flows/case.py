@@ -12,14 +12,25 @@ from carscope.request import Request
 from carscope.storage.code_digest import package_digest
 from carscope.storage.store import Store
 from carscope.tasks.cached import Run
-from carscope.tasks.draw import FIT_ROWS, NOTES, SETS, TEST_ROWS, draw_sets
-from carscope.tasks.extract import at_layer, extract
+from carscope.tasks.draw import draw_sets
+from carscope.tasks.extract import extract
 from carscope.tasks.fit import Densities, LayerProbes, export_probes, fit_probes, tune_densities
-from carscope.tasks.prepare import EXAMPLES, TRUTH, prepare
+from carscope.tasks.prepare import prepare
 from carscope.tasks.publish import describe, introduce, publish
 from carscope.tasks.report import report
+from carscope.tasks.stored import (
+    EXAMPLES,
+    FIT_ROWS,
+    NOTES,
+    SETS,
+    TEST_ROWS,
+    TRUTH,
+    WEIGHTS,
+    Model,
+    at_layer,
+)
 from carscope.tasks.study import run_study
-from carscope.tasks.train import WEIGHTS, Model, train
+from carscope.tasks.train import train
 from carscope.tracking.location import Tracking
 
 
@@ -74,6 +85,6 @@ def run_case(request: Request, home: Path, out: Path) -> dict[str, Any]:
     pages = report(run, "report", about | introduce(request), background, findings, drawing)
     files = pages | saved | model.weights
     upstream = [run.states[key] for key in files.origins]
-    return publish(  # type: ignore[call-overload]
+    return publish(
         run, about, drawn.only(NOTES), files, out, Tracking.configured(home), wait_for=upstream
     )

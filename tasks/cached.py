@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias
 
 from prefect import Task
-from prefect.states import State
+from prefect.client.schemas.objects import State
 
 from carscope import progress
 from carscope.discovery import Code
@@ -50,6 +50,7 @@ def cached_task(function: Callable[Concatenate[Job, P], Files]) -> CachedTask[P]
     def call(run: Run, name: str, /, *args: P.args, **kwargs: P.kwargs) -> Ref:
         started, status = time.perf_counter(), "cached"
         key = key_of(code, args, dict(sorted(kwargs.items())))
+        output: Ref | None = None
         progress.display().start(name)
 
         def compute() -> str:
@@ -78,7 +79,7 @@ def cached_task(function: Callable[Concatenate[Job, P], Files]) -> CachedTask[P]
                 result_storage=run.prefect_results,
             )
             upstream = [run.states[origin] for origin in _origins([args, kwargs])]
-            run.states[key] = task(return_state=True, wait_for=upstream)  # type: ignore[call-overload]
+            run.states[key] = task(return_state=True, wait_for=upstream)
             run.states[key].result()
         if output is None:
             raise RuntimeError(f"Prefect reported '{name}' as done without running it.")

@@ -10,12 +10,10 @@ from carscope import concept_sets
 from carscope.examples import Split
 from carscope.storage.store import Ref
 from carscope.tasks.cached import Files, Job, cached_task
-from carscope.tasks.prepare import TRUTH, load_examples
+from carscope.tasks.stored import FIT_ROWS, NOTES, SETS, TEST_ROWS, TRUTH, load_examples
 
 if TYPE_CHECKING:
     from carscope.params import ConceptParams
-
-SETS, FIT_ROWS, TEST_ROWS, NOTES = "sets.parquet", "fit_rows.npy", "test_rows.npy", "notes.json"
 
 
 @cached_task

@@ -3,12 +3,10 @@
 import numpy as np
 
 from carscope import progress
-from carscope.examples import Activations
 from carscope.method.layers import activations
-from carscope.storage.store import Ref, Store
+from carscope.storage.store import Ref
 from carscope.tasks.cached import Files, Job, cached_task
-from carscope.tasks.prepare import load_examples
-from carscope.tasks.train import Model
+from carscope.tasks.stored import Model, layer_file, load_examples
 
 CHUNK = 2048  # examples between progress reports
 
@@ -22,22 +20,5 @@ def extract(job: Job, model: Model, data: Ref, rows: Ref, layers: tuple[str, ...
         for start in progress.track(range(0, len(chosen), CHUNK), f"batches of {CHUNK}")
     ]
     return {"rows.npy": chosen} | {
-        _file(layer): np.concatenate([chunk[layer] for chunk in chunks]) for layer in layers
+        layer_file(layer): np.concatenate([chunk[layer] for chunk in chunks]) for layer in layers
     }
-
-
-def at_layer(extracted: Ref, layer: str) -> Ref:
-    return extracted.only("rows.npy", _file(layer))
-
-
-def load_activations(store: Store, extracted: Ref) -> Activations:
-    by_layer = {
-        name.removeprefix("layers/").removesuffix(".npy"): store.read(extracted, name)
-        for name in extracted.files
-        if name.startswith("layers/")
-    }
-    return Activations(store.read(extracted, "rows.npy"), by_layer)
-
-
-def _file(layer: str) -> str:
-    return f"layers/{layer}.npy"

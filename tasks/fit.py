@@ -20,8 +20,7 @@ from carscope.seeds import derive_seed
 from carscope.storage import probe_format
 from carscope.storage.store import Ref, Store
 from carscope.tasks.cached import Files, Job, cached_task
-from carscope.tasks.draw import SETS
-from carscope.tasks.extract import load_activations
+from carscope.tasks.stored import SETS, load_activations
 
 if TYPE_CHECKING:
     from carscope.params import CarParams, CavParams

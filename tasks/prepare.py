@@ -6,14 +6,10 @@ import numpy as np
 
 from carscope.cases._case import SourceFile
 from carscope.discovery import Code
-from carscope.examples import Examples, Split
+from carscope.examples import Split
 from carscope.seeds import derive_seed
-from carscope.storage.store import Ref, Store
 from carscope.tasks.cached import Files, Job, cached_task
-
-# What a model sees. The concepts are apart, so that changing them retrains nothing.
-EXAMPLES = ("values.npy", "labels.npy", "splits.npy", "examples.json")
-TRUTH = "truth.parquet"
+from carscope.tasks.stored import TRUTH
 
 
 @cached_task
@@ -34,8 +30,3 @@ def prepare(
         "examples.json": {"full_scale": examples.full_scale, "classes": examples.classes},
         TRUTH: truth,
     }
-
-
-def load_examples(store: Store, data: Ref) -> Examples:
-    values, labels, splits, about = (store.read(data, name) for name in EXAMPLES)
-    return Examples(values, about["full_scale"], labels, splits, tuple(about["classes"]))

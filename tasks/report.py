@@ -9,8 +9,7 @@ from carscope.storage.store import Ref
 from carscope.storage.table_format import to_csv
 from carscope.studies._findings import Findings
 from carscope.tasks.cached import Files, Job, cached_task
-from carscope.tasks.draw import NOTES, SETS
-from carscope.tasks.train import HISTORY, SUMMARY
+from carscope.tasks.stored import HISTORY, NOTES, SUMMARY
 from carscope.tracking.curves import CURVES
 
 
@@ -40,7 +39,6 @@ def report(
     metrics = {"model/accuracy": subject.model["accuracy"]}
     metrics |= {name: float(subject.history[column].iloc[-1]) for column, name in CURVES.items()}
     tables = _tables(job, inputs)
-    tables["concept_sets"] = tables.pop(SETS.removesuffix(".parquet"))
     for found in findings.values():
         metrics |= found.metrics
         tables |= found.tables

@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING, Any
 from carscope.discovery import Code, members
 from carscope.storage.store import Ref
 from carscope.tasks.cached import Files, Job, Run, cached_task
-from carscope.tasks.draw import SETS
-from carscope.tasks.extract import load_activations
-from carscope.tasks.prepare import TRUTH, load_examples
+from carscope.tasks.stored import SETS, TRUTH, load_activations, load_examples
 
 if TYPE_CHECKING:
     from carscope.params import Params

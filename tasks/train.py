@@ -2,34 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from torch import nn
 
 from carscope import training
+from carscope.devices import load_weights, place
 from carscope.discovery import Code
 from carscope.examples import Split
 from carscope.storage.store import Ref
 from carscope.tasks.cached import Files, Job, cached_task
-from carscope.tasks.prepare import load_examples
+from carscope.tasks.stored import HISTORY, SUMMARY, WEIGHTS, load_examples
 
 if TYPE_CHECKING:
     from carscope.params import TrainParams
-
-WEIGHTS, HISTORY, SUMMARY = "weights.safetensors", "training.parquet", "model.json"
-
-
-@dataclass(frozen=True)
-class Model:
-    network: Code
-    weights: Ref
-
-    def load(self, job: Job) -> nn.Module:
-        model = training.load_weights(self.network.load()(), job.store.read(self.weights, WEIGHTS))
-        return training.place(model, job.device).eval()
 
 
 @cached_task
@@ -44,7 +31,7 @@ def train(job: Job, network: Code, data: Ref, params: TrainParams, seed: int) ->
         resume=checkpoint.load(),
         after_epoch=checkpoint.save,
     )
-    model = training.place(training.load_weights(build(), state.best_weights), job.device)
+    model = place(load_weights(build(), state.best_weights), job.device)
     summary = {
         "accuracy": training.evaluate(model, examples, Split.TEST, job.device)[1],
         "best_epoch": state.best_epoch,

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from carscope.arrays import Array
 from carscope.errors import InputError
 from carscope.examples import Examples, Split
-from carscope.method.gram import Array
 from carscope.seeds import derive_seed
 
 FEWEST = {"fit": 20, "holdout": 10}

@@ -6,7 +6,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from carscope.method.gram import Array
+from carscope.arrays import Array
 
 
 class Split(IntEnum):

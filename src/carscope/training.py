@@ -12,9 +12,10 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from carscope import progress
+from carscope.arrays import Array
+from carscope.devices import load_weights, place
 from carscope.errors import InputError
 from carscope.examples import Examples, Split
-from carscope.method.gram import Array
 from carscope.seeds import derive_seed
 
 if TYPE_CHECKING:
@@ -96,16 +97,6 @@ def evaluate(
             loss += cross_entropy(logits, labels, reduction="sum").item()
             correct += (logits.argmax(dim=1) == labels).sum().item()
     return loss / len(rows), correct / len(rows)
-
-
-def place(model: nn.Module, device: str) -> nn.Module:
-    # channels_last makes small convolutions about a third faster on the CPU.
-    return model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-
-def load_weights(model: nn.Module, weights: dict[str, Array]) -> nn.Module:
-    model.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
-    return model
 
 
 def _run_epoch(

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pandas as pd
 
+    from carscope.arrays import Array
     from carscope.examples import Examples
-    from carscope.method.gram import Array
 
 DIGITS_WITH = {
     "loop": (0, 2, 6, 8, 9),
@@ -16,9 +16,9 @@ DIGITS_WITH = {
     "horizontal": (4, 5, 7),
     "curvature": (0, 2, 3, 5, 6, 8, 9),
 }
-_SHAPES = ("a loop", "a vertical line", "a horizontal line", "a curved stroke")
+_SHAPES = ("A loop", "A vertical line", "A horizontal line", "A curved stroke")
 MEANINGS = {
-    concept: f"{shape}: every {', '.join(map(str, digits[:-1]))} and {digits[-1]}"
+    concept: f"{shape}. Taken to be in digits {', '.join(map(str, digits))}."
     for (concept, digits), shape in zip(DIGITS_WITH.items(), _SHAPES, strict=True)
 }
 LAYERS = ("conv1", "conv2", "lin1", "lin2")

@@ -15,10 +15,10 @@ def print_summary(manifest: Mapping[str, Any], metrics: Mapping[str, float], out
     print(f"\n{manifest['case']}, {parameters['profile']} profile, seed {parameters['seed']}\n")
     if "accuracy" in manifest["studies"]:
         widths = [max(len(layer), 5) + 2 for layer in layers]
-        print(f"{'Held-out concept accuracy':<28}", *map(str.rjust, layers, widths), sep="")
+        print(f"{'Held-out concept accuracy':<30}", *map(str.rjust, layers, widths), sep="")
         for kind, title in PROBES.items():
             cells = [f"{metrics[f'accuracy/{kind}/{escape(layer)}']:.3f}" for layer in layers]
-            print(f"  {title:<26}", *map(str.rjust, cells, widths), sep="")
+            print(f"  {title:<28}", *map(str.rjust, cells, widths), sep="")
         print()
     figures = {
         "model/accuracy": "Model's test accuracy",
@@ -28,11 +28,11 @@ def print_summary(manifest: Mapping[str, Any], metrics: Mapping[str, float], out
             f"significance/{k}/share_significant": f"Significant {v} tests"
             for k, v in PROBES.items()
         },
-        "attribution/max_r_vanilla": "Largest |r| with vanilla",
+        "attribution/max_r_vanilla": "Pooled |r| with vanilla, max",
     }
     for name, title in figures.items():
         if name in metrics:
-            print(f"{title:<28}{metrics[name]:>7{'.0%' if 'share' in name else '.3f'}}")
+            print(f"{title:<30}{metrics[name]:>7{'.0%' if 'share' in name else '.3f'}}")
     for note in manifest["notes"]:
         print(f"Note: {note}")
     print(f"\nMLflow run  {manifest['mlflow_run_id']} ('carscope ui' shows it)")

@@ -9,11 +9,11 @@ import torch
 from captum.attr import GradientShap, IntegratedGradients
 from torch import nn
 
+from carscope.arrays import Array
 from carscope.errors import InputError, require_count, unknown
 from carscope.method.car import CAR
 from carscope.method.classes import class_indices, class_logits
 from carscope.method.density import Density
-from carscope.method.gram import Array
 from carscope.method.layers import batches, check_inputs, for_model, require_finite, tapped
 from carscope.method.probe import as_numpy
 

@@ -6,8 +6,9 @@ from typing import Any, Self
 import numpy as np
 from sklearn.svm import SVC
 
+from carscope.arrays import Array
 from carscope.errors import InputError, require_count, unknown
-from carscope.method.gram import Array, Gram, products, submatrix
+from carscope.method.gram import Gram, Products, submatrix
 from carscope.method.kernels import FORMULAS, RADIAL, Kernel
 from carscope.method.linear import side_weights
 from carscope.method.probe import FoldPredictor, Probe, in_blocks, require_positive
@@ -38,6 +39,9 @@ class CAR(Probe):
     gamma_, density_gamma_ : the widths of the region and of the density. They are equal until
         ``tune_density`` is called.
     """
+
+    gamma_: float
+    density_gamma_: float
 
     def __init__(
         self,
@@ -83,7 +87,7 @@ class CAR(Probe):
                 "with kernel='rbf' or kernel='matern'."
             )
         self.density_trials_ = tune_width(
-            Gram(self.examples_).products.squared_distances,
+            Products(self.examples_, self.examples_).squared_distances,
             self.has_concept_,
             self._kernel(self.gamma_),
             n_trials=n_trials,
@@ -129,7 +133,7 @@ class CAR(Probe):
         self.support_, self.dual_coef_ = solver.support_, solver.dual_coef_
         self.intercept_ = solver.intercept_
         self.gamma_ = self.density_gamma_ = kernel.gamma
-        vars(self).pop("density_trials_", None)
+        self.__dict__.pop("density_trials_", None)
 
     def _decide(self, activations: Array) -> Array:
         kernel, support = self._kernel(self.gamma_), self.examples_[self.support_]
@@ -157,4 +161,4 @@ def _inside(decision: Array) -> Array:
 
 
 def _expand(kernel: Kernel, activations: Array, examples: Array, weights: Array) -> Array:
-    return kernel(kernel.argument(products(activations, examples))) @ weights
+    return kernel(kernel.argument(Products(activations, examples))) @ weights

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from carscope.arrays import Array
 from carscope.errors import InputError
-from carscope.method.gram import Array
 from carscope.method.probe import as_numpy
 
 

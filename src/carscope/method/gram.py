@@ -2,62 +2,53 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+from carscope.arrays import Array
 
 # Values held in float64 at once, per operand (32 MB).
 BLOCK_VALUES = 4_000_000
 
 
-@dataclass(frozen=True)
 class Products:
-    """Inner products of rows ``a`` with rows ``b``, taken about a common centre ``c``.
+    """Inner products or distances between rows ``a`` and rows ``b``, each computed when first used.
 
-    Large activations cancel in ``|a|² + |b|² - 2 a·b``. Distances therefore come from the
-    centred products, and plain inner products are rebuilt by adding the centre back.
+    They are accumulated in float64, a block of columns at a time.
     """
 
-    centred: Array  # (a - c)·(b - c)
-    norms_a: Array  # |a - c|²
-    norms_b: Array
-    shifts_a: Array  # (a - c)·c
-    shifts_b: Array
-    centre_norm: float  # |c|²
+    def __init__(self, a: Array, b: Array) -> None:
+        self._a, self._b = a, b
 
     @cached_property
     def inner(self) -> Array:
-        return self.centred + self.shifts_a[:, None] + self.shifts_b + self.centre_norm
+        total = np.zeros((len(self._a), len(self._b)))
+        for left, right in self._blocks(centred=False):
+            total += left @ right.T
+        return total
 
     @cached_property
     def squared_distances(self) -> Array:
-        return np.maximum(self.norms_a[:, None] + self.norms_b - 2 * self.centred, 0)
+        total = np.zeros((len(self._a), len(self._b)))
+        # Uncentred, large activations would cancel in |a|² + |b|² - 2 a·b.
+        for left, right in self._blocks(centred=True):
+            total -= 2 * (left @ right.T)
+            total += np.einsum("ij,ij->i", left, left)[:, None]
+            total += np.einsum("ij,ij->i", right, right)
+        return np.maximum(total, 0)
 
-
-def products(a: Array, b: Array) -> Products:
-    """Multiply in float64 about the mean of ``b``, a block of columns at a time."""
-    centred = np.zeros((len(a), len(b)))
-    norms_a, shifts_a = np.zeros((2, len(a)))
-    norms_b, shifts_b = np.zeros((2, len(b)))
-    centre_norm = 0.0
-    width = max(1, BLOCK_VALUES // max(len(a), len(b)))
-    for start in range(0, a.shape[1], width):
-        columns = slice(start, start + width)
-        centre = b[:, columns].mean(axis=0, dtype=np.float64)
-        right = b[:, columns] - centre
-        left = right if a is b else a[:, columns] - centre
-        centred += left @ right.T
-        norms_a += np.einsum("ij,ij->i", left, left)
-        norms_b += np.einsum("ij,ij->i", right, right)
-        shifts_a += left @ centre
-        shifts_b += right @ centre
-        centre_norm += float(centre @ centre)
-    return Products(centred, norms_a, norms_b, shifts_a, shifts_b, centre_norm)
+    def _blocks(self, *, centred: bool) -> Iterator[tuple[Array, Array]]:
+        a, b = self._a, self._b
+        width = max(1, BLOCK_VALUES // max(len(a), len(b)))
+        for start in range(0, a.shape[1], width):
+            columns = slice(start, start + width)
+            right = b[:, columns].astype(np.float64)
+            centre = right.mean(axis=0) if centred else np.zeros(right.shape[1])
+            right -= centre
+            yield (right if a is b else a[:, columns] - centre), right
 
 
 class Gram:
@@ -65,10 +56,7 @@ class Gram:
 
     def __init__(self, examples: Array) -> None:
         self.examples = examples
-
-    @cached_property
-    def products(self) -> Products:
-        return products(self.examples, self.examples)
+        self.products = Products(examples, examples)
 
     @cached_property
     def coordinates(self) -> Array:
@@ -79,7 +67,7 @@ class Gram:
         if self.examples.shape[1] <= len(self.examples):
             return self.examples.astype(np.float64)
         # The R of a QR factorisation: R'R is the Gram matrix, without squaring its rounding error.
-        triangle = np.empty((0, len(self.examples)))
+        triangle: Any = np.empty((0, len(self.examples)))
         width = max(len(self.examples), BLOCK_VALUES // len(self.examples))
         for start in range(0, self.examples.shape[1], width):
             block = self.examples[:, start : start + width].T

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from carscope.method.gram import Array, Products
+from carscope.arrays import Array
+from carscope.method.gram import Products
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from carscope.arrays import Array
 from carscope.errors import InputError, require_count, unknown
-from carscope.method.gram import Array
 from carscope.method.probe import as_numpy
 
 

@@ -6,8 +6,9 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.linear_model import SGDClassifier
 
+from carscope.arrays import Array
 from carscope.errors import require_count, unknown
-from carscope.method.gram import Array, Gram, submatrix
+from carscope.method.gram import Gram, submatrix
 from carscope.method.probe import FoldPredictor, Probe, require_positive
 
 LOSSES = ("hinge", "log_loss", "modified_huber", "squared_hinge")
@@ -93,12 +94,13 @@ class MeanDifference(LinearProbe):
         self.intercept_ = -self.coef_ @ (with_concept + without) / 2
 
     def _fold_predictor(self, gram: Gram) -> FoldPredictor:
-        centred = gram.products.centred
+        # Distances stand in for inner products: the squared norms that they add cancel below.
+        similarity = -gram.products.squared_distances
 
         def predict(train: Array, has_concept: Array, test: Array) -> Array:
             weights = side_weights(has_concept)
-            midpoint = weights @ submatrix(centred, train, train) @ np.abs(weights) / 2
-            return submatrix(centred, test, train) @ weights > midpoint
+            midpoint = weights @ submatrix(similarity, train, train) @ np.abs(weights) / 2
+            return submatrix(similarity, test, train) @ weights > midpoint
 
         return predict
 

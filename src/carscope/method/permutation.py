@@ -16,8 +16,9 @@ from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 from sklearn.utils import check_random_state
 from threadpoolctl import threadpool_limits
 
+from carscope.arrays import Array
 from carscope.errors import InputError, require_count
-from carscope.method.gram import Array, Gram
+from carscope.method.gram import Gram
 from carscope.method.probe import Probe, as_numpy
 
 

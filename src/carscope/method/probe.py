@@ -11,8 +11,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
+from carscope.arrays import Array
 from carscope.errors import CarscopeError, InputError
-from carscope.method.gram import BLOCK_VALUES, Array, Gram
+from carscope.method.gram import BLOCK_VALUES, Gram
 
 # (training rows, their 0/1 labels, test rows) -> whether each test row has the concept
 FoldPredictor: TypeAlias = Callable[[Array, Array, Array], Array]

@@ -8,9 +8,9 @@ import pandas as pd
 import torch
 from torch import nn
 
+from carscope.arrays import Array
 from carscope.errors import InputError, unknown
 from carscope.method.classes import class_indices, class_logits, one_label_each
-from carscope.method.gram import Array
 from carscope.method.layers import batches, check_inputs, require_finite, tapped
 from carscope.method.linear import LinearProbe
 from carscope.method.probe import Probe, as_numpy

@@ -8,7 +8,7 @@ import numpy as np
 import optuna
 import pandas as pd
 
-from carscope.method.gram import Array
+from carscope.arrays import Array
 from carscope.method.kernels import Kernel
 
 

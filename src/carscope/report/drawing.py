@@ -8,6 +8,7 @@ import matplotlib.style
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
 from carscope.report.parts import Picture
@@ -15,6 +16,7 @@ from carscope.report.parts import Picture
 INK, MUTED, RULE = "#1c2430", "#5b6675", "#dde2e8"
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 BLUE, ORANGE, GREY = "#0072b2", "#e69f00", "#9aa3ad"
+SIGNED = LinearSegmentedColormap.from_list("signed", ["#14508c", "white", "#b2182b"], N=255)
 STYLE = {
     "font.size": 9,
     "text.color": INK,
@@ -55,7 +57,7 @@ def picture(figure: Figure, name: str, description: str) -> Picture:
 
 def heatmap(axes: Axes, values: pd.DataFrame, *, signed: bool = False) -> None:
     """A grid of numbers from 0 (or -1) to 1, each on its own colour. NaN cells stay blank."""
-    colours, low = ("RdBu_r", -1) if signed else ("Blues", 0)
+    colours, low = (SIGNED, -1) if signed else ("Blues", 0)
     axes.pcolormesh(values, cmap=colours, vmin=low, vmax=1, edgecolors="white", linewidth=1)
     for (row, column), value in np.ndenumerate(values.to_numpy()):
         if not np.isnan(value):

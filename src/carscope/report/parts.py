@@ -74,10 +74,11 @@ PROBE_NAMES = {"car": "CAR", "cav": "CAV", "mean": "Mean difference"}
 
 
 def correlation(r: float) -> str:
-    """Two decimals, or three where two would round to a perfect score."""
+    """Two decimals, or more near a perfect score, so that none is claimed by rounding."""
     if math.isnan(r):
         return "undefined"
-    text = f"{r:.3f}" if 0.985 <= abs(r) < 1 else f"{r:z.2f}"
+    decimals = 2 if abs(r) < 0.985 else 3 if abs(r) < 0.9985 else 4
+    text = f"{r:z.{decimals}f}"
     return text.replace("-", "\N{MINUS SIGN}")
 
 

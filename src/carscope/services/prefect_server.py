@@ -53,10 +53,10 @@ class Prefect:
     def drain(self, task_runs: int) -> None:
         """Wait for the private server to store this run's tasks, which reach it as events."""
         from prefect.client.orchestration import get_client
-        from prefect.client.schemas.filters import TaskRunFilter, TaskRunFilterStartTime
+        from prefect.client.schemas.filters import TaskRunFilter
 
         deadline = time.monotonic() + DRAIN_TIMEOUT
-        recent = TaskRunFilter(start_time=TaskRunFilterStartTime(after_=self._since))
+        recent = TaskRunFilter.model_validate({"start_time": {"after_": self._since}})
         with suppress(Exception), get_client(sync_client=True) as client:
             while self._local and time.monotonic() < deadline:
                 states = [run.state for run in client.read_task_runs(task_run_filter=recent)]

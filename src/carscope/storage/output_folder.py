@@ -26,10 +26,10 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     try:
         manifest = json.loads(path.read_bytes())
         newer = manifest["format_version"] > FORMAT_VERSION
-        names = [PurePosixPath(name) for name in manifest["files"].keys()]  # noqa: SIM118
+        names = [] if newer else [PurePosixPath(name) for name in {**manifest["files"]}]
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except (ValueError, KeyError, TypeError):
         raise InputError(f"{path} is damaged, or is not carscope's.") from None
     if newer:
         raise InputError(f"{folder} was written by a newer carscope. Upgrade to open it.")

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from carscope.arrays import Array
 from carscope.errors import InputError
 from carscope.fitting import ProbeKey
 from carscope.method.car import CAR
-from carscope.method.gram import Array
 from carscope.method.linear import CAV, MeanDifference
 from carscope.method.probe import Probe
 
@@ -23,7 +23,8 @@ def pack(
 
     ``positions`` gives those for each (concept, repeat).
     """
-    entries, arrays = [], {}
+    entries = []
+    arrays: dict[str, Array] = {}
     for number, (key, probe) in enumerate(probes.items()):
         state = vars(probe)
         numbers = {name: state[name] for name in _NUMBERS if name in state}
@@ -47,7 +48,7 @@ def unpack(
         probe = KINDS[entry["kind"]](**entry["settings"])
         state = {name: entry["fitted"].get(name) for name in _NUMBERS}
         state |= {name: arrays.get(f"{number}/{name}") for name in _ARRAYS}
-        vars(probe).update({name: value for name, value in state.items() if value is not None})
+        probe.__dict__.update({name: value for name, value in state.items() if value is not None})
         if isinstance(probe, CAR):
             probe.examples_ = examples[arrays[f"{number}/positions"]]
         probes[ProbeKey(*(entry[name] for name in ProbeKey._fields))] = probe

@@ -20,6 +20,11 @@ def to_csv(table: pd.DataFrame) -> bytes:
 
 
 def from_csv(content: bytes) -> pd.DataFrame:
-    converters = dict.fromkeys(TEXT_COLUMNS, lambda text: text.removeprefix("'"))
-    table = pd.read_csv(io.BytesIO(content), converters=converters, float_precision="round_trip")
-    return table.astype({column: "str" for column in TEXT_COLUMNS if column in table})
+    numeric = pd.read_csv(io.BytesIO(content), nrows=0).columns.difference(TEXT_COLUMNS)
+    table = pd.read_csv(
+        io.BytesIO(content),
+        dtype=dict.fromkeys(TEXT_COLUMNS, "str"),
+        keep_default_na=False,  # "NA" may be a name
+        na_values={column: [""] for column in numeric},
+    )
+    return table.assign(**{c: table[c].str.removeprefix("'") for c in TEXT_COLUMNS if c in table})

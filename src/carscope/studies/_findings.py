@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from carscope.method.gram import Array
+from carscope.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ import pandas as pd
 from torch import nn
 
 from carscope import progress
+from carscope.arrays import Array
 from carscope.examples import Examples, Split
 from carscope.fitting import ProbeKey
 from carscope.method.attribution import attribute, attribute_class
 from carscope.method.car import CAR
-from carscope.method.gram import Array
 from carscope.method.layers import activations
 from carscope.seeds import derive_seed
 from carscope.studies._findings import Findings, pearson
@@ -56,6 +56,7 @@ def run(
             "concept": key.concept,
             "examples": len(rows),
             "r_vanilla": pearson(maps[key], vanilla),
+            "example_r_vanilla": _median_absolute_r(maps[key], vanilla),
             "completeness_error": _completeness_error(model, key.layer, probe, inputs, maps[key]),
         }
         for key, probe in densities.items()
@@ -68,6 +69,7 @@ def run(
         {"attribution": by_concept, "attribution_pairs": pairs},
         {
             "attribution/max_r_vanilla": by_concept["r_vanilla"].abs().max(),
+            "attribution/max_example_r_vanilla": by_concept["example_r_vanilla"].max(),
             "attribution/max_completeness_error": by_concept["completeness_error"].max(),
         },
         {
@@ -84,6 +86,11 @@ def _classes_in_turn(examples: Examples, seed: int) -> Array:
     rows = np.random.default_rng(seed).permutation(examples.rows(Split.TEST))
     labels = pd.Series(examples.labels[rows])
     return rows[np.lexsort([labels, labels.groupby(labels).cumcount()])]
+
+
+def _median_absolute_r(maps: Array, vanilla: Array) -> float:
+    """Agreement within one example. In the pooled r, a map and its mirror image cancel."""
+    return pd.Series(map(pearson, maps, vanilla)).abs().median()
 
 
 def _completeness_error(

@@ -1,5 +1,7 @@
 """Accuracy by layer (the paper's Figures 4 and 11)."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator, PercentFormatter
@@ -81,7 +83,7 @@ def _plot(table: pd.DataFrame, name: str, title: str, lowest: float, wide: bool 
         across = rows["layer"].map(layers.index) + offset
         axes.scatter(across, rows["accuracy"], s=12, c=colour, marker=marker, alpha=0.3, lw=0)
         means = rows.groupby("layer", sort=False)["accuracy"].mean()
-        style = {
+        style: dict[str, Any] = {
             "color": colour,
             "marker": marker,
             "label": PROBE_NAMES[kind],

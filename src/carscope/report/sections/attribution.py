@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure as Drawing
 
-from carscope.method.gram import Array
-from carscope.report.drawing import RULE, canvas, heatmap, picture
+from carscope.arrays import Array
+from carscope.report.drawing import RULE, SIGNED, canvas, heatmap, picture
 from carscope.report.parts import (
     Figure,
     Finding,
@@ -25,6 +25,7 @@ METHODS = {"integrated_gradients": "Integrated Gradients", "gradient_shap": "Gra
 VANILLA = "vanilla"
 ROWS = 5  # examples in one picture
 WEAK = 0.25  # the paper's bound on |r| with vanilla attribution
+STRONG = 0.5
 
 
 def section(subject: Subject, findings: Findings) -> Section:
@@ -57,11 +58,20 @@ def section(subject: Subject, findings: Findings) -> Section:
                 size="single",
             ),
             Table(
-                "Attributions should add up to the change in density from the blank input. The gap "
-                "is given as a share of that change; a higher attribution.steps narrows it.",
-                ["Concept", "Gap"],
-                [[row.concept, f"{row.completeness_error:.2%}"] for row in concepts.itertuples()],
-                folded_under="Check: do the attributions add up?",
+                "Pooled r is the paper's measure. It is also near zero when a concept's map copies "
+                "the vanilla map for some examples and mirrors it for others, so the median |r| "
+                "within one example is beside it. Attributions should add up to the change in "
+                "density; the gap is a share of that change, and more attribution.steps narrow it.",
+                ["Concept", "Pooled r with vanilla", "|r| within an example", "Gap"],
+                [
+                    [
+                        row.concept,
+                        correlation(row.r_vanilla),
+                        correlation(row.example_r_vanilla),
+                        f"{row.completeness_error:.2%}",
+                    ]
+                    for row in concepts.itertuples()
+                ],
             ),
         ],
         _finding(concepts, pairs),
@@ -72,23 +82,24 @@ def _finding(concepts: pd.DataFrame, pairs: pd.DataFrame) -> Finding:
     largest = concepts["r_vanilla"].abs().max()
     if math.isnan(largest):
         return Finding("The attributions are constant.", "They cannot be compared.")
-    closest = concepts.loc[concepts["r_vanilla"].abs().idxmax()]
-    headline = (
-        "Concept saliency is not the usual class saliency."
-        if largest < WEAK
-        else f"Saliency for {quoted(closest['concept'])} overlaps the usual class saliency."
-    )
+    within = concepts["example_r_vanilla"]
+    if largest >= WEAK:
+        closest = concepts.loc[concepts["r_vanilla"].abs().idxmax(), "concept"]
+        headline = f"Saliency for {quoted(closest)} overlaps the usual class saliency."
+    elif within.max() >= STRONG:
+        headline = "Concept saliency differs from class saliency overall, but shares its patterns."
+    else:
+        headline = "Concept saliency differs from the usual class saliency."
     detail = (
-        f"The strongest correlation between the two is r = {correlation(closest['r_vanilla'])}, "
-        f"for {quoted(closest['concept'])}."
+        f"Pooled over examples, their |r| is at most {correlation(largest)}. Within one example, "
+        f"its median is {correlation(within.min())} to {correlation(within.max())}, by concept."
     )
-    for wording, r in {"most alike": pairs["r"], "most opposed": -pairs["r"]}.items():
-        if (r > 0).any():
-            pair = pairs.loc[r.idxmax()]
-            detail += (
-                f" The {wording} concepts are {quoted(pair['concept'])} and "
-                f"{quoted(pair['other_concept'])} (r = {correlation(pair['r'])})."
-            )
+    if (pairs["r"] > 0).any():
+        pair = pairs.loc[pairs["r"].idxmax()]
+        detail += (
+            f" The most alike concepts are {quoted(pair['concept'])} and "
+            f"{quoted(pair['other_concept'])} (r = {correlation(pair['r'])})."
+        )
     return Finding(headline, detail)
 
 
@@ -122,7 +133,7 @@ def _gallery(
         cells[0].set_ylabel(labels[row], rotation=0, va="center", ha="right")
         for cell, values in zip(cells[1:], maps[:, row].sum(axis=1), strict=True):
             limit = np.abs(values).max() or 1
-            cell.imshow(values, cmap="RdBu_r", vmin=-limit, vmax=limit)
+            cell.imshow(values, cmap=SIGNED, vmin=-limit, vmax=limit)
     for cell, name in zip(grid[0], ["input", *names], strict=True):
         cell.set_title(name, loc="center", fontsize=8, fontweight="normal")
     for cell in grid.flat:

@@ -65,7 +65,7 @@ def _with_range(by_draw: pd.Series) -> str:
     first = correlation(by_draw.iloc[0])
     if by_draw.count() < 2:
         return first
-    return f"{first} ({correlation(by_draw.min())} to {correlation(by_draw.max())})"
+    return f"{first} ({correlation(by_draw.min())}\xa0to {correlation(by_draw.max())})"
 
 
 def _finding(cells: pd.DataFrame, agreement: pd.DataFrame) -> Finding:

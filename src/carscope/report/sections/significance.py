@@ -20,7 +20,7 @@ def section(subject: Subject, findings: Findings) -> Section:
     summary = [
         [
             name,
-            f"{tests['significant'].sum()} of {len(tests)}",
+            f"{tests['significant'].sum()}/{len(tests)}",
             f"{tests['cv_accuracy'].min():.1%}",
             f"{tests['null_max'].max():.1%}",
             f"{tests['q_value'].max():.3g}",

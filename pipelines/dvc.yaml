@@ -1,0 +1,42 @@
+# Cases that need a download. Run one by name: dvc repro pipelines/dvc.yaml:mnist
+stages:
+  fetch-mnist:
+    wdir: ..
+    cmd: carscope fetch mnist --out data/mnist
+    outs:
+      - data/mnist
+
+  mnist:
+    wdir: ..
+    cmd: carscope run mnist --data data/mnist --params params.yaml --out results/mnist
+    deps:
+      - data/mnist
+      - flows
+      - src/carscope
+      - tasks
+    params:
+      - params.yaml:
+    outs:
+      - results/mnist/figures
+      - results/mnist/manifest.json
+      - results/mnist/probes
+      - results/mnist/report.html
+      - results/mnist/tables
+      - results/mnist/weights.safetensors
+      - results/mnist/metrics.json:
+          cache: false
+
+metrics:
+  - ../results/mnist/metrics.json
+
+plots:
+  - mnist training:
+      x: epoch
+      y:
+        ../results/mnist/tables/training.csv: [train_loss, validation_loss]
+      y_label: loss
+  - mnist TCAR against the truth:
+      template: scatter
+      x: truth
+      y:
+        ../results/mnist/tables/global.csv: tcar

@@ -1,0 +1,51 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from carscope.services import environment
+
+environment.set_defaults()
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def no_outside_services(monkeypatch, tmp_path):
+    for name in ("PREFECT_API_URL", "MLFLOW_TRACKING_URI", "CARSCOPE_STORE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("CARSCOPE_HOME", str(tmp_path / "home"))
+
+
+@pytest.fixture(scope="session")
+def mnist_folder():
+    root = os.environ.get("CARSCOPE_TEST_DATA")
+    if not root:
+        pytest.skip("set CARSCOPE_TEST_DATA to a folder that holds mnist/")
+    return Path(root).absolute() / "mnist"
+
+
+@pytest.fixture(scope="session")
+def loops():
+    """Real pixels with the concept "loop": 150 examples to fit and 200 to predict."""
+    from sklearn.datasets import load_digits
+
+    pixels, digits = load_digits(return_X_y=True)
+    has_loop = np.isin(digits, [0, 2, 6, 8, 9]).astype(int)
+    return pixels[:150] / 16, has_loop[:150], pixels[1000:1200] / 16
+
+
+@pytest.fixture(scope="session")
+def digit_examples():
+    from dataclasses import replace
+
+    from carscope.cases._case import find_case
+    from carscope.examples import Split
+
+    case = find_case("digits")
+    examples, truth = case.read(case.locate(None, Path("unused")))
+    splits = examples.splits.copy()
+    splits[examples.rows(Split.TRAIN)[::10]] = Split.VALIDATION
+    return replace(examples, splits=splits), truth

@@ -1,0 +1,54 @@
+import os
+import signal
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from support import SMALL, finish, run_small, servers_of, start, tables, wait_for
+
+pytestmark = pytest.mark.slow
+
+
+def exists(pattern):
+    return lambda home, process: wait_for(lambda: any(home.glob(pattern)))
+
+
+def prints(text):
+    return lambda home, process: next(line for line in process.stderr if text in line)
+
+
+MOMENTS = {
+    "Prefect's first migration": exists("prefect/prefect.db"),
+    "training": exists("store/v1/entries/*-checkpoint"),
+    "permutations": prints("study accuracy"),
+    "MLflow's first migration": exists("mlflow/.*.db"),
+}
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT], ids=["kill -9", "Ctrl-C"])
+def test_stopping_again_and_again_changes_nothing(first, tmp_path, how):
+    home, out = tmp_path / "home", tmp_path / "out"
+    for moment, wait in MOMENTS.items():
+        process = start(home, "run", *SMALL, "--out", out)
+        wait(home, process)
+        os.killpg(process.pid, how)
+        stopped = finish(process, status=-how if how == signal.SIGKILL else 130)
+        assert how == signal.SIGKILL or "Stopped." in stopped.stderr, moment
+        wait_for(lambda: not servers_of(home), seconds=30)
+    run_small(home, out)
+    assert tables(out) == tables(first.out)
+    assert servers_of(home) == []
+    with closing(sqlite3.connect(home / "prefect/prefect.db")) as database:
+        states = {state for (state,) in database.execute("SELECT state_type FROM flow_run")}
+    assert states == {"CRASHED", "COMPLETED"}
+
+
+def test_killed_training_resumes(first, prefect_url, tmp_path):
+    home, out = tmp_path / "home", tmp_path / "out"
+    process = start(home, "run", *SMALL, "--out", out, PREFECT_API_URL=prefect_url)
+    MOMENTS["training"](home, process)
+    process.kill()
+    process.communicate()
+    assert "Resuming after epoch" in run_small(home, out, PREFECT_API_URL=prefect_url).stderr
+    assert tables(out) == tables(first.out)

@@ -1,0 +1,109 @@
+"""Running the real command line, and serving files on loopback."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager, suppress
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parent.parent
+CARSCOPE = [sys.executable, "-P", "-m", "carscope"]
+SMALL_SETTINGS = {
+    "layers": "conv2,lin2",
+    "train.epochs": 12,
+    "concepts.size": 30,
+    "concepts.repeats": 2,
+    "density.trials": 5,
+    "significance.permutations": 5,
+    "attribution.examples": 10,
+}
+SMALL = [word for key, value in SMALL_SETTINGS.items() for word in ("--set", f"{key}={value}")]
+
+
+def environment(home, **more):
+    ours = ("PREFECT_", "MLFLOW_", "CARSCOPE_")
+    clean = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    return {**clean, "CARSCOPE_HOME": str(home), **more}
+
+
+def start(home, *words, command=CARSCOPE, cwd=None, **variables):
+    return subprocess.Popen(
+        [*command, *map(str, words)],
+        env=environment(home, **variables),
+        cwd=cwd,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def finish(process, status=0):
+    try:
+        stdout, stderr = process.communicate(timeout=900)
+    finally:
+        process.kill()
+    assert process.returncode == status, stdout + stderr
+    assert "Traceback" not in stderr
+    return subprocess.CompletedProcess(process.args, status, stdout, stderr)
+
+
+def run_small(home, out, *words, status=0, **options):
+    return finish(start(home, "run", *SMALL, *words, "--out", out, **options), status)
+
+
+def manifest(out):
+    return json.loads((out / "manifest.json").read_text())
+
+
+def computed(out):
+    return [task["name"] for task in manifest(out)["tasks"] if task["status"] == "computed"]
+
+
+def tables(out):
+    found = {path.name: path.read_bytes() for path in (out / "tables").iterdir()}
+    assert found
+    return found
+
+
+def servers_of(home):
+    """Live processes that work in a folder under ``home``, as its servers do."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if Path(process.cwd()).is_relative_to(home):
+                found.append(process)
+    return found
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return outcome
+
+
+@contextmanager
+def serving(folder):
+    handler = partial(SimpleHTTPRequestHandler, directory=folder)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/"
+        server.shutdown()
+
+
+@contextmanager
+def refusing():
+    """host:port of a socket that is ours and does not listen."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{reserved.getsockname()[1]}"
