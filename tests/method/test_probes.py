@@ -30,6 +30,13 @@ def test_car_equals_svc(loops, kernel, settings):
     )
 
 
+def test_car_takes_the_solvers_own_path_on_noise():
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        X, y = 9 * random.normal(size=(200, 5)).astype(np.float32), random.integers(2, size=200)
+        assert CAR().fit(X, y).intercept_ == pytest.approx(SVC().fit(X, y).intercept_, abs=1e-7)
+
+
 def test_matern_equals_svc_with_the_gaussian_process_kernel(loops):
     X, y, unseen = loops
     theirs = SVC(kernel=Matern(length_scale=2, nu=1.5)).fit(X, y).decision_function(unseen)
@@ -42,8 +49,9 @@ def test_identical_examples_fall_on_the_same_side_as_in_svc():
     assert np.array_equal(CAR().fit(X, y).predict(X), SVC().fit(X, y).predict(X))
 
 
-def test_cav_equals_sgd(loops):
-    X, y, _ = loops
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_cav_equals_sgd(loops, dtype):
+    X, y = loops[0].astype(dtype), loops[1]
     theirs = SGDClassifier(alpha=0.01, max_iter=1000, tol=1e-3, random_state=4).fit(X, y)
     ours = CAV(random_state=4).fit(X, y)
     assert np.array_equal(ours.coef_, theirs.coef_)

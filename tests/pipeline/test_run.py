@@ -41,7 +41,7 @@ def test_every_figure_equals_plain_scikit_learns(first, digit_examples):
     model.load_state_dict(safetensors.torch.load_file(first.out / "weights.safetensors"))
     with torch.no_grad():
         inputs = torch.from_numpy(examples.inputs(np.arange(1797)))
-        hidden, predicted = model[:4](inputs).double().numpy(), model(inputs).argmax(1).numpy()
+        hidden, predicted = model[:4](inputs).numpy(), model(inputs).argmax(1).numpy()
     test, labels = examples.rows(Split.TEST), examples.labels
     assert found.metrics["model/accuracy"] == np.mean(predicted[test] == labels[test])
 

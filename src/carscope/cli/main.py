@@ -86,7 +86,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 0
         if os.name != "posix":
             raise CarscopeError("The command line needs Linux or macOS. On Windows, use WSL.")
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        # SIGINT too: a command that a script starts with & inherits it as ignored.
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(stop, signal.default_int_handler)
         import_module(f"carscope.cli.{arguments.command}").main(arguments)
     except CarscopeError as error:
         print(f"Error: {error}", file=sys.stderr)

@@ -1,5 +1,6 @@
 """``carscope run``."""
 
+import gc
 import time
 from argparse import Namespace
 from pathlib import Path
@@ -47,8 +48,13 @@ def _run_flow(request: Request, folder: Path, out: Path) -> dict[str, Any]:
     started = time.perf_counter()
     progress.display().start("start up")
     with prefect_server(folder) as prefect:
+        # The libraries create millions of objects that never die. Searching them for cycles would
+        # cost seconds, during the imports and again at exit.
+        gc.disable()
         from carscope.flows.case import run_case
 
+        gc.freeze()
+        gc.enable()
         prefect.wait()
         progress.display().finish("start up", "done", time.perf_counter() - started)
         manifest: dict[str, Any] = run_case(request, folder, out)

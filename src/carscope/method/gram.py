@@ -38,6 +38,9 @@ class Products:
             total -= 2 * (left @ right.T)
             total += np.einsum("ij,ij->i", left, left)[:, None]
             total += np.einsum("ij,ij->i", right, right)
+        if self._a is self._b:
+            # Exactly zero: libsvm breaks ties on the last bit of the kernel's diagonal.
+            np.fill_diagonal(total, 0)
         return np.maximum(total, 0)
 
     def _blocks(self, *, centred: bool) -> Iterator[tuple[Array, Array]]:
@@ -65,7 +68,7 @@ class Gram:
         Inner products are unchanged, so an L2-penalised linear model makes the same predictions.
         """
         if self.examples.shape[1] <= len(self.examples):
-            return self.examples.astype(np.float64)
+            return self.examples
         # The R of a QR factorisation: R'R is the Gram matrix, without squaring its rounding error.
         triangle: Any = np.empty((0, len(self.examples)))
         width = max(len(self.examples), BLOCK_VALUES // len(self.examples))

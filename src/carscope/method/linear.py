@@ -27,8 +27,8 @@ class LinearProbe(Probe):
 class CAV(LinearProbe):
     """Concept activation vector (Kim et al., 2018): a linear classifier fitted by SGD.
 
-    The settings are those of ``sklearn.linear_model.SGDClassifier``, and so is the result on the
-    same values in float64. The defaults are the paper's.
+    The settings are those of ``sklearn.linear_model.SGDClassifier``, and so is the result. The
+    defaults are the paper's.
     """
 
     def __init__(
@@ -64,7 +64,7 @@ class CAV(LinearProbe):
 
     def _fit(self, gram: Gram, has_concept: Array) -> None:
         # One fit costs less than finding the examples' span, which pays only over many folds.
-        solver = self._solver().fit(gram.examples.astype(np.float64), has_concept)
+        solver = self._solver().fit(gram.examples, has_concept)
         self.coef_, self.intercept_, self.n_iter_ = solver.coef_, solver.intercept_, solver.n_iter_
 
     def _fold_predictor(self, gram: Gram) -> FoldPredictor:

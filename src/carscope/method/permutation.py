@@ -43,7 +43,8 @@ def permutation_test(
     """Test whether a probe finds the concept better than it finds shuffled labels.
 
     Without ``groups``, the scores are those of scikit-learn's ``permutation_test_score`` for the
-    same ``random_state``. Pass an untuned probe: tuning on these examples biases the p-value.
+    same ``random_state``; a CAV with more features than examples matches it on float64 values.
+    Pass an untuned probe: tuning on these examples biases the p-value.
 
     Parameters
     ----------

@@ -73,10 +73,9 @@ def prefect_server(home: Path) -> Iterator[Prefect]:
         return
     folder = home / "prefect"
     with shared_server("Prefect", folder, partial(_launch, folder)) as server:
-        for name in ("PREFECT_API_KEY", "PREFECT_API_AUTH_STRING", "PREFECT_UI_URL"):
-            os.environ.pop(name, None)  # they belong to some other server
+        for name in ("API_KEY", "API_AUTH_STRING", "PROFILE", "UI_URL"):
+            os.environ.pop(f"PREFECT_{name}", None)  # they belong to some other server
         os.environ.update(_private(folder), PREFECT_API_URL=f"{server.url}/api")
-        os.environ.pop("PREFECT_PROFILE", None)
         prefect = Prefect(os.environ["PREFECT_API_URL"], server)
         try:
             yield prefect
