@@ -33,8 +33,9 @@ plots:
       y:
         results/digits/tables/training.csv: [train_loss, validation_loss]
       y_label: loss
-  - digits TCAR against the truth:
-      template: scatter
-      x: truth
+  - digits held-out CAR accuracy:
+      template: bar_horizontal
+      x: car
       y:
-        results/digits/tables/global.csv: tcar
+        results/digits/tables/accuracy_by_layer.csv: layer
+      x_label: accuracy

@@ -35,8 +35,9 @@ plots:
       y:
         ../results/mnist/tables/training.csv: [train_loss, validation_loss]
       y_label: loss
-  - mnist TCAR against the truth:
-      template: scatter
-      x: truth
+  - mnist held-out CAR accuracy:
+      template: bar_horizontal
+      x: car
       y:
-        ../results/mnist/tables/global.csv: tcar
+        ../results/mnist/tables/accuracy_by_layer.csv: layer
+      x_label: accuracy

@@ -59,7 +59,7 @@ def test_dvc(clone, warm_home, prefect_url, tmp_path):
 
     assert "mnist" not in dvc("repro")
     assert "up to date" in dvc("repro")
-    assert "carscope run mnist" in dvc("repro", "--dry", "pipelines/dvc.yaml:mnist")
+    assert "carscope fetch mnist" in dvc("repro", "--dry", "pipelines/dvc.yaml:fetch-mnist")
     commit(clone)
 
     before = tables(results)

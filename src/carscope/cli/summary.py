@@ -32,7 +32,7 @@ def print_summary(manifest: Mapping[str, Any], metrics: Mapping[str, float], out
     }
     for name, title in figures.items():
         if name in metrics:
-            print(f"{title:<30}{metrics[name]:>7{'.0%' if 'share' in name else '.3f'}}")
+            print(f"{title:<30}{metrics[name]:>7{'.0%' if 'share' in name else '.4f'}}")
     for note in manifest["notes"]:
         print(f"Note: {note}")
     print(f"\nMLflow run  {manifest['mlflow_run_id']} ('carscope ui' shows it)")

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from carscope.files import locked
 
-GRACE = 8  # seconds
+GRACE = 3  # seconds
 
 
 def _stop_when_unused(lease: Path) -> None:

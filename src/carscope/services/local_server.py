@@ -85,7 +85,7 @@ def _spawn(folder: Path, launch: Launch) -> subprocess.Popen[bytes]:
 
 
 def _see_it_stop(lease: Path, alive: Path) -> None:
-    deadline = time.monotonic() + GRACE + 2
+    deadline = time.monotonic() + GRACE + 7
     while not can_lock(alive, shared=True) and time.monotonic() < deadline:
         if not can_lock(lease) and can_lock(lease, shared=True):
             return  # others are still using it

@@ -25,6 +25,8 @@ from carscope.tracking.location import Tracking
 
 FORMAT_VERSION = 1
 RESULT_TAG = "carscope.result"
+# Without this, the UI opens the experiment in its view for language models.
+TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}
 
 
 def record(tracking: Tracking, store: Store, manifest: Mapping[str, Any]) -> str:
@@ -64,7 +66,7 @@ def _experiment(client: MlflowClient, tracking: Tracking, name: str) -> str:
         is_database = tracking.uri.startswith(("sqlite", "postgresql", "mysql", "mssql"))
         location = (tracking.folder / "artifacts" / name).as_uri() if is_database else None
         try:
-            return client.create_experiment(name, artifact_location=location)
+            return client.create_experiment(name, artifact_location=location, tags=TRAINING_VIEW)
         except MlflowException:  # another machine may have made it just now
             if (experiment := client.get_experiment_by_name(name)) is None:
                 raise
