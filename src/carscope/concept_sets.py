@@ -39,7 +39,7 @@ def draw(
             sides = pool[has_concept[pool]], pool[~has_concept[pool]]
             count = min(wanted, *map(len, sides))
             supply = (
-                f"The {_SOURCE[role].name.lower()} split has {len(sides[0])} examples with "
+                f"The {'training' if role == 'fit' else 'test'} split has {len(sides[0])} examples with "
                 f"{concept!r} and {len(sides[1])} without"
             )
             if count < min(wanted, FEWEST[role]):

@@ -24,10 +24,7 @@ def print_summary(manifest: Mapping[str, Any], metrics: Mapping[str, float], out
         "model/accuracy": "Model's test accuracy",
         "global/r_tcar": f"r(TCAR, truth) at {layers[-1]}",
         "global/r_tcav": f"r(TCAV, truth) at {layers[-1]}",
-        **{
-            f"significance/{k}/share_significant": f"Significant {v} tests"
-            for k, v in PROBES.items()
-        },
+        **{f"significance/{k}/share_significant": f"Significant, {v}" for k, v in PROBES.items()},
         "attribution/max_r_vanilla": "Pooled |r| with vanilla, max",
     }
     for name, title in figures.items():
