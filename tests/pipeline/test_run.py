@@ -49,6 +49,11 @@ def test_every_figure_equals_plain_scikit_learns(first, digit_examples):
     for (concept, repeat), members in found.tables["concept_sets"].groupby(["concept", "repeat"]):
         fit, holdout = (members[members["role"] == role] for role in ("fit", "holdout"))
         X, y = hidden[fit["row"]], fit["has_concept"]
+        if repeat == 0:
+            # Shuffled labels amplify rounding, so the oracles get the very values that were fitted.
+            saved = found.probe("lin2", concept).examples_
+            assert saved == pytest.approx(X, abs=1e-4)
+            X = saved
         sgd_seed = derive_seed(0, "cav", "lin2", concept, int(repeat))
         probes = {"car": SVC(), "cav": SGDClassifier(alpha=0.01, random_state=sgd_seed)}
         for kind, probe in probes.items():

@@ -31,8 +31,6 @@ def section(subject: Subject, findings: Findings) -> Section:
         [
             f"{PROBE_NAMES[test.probe]}, {test.layer}, {test.concept}",
             f"{test.cv_accuracy:.1%}",
-            f"{test.null_mean:.1%}",
-            f"{test.permutations:,}",
             f"{test.p_value:.3g}",
             f"{test.q_value:.3g}",
             "yes" if test.significant else "no",
@@ -52,8 +50,9 @@ def section(subject: Subject, findings: Findings) -> Section:
                 summary,
             ),
             Table(
-                "With n shuffles, p cannot be below 1 / (n + 1).",
-                ["Test", "Accuracy", "Shuffled", "Shuffles", "p", "q", "Passes"],
+                f"Each test had at least {table['permutations'].min():,} shuffles. With n of them, "
+                "p cannot be below 1 / (n + 1).",
+                ["Test", "Accuracy", "p", "q", "Passes"],
                 every,
                 folded_under=f"All {len(table)} tests",
             ),
