@@ -38,9 +38,10 @@ def draw(
             pool = examples.rows(_SOURCE[role])
             sides = pool[has_concept[pool]], pool[~has_concept[pool]]
             count = min(wanted, *map(len, sides))
+            split = "training" if role == "fit" else "test"
             supply = (
-                f"The {'training' if role == 'fit' else 'test'} split has {len(sides[0])} examples with "
-                f"{concept!r} and {len(sides[1])} without"
+                f"The {split} split has {len(sides[0])} examples with {concept!r} and "
+                f"{len(sides[1])} without"
             )
             if count < min(wanted, FEWEST[role]):
                 raise InputError(f"{supply}. Add examples: {FEWEST[role]} a side are the fewest.")
