@@ -30,22 +30,23 @@ def find_file(folder: Path, name: str, remedy: str) -> Path:
     raise InputError(f"{folder} has no {name}. {remedy}")
 
 
-def unpack(content: bytes) -> bytes | None:
-    """The content without its gzip wrapper, if it has one. None if that is damaged."""
-    if not content.startswith(b"\x1f\x8b"):
-        return content
-    try:
-        return gzip.GzipFile(fileobj=io.BytesIO(content)).read(LARGEST)
-    except (OSError, EOFError, zlib.error):
-        return None
+def unpack(content: bytes, sha256: str) -> bytes | None:
+    """The content without any gzip wrapper, or None unless that has the checksum."""
+    if content.startswith(b"\x1f\x8b"):
+        try:
+            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(LARGEST)
+        except (OSError, EOFError, zlib.error):
+            return None
+    return content if hashlib.sha256(content).hexdigest() == sha256 else None
 
 
-def has_checksum(content: bytes | None, sha256: str) -> bool:
-    return content is not None and hashlib.sha256(content).hexdigest() == sha256
-
-
-def damaged(source: SourceFile, what: str, remedy: str) -> InputError:
-    return InputError(f"{source.path} is damaged, or is not {what}: its checksum differs. {remedy}")
+def read_checked(source: SourceFile, sha256: str, what: str, remedy: str) -> bytes:
+    content = unpack(source.read(), sha256)
+    if content is None:
+        raise InputError(
+            f"{source.path} is damaged, or is not {what}: its checksum differs. {remedy}"
+        )
+    return content
 
 
 def download(urls: Sequence[str], target: Path, sha256: str) -> None:
@@ -59,7 +60,7 @@ def download(urls: Sequence[str], target: Path, sha256: str) -> None:
         except (OSError, http.client.HTTPException) as error:
             failures.append(f"{url}: {getattr(error, 'reason', error)}")
             continue
-        if has_checksum(unpack(content), sha256):
+        if unpack(content, sha256) is not None:
             write_atomically(target, content)
             return
         failures.append(f"{url}: wrong checksum")

@@ -35,9 +35,9 @@ def locate(data: Path | None, downloads: Path) -> dict[str, SourceFile]:
 def read(sources: Mapping[str, SourceFile]) -> tuple[Examples, pd.DataFrame]:
     import numpy as np
 
-    content = _files.unpack(sources["digits.csv"].read())
-    if content is None or not _files.has_checksum(content, SHA256):
-        raise _files.damaged(sources["digits.csv"], "an unedited copy of digits.csv", REMEDY)
+    content = _files.read_checked(
+        sources["digits.csv"], SHA256, "an unedited copy of digits.csv", REMEDY
+    )
     table = np.loadtxt(content.decode().splitlines(), delimiter=",", dtype=np.uint8)
     images, labels = table[:, :-1].reshape(-1, 8, 8), table[:, -1]
     # Three of every ten examples of each digit. Like MNIST's, the split is the same for any seed.

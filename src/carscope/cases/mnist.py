@@ -37,7 +37,7 @@ def locate(data: Path | None, downloads: Path) -> dict[str, SourceFile]:
         }
     for name, sha256 in SHA256.items():
         path = downloads / f"{name}.gz"
-        if not (path.is_file() and _files.has_checksum(_files.unpack(path.read_bytes()), sha256)):
+        if not path.is_file() or _files.unpack(path.read_bytes(), sha256) is None:
             _files.download([mirror + path.name for mirror in MIRRORS], path, sha256)
     return {name: SourceFile.at(downloads / f"{name}.gz") for name in SHA256}
 
@@ -47,9 +47,7 @@ def read(sources: Mapping[str, SourceFile]) -> tuple[Examples, pd.DataFrame]:
 
     arrays = []
     for name, sha256 in SHA256.items():
-        content = _files.unpack(sources[name].read())
-        if content is None or not _files.has_checksum(content, sha256):
-            raise _files.damaged(sources[name], f"MNIST's {name}", REMEDY)
+        content = _files.read_checked(sources[name], sha256, f"MNIST's {name}", REMEDY)
         # IDX: four bytes that end with the number of dimensions, their sizes, then the values.
         shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
         arrays.append(np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape))

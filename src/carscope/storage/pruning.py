@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from carscope.errors import CarscopeError
-from carscope.files import locked
 from carscope.storage.store import Store
 
 
@@ -23,7 +22,7 @@ def usage(store: Store) -> Usage:
 def prune(store: Store, unused_days: float) -> Usage:
     """Delete entries unused for that long, then files that no entry lists. Returns what went."""
     try:
-        with locked(store.folder / "in-use", wait=False):
+        with store.in_use(alone=True):
             before, kept = usage(store), set[str]()
             for entry in _files(store, "entries"):
                 files = store.listed(entry.name)

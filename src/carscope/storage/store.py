@@ -3,8 +3,8 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -100,11 +100,9 @@ class Store:
         """Held while a key is computed, so that a second run waits for it and reuses it."""
         return locked(self.folder / "locks" / key, wait=wait)
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        """Held by every run, to keep pruning out."""
-        with locked(self.folder / "in-use", shared=True):
-            yield
+    def in_use(self, *, alone: bool = False) -> AbstractContextManager[int]:
+        """Shared by every run. Pruning takes it ``alone``, or gets BlockingIOError."""
+        return locked(self.folder / "in-use", shared=not alone, wait=not alone)
 
     def _entry(self, key: str) -> Path:
         return self.folder / "entries" / key

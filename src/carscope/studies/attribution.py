@@ -50,6 +50,8 @@ def run(
         for key, probe in densities.items():
             maps[key][chunk] = attribute(probe, model, inputs[chunk], layer=key.layer, **settings)
 
+    with_baseline = np.concatenate([np.zeros_like(inputs[:1]), inputs])
+    hidden = activations(model, with_baseline, [key.layer for key in densities])
     by_concept = pd.DataFrame(
         {
             "layer": key.layer,
@@ -57,7 +59,7 @@ def run(
             "examples": len(rows),
             "r_vanilla": pearson(maps[key], vanilla),
             "example_r_vanilla": _median_absolute_r(maps[key], vanilla),
-            "completeness_error": _completeness_error(model, key.layer, probe, inputs, maps[key]),
+            "completeness_error": _completeness_error(probe.density(hidden[key.layer]), maps[key]),
         }
         for key, probe in densities.items()
     )
@@ -93,12 +95,11 @@ def _median_absolute_r(maps: Array, vanilla: Array) -> float:
     return pd.Series(map(pearson, maps, vanilla)).abs().median()
 
 
-def _completeness_error(
-    model: nn.Module, layer: str, probe: CAR, inputs: Array, maps: Array
-) -> float:
-    """How far attributions are from adding up to the change in density, relative to that change."""
-    with_baseline = np.concatenate([np.zeros_like(inputs[:1]), inputs])
-    density = probe.density(activations(model, with_baseline, layer)[layer])
+def _completeness_error(density: Array, maps: Array) -> float:
+    """How far attributions are from adding up to the change in density, relative to that change.
+
+    ``density`` has the baseline's first, then each example's.
+    """
     change = density[1:] - density[0]
     gap = maps.reshape(len(maps), -1).sum(axis=1, dtype=np.float64) - change
     return float(np.abs(gap).sum() / np.abs(change).sum()) if change.any() else np.nan
