@@ -9,7 +9,6 @@ from carscope.cases._case import case_module, find_case
 from carscope.devices import choose_device
 from carscope.discovery import Code
 from carscope.request import Request
-from carscope.storage.code_digest import package_digest
 from carscope.storage.store import Store
 from carscope.tasks.cached import Run
 from carscope.tasks.draw import draw_sets
@@ -17,7 +16,7 @@ from carscope.tasks.extract import extract
 from carscope.tasks.fit import Densities, LayerProbes, export_probes, fit_probes, tune_densities
 from carscope.tasks.prepare import prepare
 from carscope.tasks.publish import describe, introduce, publish
-from carscope.tasks.report import report
+from carscope.tasks.report import drawing_code, report
 from carscope.tasks.stored import (
     EXAMPLES,
     FIT_ROWS,
@@ -81,7 +80,7 @@ def run_case(request: Request, home: Path, out: Path) -> dict[str, Any]:
 
     about = describe(request, examples, model.weights)
     background = examples | trained | drawn | tuned
-    drawing = package_digest("carscope.report")
+    drawing = drawing_code()
     pages = report(run, "report", about | introduce(request), background, findings, drawing)
     files = pages | saved | model.weights
     upstream = [run.states[key] for key in files.origins]

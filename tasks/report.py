@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from carscope.discovery import Code, members
 from carscope.report.page import render
 from carscope.report.parts import Subject
+from carscope.storage.code_digest import package_digest
 from carscope.storage.store import Ref
 from carscope.storage.table_format import to_csv
 from carscope.studies._findings import Findings
@@ -13,15 +15,21 @@ from carscope.tasks.stored import HISTORY, NOTES, SUMMARY
 from carscope.tracking.curves import CURVES
 
 
+def drawing_code() -> list[object]:
+    """The template and the sections, with all that they import. They are found at run time."""
+    sections = members("carscope.report.sections").values()
+    return [package_digest("carscope.report"), *(Code(f"{name}:section") for name in sections)]
+
+
 @cached_task
 def report(
     job: Job,
     about: Mapping[str, Any],
     inputs: Ref,
     studies: Mapping[str, Ref],
-    report_digest: str,
+    drawing: list[object],
 ) -> Files:
-    """``report_digest`` puts the template and the sections, which are not imported, in the key."""
+    """``drawing`` is ``drawing_code()``, passed only to put it in the key."""
     read = job.store.read
     findings = {
         name: Findings(

@@ -26,13 +26,17 @@ def package(tmp_path):
     return folder
 
 
+def output_of(program, package):
+    variables = environment(package.parent, PYTHONPATH=str(package.parent))
+    return subprocess.check_output([sys.executable, "-c", program], env=variables)
+
+
 def digests(package):
     program = (
         "import json; from carscope.storage.code_digest import code_digest\n"
         f"print(json.dumps({{name: code_digest(module) for name, module in {MODULES}.items()}}))"
     )
-    variables = environment(package.parent, PYTHONPATH=str(package.parent))
-    return json.loads(subprocess.check_output([sys.executable, "-c", program], env=variables))
+    return json.loads(output_of(program, package))
 
 
 @pytest.mark.parametrize(
@@ -60,3 +64,15 @@ def test_editing_a_plot_redraws_only_the_report(first, package, warm_home, prefe
     run_small(warm_home, out, PYTHONPATH=str(package.parent), PREFECT_API_URL=prefect_url)
     assert computed(out) == ["report"]
     assert "A new title" in (out / "report.html").read_text()
+
+
+def test_the_reports_key_covers_what_its_sections_import(package):
+    program = (
+        "from carscope.storage.keys import key_of\n"
+        "from carscope.tasks.report import drawing_code\n"
+        "print(key_of(drawing_code()))"
+    )
+    before = output_of(program, package)
+    with (package / "names.py").open("a") as source:
+        source.write("\nX = 1\n")
+    assert output_of(program, package) != before
