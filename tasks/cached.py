@@ -1,18 +1,14 @@
-"""Turning a function that returns files into a Prefect task cached in the store."""
+"""Turning a function that returns files into a task cached in the store."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, fields, is_dataclass
-from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias
-
-from prefect import Task
-from prefect.client.schemas.objects import State
 
 from carscope import progress
 from carscope.discovery import Code
-from carscope.storage.keys import key_of
+from carscope.storage.keys import Live, key_of
 from carscope.storage.store import Ref, Store
 
 P = ParamSpec("P")
@@ -28,15 +24,27 @@ class Job:
     key: str
 
 
+@dataclass(frozen=True)
+class Step:
+    """One call of a task."""
+
+    function: str
+    name: str
+    key: str
+    stored: bool
+    upstream: list[str]  # the keys of the tasks that made its inputs
+
+
 @dataclass
 class Run:
-    """One invocation of a flow, and what its tasks have done so far."""
+    """One invocation of a flow, and what its tasks have done so far. This one needs no server."""
 
     store: Store
     device: str
-    prefect_results: Path
-    tasks: list[dict[str, Any]] = field(default_factory=list)
-    states: dict[str, State[Any]] = field(default_factory=dict)
+    tasks: list[dict[str, Any]] = field(default_factory=list, kw_only=True)
+
+    def execute(self, step: Step, compute: Callable[[], str]) -> None:
+        compute()
 
 
 class CachedTask(Protocol[P]):
@@ -67,20 +75,8 @@ def cached_task(function: Callable[Concatenate[Job, P], Files]) -> CachedTask[P]
                 progress.display().note(f"Waiting for another run to finish '{name}'.")
                 held.enter_context(run.store.lock(key))
             output = run.store.get(key)
-            # The store decides. Prefect's own record would outlive a deleted or damaged file.
-            task = Task(
-                compute,
-                name=function.__name__,
-                task_run_name=name.replace("{", "{{").replace("}", "}}"),
-                cache_key_fn=lambda context, parameters: key,
-                refresh_cache=output is None,
-                persist_result=True,
-                result_serializer="json",
-                result_storage=run.prefect_results,
-            )
-            upstream = [run.states[origin] for origin in _origins([args, kwargs])]
-            run.states[key] = task(return_state=True, wait_for=upstream)
-            run.states[key].result()
+            upstream = list(_origins([args, kwargs]))
+            run.execute(Step(function.__name__, name, key, output is not None, upstream), compute)
         if output is None:
             raise RuntimeError(f"Prefect reported '{name}' as done without running it.")
         seconds = round(time.perf_counter() - started, 3)
@@ -95,7 +91,7 @@ def _origins(value: Any) -> Iterator[str]:
     """Keys of the tasks that made the inputs, for the graph that Prefect draws."""
     if isinstance(value, Ref):
         yield from sorted(value.origins)
-    elif is_dataclass(value):
+    elif is_dataclass(value) and not isinstance(value, Live):
         yield from _origins([getattr(value, member.name) for member in fields(value)])
     elif isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:

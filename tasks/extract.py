@@ -2,23 +2,19 @@
 
 import numpy as np
 
-from carscope import progress
-from carscope.method.layers import activations
+from carscope.method.layers import read
+from carscope.storage.keys import Live
 from carscope.storage.store import Ref
 from carscope.tasks.cached import Files, Job, cached_task
-from carscope.tasks.stored import Model, layer_file, load_examples
-
-CHUNK = 2048  # examples between progress reports
+from carscope.tasks.loading import load_network, load_pool
+from carscope.tasks.stored import LOGITS, Model, layer_file
 
 
 @cached_task
-def extract(job: Job, model: Model, data: Ref, rows: Ref, layers: tuple[str, ...]) -> Files:
-    examples, network = load_examples(job.store, data), model.load(job)
-    (chosen,) = (job.store.read(rows, name) for name in rows.files)
-    chunks = [
-        activations(network, examples.inputs(chosen[start : start + CHUNK]), layers)
-        for start in progress.track(range(0, len(chosen), CHUNK), f"batches of {CHUNK}")
-    ]
-    return {"rows.npy": chosen} | {
-        layer_file(layer): np.concatenate([chunk[layer] for chunk in chunks]) for layer in layers
-    }
+def extract(
+    job: Job, model: Model | Live, data: Ref | Live, rows: Ref, layers: tuple[str, ...]
+) -> Files:
+    (chosen,) = (np.asarray(job.store.read(rows, name)) for name in rows.files)
+    inputs = load_pool(job.store, data).inputs.take(chosen)
+    found, logits = read(load_network(job, model), inputs, layers)
+    return {"rows.npy": chosen, LOGITS: logits} | {layer_file(n): found[n] for n in layers}

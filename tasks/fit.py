@@ -20,7 +20,7 @@ from carscope.seeds import derive_seed
 from carscope.storage import probe_format
 from carscope.storage.store import Ref, Store
 from carscope.tasks.cached import Files, Job, cached_task
-from carscope.tasks.stored import SETS, load_activations
+from carscope.tasks.stored import SETS, Extracted, load_activations
 
 if TYPE_CHECKING:
     from carscope.params import CarParams, CavParams
@@ -33,7 +33,7 @@ class LayerProbes:
     """One layer's fitted probes, with the activations that they were fitted on."""
 
     fitted: Ref
-    activations: Ref
+    activations: Extracted
 
     def load(self, store: Store) -> dict[ProbeKey, Probe]:
         (examples,) = load_activations(store, self.activations).by_layer.values()
@@ -58,7 +58,7 @@ class Densities:
 
 @cached_task
 def fit_probes(
-    job: Job, activations: Ref, sets: Ref, car: CarParams, cav: CavParams, seed: int
+    job: Job, activations: Extracted, sets: Ref, car: CarParams, cav: CavParams, seed: int
 ) -> Files:
     loaded, drawn = load_activations(job.store, activations), job.store.read(sets, SETS)
     (layer,) = loaded.by_layer

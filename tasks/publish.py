@@ -15,6 +15,7 @@ from carscope.storage.code_digest import versions
 from carscope.storage.keys import key_of
 from carscope.storage.store import Ref
 from carscope.tasks.cached import Run
+from carscope.tasks.orchestrated import PrefectRun
 from carscope.tracking.location import Tracking
 from carscope.tracking.record import record
 
@@ -38,21 +39,19 @@ def introduce(request: Request) -> dict[str, Any]:
     return {"title": case.title, "credit": case.credit, "concepts": dict(case.concepts)}
 
 
+def published(
+    run: PrefectRun, about: dict[str, Any], notes: list[str], files: Ref, home: Path, out: Path
+) -> dict[str, Any]:
+    manifest = output_folder.new_manifest(about, run.device, notes, run.tasks, files)
+    upstream = [run.states[key] for key in files.origins]
+    return publish(run, manifest, out, Tracking.configured(home), wait_for=upstream)
+
+
 # Never cached: a hit would leave a deleted folder or MLflow run unwritten.
 @task(cache_policy=NO_CACHE, persist_result=False, task_run_name="publish")
-def publish(
-    run: Run, about: dict[str, Any], notes: Ref, files: Ref, out: Path, tracking: Tracking
-) -> dict[str, Any]:
+def publish(run: Run, manifest: dict[str, Any], out: Path, tracking: Tracking) -> dict[str, Any]:
     started = time.perf_counter()
     progress.display().start("record in MLflow")
-    manifest = {
-        "mlflow_run_id": None,
-        **about,
-        "device": run.device,
-        "notes": [note for name in notes.files for note in run.store.read(notes, name)],
-        "tasks": run.tasks,
-        "files": dict(files.files),
-    }
     # The folder comes first, so that the results are there even if MLflow is not.
     output_folder.write(out, run.store, manifest)
     manifest["mlflow_run_id"] = record(tracking, run.store, manifest)

@@ -1,4 +1,4 @@
-"""Findings to the report, tables, figures and metrics of an output folder."""
+"""Findings to the tables, metrics, report and figures of an output folder."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,11 +8,9 @@ from carscope.report.page import render
 from carscope.report.parts import Subject
 from carscope.storage.code_digest import package_digest
 from carscope.storage.store import Ref
-from carscope.storage.table_format import to_csv
 from carscope.studies._findings import Findings
 from carscope.tasks.cached import Files, Job, cached_task
-from carscope.tasks.stored import HISTORY, NOTES, SUMMARY
-from carscope.tracking.curves import CURVES
+from carscope.tasks.stored import NOTES, SUMMARY, load_notes, load_tables
 
 
 def drawing_code() -> list[object]:
@@ -33,7 +31,10 @@ def report(
     read = job.store.read
     findings = {
         name: Findings(
-            _tables(job, ref), read(ref, "metrics.json"), read(ref, "arrays.safetensors")
+            load_tables(job.store, ref),
+            read(ref, "metrics.json"),
+            read(ref, "arrays.safetensors"),
+            read(ref, NOTES),
         )
         for name, ref in studies.items()
     }
@@ -41,24 +42,9 @@ def report(
         **about,
         classes=read(inputs, "examples.json")["classes"],
         model=read(inputs, SUMMARY),
-        history=read(inputs, HISTORY),
-        notes=read(inputs, NOTES),
+        tables=load_tables(job.store, inputs),
+        notes=load_notes(job.store, inputs, studies),
     )
-    metrics = {"model/accuracy": subject.model["accuracy"]}
-    metrics |= {name: float(subject.history[column].iloc[-1]) for column, name in CURVES.items()}
-    tables = _tables(job, inputs)
-    for found in findings.values():
-        metrics |= found.metrics
-        tables |= found.tables
     page, figures = render(subject, findings)
-    return {
-        "report.html": page.encode(),
-        "metrics.json": metrics,
-        **{f"tables/{name}.csv": to_csv(table) for name, table in tables.items() if len(table)},
-        **{f"figures/{name}.png": image for name, image in figures.items()},
-    }
-
-
-def _tables(job: Job, ref: Ref) -> dict[str, Any]:
-    names = [name for name in ref.files if name.endswith(".parquet")]
-    return {name.removesuffix(".parquet"): job.store.read(ref, name) for name in names}
+    pictures = {f"figures/{name}.png": image for name, image in figures.items()}
+    return {"report.html": page.encode(), **pictures}

@@ -3,32 +3,32 @@
 It is apart from the tasks that write it, so that a reader's key does not cover the writer's code.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
-from torch import nn
+import numpy as np
+import pandas as pd
 
-from carscope.devices import load_weights, place
+from carscope.arrays import Array
 from carscope.discovery import Code
 from carscope.examples import Activations, Examples
 from carscope.storage.store import Ref, Store
-from carscope.tasks.cached import Job
 
 # What a model sees. The concepts are apart, so that changing them retrains nothing.
 EXAMPLES = ("values.npy", "labels.npy", "splits.npy", "examples.json")
 TRUTH = "truth.parquet"
 WEIGHTS, HISTORY, SUMMARY = "weights.safetensors", "training.parquet", "model.json"
 SETS, NOTES = "concept_sets.parquet", "notes.json"
-FIT_ROWS, TEST_ROWS = "fit_rows.npy", "test_rows.npy"
+FIT_ROWS, TEST_ROWS, LOGITS = "fit_rows.npy", "test_rows.npy", "logits.npy"
+
+Extracted: TypeAlias = Sequence[Ref]  # activations, in parts whose rows ascend
 
 
 @dataclass(frozen=True)
 class Model:
     network: Code
     weights: Ref
-
-    def load(self, job: Job) -> nn.Module:
-        model = load_weights(self.network.load()(), job.store.read(self.weights, WEIGHTS))
-        return place(model, job.device).eval()
 
 
 def load_examples(store: Store, data: Ref) -> Examples:
@@ -40,14 +40,28 @@ def layer_file(layer: str) -> str:
     return f"layers/{layer}.npy"
 
 
-def at_layer(extracted: Ref, layer: str) -> Ref:
-    return extracted.only("rows.npy", layer_file(layer))
+def at_layer(extracted: Extracted, layer: str) -> Extracted:
+    return [part.only("rows.npy", layer_file(layer)) for part in extracted]
 
 
-def load_activations(store: Store, extracted: Ref) -> Activations:
+def load_activations(store: Store, extracted: Extracted) -> Activations:
+    def joined(name: str) -> Array:
+        parts = [store.read(part, name) for part in extracted]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    names = extracted[0].files
     by_layer = {
-        name.removeprefix("layers/").removesuffix(".npy"): store.read(extracted, name)
-        for name in extracted.files
+        name.removeprefix("layers/").removesuffix(".npy"): joined(name)
+        for name in names
         if name.startswith("layers/")
     }
-    return Activations(store.read(extracted, "rows.npy"), by_layer)
+    return Activations(joined("rows.npy"), by_layer, joined(LOGITS) if LOGITS in names else None)
+
+
+def load_tables(store: Store, ref: Ref) -> dict[str, pd.DataFrame]:
+    names = [name for name in ref.files if name.endswith(".parquet")]
+    return {name.removesuffix(".parquet"): store.read(ref, name) for name in names}
+
+
+def load_notes(store: Store, background: Ref, studies: Mapping[str, Ref]) -> list[str]:
+    return [note for ref in (background, *studies.values()) for note in store.read(ref, NOTES)]

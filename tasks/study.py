@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING, Any
 from carscope.discovery import Code, members
 from carscope.storage.store import Ref
 from carscope.tasks.cached import Files, Job, Run, cached_task
-from carscope.tasks.stored import SETS, TRUTH, load_activations, load_examples
+from carscope.tasks.loading import load_network, load_pool
+from carscope.tasks.stored import NOTES, SETS, TRUTH, load_activations
 
 if TYPE_CHECKING:
-    from carscope.params import Params
+    from carscope.params import SharedParams
 
 # How to read each input that lives in the store. Parameters are passed as they are.
 LOADERS: dict[str, Callable[[Job, Any], Any]] = {
-    "model": lambda job, model: model.load(job),
-    "examples": lambda job, data: load_examples(job.store, data),
+    "model": load_network,
+    "pool": lambda job, data: load_pool(job.store, data),
     "truth": lambda job, data: job.store.read(data, TRUTH),
     "sets": lambda job, sets: job.store.read(sets, SETS),
     "fit_activations": lambda job, extracted: load_activations(job.store, extracted),
@@ -30,7 +31,7 @@ LOADERS: dict[str, Callable[[Job, Any], Any]] = {
 }
 
 
-def run_study(run: Run, name: str, inputs: Mapping[str, Any], params: Params) -> Ref:
+def run_study(run: Run, name: str, inputs: Mapping[str, Any], params: SharedParams) -> Ref:
     code = Code(f"{members('carscope.studies')[name]}:run")
     available = {**dict(params), **inputs}
     needed = {
@@ -48,4 +49,5 @@ def study(job: Job, code: Code, inputs: Mapping[str, Any]) -> Files:
     findings = code.load()(**arguments)
     metrics = {name: float(v) for name, v in findings.metrics.items() if math.isfinite(v)}
     tables = {f"{name}.parquet": table for name, table in findings.tables.items()}
-    return {**tables, "metrics.json": metrics, "arrays.safetensors": findings.arrays}
+    rest = {"metrics.json": metrics, "arrays.safetensors": findings.arrays, NOTES: findings.notes}
+    return tables | rest

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from carscope.services import environment
+from carscope import environment
 
 environment.set_defaults()
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -19,12 +19,21 @@ def no_outside_services(monkeypatch, tmp_path):
     monkeypatch.setenv("CARSCOPE_HOME", str(tmp_path / "home"))
 
 
-@pytest.fixture(scope="session")
-def mnist_folder():
+def real_data(name):
     root = os.environ.get("CARSCOPE_TEST_DATA")
     if not root:
-        pytest.skip("set CARSCOPE_TEST_DATA to a folder that holds mnist/")
-    return Path(root).absolute() / "mnist"
+        pytest.skip(f"set CARSCOPE_TEST_DATA to a folder that holds {name}/")
+    return Path(root).absolute() / name
+
+
+@pytest.fixture(scope="session")
+def mnist_folder():
+    return real_data("mnist")
+
+
+@pytest.fixture(scope="session")
+def cub_folder():
+    return real_data("cub/CUB_200_2011")
 
 
 @pytest.fixture(scope="session")

@@ -20,7 +20,7 @@ def params(case="mnist", **chosen):
 @pytest.mark.parametrize("profile", ["quick", "paper"])
 def test_the_projects_file_lists_every_key_and_changes_nothing(case, profile):
     listed = overrides.from_file(ROOT / "params.yaml")
-    assert tuple(listed) == KEYS
+    assert sorted(listed) == sorted(KEYS)
     assert params(case, **listed | {"profile": profile}) == params(case, profile=profile)
 
 

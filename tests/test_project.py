@@ -4,7 +4,7 @@ import sys
 import tomllib
 
 import carscope
-from carscope.params import KEYS
+from carscope.params import AUDIT_KEYS, KEYS
 from support import ROOT
 
 
@@ -24,7 +24,7 @@ def test_every_public_name_loads_and_is_documented():
 
 def test_every_parameter_is_documented():
     manual = (ROOT / "docs/running.md").read_text()
-    assert [key for key in KEYS if f"`{key}`" not in manual] == []
+    assert [key for key in {*KEYS, *AUDIT_KEYS} if f"`{key}`" not in manual] == []
 
 
 def test_the_manuals_python_runs():

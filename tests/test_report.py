@@ -31,7 +31,7 @@ def subject():
             "best_epoch": 1,
             "examples": {"train": 1, "validation": 1, "test": 1},
         },
-        history=pd.read_csv(folder / "tables/training.csv"),
+        tables={"training": pd.read_csv(folder / "tables/training.csv")},
         notes=[NAME],
     )
 
@@ -44,7 +44,7 @@ def text_of(page):
 
 
 def test_names_stay_text_and_a_dead_layer_is_not_called_a_match(subject):
-    cells = {"label": ["a", NAME], "truth": [0.0, 1.0], "tcar": 1.0, "tcav": 0.0}
+    cells = {"label": ["a", NAME], "examples": 5, "truth": [0.0, 1.0], "tcar": 1.0, "tcav": 0.0}
     agreement = dict.fromkeys(["r_tcar", "r_tcav", "r_tcav_logit"], np.nan)
     tables = {
         "global": pd.DataFrame({"layer": "lin2", "concept": NAME, **cells}),

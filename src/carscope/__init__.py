@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING, Any
 from carscope.errors import CarscopeError
 
 if TYPE_CHECKING:
+    from carscope.intake.concepts import Concept
+    from carscope.layer_list import layers
     from carscope.method.attribution import attribute
     from carscope.method.car import CAR
     from carscope.method.layers import activations
     from carscope.method.linear import CAV, MeanDifference
     from carscope.method.permutation import permutation_test
     from carscope.method.scores import tcar, tcav
+    from carscope.notebook import audit
     from carscope.results import load
 
 __version__ = "0.1.0"
@@ -23,9 +26,12 @@ __all__ = [
     "CAR",
     "CAV",
     "CarscopeError",
+    "Concept",
     "MeanDifference",
     "activations",
     "attribute",
+    "audit",
+    "layers",
     "load",
     "permutation_test",
     "tcar",
@@ -36,9 +42,12 @@ __all__ = [
 _MODULES = {
     "CAR": "method.car",
     "CAV": "method.linear",
+    "Concept": "intake.concepts",
     "MeanDifference": "method.linear",
     "activations": "method.layers",
     "attribute": "method.attribution",
+    "audit": "notebook",
+    "layers": "layer_list",
     "load": "results",
     "permutation_test": "method.permutation",
     "tcar": "method.scores",

@@ -21,6 +21,9 @@ class ConceptSet:
     repeat: int
     rows: Array
     has_concept: Array
+    groups: Array
+    folds: Array | None  # for cross-validation, where there is no hold-out set
+    paired: bool  # the positives come first, in the order of their negatives
 
 
 def draw(
@@ -59,5 +62,13 @@ def draw(
 def each_set(sets: pd.DataFrame, role: str) -> Iterator[ConceptSet]:
     groups = sets[sets["role"] == role].groupby(["concept", "repeat"], sort=False)
     for (concept, repeat), members in groups:
-        has_concept = members["has_concept"].to_numpy().astype(int)
-        yield ConceptSet(concept, int(repeat), members["row"].to_numpy(), has_concept)
+        rows = members["row"].to_numpy()
+        yield ConceptSet(
+            concept,
+            int(repeat),
+            rows,
+            members["has_concept"].to_numpy().astype(int),
+            members["group"].to_numpy() if "group" in members else rows,
+            members["fold"].to_numpy() if "fold" in members else None,
+            "paired" in members and bool(members["paired"].all()),
+        )

@@ -1,8 +1,12 @@
 """Errors that a user can cause. Each message names the cause and the remedy."""
 
 import difflib
-from collections.abc import Iterable
+import sys
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from numbers import Integral
+from pathlib import Path
 
 
 class CarscopeError(Exception):
@@ -30,3 +34,21 @@ def unknown(kind: str, name: object, known: Iterable[str], *, where: str = "") -
 def require_count(name: str, value: object, *, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+@contextmanager
+def user_code(doing: str, remedy: str = "Correct it, or the spec") -> Iterator[None]:
+    """An error in someone else's code, with its place, in one line."""
+    try:
+        yield
+    except CarscopeError:
+        raise
+    except (Exception, SystemExit) as error:  # a training script may parse arguments on import
+        frames = traceback.extract_tb(error.__traceback__)
+        ours = (sys.prefix, sys.base_prefix, "<", str(Path(__file__).parent))
+        theirs = [frame for frame in frames if not frame.filename.startswith(ours)]
+        place = f" at {theirs[-1].filename} line {theirs[-1].lineno}" if theirs else ""
+        reason = (str(error).strip() or "no message").splitlines()[0].rstrip(".")
+        raise InputError(
+            f"{doing} failed{place}, with {type(error).__name__}: {reason:.300}. {remedy}."
+        ) from error

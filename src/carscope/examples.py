@@ -36,6 +36,7 @@ class Examples:
 class Activations:
     rows: Array  # ascending
     by_layer: Mapping[str, Array]  # shallowest first
+    outputs: Array | None = None  # the model's logits, unless only a layer was loaded
 
     def positions(self, rows: Array) -> Array:
         if not np.isin(rows, self.rows).all():
@@ -44,3 +45,7 @@ class Activations:
 
     def of(self, layer: str, rows: Array) -> Array:
         return self.by_layer[layer][self.positions(rows)]
+
+    def logits(self, rows: Array) -> Array:
+        assert self.outputs is not None
+        return self.outputs[self.positions(rows)]

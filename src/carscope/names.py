@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import Counter
 
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.-]|(?<![A-Za-z0-9])[.-]|[.-](?![A-Za-z0-9])")
 _LONGEST = 70  # three of these fit in MLflow's 250 characters
@@ -22,3 +23,9 @@ def escape(name: str) -> str:
 def file_stem(position: int, name: str) -> str:
     # The position keeps "Loop" and "loop" apart on disks that ignore case.
     return f"{position + 1}-{escape(name)}"
+
+
+def distinct(names: list[str]) -> list[str]:
+    """With its position after any name that repeats, as "crane" does in ImageNet."""
+    counts = Counter(names)
+    return [name if counts[name] == 1 else f"{name} ({n})" for n, name in enumerate(names)]

@@ -1,7 +1,7 @@
 """A run's parameters: their defaults, and how files and ``--set`` override them."""
 
-from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -37,9 +37,19 @@ class TrainParams(Section):
     validation_fraction: Annotated[Number, Field(ge=0.01, le=0.5)] = 0.1
 
 
+SetSize = Annotated[Whole, Field(ge=20, le=5000)]
+
+
 class ConceptParams(Section):
-    size: Annotated[Whole, Field(ge=20, le=5000)] = 200
+    size: SetSize = 200
     holdout: Annotated[Whole, Field(ge=10)] = 50
+    repeats: Count = 3
+
+
+class AuditConceptParams(Section):
+    """A user's sets are cross-validated, so they have no hold-out."""
+
+    size: SetSize = 200
     repeats: Count = 3
 
 
@@ -69,17 +79,18 @@ class SignificanceParams(Section):
 
 class AttributionParams(Section):
     method: Literal["integrated_gradients", "gradient_shap"] = "integrated_gradients"
-    examples: Literal["all"] | Count = 200
+    examples: Literal["all", "auto"] | Count = 200
     steps: Annotated[Whole, Field(ge=2)] = 50
 
 
-class Params(Section):
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+
+
+class SharedParams(Section):
     seed: Annotated[Whole, Field(ge=0)] = 0
     profile: Literal["quick", "paper"] = "quick"
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    layers: Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)]
-    train: TrainParams = TrainParams()
-    concepts: ConceptParams = ConceptParams()
+    layers: Names = ()
     car: CarParams = CarParams()
     cav: CavParams = CavParams()
     density: DensityParams = DensityParams()
@@ -90,6 +101,27 @@ class Params(Section):
         return dict(flatten(self.model_dump(mode="json")))
 
 
+class Params(SharedParams):
+    """For a built-in case."""
+
+    layers: Annotated[Names, Field(min_length=1)]
+    train: TrainParams = TrainParams()
+    concepts: ConceptParams = ConceptParams()
+
+
+class AuditParams(SharedParams):
+    """For a user's model."""
+
+    examples: Literal["all"] | Count = 1000
+    batch_size: Literal["auto"] | Count = "auto"
+    concepts: AuditConceptParams = AuditConceptParams()
+
+
+P = TypeVar("P", bound=SharedParams)
+AUDIT_DEFAULTS: dict[str, dict[str, Any]] = {
+    "quick": {"significance.probes": "car,cav,mean", "attribution.examples": "auto"},
+    "paper": {"significance.probes": "car,cav,mean", "examples": "all"},
+}
 PROFILES: dict[str, dict[str, Any]] = {
     "quick": {},
     "paper": {"concepts.repeats": 10, "density.trials": 1000, "attribution.examples": "all"},
@@ -105,14 +137,35 @@ def flatten(nested: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 
 KEYS = tuple(Params(layers=("any",)).flat())
+AUDIT_KEYS = tuple(AuditParams().flat())
 
 
-def check_key(key: str, where: str) -> None:
-    if key in KEYS:
+def check_key(key: str, keys: Sequence[str], where: str) -> None:
+    if key in keys:
         return
-    if members := [known for known in KEYS if known.startswith(f"{key}.")]:
+    if members := [known for known in keys if known.startswith(f"{key}.")]:
         raise InputError(f"{key!r}{where} is a group. Set one of: {', '.join(members)}.")
-    raise unknown("parameter", key, KEYS, where=where)
+    raise unknown("parameter", key, keys, where=where)
+
+
+def collect(
+    mapping: Mapping[Any, Any], keys: Sequence[str], where: str, prefix: str = ""
+) -> dict[str, Any]:
+    """Nested or dotted keys as dotted ones, each checked."""
+    found: dict[str, Any] = {}
+    for name, value in mapping.items():
+        key = f"{prefix}{name}"
+        is_group = any(known.startswith(f"{key}.") for known in keys)
+        if is_group and isinstance(value, Mapping | None):
+            given = collect(value or {}, keys, where, f"{key}.")
+        else:
+            misspelt_group = not prefix and key not in keys and isinstance(value, Mapping) and value
+            check_key(f"{key}.{next(iter(value))}" if misspelt_group else key, keys, where)
+            given = {key: value}
+        if twice := found.keys() & given.keys():
+            raise InputError(f"{min(twice)} is set twice{where}. Keep one.")
+        found |= given
+    return found
 
 
 def resolve(
@@ -120,24 +173,36 @@ def resolve(
     layers: tuple[str, ...],
     case_defaults: Mapping[str, Mapping[str, Any]],
 ) -> Params:
-    """Defaults, then the profile's values, the case's and ``overrides``. None changes nothing."""
-    chosen = {key: value for key, value in overrides.items() if value is not None}
-    profile = chosen.get("profile", "quick")
-    if not isinstance(profile, str) or profile not in PROFILES:
-        raise unknown("profile", profile, PROFILES)
-    nested: dict[str, Any] = {"layers": layers}
-    for key, value in {**PROFILES[profile], **case_defaults.get(profile, {}), **chosen}.items():
-        section, _, name = key.rpartition(".")
-        (nested.setdefault(section, {}) if section else nested)[name] = value
-    try:
-        params = Params.model_validate(nested)
-    except ValidationError as error:
-        raise _explain(error) from None
+    params = _resolve(Params, overrides, case_defaults, {"layers": layers})
     for layer in params.layers:
         if layer not in layers:
             raise unknown("layer", layer, layers)
     # Studies take the last layer for the deepest.
     return params.model_copy(update={"layers": tuple(n for n in layers if n in params.layers)})
+
+
+def resolve_audit(overrides: Mapping[str, Any]) -> AuditParams:
+    return _resolve(AuditParams, overrides, AUDIT_DEFAULTS, {})
+
+
+def _resolve(
+    kind: type[P],
+    overrides: Mapping[str, Any],
+    by_profile: Mapping[str, Mapping[str, Any]],
+    nested: dict[str, Any],
+) -> P:
+    """Defaults, then the profile's, ``by_profile`` and ``overrides``. None changes nothing."""
+    chosen = {key: value for key, value in overrides.items() if value is not None}
+    profile = chosen.get("profile", "quick")
+    if not isinstance(profile, str) or profile not in PROFILES:
+        raise unknown("profile", profile, PROFILES)
+    for key, value in {**PROFILES[profile], **by_profile.get(profile, {}), **chosen}.items():
+        section, _, name = key.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[name] = value
+    try:
+        return kind.model_validate(nested)
+    except ValidationError as error:
+        raise _explain(error) from None
 
 
 def _explain(error: ValidationError) -> InputError:

@@ -10,6 +10,8 @@ from carscope.discovery import members
 from carscope.errors import unknown
 from carscope.params import Params, resolve
 
+AUDIT_STUDIES = ("accuracy", "significance", "global", "attribution")
+
 
 @dataclass(frozen=True)
 class Request:
@@ -30,11 +32,7 @@ class Request:
         home: Path,
     ) -> "Request":
         case = find_case(case_name)
-        known = [*dict.fromkeys([*case.studies, *members("carscope.studies")])]
-        for study in studies:
-            if study not in known:
-                raise unknown("study", study, known)
-        ordered = tuple(study for study in known if study in (studies or case.studies))
+        ordered = _in_order(studies, case.studies)
         params = resolve(overrides, case.layers, case.defaults)
         return cls(case_name, ordered, params, case.locate(data, home / "downloads" / case_name))
 
@@ -51,6 +49,18 @@ class Request:
             if value != defaults[key]:
                 words += ["--set", f"{key}={as_text(value)}"]
         return words
+
+
+def audit_studies(asked: Sequence[str]) -> tuple[str, ...]:
+    return _in_order([asked] if isinstance(asked, str) else asked, AUDIT_STUDIES)
+
+
+def _in_order(asked: Sequence[str], defaults: Sequence[str]) -> tuple[str, ...]:
+    known = [*dict.fromkeys([*defaults, *members("carscope.studies")])]
+    for study in asked:
+        if study not in known:
+            raise unknown("study", study, known)
+    return tuple(study for study in known if study in (asked or defaults))
 
 
 def as_text(value: Any) -> str:

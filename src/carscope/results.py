@@ -1,26 +1,34 @@
-"""Opening an output folder."""
+"""A finished run: in memory, in an output folder or in MLflow."""
 
-import hashlib
 import os
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from carscope import overview
 from carscope.errors import InputError, unknown
 from carscope.fitting import ProbeKey
 from carscope.method.probe import Probe
-from carscope.storage import codecs, probe_format, table_format
-from carscope.storage.output_folder import read_manifest
+from carscope.storage import codecs, output_folder, probe_format, table_format
 
 
 class Result:
-    """A finished run. Each file is checked against the manifest when it is read."""
+    """A finished run, from ``audit`` or ``load``.
 
-    def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
-        self._folder = folder
-        self.manifest = manifest
+    ``concepts`` and ``scores`` hold the main figures, and ``tables`` and ``metrics`` all of them.
+    Read ``notes`` too: they say what was left out, drawn or assumed.
+    """
+
+    def __init__(
+        self,
+        manifest: dict[str, Any],
+        contents: output_folder.Contents,
+        draw: Callable[[], Mapping[str, str]] | None = None,
+    ) -> None:
+        self.manifest, self._contents, self._draw = manifest, contents, draw
 
     @cached_property
     def metrics(self) -> dict[str, float]:
@@ -32,54 +40,97 @@ class Result:
         names = self._names("tables/", ".csv")
         return {Path(name).stem: table_format.from_csv(self._read(name)) for name in names}
 
+    @cached_property
+    def concepts(self) -> pd.DataFrame:
+        """By layer, concept and probe: is the concept encoded there?"""
+        return overview.concepts(self.tables)
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """By layer, concept and label: does the concept go with that class?"""
+        return overview.scores(self.tables)
+
+    @property
+    def notes(self) -> list[str]:
+        return self.manifest["notes"]
+
     def probe(self, layer: str, concept: str, kind: str = "car") -> Probe:
         """The fitted "car", "cav" or "mean" probe, ready to score new activations."""
+        probes = self._probes(layer, kind)
+        if concept not in probes:
+            raise unknown("concept", concept, probes)
+        return probes[concept]
+
+    def predict(
+        self,
+        model: Any,
+        inputs: Any,
+        *,
+        layer: str | None = None,
+        kind: str = "car",
+        preprocess: Callable[[Any], Any] | None = None,
+    ) -> pd.DataFrame:
+        """Whether each new example (rows) has each concept (columns), by the saved probes.
+
+        ``model`` is the audited model, with ``inputs`` and ``preprocess`` as in ``audit``. Or it
+        is the path of the spec, and ``inputs`` that of a folder or file like the spec's data.
+        ``layer`` defaults to the deepest.
+        """
+        from carscope.rescoring import new_activations
+
+        layer = self.manifest["parameters"]["layers"][-1] if layer is None else layer
+        probes = self._probes(layer, kind)
+        hidden, names = new_activations(self.manifest, model, inputs, layer, preprocess)
+        return pd.DataFrame({name: p.predict(hidden) == 1 for name, p in probes.items()}, names)
+
+    def save(self, folder: str | os.PathLike[str]) -> Path:
+        """Write the output folder, and return the path of its report."""
+        path = Path(folder).expanduser().absolute()
+        output_folder.check_usable(path)
+        if self._draw:
+            self.manifest["files"] |= self._draw()
+            self._draw = None
+        output_folder.write(path, self._contents, self.manifest)
+        return path / "report.html"
+
+    def __repr__(self) -> str:
+        title = self.manifest.get("name", self.manifest["case"])
+        layers = ", ".join(self.manifest["parameters"]["layers"])
+        notes = "".join(f"\nNote: {note}" for note in self.notes)
+        return f"<carscope result: {title} at {layers}>{notes}"
+
+    def _probes(self, layer: str, kind: str) -> dict[str, Probe]:
         indexes = {name: self._read(name) for name in self._names("probes/", ".json")}
         by_layer = {index["probes"][0]["layer"]: name for name, index in indexes.items()}
         if layer not in by_layer:
             raise unknown("layer", layer, by_layer)
-        arrays = self._read(by_layer[layer].removesuffix(".json") + ".safetensors")
-        probes = probe_format.unpack(indexes[by_layer[layer]], arrays, arrays["examples"])
-        if concept not in (concepts := dict.fromkeys(key.concept for key in probes)):
-            raise unknown("concept", concept, concepts)
         if kind not in probe_format.KINDS:
             raise unknown("probe", kind, probe_format.KINDS)
-        return probes[ProbeKey(layer, concept, 0, kind)]
-
-    def __repr__(self) -> str:
-        return f"<carscope result: {self.manifest['case']} in {self._folder}>"
+        arrays = self._read(by_layer[layer].removesuffix(".json") + ".safetensors")
+        probes = probe_format.unpack(indexes[by_layer[layer]], arrays, arrays["examples"])
+        return {k.concept: p for k, p in probes.items() if k == ProbeKey(layer, k.concept, 0, kind)}
 
     def _names(self, prefix: str, suffix: str) -> list[str]:
         return [n for n in self.manifest["files"] if n.startswith(prefix) and n.endswith(suffix)]
 
     def _read(self, name: str) -> Any:
-        path = self._folder / name
-        remedy = "Restore it, or repeat the run to write the folder again."
-        try:
-            content = path.read_bytes()
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}. {remedy}") from None
-        forms = [content]
-        if path.suffix in (".json", ".csv"):
-            # git may have changed the line ends on the way here.
-            unix = content.replace(b"\r\n", b"\n")
-            forms += [unix, unix.replace(b"\n", b"\r\n")]
-        for form in forms:
-            if hashlib.sha256(form).hexdigest() == self.manifest["files"][name]:
-                return codecs.decode(name, form)
-        raise InputError(f"{path} has been edited or damaged since the run wrote it. {remedy}")
+        return codecs.decode(name, self._contents.content(self.manifest["files"][name]))
 
 
 def load(folder: str | os.PathLike[str]) -> Result:
-    """Open an output folder, or an MLflow run's downloaded artifacts.
+    """Open an output folder, or the MLflow run ``runs:/ID``, as a ``Result``.
 
-    The result has ``metrics``, ``tables``, ``manifest`` and ``probe(layer, concept, kind)``.
+    Each file is checked against the manifest when it is read.
     """
+    if str(folder).startswith("runs:/"):
+        from carscope.tracking.download import run_folder
+
+        folder = run_folder(str(folder))
     path = Path(folder).expanduser().absolute()
     try:
-        manifest = read_manifest(path)
+        manifest = output_folder.read_manifest(path)
     except InputError as error:
-        raise InputError(f"{error} Pass a folder that 'carscope run' wrote.") from None
+        raise InputError(f"{error} Pass a folder that carscope wrote.") from None
     if not manifest.get("complete"):
         raise InputError(f"The run that was writing {path} was stopped. Repeat it to finish.")
-    return Result(path, manifest)
+    return Result(manifest, output_folder.Written(path, manifest["files"]))

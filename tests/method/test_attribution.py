@@ -5,7 +5,9 @@ from captum.attr import IntegratedGradients
 from torch import nn
 
 from carscope import CAR, CAV, CarscopeError, activations, attribute
-from carscope.method.attribution import attribute_class
+from carscope.method.attribution import Path, attribute_class
+from carscope.method.sources import as_inputs
+from carscope.method.tap import Network
 
 
 @pytest.fixture
@@ -34,9 +36,12 @@ def test_vanilla_equals_captum_on_the_class_probability(audit):
     labels = torch.arange(7) % 3
     expected = IntegratedGradients(lambda x: model(x).softmax(1)).attribute(inputs, target=labels)
     found = attribute_class(
-        model, inputs, labels, method="integrated_gradients", n_steps=50, random_state=0
+        Network(model),
+        as_inputs(model, inputs),
+        labels.numpy(),
+        Path("integrated_gradients", 50, 0),
     )
-    assert found == pytest.approx(expected.detach().numpy(), abs=1e-6)
+    assert np.stack(found.maps) == pytest.approx(expected.detach().numpy(), abs=1e-6)
 
 
 @pytest.mark.parametrize("shape", [(), (6,), (7, 6)])

@@ -32,7 +32,7 @@ def test_one_pass_serves_every_layer(model, images):
     seen = []
     model.register_forward_hook(lambda module, inputs, output: seen.append(len(output)))
     activations(model, images, ["0", "1", "4"], batch_size=4)
-    assert seen == [4, 3]
+    assert seen == [2, 3, 4, 3]  # two trials find the batch axis
 
 
 @pytest.mark.parametrize("fails", [False, True])
@@ -74,8 +74,8 @@ class Awkward(nn.Module):
     [
         ("twice", "ran 2 times"),
         ("never", "ran 0 times"),
-        ("recurrent", "returns a tuple"),
-        ("merged", "first dimension is the batch"),
+        ("recurrent:2", "one of: 'recurrent:0', 'recurrent:1'"),
+        ("merged", "one dimension for the batch"),
         ("twise", "Did you mean 'twice'"),
     ],
 )
@@ -86,5 +86,5 @@ def test_ambiguous_layers_are_refused(layer, message):
 
 def test_nan_is_counted_and_located(model, images):
     images[[2, 5]] = torch.nan
-    with pytest.raises(CarscopeError, match=r"2 of 7 examples .* row 2"):
+    with pytest.raises(CarscopeError, match=r"2 of 7 examples .* inputs\[2\] and inputs\[5\]"):
         activations(model, images, "4")

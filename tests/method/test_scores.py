@@ -50,7 +50,6 @@ def test_bad_input(audit):
         ((probe, model, inputs, labels[:5]), "0", "one for each of 90"),
         ((probe, model, inputs, labels / 2), "0", "whole numbers"),
         ((probe, model, inputs, labels), "4", "fitted on 8 values"),
-        ((probe, nn.Sequential(*model, nn.Softmax(1)), inputs, labels), "0", "probabilities"),
     ]:
         with pytest.raises(CarscopeError, match=message):
             tcav(*arguments, layer=layer)

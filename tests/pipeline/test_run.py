@@ -138,6 +138,7 @@ def test_another_set_size_retrains_nothing(warm_home, prefect_url, tmp_path):
         "tune densities",
         "export probes",
         "study accuracy",
+        "tabulate",
         "report",
     ]
 

@@ -34,6 +34,13 @@ def build_parser() -> Parser:
         return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
     cases, studies = (", ".join(members(f"carscope.{kind}")) for kind in ("cases", "studies"))
+    init = command("init", "write a commented spec that works, to start from")
+    init.add_argument("folder", nargs="?", type=_path, default=Path(), metavar="DIR")
+    audit = command("audit", "audit your own model, as a spec describes it, and write a report")
+    layers = command("layers", "list the layers of a spec's model, with their shapes")
+    for takes_spec in (audit, layers):
+        takes_spec.add_argument("spec", type=_path, metavar="SPEC.yaml")
+    audit.add_argument("--out", type=_path, metavar="DIR", help="output folder (default: out/SPEC)")
     run = command("run", "train a built-in case's model, audit it and write a report")
     fetch = command("fetch", "copy or download a case's raw data into a folder, checked")
     for takes_case in (run, fetch):
@@ -43,24 +50,25 @@ def build_parser() -> Parser:
         takes_case.add_argument(
             "--data", type=_path, metavar="PATH", help="your own copy of the case's raw data"
         )
-    run.add_argument(
-        "--study",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help=f"run only this study; repeatable ({studies})",
-    )
+    for runs_studies in (audit, run):
+        runs_studies.add_argument(
+            "--study",
+            action="append",
+            default=[],
+            metavar="NAME",
+            help=f"run only this study; repeatable ({studies})",
+        )
+        runs_studies.add_argument(
+            "--set",
+            action="append",
+            default=[],
+            metavar="KEY=VALUE",
+            help="one parameter, such as seed=1 or concepts.size=100; repeatable",
+        )
     run.add_argument(
         "--profile", metavar="quick|paper", help="how much to compute (default: quick)"
     )
     run.add_argument("--params", type=_path, metavar="FILE", help="a YAML file of parameters")
-    run.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="one parameter, such as seed=1 or concepts.size=100; repeatable",
-    )
     run.add_argument("--out", type=_path, metavar="DIR", help="output folder (default: out/CASE)")
     fetch.add_argument("--out", type=_path, metavar="DIR", help="folder (default: data/CASE)")
 

@@ -1,7 +1,7 @@
 """Reading parameters from a YAML file and from ``--set``."""
 
 import codecs
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from carscope.errors import InputError
-from carscope.params import KEYS, check_key
+from carscope.params import KEYS, check_key, collect
 
 LARGEST_FILE = 1_000_000
 
@@ -25,34 +25,19 @@ def from_file(path: Path) -> dict[str, Any]:
     document = _parse(_decode(content), str(path))
     if not isinstance(document, Mapping | None):
         raise InputError(f"{path} must hold 'key: value' lines, such as 'seed: 1'.")
-    return _collect(document or {}, "", f" in {path}")
+    return collect(document or {}, KEYS, f" in {path}")
 
 
-def from_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+def from_assignments(assignments: Iterable[str], keys: Sequence[str] = KEYS) -> dict[str, Any]:
     found = {}
     for assignment in assignments:
         key, _, text = (part.strip() for part in assignment.partition("="))
-        check_key(key, " in --set")
+        check_key(key, keys, " in --set")
         if not text:
             raise InputError(f"--set {assignment} has no value. Write --set {key}=VALUE.")
-        found[key] = _parse(text, f"--set {key}")
-    return found
-
-
-def _collect(mapping: Mapping[Any, Any], prefix: str, where: str) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for name, value in mapping.items():
-        key = f"{prefix}{name}"
-        is_group = any(known.startswith(f"{key}.") for known in KEYS)
-        if is_group and isinstance(value, Mapping | None):
-            given = _collect(value or {}, f"{key}.", where)
-        else:
-            misspelt_group = not prefix and key not in KEYS and isinstance(value, Mapping) and value
-            check_key(f"{key}.{next(iter(value))}" if misspelt_group else key, where)
-            given = {key: value}
-        if twice := found.keys() & given.keys():
-            raise InputError(f"{min(twice)} is set twice{where}. Keep one.")
-        found |= given
+        # A layer may be called "3", "0.10" or "relu#2".
+        is_names = key == "layers" and not text.startswith("[") and text not in ("null", "~")
+        found[key] = text.strip("'\"") if is_names else _parse(text, f"--set {key}")
     return found
 
 

@@ -1,5 +1,6 @@
 """The short table that ends a run."""
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,8 @@ PROBES = {"car": "CAR", "cav": "CAV", "mean": "mean difference"}
 def print_summary(manifest: Mapping[str, Any], metrics: Mapping[str, float], out: Path) -> None:
     parameters = manifest["parameters"]
     layers = parameters["layers"]
-    print(f"\n{manifest['case']}, {parameters['profile']} profile, seed {parameters['seed']}\n")
+    title = _printable(manifest.get("name", manifest["case"]))
+    print(f"\n{title}, {parameters['profile']} profile, seed {parameters['seed']}\n")
     if "accuracy" in manifest["studies"]:
         widths = [max(len(layer), 5) + 2 for layer in layers]
         print(f"{'Held-out concept accuracy':<30}", *map(str.rjust, layers, widths), sep="")
@@ -21,7 +23,8 @@ def print_summary(manifest: Mapping[str, Any], metrics: Mapping[str, float], out
             print(f"  {title:<28}", *map(str.rjust, cells, widths), sep="")
         print()
     figures = {
-        "model/accuracy": "Model's test accuracy",
+        "model/accuracy": "Model's accuracy" if "model" in manifest else "Model's test accuracy",
+        "model/r2": "Model's R squared",
         "global/r_tcar": f"r(TCAR, truth) at {layers[-1]}",
         "global/r_tcav": f"r(TCAV, truth) at {layers[-1]}",
         **{f"significance/{k}/share_significant": f"Significant, {v}" for k, v in PROBES.items()},
@@ -29,8 +32,16 @@ def print_summary(manifest: Mapping[str, Any], metrics: Mapping[str, float], out
     }
     for name, title in figures.items():
         if name in metrics:
-            print(f"{title:<30}{metrics[name]:>7{'.0%' if 'share' in name else '.4f'}}")
+            print(f"{title:<29} {metrics[name]:>7{'.0%' if 'share' in name else '.4f'}}")
     for note in manifest["notes"]:
-        print(f"Note: {note}")
+        print(f"Note: {_printable(note)}")
     print(f"\nMLflow run  {manifest['mlflow_run_id']} ('carscope ui' shows it)")
     print(f"Report      {out / 'report.html'}")
+
+
+def _printable(text: str) -> str:
+    """A name must not move the cursor, or fail on a terminal that lacks its letters."""
+    plain = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return plain.encode(sys.stdout.encoding or "utf-8", "backslashreplace").decode(
+        sys.stdout.encoding or "utf-8"
+    )

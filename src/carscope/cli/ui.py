@@ -5,9 +5,9 @@ import webbrowser
 from argparse import Namespace
 from contextlib import suppress
 
+from carscope import environment
 from carscope.home import home
 from carscope.redaction import redacted
-from carscope.services import environment
 from carscope.services.prefect_server import prefect_server
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -12,12 +13,37 @@ from torch import nn
 from carscope.arrays import Array
 from carscope.errors import InputError, require_count, unknown
 from carscope.method.car import CAR
-from carscope.method.classes import class_indices, class_logits
 from carscope.method.density import Density
-from carscope.method.layers import batches, check_inputs, for_model, require_finite, tapped
+from carscope.method.head import Head
+from carscope.method.inputs import Batch, Inputs, for_model, is_among
+from carscope.method.layers import require_finite
 from carscope.method.probe import as_numpy
+from carscope.method.sources import as_inputs
+from carscope.method.tap import Network, Tap, tapped
 
 METHODS = ("integrated_gradients", "gradient_shap")
+# (logits, activations by layer, the examples' rows) -> one number an example
+Target: TypeAlias = Callable[[torch.Tensor, dict[str, torch.Tensor], torch.Tensor], torch.Tensor]
+
+
+class NoGradientError(InputError):
+    """Attribution cannot reach the model's input."""
+
+
+@dataclass(frozen=True)
+class Path:
+    """How to get from the baseline to each example."""
+
+    method: str
+    steps: int
+    seed: int
+    baseline: Any = 0.0
+
+
+@dataclass(frozen=True)
+class Attributions:
+    maps: list[Array]  # shaped like each example; for tokens, one value each
+    change: Array  # what each should add up to
 
 
 def attribute(
@@ -31,94 +57,150 @@ def attribute(
     n_steps: int = 50,
     batch_size: int = 256,
     random_state: int = 0,
+    pooling: str = "none",
 ) -> Array:
     """Each input feature's share of the concept's density at ``layer``, shaped like ``inputs``.
 
     An example's attributions add up to its density less the baseline's, more closely as
-    ``n_steps`` grows. Positive ones push it towards the concept.
+    ``n_steps`` grows. Positive ones push it towards the concept. Of several inputs, the first is
+    explained. Token ids are explained through their embeddings, which ``baseline`` then refers to.
 
     Parameters
     ----------
-    probe : a CAR fitted at ``layer``. Call its ``tune_density`` first for the paper's method.
+    probe : a CAR fitted at ``layer`` with ``pooling``. Call its ``tune_density`` first for the
+        paper's method.
     method : "integrated_gradients" or "gradient_shap".
     baseline : the input without information: a number, one example, or one for each input.
     n_steps : points between baseline and input. GradientShap draws them from ``random_state``.
-    batch_size : points that go through the model at once, rounded to whole examples.
+    batch_size : points that go through the model at once.
     """
     if not isinstance(probe, CAR):
         raise InputError(f"Attribution needs a concept density: pass a fitted CAR, not {probe!r}.")
-    with tapped(model, layer) as tap:
-        check_inputs(inputs)
-        density = Density(probe, for_model(model, inputs[:1]).device)
-        return _explain(
-            lambda batch: density(tap(batch)[1][layer]),
-            model,
-            inputs,
-            None,
-            method=method,
-            baseline=baseline,
-            n_steps=n_steps,
-            batch_size=batch_size,
-            seed=random_state,
-        )
+    network = Network(model, {layer: pooling}, None, batch_size)
+    path = Path(method, n_steps, random_state, baseline)
+    maps = attribute_concept(network, as_inputs(model, inputs), probe, layer, path).maps
+    if len({values.shape for values in maps}) > 1:
+        raise InputError("The examples differ in size. Pad them alike, or pass one at a time.")
+    return np.stack(maps)
 
 
-def attribute_class(
-    model: nn.Module, inputs: Any, labels: Any, *, method: str, n_steps: int, random_state: int
-) -> Array:
+def attribute_concept(
+    network: Network, inputs: Inputs, probe: CAR, layer: str, path: Path
+) -> Attributions:
+    with tapped(network, [layer], inputs) as tap:
+        density = Density(probe, for_model(tap.model, torch.zeros(1)).device)
+        return _explain(lambda logits, hidden, rows: density(hidden[layer]), tap, inputs, path)
+
+
+def attribute_class(network: Network, inputs: Inputs, classes: Array, path: Path) -> Attributions:
     """Vanilla attribution: each feature's share of the probability of the example's class."""
-    classes = torch.from_numpy(class_indices(labels, len(inputs)))
-    with tapped(model, []) as tap:
-        return _explain(
-            lambda batch: class_logits(tap(batch)[0], classes).softmax(dim=1),
-            model,
-            inputs,
-            classes,
-            method=method,
-            n_steps=n_steps,
-            seed=random_state,
-        )
+    head = network.head or Head()
+
+    def own_class(logits: torch.Tensor, hidden: Any, rows: torch.Tensor) -> torch.Tensor:
+        own = torch.from_numpy(classes)[rows.cpu()].to(logits.device)
+        return head.response(logits).gather(1, own[:, None])[:, 0]
+
+    with tapped(network, [], inputs) as tap:
+        return _explain(own_class, tap, inputs, path)
 
 
-def _explain(
-    function: Callable[[torch.Tensor], torch.Tensor],
-    model: nn.Module,
-    inputs: Any,
-    targets: torch.Tensor | None,
-    *,
-    method: str,
-    n_steps: int,
-    seed: int,
-    baseline: Any = 0.0,
-    batch_size: int = 256,
-) -> Array:
-    if method not in METHODS:
-        raise unknown("attribution method", method, METHODS)
-    require_count("n_steps", n_steps, least=2)
-    require_count("batch_size", batch_size)
-    if not for_model(model, inputs[:1]).is_floating_point():
-        raise InputError(
-            "Attribution needs floating-point inputs. Convert them, or for tokens pass their "
-            "embeddings with the part of the model that follows."
-        )
-    baselines = _baselines(baseline, tuple(inputs.shape))
+def explained_input(model: nn.Module, batch: Batch) -> torch.Tensor:
+    side = batch.side_inputs(model)
+    return next(tensor for tensor in batch.tensors() if not is_among(tensor, side))
+
+
+def _explain(target: Target, tap: Tap, inputs: Inputs, path: Path) -> Attributions:
+    if path.method not in METHODS:
+        raise unknown("attribution method", path.method, METHODS)
+    require_count("n_steps", path.steps, least=2)
+    require_count("batch_size", tap.network.batch_size)
+    first = _Points(target, tap, inputs.batch([0]), np.zeros(1, dtype=int))
+    own_baselines = np.ndim(as_numpy(path.baseline)) == first.ends.ndim and len(path.baseline) > 1
     # GradientShap treats several baselines as one pool, so an example with its own goes alone.
-    alone = method == "gradient_shap" and baselines.strides[0] != 0
-    parts = []
-    with _seeded(seed):
-        for rows, batch in batches(model, inputs, 1 if alone else max(1, batch_size // n_steps)):
-            start = for_model(model, baselines[rows])
-            target = None if targets is None else targets[rows].to(batch.device)
-            if method == "gradient_shap":
-                part = GradientShap(function).attribute(batch, start[:1], n_steps, target=target)
-            else:
-                part = IntegratedGradients(function).attribute(
-                    batch, start, target, n_steps=n_steps
+    # So does a sentence, whose padding would get a share.
+    alone = (path.method == "gradient_shap" and own_baselines) or first.embedding is not None
+    maps: dict[int, Array] = {}
+    change = np.empty(len(inputs))
+    with _seeded(path.seed), torch.enable_grad():
+        for rows, batch in inputs.batches(
+            1 if alone else tap.network.batch_size // path.steps or 1
+        ):
+            points = _Points(target, tap, batch, rows)
+            ends, index = points.ends, torch.arange(len(rows), device=points.ends.device)
+            baselines = _baselines(path.baseline, (len(inputs), *ends.shape[1:]))
+            starts = for_model(tap.model, baselines[rows]).to(ends.dtype)
+            points.require_gradient(index)
+            if path.method == "gradient_shap":
+                shares = GradientShap(points).attribute(
+                    ends, starts[:1], path.steps, additional_forward_args=index
                 )
-            parts.append(as_numpy(part.to(batch.dtype)))
-    attributions = np.concatenate(parts)
-    require_finite(attributions, "attributions")
-    return attributions
+            else:
+                shares = IntegratedGradients(points).attribute(
+                    ends,
+                    starts,
+                    additional_forward_args=index,
+                    n_steps=path.steps,
+                    internal_batch_size=max(tap.network.batch_size, len(rows)),
+                )
+            shares = shares.to(ends.dtype) if points.embedding is None else shares.sum(dim=-1)
+            maps.update(zip(rows, as_numpy(shares), strict=True))
+            with torch.no_grad():
+                change[rows] = as_numpy(points(ends, index) - points(starts, index))
+    ordered = [maps[row] for row in range(len(inputs))]
+    require_finite(np.array([values.sum() for values in ordered]), "attributions", inputs)
+    return Attributions(ordered, change)
+
+
+class _Points:
+    """The target as a function of one input, or of its embeddings, with the others held fixed."""
+
+    def __init__(self, target: Target, tap: Tap, batch: Batch, rows: Array) -> None:
+        self._target, self._tap, self._batch = target, tap, batch.placed(tap.model)
+        self._rows = torch.from_numpy(rows)
+        self.ends = explained_input(tap.model, self._batch)
+        self.embedding = None if self.ends.is_floating_point() else _embedding(tap.model)
+        if self.embedding is not None:
+            self.ends = self.embedding(self.ends).detach()
+
+    def __call__(self, points: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+        batch = self._batch.take(index)
+        varied = explained_input(self._tap.model, batch)
+        if self.embedding is None:
+            outputs = self._tap(batch.map(lambda tensor: points if tensor is varied else tensor))
+        else:
+
+            def substitute(_module: nn.Module, ids: Any, output: torch.Tensor) -> torch.Tensor:
+                if ids[0].shape == varied.shape and torch.equal(ids[0], varied):
+                    return points.clone()
+                if varied.ndim == 2 and torch.equal(ids[0], varied.T):
+                    return points.transpose(0, 1).clone()
+                return output
+
+            with self.embedding.register_forward_hook(substitute, prepend=True):
+                outputs = self._tap(batch)
+        return self._target(*outputs, self._rows[index.cpu()])
+
+    def require_gradient(self, index: torch.Tensor) -> None:
+        points = self.ends[:1].clone().requires_grad_()
+        value = self(points, index[:1]).sum()
+        if (
+            not value.requires_grad
+            or torch.autograd.grad(value, points, allow_unused=True)[0] is None
+        ):
+            raise NoGradientError(
+                "No gradient reaches the model's first input. Remove any detach() or no_grad() on "
+                "the way to it."
+            )
+
+
+def _embedding(model: nn.Module) -> nn.Module:
+    found = next((module for module in model.modules() if isinstance(module, nn.Embedding)), None)
+    if found is None:
+        raise NoGradientError(
+            "Attribution needs floating-point inputs, or token ids that go into an nn.Embedding. "
+            "Convert them to floating point."
+        )
+    return found
 
 
 def _baselines(baseline: Any, shape: tuple[int, ...]) -> Array:

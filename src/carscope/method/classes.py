@@ -1,33 +1,32 @@
-"""Reading class scores from a classifier's output."""
+"""Checking the labels and the classifier that the library's functions are given."""
 
 from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from carscope.arrays import Array
 from carscope.errors import InputError
+from carscope.method.head import Head, recognise
+from carscope.method.inputs import Inputs
+from carscope.method.modules import borrowed
 from carscope.method.probe import as_numpy
 
 
-def class_logits(output: Any, labels: torch.Tensor) -> torch.Tensor:
-    """The model's output as (examples, classes) logits, checked against ``labels``."""
-    if not isinstance(output, torch.Tensor) or output.ndim != 2 or output.shape[1] < 2:
-        found = f"shape {tuple(output.shape)}" if torch.is_tensor(output) else type(output).__name__
+def classifier_head(model: nn.Module, inputs: Inputs, labels: Array, batch_size: int) -> Head:
+    with borrowed(model) as inner, torch.no_grad():
+        _, batch = next(inputs.batches(batch_size))
+        values, squash = Head().watch(inner, batch.placed(inner))
+    if labels.max() >= max(2, values.shape[1]):
         raise InputError(
-            f"The model must return logits of shape (examples, classes), not {found}. For one "
-            "logit z, return the two columns (0, z)."
+            f"The labels go up to {labels.max()}, but the model has {values.shape[1]} outputs. "
+            "Number the classes from 0, in the order of the outputs."
         )
-    sums = output.detach().float().sum(dim=1)
-    tolerance = 8 * torch.finfo(output.dtype).eps
-    if output.min() >= 0 and torch.allclose(sums, torch.ones_like(sums), atol=tolerance, rtol=0):
-        raise InputError("The model returns probabilities. Pass it without its final softmax.")
-    if labels.max() >= output.shape[1]:
-        raise InputError(
-            f"The labels go up to {int(labels.max())}, but the model has {output.shape[1]} "
-            "outputs. Number the classes from 0, in the order of the outputs."
-        )
-    return output
+    name = squash[0] if squash else None
+    task = "multilabel" if name == "sigmoid" and values.shape[1] > 1 else "classification"
+    # TCAV's signs are the same for one logit as for one probability.
+    return Head(task, recognise(values, name, task, "auto" if values.shape[1] > 1 else "logits"))
 
 
 def class_indices(labels: Any, examples: int) -> Array:

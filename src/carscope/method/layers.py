@@ -1,135 +1,99 @@
-"""Reading named layers of a model without changing it."""
+"""Reading the activations of named layers."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import partial
-from itertools import chain
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
+from carscope import progress
 from carscope.arrays import Array
-from carscope.errors import InputError, require_count, unknown
+from carscope.errors import InputError, unknown
+from carscope.method.inputs import Batch, Inputs
 from carscope.method.probe import as_numpy
+from carscope.method.sources import as_inputs
+from carscope.method.tap import Network, Tap, tapped
+from carscope.wording import listed
 
 
 def activations(
-    model: nn.Module, inputs: Any, layers: str | Sequence[str], *, batch_size: int = 256
+    model: nn.Module,
+    inputs: Any,
+    layers: str | Sequence[str],
+    *,
+    batch_size: int = 256,
+    pooling: str | Mapping[str, str] = "none",
 ) -> dict[str, Array]:
     """The flattened output of each named layer: ``{layer: array (examples, features)}``.
 
-    ``inputs`` is a tensor or array with one example a row, and ``layers`` are names from
-    ``model.named_modules()``. Each example goes through the model once, on the model's device and
-    in evaluation mode. The model is left as it was.
+    ``inputs`` is a tensor or array with one example a row, a tuple or dict of them, a Dataset or a
+    DataLoader. ``layers`` are names from ``model.named_modules()``. ``pooling`` is "none", "mean",
+    "max", "first" or "masked_mean", for all layers or by layer. One pass serves every layer, on
+    the model's device and in evaluation mode. The model is left as it was.
     """
+    names = [layers] if isinstance(layers, str) else list(layers)
+    network = Network(model, by_layer(pooling, names), None, batch_size)
+    found = read(network, as_inputs(model, inputs), names)[0]
+    return {layer: found[layer] for layer in names}
+
+
+def by_layer(
+    pooling: str | Mapping[str, str], layers: Sequence[str], default: str = "none"
+) -> dict[str, str]:
+    if not isinstance(pooling, Mapping):
+        return dict.fromkeys(layers, pooling)
+    for layer in pooling:
+        if layer not in layers:
+            raise unknown("layer", layer, layers, where=" in pooling")
+    return {layer: pooling.get(layer, default) for layer in layers}
+
+
+def read(network: Network, inputs: Inputs, layers: Sequence[str]) -> tuple[dict[str, Array], Array]:
+    """Each layer's activations, and the logits if the network has a head."""
     found: dict[str, Array] = {}
-    with tapped(model, layers) as tap, torch.no_grad():
-        for rows, batch in batches(model, inputs, batch_size):
-            for layer, output in tap(batch)[1].items():
-                values = as_numpy(output.reshape(len(batch), -1))
-                if layer not in found:
-                    found[layer] = np.empty((len(inputs), values.shape[1]), values.dtype)
-                found[layer][rows] = values
-    for layer, values in found.items():
-        require_finite(values, f"activations at layer {layer!r}")
-    return found
+    outputs: dict[str, Array] = {}
+    with tapped(network, layers, inputs) as tap, torch.no_grad():
+        for rows, batch in batches(tap, inputs):
+            logits, hidden = tap(batch)
+            for layer, values in hidden.items():
+                _fill(found, layer, rows, as_numpy(values), inputs)
+            if network.head:
+                _fill(outputs, "the output", rows, as_numpy(logits), inputs)
+    for layer, array in found.items():
+        require_finite(array, f"activations at layer {layer!r}", inputs)
+    for array in outputs.values():
+        require_finite(array, "outputs", inputs)
+    return found, outputs.get("the output", np.empty((len(inputs), 0)))
 
 
-class Tap:
-    """Runs the model, and returns its output with those of the tapped layers."""
-
-    def __init__(self, model: nn.Module, layers: Sequence[str]) -> None:
-        self._model = model
-        self._outputs: dict[str, list[torch.Tensor]] = {layer: [] for layer in layers}
-
-    def __call__(self, batch: torch.Tensor) -> tuple[Any, dict[str, torch.Tensor]]:
-        for outputs in self._outputs.values():
-            outputs.clear()
-        # A model may work in place on its input, which belongs to the caller.
-        result = self._model(batch.clone())
-        return result, {layer: self._only_output(layer, len(batch)) for layer in self._outputs}
-
-    def keep(self, layer: str, _module: nn.Module, _inputs: Any, output: Any) -> torch.Tensor:
-        if not isinstance(output, torch.Tensor):
-            raise InputError(
-                f"Layer {layer!r} returns a {type(output).__name__}, not a tensor. Name a layer "
-                "before or after it that returns one tensor."
-            )
-        if torch.is_grad_enabled() and output.is_floating_point() and not output.requires_grad:
-            output = output.detach().requires_grad_()  # everything before it is frozen
-        self._outputs[layer].append(output)
-        # The model continues on a copy, so an in-place ReLU cannot overwrite what was kept.
-        return output.clone()
-
-    def _only_output(self, layer: str, examples: int) -> torch.Tensor:
-        outputs = self._outputs[layer]
-        if len(outputs) != 1:
-            raise InputError(
-                f"Layer {layer!r} ran {len(outputs)} times in one forward pass. Name a layer that "
-                "runs exactly once, such as the block that contains it."
-            )
-        if outputs[0].shape[:1] != (examples,):
-            raise InputError(
-                f"Layer {layer!r} gave shape {tuple(outputs[0].shape)} for {examples} examples. "
-                "Name a layer whose first dimension is the batch."
-            )
-        return outputs[0]
-
-
-@contextmanager
-def tapped(model: nn.Module, layers: str | Sequence[str]) -> Iterator[Tap]:
-    """Hook ``layers`` and switch to evaluation mode, for the length of the block."""
-    if not isinstance(model, nn.Module):
-        raise InputError(f"model must be a torch.nn.Module, not a {type(model).__name__}.")
-    names = [layers] if isinstance(layers, str) else list(dict.fromkeys(layers))
-    modules = dict(model.named_modules(remove_duplicate=False))
-    for name in names:
-        if name not in modules:
-            raise unknown("layer", name, filter(None, modules))
-    tap = Tap(model, names)
-    with ExitStack() as restore:
-        for module in model.modules():
-            restore.callback(setattr, module, "training", module.training)
-        model.eval()
-        for name in names:
-            restore.enter_context(modules[name].register_forward_hook(partial(tap.keep, name)))
-        yield tap
-
-
-def batches(model: nn.Module, inputs: Any, size: int) -> Iterator[tuple[slice, torch.Tensor]]:
+def batches(tap: Tap, inputs: Inputs, size: int | None = None) -> Iterator[tuple[Array, Batch]]:
     """Rows of ``inputs``, on the model's device and in its precision."""
-    require_count("batch_size", size)
-    check_inputs(inputs)
-    for start in range(0, len(inputs), size):
-        rows = slice(start, min(start + size, len(inputs)))
-        yield rows, for_model(model, inputs[rows])
+    done = 0
+    for rows, batch in inputs.batches(size or tap.network.batch_size):
+        progress.display().advance(done, len(inputs), "examples")
+        yield rows, batch.placed(tap.model)
+        done += len(rows)
 
 
-def check_inputs(inputs: Any) -> None:
-    if not isinstance(inputs, torch.Tensor | np.ndarray):
-        raise InputError(
-            f"inputs must be a tensor or array with one example a row, not a "
-            f"{type(inputs).__name__}. Stack the examples with torch.stack or numpy.stack."
-        )
-    if inputs.ndim == 0 or len(inputs) == 0:
-        raise InputError("inputs is empty. Pass at least one example, with a batch dimension.")
-
-
-def for_model(model: nn.Module, values: Any) -> torch.Tensor:
-    tensor = values.detach() if torch.is_tensor(values) else torch.from_numpy(np.array(values))
-    held = chain(model.parameters(), model.buffers())
-    weights = next((weights for weights in held if weights.is_floating_point()), None)
-    if weights is None:
-        return tensor
-    return tensor.to(weights.device, weights.dtype if tensor.is_floating_point() else None)
-
-
-def require_finite(values: Array, what: str) -> None:
+def require_finite(values: Array, what: str, inputs: Inputs) -> None:
     bad = np.flatnonzero(~np.isfinite(values).reshape(len(values), -1).all(axis=1))
     if len(bad):
+        names = listed(map(inputs.name, bad.tolist()))
         raise InputError(
-            f"{len(bad)} of {len(values)} examples have NaN or infinite {what} (first: row "
-            f"{bad[0]}). Check those inputs, and the model's weights."
+            f"{len(bad)} of {len(values)} examples have NaN or infinite {what}: "
+            f"{names}. Check those for missing values, and the model's "
+            "weights and precision."
         )
+
+
+def _fill(found: dict[str, Array], layer: str, rows: Array, values: Array, inputs: Inputs) -> None:
+    if layer not in found:
+        found[layer] = np.empty((len(inputs), values.shape[1]), values.dtype)
+    if values.shape[1] != found[layer].shape[1]:
+        raise InputError(
+            f"Layer {layer!r} has {values.shape[1]:,} values for {inputs.name(rows[0])} and "
+            f"{found[layer].shape[1]:,} for earlier examples. Give the examples one size, or set "
+            "the layer's pooling to mean, masked_mean, max or first."
+        )
+    found[layer][rows] = values

@@ -90,12 +90,14 @@ class PermutationTest:
         folds: int,
         random_state: Any,
         groups: Any = None,
+        splitter: Any = None,
     ) -> None:
         require_count("cv", folds, least=2)
         self._has_concept = has_concept
         self._groups = None if groups is None else _group_codes(groups, len(has_concept))
         _check_enough(has_concept, self._groups, folds)
-        self._splitter = StratifiedKFold(folds) if groups is None else StratifiedGroupKFold(folds)
+        stratified = StratifiedKFold(folds) if groups is None else StratifiedGroupKFold(folds)
+        self._splitter = splitter or stratified
         self._predict = probe._fold_predictor(gram)
         self._random = check_random_state(random_state)
         self.score = self._cross_validate(has_concept)

@@ -10,10 +10,14 @@ from torch import nn
 
 from carscope.arrays import Array
 from carscope.errors import InputError, unknown
-from carscope.method.classes import class_indices, class_logits, one_label_each
-from carscope.method.layers import batches, check_inputs, require_finite, tapped
+from carscope.method.classes import class_indices, classifier_head, one_label_each
+from carscope.method.head import Head
+from carscope.method.inputs import Batch, Inputs
+from carscope.method.layers import batches, require_finite
 from carscope.method.linear import LinearProbe
 from carscope.method.probe import Probe, as_numpy
+from carscope.method.sources import as_inputs
+from carscope.method.tap import Network, Tap, tapped
 
 OUTPUTS = ("probability", "logit")
 
@@ -37,51 +41,89 @@ def tcav(
     layer: str,
     output: str = "probability",
     batch_size: int = 256,
+    pooling: str = "none",
 ) -> pd.Series:
     """For each class, the share of its examples whose ``output`` rises along the concept's vector.
 
-    ``probe`` is a CAV or MeanDifference fitted at ``layer``, ``model`` returns logits, and
-    ``labels`` index them. ``output="logit"`` is what Captum's TCAV differentiates; under a linear
+    ``probe`` is a CAV or MeanDifference fitted at ``layer`` with ``pooling``, and ``labels`` index
+    the model's outputs. ``output="logit"`` is what Captum's TCAV differentiates; under a linear
     head it gives only 0 or 1. The score counts signs, so it does not say how large an effect is.
     """
     if not isinstance(probe, LinearProbe):
         raise InputError("TCAV needs a direction: pass a CAV or MeanDifference. A CAR has tcar.")
+    if output not in OUTPUTS:
+        raise unknown("output", output, OUTPUTS)
     probe._check_fitted()
-    slopes = sensitivities(
-        model, inputs, labels, {layer: probe.coef_}, output=output, batch_size=batch_size
-    )
+    examples = as_inputs(model, inputs)
+    classes = class_indices(labels, len(examples))
+    head = classifier_head(model, examples, classes, batch_size)
+    network = Network(model, {layer: pooling}, head, batch_size)
+    slopes = sensitivities(network, examples, classes, {layer: probe.coef_}, (output,))[output]
+    if layer not in slopes:
+        raise InputError(
+            f"No gradient flows from the model's output to layer {layer!r}. Name a layer that "
+            "the output depends on, with no detach() or no_grad() after it."
+        )
     return share_by_label(slopes[layer][:, 0] > 0, as_numpy(labels)).rename("tcav")
 
 
 def sensitivities(
-    model: nn.Module,
-    inputs: Any,
-    labels: Any,
+    network: Network,
+    inputs: Inputs,
+    classes: Array,
     vectors: Mapping[str, Array],
-    *,
-    output: str,
-    batch_size: int = 256,
-) -> dict[str, Array]:
-    """Slopes (examples, vectors) of each example's own class along each layer's vectors."""
-    if output not in OUTPUTS:
-        raise unknown("output", output, OUTPUTS)
-    check_inputs(inputs)
-    classes = torch.from_numpy(class_indices(labels, len(inputs)))
-    slopes = {layer: np.empty((len(inputs), len(vectors[layer]))) for layer in vectors}
-    with tapped(model, list(vectors)) as tap, torch.enable_grad():
-        for rows, batch in batches(model, inputs, batch_size):
-            result, outputs = tap(batch)
-            score = _class_score(class_logits(result, classes), classes[rows], output)
-            for layer, gradient in _gradients(score, outputs).items():
-                if gradient.shape[1] != vectors[layer].shape[1]:
+    outputs: tuple[str, ...] = OUTPUTS,
+) -> dict[str, dict[str, Array]]:
+    """By output and layer: slopes (examples, vectors) of each example's class along the vectors.
+
+    A layer that no gradient reaches is left out.
+    """
+    slopes = {
+        output: {layer: np.empty((len(inputs), len(vectors[layer]))) for layer in vectors}
+        for output in outputs
+    }
+    with tapped(network, list(vectors), inputs) as tap, torch.enable_grad():
+        for rows, batch in batches(tap, inputs):
+            for (output, layer), gradient in gradients(tap, batch, classes[rows], outputs).items():
+                if gradient is None:
+                    slopes[output].pop(layer, None)
+                elif gradient.shape[1] != vectors[layer].shape[1]:
                     raise InputError(
                         f"The probe was fitted on {vectors[layer].shape[1]} values an example, but "
-                        f"layer {layer!r} has {gradient.shape[1]}. Name the layer it was fitted on."
+                        f"layer {layer!r} has {gradient.shape[1]}. Name the layer and the pooling "
+                        "that it was fitted on."
                     )
-                slopes[layer][rows] = gradient @ vectors[layer].T
-    for layer, values in slopes.items():
-        require_finite(values, f"gradients at layer {layer!r}")
+                elif layer in slopes[output]:
+                    slopes[output][layer][rows] = as_numpy(gradient) @ vectors[layer].T
+    for by_layer in slopes.values():
+        for layer, values in by_layer.items():
+            require_finite(values, f"gradients at layer {layer!r}", inputs)
     return slopes
+
+
+def gradients(
+    tap: Tap, batch: Batch, classes: Array, outputs: tuple[str, ...]
+) -> dict[tuple[str, str], torch.Tensor | None]:
+    """By (output, layer): the gradient of each example's class with respect to a move there."""
+    moves: dict[str, torch.Tensor] = {}
+
+    def no_move(layer: str, values: torch.Tensor) -> torch.Tensor:
+        return moves.setdefault(layer, torch.zeros_like(values, requires_grad=True))
+
+    logits = tap(batch, no_move)[0]
+    head, own = tap.network.head or Head(), torch.from_numpy(classes).to(logits.device)
+    found: dict[tuple[str, str], torch.Tensor | None] = {}
+    for output in outputs:
+        score = logits.gather(1, own[:, None]) if output == "logit" else head.log_odds(logits, own)
+        reached = (
+            torch.autograd.grad(
+                score.sum(), [*moves.values()], allow_unused=True, retain_graph=True
+            )
+            if score.requires_grad
+            else [None] * len(moves)
+        )
+        found |= {(output, layer): g for layer, g in zip(moves, reached, strict=True)}
+    return found
 
 
 def share_by_label(flags: Array, labels: Any) -> pd.Series:
@@ -89,31 +131,3 @@ def share_by_label(flags: Array, labels: Any) -> pd.Series:
     if missing := by_label.index.isna().sum():
         raise InputError(f"{missing} examples have no label. Label them or leave them out.")
     return by_label.groupby(level="label").mean()
-
-
-def _class_score(logits: torch.Tensor, classes: torch.Tensor, output: str) -> torch.Tensor:
-    own = classes.to(logits.device)[:, None]
-    score = logits.gather(1, own)[:, 0]
-    if output == "logit":
-        return score
-    # The log-odds rise exactly where the probability does, and their gradient does not round to
-    # zero when the model is confident.
-    return score - logits.scatter(1, own, -torch.inf).logsumexp(dim=1)
-
-
-def _gradients(score: torch.Tensor, outputs: Mapping[str, torch.Tensor]) -> dict[str, Array]:
-    reached = score.requires_grad and all(output.requires_grad for output in outputs.values())
-    gradients = (
-        torch.autograd.grad(score.sum(), list(outputs.values()), allow_unused=True)
-        if reached
-        else [None] * len(outputs)
-    )
-    found = {}
-    for layer, gradient in zip(outputs, gradients, strict=True):
-        if gradient is None:
-            raise InputError(
-                f"No gradient flows from the model's output to layer {layer!r}. Name a layer that "
-                "the output depends on, with no detach() or no_grad() after it."
-            )
-        found[layer] = as_numpy(gradient.reshape(len(gradient), -1))
-    return found

@@ -1,8 +1,9 @@
 """The look that all figures share."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib.style
 import numpy as np
@@ -11,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
+from carscope.report.labelling import short
 from carscope.report.parts import Picture
 
 INK, MUTED, RULE = "#1c2430", "#5b6675", "#dde2e8"
@@ -55,6 +57,17 @@ def picture(figure: Figure, name: str, description: str) -> Picture:
     return Picture(name, buffer.getvalue(), description)
 
 
+def name_ticks(axes: Axes, names: Iterable[str], start: float = 0, fontsize: float = 9) -> None:
+    """Names along the bottom, slanted if they would not fit side by side."""
+    labels = short(names, 22)
+    room = axes.figure.bbox.width / axes.figure.dpi / len(labels)  # inches
+    crowded = max(map(len, labels)) * fontsize / 120 > room
+    slant: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
+    axes.set_xticks(
+        np.arange(len(labels)) + start, labels, fontsize=fontsize, **(slant if crowded else {})
+    )
+
+
 def heatmap(axes: Axes, values: pd.DataFrame, *, signed: bool = False) -> None:
     """A grid of numbers from 0 (or -1) to 1, each on its own colour. NaN cells stay blank."""
     colours, low = (SIGNED, -1) if signed else ("Blues", 0)
@@ -64,8 +77,8 @@ def heatmap(axes: Axes, values: pd.DataFrame, *, signed: bool = False) -> None:
             text = f"{value:z.2f}".replace("-", "\N{MINUS SIGN}")
             colour = "white" if abs(value) > 0.6 else INK
             axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=colour)
-    axes.set_xticks(np.arange(values.shape[1]) + 0.5, values.columns, fontsize=8)
-    axes.set_yticks(np.arange(values.shape[0]) + 0.5, values.index)
+    name_ticks(axes, values.columns, start=0.5, fontsize=8)
+    axes.set_yticks(np.arange(values.shape[0]) + 0.5, short(values.index))
     axes.invert_yaxis()
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)

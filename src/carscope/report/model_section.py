@@ -1,13 +1,68 @@
-"""The audited model and its training."""
+"""The audited model: its training if carscope trained it, and otherwise how it was read."""
 
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from carscope.report.drawing import BLUE, GREY, canvas, picture
-from carscope.report.parts import Figure, Picture, Section, Subject, counted
+from carscope.report.parts import Figure, Picture, Section, Subject, Table
+from carscope.wording import counted
+
+MOST_PROBLEMS = 200
+TASKS = {
+    "classification": "a classifier with {} classes",
+    "multilabel": "a multi-label classifier with {} labels",
+    "regression": "a regression with {} output(s)",
+}
 
 
 def section(subject: Subject) -> Section:
+    return _trained(subject) if subject.is_case else _given(subject)
+
+
+def _given(subject: Subject) -> Section:
+    model, sets = subject.model, subject.tables["concept_sets"]
+    examples = counted(model["examples"]["test"], "example")
+    if "accuracy" in model:
+        outcome = f"It gets {model['accuracy']:.1%} of the labels of {examples} right."
+    elif "rmse" in model:
+        outcome = f"On {examples}, its root mean squared error is {model['rmse']:.3g}."
+    else:
+        outcome = f"It was audited on {examples} with no labels."
+    layers = [[n, model["pooling"][n], f"{model['widths'][n]:,}"] for n in subject.layers]
+    draws = [
+        [
+            concept,
+            f"{len(rows) // 2:,}",
+            f"{rows['group'].nunique():,}",
+            str(rows["fold"].nunique()),
+        ]
+        for concept, rows in sets[sets["repeat"] == 0].groupby("concept", sort=False)
+    ]
+    blocks = [
+        Table("The probed layers, in the order they run.", ["Layer", "Pooling", "Values"], layers),
+        Table(
+            "The first draw of each concept. tables/concept_sets.csv names its examples.",
+            ["Concept", "Examples a side", "Groups", "Folds"],
+            draws,
+        ),
+    ]
+    if len(problems := subject.tables["data_problems"]):
+        listing = problems[["example", "problem", "concept", "detail"]].head(MOST_PROBLEMS)
+        blocks.append(
+            Table(
+                f"Up to {MOST_PROBLEMS} are shown. tables/data_problems.csv has them all.",
+                ["Example", "Problem", "Concept", "Detail"],
+                listing.to_numpy().tolist(),
+                folded_under=f"{counted(len(problems), 'problem')} with the examples",
+            )
+        )
+    task = TASKS[model["task"]].format(f"{len(subject.classes):,}")
+    introduction = f"The model, {model['architecture']}, was read as {task}. {outcome}"
+    return Section("The model and the examples", introduction, blocks)
+
+
+def _trained(subject: Subject) -> Section:
     sizes, best = subject.model["examples"], subject.model["best_epoch"]
+    epochs = counted(len(subject.tables["training"]), "epoch")
     losses = {"train_loss": ("Training", GREY), "validation_loss": ("Validation", BLUE)}
     pictures = [
         _curves(subject, "training-loss", "Loss", losses),
@@ -21,7 +76,7 @@ def section(subject: Subject) -> Section:
     return Section(
         "The model",
         f"It was trained on {sizes['train']:,} examples for "
-        f"{counted(len(subject.history), 'epoch')}. The weights of epoch {best} were kept, as it "
+        f"{epochs}. The weights of epoch {best} were kept, as it "
         f"had the lowest loss on {sizes['validation']:,} validation examples. It classifies "
         f"{subject.model['accuracy']:.1%} of {sizes['test']:,} test examples correctly. Those "
         "played no part in training, stopping or fitting a probe.",
@@ -38,7 +93,9 @@ def section(subject: Subject) -> Section:
 def _curves(subject: Subject, name: str, title: str, curves: dict[str, tuple[str, str]]) -> Picture:
     figure, axes = canvas(4.2, 2.5, title)
     for column, (label, colour) in curves.items():
-        axes.plot("epoch", column, ".-", data=subject.history, color=colour, label=label, ms=4)
+        axes.plot(
+            "epoch", column, ".-", data=subject.tables["training"], color=colour, label=label, ms=4
+        )
     axes.axvline(subject.model["best_epoch"], color=GREY, linestyle=":")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if title == "Accuracy":

@@ -18,7 +18,8 @@ from carscope.studies._findings import Findings
 def render(subject: Subject, findings: Mapping[str, Findings]) -> tuple[str, dict[str, bytes]]:
     """The page, and its pictures by name."""
     with house_style():
-        sections = {name: _section(name, subject, found) for name, found in findings.items()}
+        ran = {name: found for name, found in findings.items() if found.tables}
+        sections = {name: _section(name, subject, found) for name, found in ran.items()}
         sections["model"] = model_section.section(subject)
     templates = Environment(
         loader=PackageLoader("carscope.report", "."),
@@ -30,6 +31,7 @@ def render(subject: Subject, findings: Mapping[str, Findings]) -> tuple[str, dic
     templates.filters["base64"] = lambda content: base64.b64encode(content).decode()
     templates.filters["as_text"] = as_text
     templates.tests["figure"] = lambda block: isinstance(block, Figure)
+    templates.tests["table"] = lambda block: isinstance(block, Table)
     page = templates.get_template("page.html").render(
         subject=subject, sections=sections, command=shlex.join(subject.command)
     )

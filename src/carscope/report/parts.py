@@ -1,7 +1,7 @@
 """What a report is made of. All text here is plain; the template escapes it."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,12 +23,17 @@ class Subject:
     digests: Mapping[str, str]
     versions: Mapping[str, str]
     model: Mapping[str, Any]
-    history: pd.DataFrame
+    tables: Mapping[str, pd.DataFrame]  # those of no study, such as the training history
     notes: Sequence[str]
 
     @property
     def layers(self) -> list[str]:
         return self.parameters["layers"]
+
+    @property
+    def is_case(self) -> bool:
+        """Whether carscope trained the model, and so kept a test split apart."""
+        return "training" in self.tables
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,15 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Passages:
+    """Texts under titles, with each token shaded by a weight from -1 to 1."""
+
+    caption: str
+    texts: Mapping[str, Sequence[Sequence[tuple[str, float]]]]
+    folded_under: str = ""
+
+
+@dataclass(frozen=True)
 class Finding:
     headline: str
     detail: str
@@ -66,7 +80,7 @@ class Finding:
 class Section:
     title: str
     introduction: str
-    blocks: Sequence[Figure | Table] = field(default_factory=list)
+    blocks: Sequence[Figure | Table | Passages] = field(default_factory=list)
     finding: Finding | None = None
 
 
@@ -80,18 +94,3 @@ def correlation(r: float) -> str:
     decimals = 2 if abs(r) < 0.985 else 3 if abs(r) < 0.9985 else 4
     text = f"{r:z.{decimals}f}"
     return text.replace("-", "\N{MINUS SIGN}")
-
-
-def listed(items: Iterable[str], most: int = 6) -> str:
-    names = list(items)
-    if len(names) > most:
-        names = [*names[: most - 1], f"{len(names) - most + 1} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def quoted(name: str) -> str:
-    return f"\N{LEFT SINGLE QUOTATION MARK}{name}\N{RIGHT SINGLE QUOTATION MARK}"

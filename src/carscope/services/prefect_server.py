@@ -10,9 +10,9 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
+from carscope.environment import NO_TELEMETRY
 from carscope.errors import CarscopeError
 from carscope.redaction import redacted
-from carscope.services.environment import NO_TELEMETRY
 from carscope.services.local_server import LocalServer, shared_server
 
 DRAIN_TIMEOUT = 10  # seconds

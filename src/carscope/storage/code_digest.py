@@ -16,6 +16,7 @@ PLUMBING = (
     "carscope.errors",
     "carscope.files",
     "carscope.progress",
+    "carscope.storage.keys",
     "carscope.storage.store",
     "carscope.tasks.cached",
 )

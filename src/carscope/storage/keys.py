@@ -14,6 +14,14 @@ from carscope.storage.code_digest import code_digest
 from carscope.storage.store import Ref
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Live:
+    """An object of this process, such as a user's model, which keys know by its digest."""
+
+    value: Any
+    digest: str
+
+
 def key_of(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, default=_fingerprint).encode()).hexdigest()
 
@@ -22,7 +30,7 @@ def _fingerprint(value: Any) -> Any:
     match value:
         case Ref():
             return dict(value.files)
-        case SourceFile():
+        case SourceFile() | Live():
             return value.digest
         case Code():
             return [value.path, code_digest(value.module)]
@@ -30,6 +38,10 @@ def _fingerprint(value: Any) -> Any:
             return value.model_dump(mode="json")
         case Mapping():
             return dict(value)
+    if hasattr(value, "columns"):  # a DataFrame; importing pandas would slow a repeated run
+        return [list(value), hashlib.sha256(value.to_csv(index=False).encode()).hexdigest()]
+    if hasattr(value, "tobytes"):
+        return [value.shape, str(value.dtype), hashlib.sha256(value.tobytes()).hexdigest()]
     if dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         # Its methods run in the task that receives it.

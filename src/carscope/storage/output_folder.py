@@ -1,19 +1,54 @@
 """Writing an output folder, without touching files that carscope did not put there."""
 
+import hashlib
 import json
+import os
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Protocol
 
 from carscope.errors import InputError
 from carscope.files import PARTIAL, digest_of, locked, require_writable, write_atomically
 from carscope.storage import codecs
-from carscope.storage.store import Store
+from carscope.storage.store import Ref
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-REMEDY = "Choose another folder with --out."
+REMEDY = "Choose another folder (--out)."
+
+
+class Contents(Protocol):
+    def content(self, digest: str) -> bytes: ...
+
+
+class Written:
+    """The files of an output folder, each checked against the manifest when it is read."""
+
+    def __init__(self, folder: Path, files: Mapping[str, str]) -> None:
+        self._paths = {digest: folder / name for name, digest in files.items()}
+
+    def content(self, digest: str) -> bytes:
+        path, remedy = self._paths[digest], "Restore it, or repeat the run to write it again."
+        try:
+            forms = [path.read_bytes()]
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}. {remedy}") from None
+        if path.suffix in (".json", ".csv", ".html"):
+            # git may have changed the line ends on the way here.
+            unix = forms[0].replace(b"\r\n", b"\n")
+            forms += [unix, unix.replace(b"\n", b"\r\n")]
+        for form in forms:
+            if hashlib.sha256(form).hexdigest() == digest:
+                return form
+        raise InputError(f"{path} has been edited or damaged since the run wrote it. {remedy}")
+
+
+def new_manifest(
+    about: Mapping[str, Any], device: str, notes: list[str], tasks: list[Any], files: Ref
+) -> dict[str, Any]:
+    rest = {"device": device, "notes": notes, "tasks": tasks, "files": dict(files.files)}
+    return {"format_version": FORMAT_VERSION, "mlflow_run_id": None, **about, **rest}
 
 
 def check_usable(folder: Path) -> None:
@@ -38,11 +73,12 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def write(folder: Path, store: Store, manifest: Mapping[str, Any]) -> None:
+def write(folder: Path, store: Contents, manifest: Mapping[str, Any]) -> None:
     """Make ``folder`` hold the manifest and its ``files``, in place of an earlier run's."""
     files: Mapping[str, str] = manifest["files"]
     folder.mkdir(parents=True, exist_ok=True)
-    with locked(folder):
+    # A notebook may run on Windows, which has no such lock.
+    with locked(folder) if os.name == "posix" else nullcontext():
         earlier = _earlier_files(folder)
         changed = [name for name in files if digest_of(folder / name) != files[name]]
         for name in changed:

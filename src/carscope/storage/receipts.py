@@ -3,14 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from carscope.request import Request
 from carscope.storage.code_digest import installation
 from carscope.storage.keys import key_of
 from carscope.storage.store import Store
 
 
-def receipt_key(request: Request, tracking_uri: str) -> str:
-    asked = request.case, request.studies, request.params, request.sources
+def receipt_key(asked: Any, tracking_uri: str) -> str:
     return key_of("receipt", asked, tracking_uri, installation())
 
 

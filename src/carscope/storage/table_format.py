@@ -4,7 +4,16 @@ import io
 
 import pandas as pd
 
-TEXT_COLUMNS = ("layer", "concept", "other_concept", "label")
+TEXT_COLUMNS = (
+    "layer",
+    "concept",
+    "other_concept",
+    "label",
+    "example",
+    "detail",
+    "feature",
+    "token",
+)
 
 
 def to_csv(table: pd.DataFrame) -> bytes:

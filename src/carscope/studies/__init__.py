@@ -3,7 +3,8 @@
 A study is a function ``run`` that returns ``Findings``. It asks for what it needs by naming its
 arguments, and its cache key covers those and nothing else:
 
-- ``model``, ``examples``, ``truth`` (a boolean column for each concept), ``sets``;
+- ``model`` (a ``Network``), ``pool``, ``sets``;
+- ``truth``: for each row of the pool and each concept, 1, 0 or NaN;
 - ``fit_activations``, ``test_activations``, ``probes``;
 - ``densities``: each concept's CAR at the deepest layer, with its width tuned;
 - any top-level parameter or group of them, such as ``seed``, ``layers`` or ``significance``.

@@ -14,11 +14,12 @@ class Findings:
     tables: dict[str, pd.DataFrame]
     metrics: dict[str, float]  # NaN where undefined; those are not recorded
     arrays: dict[str, Array] = field(default_factory=dict)  # for the report's pictures
+    notes: list[str] = field(default_factory=list)  # with no tables, why the study does not apply
 
 
 def pearson(a: ArrayLike, b: ArrayLike) -> float:
     """One r over all values. NaN if either side is constant."""
     first, second = np.ravel(a), np.ravel(b)
-    if not (np.ptp(first) and np.ptp(second)):
+    if not (len(first) and np.ptp(first) and np.ptp(second)):
         return np.nan
     return float(np.corrcoef(first, second)[0, 1])

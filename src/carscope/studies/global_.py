@@ -1,69 +1,92 @@
 """Which classes go with which concepts, beside the truth (Table 1, Figures 5 and 13)."""
 
 from collections.abc import Mapping
+from itertools import product
 from typing import cast
 
 import numpy as np
 import pandas as pd
-from torch import nn
 
 from carscope import progress
-from carscope.examples import Activations, Examples
-from carscope.fitting import ProbeKey
+from carscope.arrays import Array
+from carscope.concept_sets import each_set
+from carscope.examples import Activations
+from carscope.fitting import ProbeKey, inside_region
+from carscope.method.head import Head
 from carscope.method.linear import LinearProbe
 from carscope.method.probe import Probe
-from carscope.method.scores import sensitivities, share_by_label, tcar
+from carscope.method.scores import sensitivities, share_by_label
+from carscope.method.tap import Network
+from carscope.pool import Pool
 from carscope.studies._findings import Findings, pearson
+from carscope.wording import listed
 
 TCAV_COLUMNS = {"tcav": "probability", "tcav_logit": "logit"}
 SCORES = ("tcar", *TCAV_COLUMNS)
+KNOWN = 0.9  # of a class's examples must have a known concept for the share to be called true
 
 
 def run(
-    model: nn.Module,
-    examples: Examples,
+    model: Network,
+    pool: Pool,
     truth: pd.DataFrame,
+    sets: pd.DataFrame,
     test_activations: Activations,
     probes: Mapping[ProbeKey, Probe],
 ) -> Findings:
-    rows, layers = test_activations.rows, list(test_activations.by_layer)
-    labels = examples.labels[rows]
-    cavs = {layer: [k for k in probes if k.layer == layer and k.kind == "cav"] for layer in layers}
-    vectors = {
-        layer: np.concatenate([cast(LinearProbe, probes[key]).coef_ for key in keys])
-        for layer, keys in cavs.items()
-    }
-    slopes = {
-        column: sensitivities(model, examples.inputs(rows), labels, vectors, output=output)
-        for column, output in TCAV_COLUMNS.items()
-    }
+    # An example counts once for each of its classes.
+    places, labels = np.nonzero(pool.members(model.head or Head(), test_activations))
+    if not len(places):
+        return Findings({}, {}, notes=["No example is in any class, so there are no class scores."])
+    rows, layers = pool.scored[places], list(test_activations.by_layer)
+    draws = list(each_set(sets, "fit"))
+
+    def vector(layer: str, concept: str, repeat: int) -> Array:
+        return cast(LinearProbe, probes[ProbeKey(layer, concept, repeat, "cav")]).coef_[0]
+
+    vectors = {n: np.stack([vector(n, d.concept, d.repeat) for d in draws]) for n in layers}
+    slopes = sensitivities(model, pool.inputs.take(rows), labels, vectors)
     parts = []
-    for key in progress.track([key for keys in cavs.values() for key in keys], "probes"):
-        region = probes[key._replace(kind="car")]
+    for layer, (column, drawn) in progress.track(list(product(layers, enumerate(draws))), "probes"):
+        region = probes[ProbeKey(layer, drawn.concept, drawn.repeat, "car")]
+        inside = inside_region(region, drawn, test_activations, layer, pool)[places]
+        known = truth[drawn.concept].to_numpy(np.float64)[rows]
+        enough = share_by_label(np.isfinite(known), labels) >= KNOWN
         columns = {
-            "layer": key.layer,
-            "concept": key.concept,
-            "repeat": key.repeat,
+            "layer": layer,
+            "concept": drawn.concept,
+            "repeat": drawn.repeat,
             "examples": pd.Series(labels).value_counts().sort_index(),
-            "truth": share_by_label(truth[key.concept].to_numpy()[rows], labels),
-            "tcar": tcar(region, test_activations.by_layer[key.layer], labels),
+            "truth": share_by_label(known, labels).where(enough),
+            "tcar": share_by_label(inside, labels),
         }
-        for column, by_layer in slopes.items():
-            rising = by_layer[key.layer][:, cavs[key.layer].index(key)] > 0
-            columns[column] = share_by_label(rising, labels)
+        for name, output in TCAV_COLUMNS.items():
+            slope = slopes[output].get(layer)
+            columns[name] = (
+                np.nan if slope is None else share_by_label(slope[:, column] > 0, labels)
+            )
         part = pd.DataFrame(columns)
-        part.insert(2, "label", [examples.classes[label] for label in part.index])
+        part.insert(2, "label", [pool.classes[label] for label in part.index])
         parts.append(part)
     scores = pd.concat(parts, ignore_index=True)
 
-    agreement = pd.DataFrame(
+    tables = {"global": scores.query("repeat == 0").drop(columns="repeat").reset_index(drop=True)}
+    metrics = {}
+    if scores.query("repeat == 0")["truth"].count() > 2 * len(layers):  # two points make a line
+        tables["global_agreement"] = agreement = _agreement(scores.dropna(subset="truth"))
+        deepest = agreement.set_index(["layer", "repeat"]).loc[(layers[-1], 0)]
+        metrics = {f"global/{name}": value for name, value in deepest.items()}
+    cut_off = [layer for layer in layers if layer not in slopes["logit"]]
+    note = (
+        f"TCAV is left empty at {listed(cut_off)}, which no gradient reaches. Remove any "
+        "detach() or no_grad() on the way to the output."
+    )
+    return Findings(tables, metrics, notes=[note] if cut_off else [])
+
+
+def _agreement(scores: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame(
         {"layer": layer, "repeat": repeat}
         | {f"r_{score}": pearson(cells[score], cells["truth"]) for score in SCORES}
         for (layer, repeat), cells in scores.groupby(["layer", "repeat"], sort=False)
-    )
-    deepest = agreement.set_index(["layer", "repeat"]).loc[(layers[-1], 0)]
-    first_draw = scores.query("repeat == 0").drop(columns="repeat").reset_index(drop=True)
-    return Findings(
-        {"global": first_draw, "global_agreement": agreement},
-        {f"global/{name}": value for name, value in deepest.items()},
     )

@@ -12,6 +12,7 @@ from carscope import progress
 from carscope.concept_sets import each_set
 from carscope.examples import Activations
 from carscope.fitting import unfitted_probes
+from carscope.method.folds import GroupFolds
 from carscope.method.gram import Gram
 from carscope.method.permutation import PermutationTest, corrected
 from carscope.seeds import derive_seed
@@ -37,12 +38,15 @@ def run(
     for layer, drawn in progress.track(pairs, "layer-concept pairs"):
         gram = Gram(fit_activations.of(layer, drawn.rows))
         probes = unfitted_probes(car, cav, seed, layer, drawn.concept, drawn.repeat)
+        folds = significance.folds if drawn.folds is None else len(set(drawn.folds))
         for kind, family in families.items():
             test = family[layer, drawn.concept] = PermutationTest(
                 probes[kind],
                 gram,
                 drawn.has_concept,
-                folds=significance.folds,
+                folds=folds,
+                groups=None if drawn.folds is None else drawn.groups,
+                splitter=None if drawn.folds is None else GroupFolds(folds),
                 random_state=derive_seed(seed, "permutations", layer, drawn.concept),
             )
             test.extend_to(significance.permutations, n_jobs=-1)

@@ -89,7 +89,7 @@ def _log(
         "carscope.format_version": str(FORMAT_VERSION),
         "carscope.version": manifest["versions"]["carscope"],
         "carscope.device": manifest["device"],
-        "mlflow.source.name": f"carscope run {case}",
+        "mlflow.source.name": " ".join(manifest["command"][:3]),
         **{f"carscope.digest.{name}": digest for name, digest in digests.items()},
     }
     name = f"{case}-{parameters['profile']}-seed{parameters['seed']}-{result[:6]}"
@@ -112,12 +112,14 @@ def _log(
 
 def _metrics(store: Store, files: Ref) -> list[Metric]:
     now = int(time.time() * 1000)
-    history = from_csv(store.read(files, "tables/training.csv"))
-    curves = [
-        Metric(name, float(value), now, int(epoch))
-        for column, name in CURVES.items()
-        for epoch, value in zip(history["epoch"], history[column], strict=True)
-    ]
+    curves = []
+    if "tables/training.csv" in files.files:
+        history = from_csv(store.read(files, "tables/training.csv"))
+        curves = [
+            Metric(name, float(value), now, int(epoch))
+            for column, name in CURVES.items()
+            for epoch, value in zip(history["epoch"], history[column], strict=True)
+        ]
     final = store.read(files, "metrics.json")
     return curves + [
         Metric(n, value, now, 0) for n, value in final.items() if n not in CURVES.values()

@@ -7,7 +7,8 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from carscope.names import file_stem
-from carscope.report.drawing import BLUE, GREY, ORANGE, canvas, picture
+from carscope.report.drawing import BLUE, GREY, ORANGE, canvas, name_ticks, picture
+from carscope.report.labelling import short
 from carscope.report.parts import (
     PROBE_NAMES,
     Figure,
@@ -16,11 +17,11 @@ from carscope.report.parts import (
     Section,
     Subject,
     Table,
-    counted,
-    quoted,
 )
 from carscope.studies._findings import Findings
+from carscope.wording import counted, quoted
 
+MOST_PLOTS = 12
 LOOKS = {"car": (BLUE, "o"), "cav": (ORANGE, "s"), "mean": (GREY, "^")}
 
 
@@ -28,17 +29,35 @@ def section(subject: Subject, findings: Findings) -> Section:
     table = findings.tables["accuracy"]
     draws = counted(table["repeat"].nunique(), "draw")
     overall = _plot(table, "accuracy", "All concepts", table["accuracy"].min(), wide=True)
+    titles = short(table["concept"].unique(), 36)[:MOST_PLOTS]
     each = [
-        _plot(rows, f"accuracy-{file_stem(position, concept)}", concept, table["accuracy"].min())
-        for position, (concept, rows) in enumerate(table.groupby("concept", sort=False))
+        _plot(rows, f"accuracy-{file_stem(position, concept)}", title, table["accuracy"].min())
+        for position, (title, (concept, rows)) in enumerate(
+            zip(titles, table.groupby("concept", sort=False), strict=False)
+        )
     ]
+    regions = findings.tables["accuracy_by_concept"].query("probe == 'car'")
+    intervals = [
+        [
+            concept,
+            *(
+                f"{r.accuracy:.0%} ({r.accuracy_low:.0%}\xa0to {r.accuracy_high:.0%})"
+                for r in rows.itertuples()
+            ),
+        ]
+        for concept, rows in regions.groupby("concept", sort=False)
+    ]
+    scoring = (
+        "fitted on training examples and scored on a balanced set of test examples"
+        if subject.is_case
+        else "scored by cross-validation on a balanced set, with related examples kept together"
+    )
     means = table.groupby(["probe", "layer"])["accuracy"].mean()
     return Section(
         "Accuracy by layer",
         "A probe learns to tell a layer's activations with a concept from those without. CAR draws "
         "a region, which may cover several clusters. CAV and the mean difference each draw one "
-        "hyperplane. Each is fitted on training examples and scored on a balanced set of test "
-        "examples, where guessing gives 50%.",
+        f"hyperplane. Each is {scoring}. Guessing gives 50%.",
         [
             Figure(
                 f"Held-out accuracy. Lines join the means over concepts and {draws} of the concept "
@@ -54,7 +73,16 @@ def section(subject: Subject, findings: Findings) -> Section:
                     for kind, name in PROBE_NAMES.items()
                 ],
             ),
-            Figure("The same for each concept. Each faint mark is one draw.", each),
+            Table(
+                "The region's accuracy, with a 95% interval.",
+                ["Concept", *subject.layers],
+                intervals,
+            ),
+            Figure(
+                f"Every probe, for up to {MOST_PLOTS} concepts. Each faint mark is one draw.",
+                each,
+                folded_under="Concept by concept",
+            ),
         ],
         _finding(table, subject.layers[-1]),
     )
@@ -90,7 +118,7 @@ def _plot(table: pd.DataFrame, name: str, title: str, lowest: float, wide: bool 
             "zorder": 3 - offset,
         }
         axes.plot(np.arange(len(layers)) + offset, means, markersize=5, **style)
-    axes.set_xticks(range(len(layers)), layers)
+    name_ticks(axes, layers)
     axes.set(xlim=(-0.5, len(layers) - 0.5), ylim=(min(lowest, 0.9) - 0.02, 1.01))
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))

@@ -4,25 +4,27 @@ import math
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure as Drawing
 
-from carscope.arrays import Array
-from carscope.report.drawing import RULE, SIGNED, canvas, heatmap, picture
+from carscope.names import file_stem
+from carscope.report.drawing import BLUE, canvas, heatmap, picture
+from carscope.report.galleries import gallery
+from carscope.report.labelling import short
 from carscope.report.parts import (
     Figure,
     Finding,
+    Passages,
     Picture,
     Section,
     Subject,
     Table,
     correlation,
-    counted,
-    quoted,
 )
 from carscope.studies._findings import Findings
+from carscope.wording import counted, quoted
 
 METHODS = {"integrated_gradients": "Integrated Gradients", "gradient_shap": "GradientShap"}
 VANILLA = "vanilla"
+MOST_CONCEPTS, MOST_FEATURES = 8, 12  # in a figure
 ROWS = 5  # examples in one picture
 WEAK = 0.25  # the paper's bound on |r| with vanilla attribution
 STRONG = 0.5
@@ -30,28 +32,19 @@ STRONG = 0.5
 
 def section(subject: Subject, findings: Findings) -> Section:
     concepts, pairs = findings.tables["attribution"], findings.tables["attribution_pairs"]
-    arrays, names = findings.arrays, [*concepts["concept"], VANILLA]
-    maps = np.concatenate([arrays["concepts"], arrays["vanilla"][None]])
-    labels = [subject.classes[label] for label in arrays["labels"]]
-    galleries = [
-        _gallery(arrays["inputs"][rows], maps[:, rows], labels[rows], names, number + 1)
-        for number, rows in enumerate(slice(s, s + ROWS) for s in range(0, len(labels), ROWS))
-    ]
-    count = counted(concepts["examples"].iloc[0], "test example")
+    names = [*concepts["concept"], VANILLA]
+    start = "the average row" if "attribution_features" in findings.tables else "a blank input"
+    count = counted(concepts["examples"].iloc[0], "test example" if subject.is_case else "example")
     if concepts["examples"].iloc[0] < subject.model["examples"]["test"]:
         count = f"a subset of {count}"
     return Section(
         "Which inputs carry each concept",
         f"{METHODS[subject.parameters['attribution.method']]} shares out each concept's density at "
-        f"{subject.layers[-1]} among the input's features, starting from a blank input. Vanilla "
-        f"attribution does the same for the probability of the true class. Both ran on {count}.",
+        f"{subject.layers[-1]} among the input's features, starting from {start}. Vanilla "
+        "attribution does the same for the probability of the example's class. Both ran on "
+        f"{count}.",
         [
-            Figure(
-                "Red features push an example towards the concept (for vanilla, its class) and "
-                "blue ones away. The examples are drawn at random, one a class. Each map has its "
-                "own scale, so compare patterns and not strengths.",
-                galleries,
-            ),
+            *_shown(subject, findings, names),
             Figure(
                 "Pearson's r between attributions, over all examples and features.",
                 [_correlations(concepts, pairs, names)],
@@ -108,36 +101,61 @@ def _correlations(concepts: pd.DataFrame, pairs: pd.DataFrame, names: list[str])
     for pair in pairs.itertuples():
         grid[names.index(pair.other_concept), names.index(pair.concept)] = pair.r
     grid[-1, :-1] = concepts["r_vanilla"]
-    figure, axes = canvas(5.2, 0.5 + 0.45 * len(concepts))
-    heatmap(axes, pd.DataFrame(grid, names, names).iloc[1:, :-1], signed=True)
+    shown = pd.DataFrame(grid, names, names).iloc[1:, :-1].iloc[-MOST_CONCEPTS:, -MOST_CONCEPTS:]
+    figure, axes = canvas(5.2, 0.7 + 0.45 * len(shown))
+    heatmap(axes, shown, signed=True)
     return picture(figure, "attribution-correlations", "Correlation of each pair of attributions")
 
 
-def _gallery(
-    inputs: Array, maps: Array, labels: list[str], names: list[str], number: int
-) -> Picture:
-    columns = len(names) + 1
-    figure = Drawing(figsize=(0.72 * columns, 0.72 * len(inputs) + 0.3))
-    top = 1 - 0.28 / figure.get_figheight()
-    layout = {
-        "left": 0.05,
-        "right": 0.995,
-        "bottom": 0.01,
-        "top": top,
-        "wspace": 0.06,
-        "hspace": 0.06,
-    }
-    grid = figure.subplots(len(inputs), columns, squeeze=False, gridspec_kw=layout)
-    for row, cells in enumerate(grid):
-        cells[0].imshow(inputs[row].mean(axis=0), cmap="gray_r", vmin=0, vmax=1)
-        cells[0].set_ylabel(labels[row], rotation=0, va="center", ha="right")
-        for cell, values in zip(cells[1:], maps[:, row].sum(axis=1), strict=True):
-            limit = np.abs(values).max() or 1
-            cell.imshow(values, cmap=SIGNED, vmin=-limit, vmax=limit)
-    for cell, name in zip(grid[0], ["input", *names], strict=True):
-        cell.set_title(name, loc="center", fontsize=8, fontweight="normal")
-    for cell in grid.flat:
-        cell.set(xticks=[], yticks=[])
-        cell.spines[:].set(visible=True, color=RULE)
-    description = f"Saliency of each concept for examples of classes {', '.join(labels)}"
-    return picture(figure, f"attribution-gallery-{number}", description)
+def _shown(subject: Subject, findings: Findings, names: list[str]) -> list[Figure | Passages]:
+    """The attributions themselves, in the form that suits the input."""
+    if (features := findings.tables.get("attribution_features")) is not None:
+        by_concept = list(features.groupby("concept", sort=False))[:MOST_CONCEPTS]
+        titles = short([concept for concept, _ in by_concept], 30)
+        bars = [_bars(n, concept, titles[n], rows) for n, (concept, rows) in enumerate(by_concept)]
+        return [Figure("The features with the largest attributions, by their mean size.", bars)]
+    if (tokens := findings.tables.get("attribution_tokens")) is not None:
+        largest = (
+            tokens["share"].abs().groupby([tokens["concept"], tokens["place"]]).transform("max")
+        )
+        tokens = tokens.assign(weight=(tokens["share"] / largest).fillna(0))
+        texts = {
+            concept: [
+                list(zip(t["token"], t["weight"], strict=True)) for _, t in rows.groupby("place")
+            ]
+            for concept, rows in tokens.groupby("concept", sort=False)
+        }
+        caption = "Red tokens push towards the concept and blue away, on each text's own scale."
+        return [Passages(caption, texts)]
+    labels = [subject.classes[label] for label in findings.arrays["labels"]]
+    kind = "image" if "image/0" in findings.arrays else "series"
+    if f"{kind}/0" not in findings.arrays:
+        return []
+    kept = [*range(min(len(names), MOST_CONCEPTS + 1)), len(names)]
+    stacks = [findings.arrays[f"{kind}/{place}"][kept] for place in range(len(labels))]
+    shown = [names[place - 1] for place in kept[1:]]
+    galleries = [
+        gallery(
+            kind,
+            stacks[start : start + ROWS],
+            labels[start : start + ROWS],
+            shown,
+            start // ROWS + 1,
+        )
+        for start in range(0, len(labels), ROWS)
+    ]
+    caption = (
+        "Red features push an example towards the concept (for vanilla, its class) and blue ones "
+        "away. The examples are drawn at random, with the classes in turn. Each map has its own "
+        "scale, so compare patterns and not strengths."
+    )
+    return [Figure(caption, galleries, "medium" if len(galleries) > 1 else "single")]
+
+
+def _bars(position: int, concept: str, title: str, rows: pd.DataFrame) -> Picture:
+    largest = rows.assign(label=short(rows["feature"], 24)).nlargest(MOST_FEATURES, "size")[::-1]
+    figure, axes = canvas(4.2, 0.8 + 0.19 * len(largest), title)
+    axes.barh(range(len(largest)), largest["size"], color=BLUE, tick_label=largest["label"])
+    axes.locator_params(axis="x", nbins=4)
+    name = f"attribution-features-{file_stem(position, concept)}"
+    return picture(figure, name, f"The features that carry {concept}")

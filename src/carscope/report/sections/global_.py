@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from carscope.names import file_stem
-from carscope.report.drawing import BLUE, GREY, ORANGE, canvas, heatmap, picture
+from carscope.report.drawing import BLUE, GREY, ORANGE, canvas, heatmap, name_ticks, picture
+from carscope.report.labelling import short
 from carscope.report.parts import (
     Figure,
     Finding,
@@ -13,51 +14,101 @@ from carscope.report.parts import (
     Subject,
     Table,
     correlation,
-    counted,
-    quoted,
 )
 from carscope.studies._findings import Findings
+from carscope.wording import counted, quoted
 
 COLUMNS = {"truth": ("Truth", GREY), "tcar": ("TCAR", BLUE), "tcav": ("TCAV", ORANGE)}
+MOST_CLASSES, MOST_CONCEPTS = 15, 12  # in a figure
+FEWEST, CLEAR_LEAD = 10, 0.25  # for naming a class in the findings
 SCORES = {"r_tcar": "TCAR", "r_tcav": "TCAV", "r_tcav_logit": "TCAV on logits"}
 
 
 def section(subject: Subject, findings: Findings) -> Section:
-    layer, agreement = subject.layers[-1], findings.tables["global_agreement"]
-    cells = findings.tables["global"]
-    cells = cells[cells["layer"] == layer]
-    draws = agreement["repeat"].nunique()
+    layer, agreement = subject.layers[-1], findings.tables.get("global_agreement")
+    every = findings.tables["global"]
+    every = every[every["layer"] == layer]
+    sizes = every.groupby("label", sort=False)["examples"].first()
+    cells = every[every["label"].isin(sizes.nlargest(MOST_CLASSES).index)]
+    cells = cells[cells["concept"].isin(cells["concept"].unique()[:MOST_CONCEPTS])]
+    columns = [column for column in COLUMNS if cells[column].notna().any()]
+    subset = (
+        " The largest classes and first concepts are shown; tables/global.csv has all."
+        if len(cells) < len(every)
+        else ""
+    )
     by_class = [
-        _bars(rows, position, label)
+        _bars(rows, position, label, columns)
         for position, (label, rows) in enumerate(cells.groupby("label", sort=False))
     ]
+    blocks: list[Figure | Table] = [
+        Figure(
+            f"Each class (rows) by each concept (columns) at {layer}, for the first draw of the "
+            f"concept sets.{subset}",
+            [_map(cells, column) for column in columns],
+            size="small" if cells["concept"].nunique() < 6 else "medium",
+        ),
+        *([] if agreement is None else [_agreement(agreement, every["truth"].count())]),
+        Figure(f"The same scores at {layer}.", by_class, "small", folded_under="Class by class"),
+        Table(
+            f"The same scores at {layer}. A class with few examples has unsteady ones.",
+            ["Class and concept", "Examples", *(COLUMNS[column][0] for column in columns)],
+            [
+                [f"{row['label']}, {row['concept']}", f"{row['examples']:,}"]
+                + ["" if np.isnan(row[column]) else f"{row[column]:.2f}" for column in columns]
+                for row in cells.to_dict("records")
+            ],
+            folded_under="As a table",
+        ),
+    ]
+    kind = "test " if subject.is_case else ""
+    introduction = (
+        f"TCAR is the share of a class's {kind}examples that fall inside a concept's region. TCAV "
+        "is the share whose class probability rises along the concept's vector."
+    )
+    if "truth" in columns:
+        introduction += " The truth is the share that have the concept."
+    if subject.model.get("task") == "regression":
+        introduction += " For a regression, each output stands for a class of all the examples."
+    elif not subject.model.get("labelled", True):
+        introduction += " There are no labels, so an example's class is the one predicted."
+    finding = (
+        _finding(every.dropna(subset="truth"), agreement[agreement["layer"] == layer])
+        if agreement is not None
+        else _strongest(every)
+    )
+    return Section("Which classes go with which concepts", introduction, blocks, finding)
+
+
+def _agreement(agreement: pd.DataFrame, cells: int) -> Table:
+    draws = agreement["repeat"].nunique()
     ranges = f" In brackets: lowest and highest over {counted(draws, 'draw')}." if draws > 1 else ""
-    return Section(
-        "Which classes go with which concepts",
-        "TCAR is the share of a class's test examples that fall inside a concept's region. TCAV is "
-        "the share whose class probability rises along the concept's vector. The truth is the "
-        "share that have the concept.",
+    return Table(
+        f"Pearson's r with the truth, over all {cells} cells, for the first draw.{ranges}",
+        ["Layer", *SCORES.values()],
         [
-            Figure(
-                f"Each class (rows) by each concept (columns) at {layer}, for the first draw of "
-                "the concept sets.",
-                [_map(cells, column) for column in COLUMNS],
-                size="small",
-            ),
-            Table(
-                f"Pearson's r with the truth, over all {len(cells)} cells, for the first draw."
-                + ranges,
-                ["Layer", *SCORES.values()],
-                [
-                    [name, *(_with_range(rows[score]) for score in SCORES)]
-                    for name, rows in agreement.groupby("layer", sort=False)
-                ],
-            ),
-            Figure(
-                f"The same scores at {layer}.", by_class, "small", folded_under="Class by class"
-            ),
+            [name, *(_with_range(rows[score]) for score in SCORES)]
+            for name, rows in agreement.groupby("layer", sort=False)
         ],
-        _finding(cells, agreement[agreement["layer"] == layer]),
+    )
+
+
+def _strongest(cells: pd.DataFrame) -> Finding | None:
+    """The class that stands out most from the others, among those large enough to say."""
+    totals = cells.assign(inside=cells["tcar"] * cells["examples"]).groupby("concept")
+    rest = totals["examples"].transform("sum") - cells["examples"]
+    elsewhere = (totals["inside"].transform("sum") - cells["tcar"] * cells["examples"]) / rest
+    lead = (cells["tcar"] - elsewhere)[(cells["examples"] >= FEWEST) & (rest >= FEWEST)]
+    if lead.empty:
+        return None
+    best = cells.loc[lead.idxmax()]
+    pair = quoted(best["concept"]), quoted(best["label"])
+    headline = f"{pair[0]} goes most with class {pair[1]}."
+    return Finding(
+        headline if lead.max() >= CLEAR_LEAD else "No class stands out for any concept.",
+        f"The widest gap is for {pair[0]}, whose region holds {best['tcar']:.0%} of the "
+        f"{best['examples']:,} examples of {pair[1]}, and {elsewhere[lead.idxmax()]:.0%} of "
+        "the others.",
     )
 
 
@@ -74,6 +125,8 @@ def _finding(cells: pd.DataFrame, agreement: pd.DataFrame) -> Finding:
     headline = (
         "The regions give every class the same scores, so they cannot be compared with the truth."
         if np.isnan(r_tcar)
+        else f"Class scores follow the truth only loosely, with r = {correlation(r_tcar)}."
+        if r_tcar < 0.7
         else f"Regions match classes to their true concepts with r = {correlation(r_tcar)}."
     )
     spread = (
@@ -93,19 +146,23 @@ def _map(cells: pd.DataFrame, column: str) -> Picture:
     grid = cells.pivot(index="label", columns="concept", values=column)
     grid = grid.loc[cells["label"].unique(), cells["concept"].unique()]
     title = COLUMNS[column][0]
-    figure, axes = canvas(0.4 + 0.68 * grid.shape[1], 0.7 + 0.26 * grid.shape[0], title)
+    margin = 0.3 + 0.075 * max(map(len, short(grid.index)))
+    width = max(2.8, margin + 0.68 * grid.shape[1])
+    slanted = 0.035 * max(0, max(map(len, short(grid.columns, 22))) - 10)
+    figure, axes = canvas(width, 0.7 + 2 * slanted + 0.26 * max(3, grid.shape[0]), title)
     heatmap(axes, grid)
     return picture(figure, f"global-{column}", f"{title} for each class and concept")
 
 
-def _bars(rows: pd.DataFrame, position: int, label: str) -> Picture:
-    figure, axes = canvas(3.1, 2.1, f"Class {label}")
+def _bars(rows: pd.DataFrame, position: int, label: str, columns: list[str]) -> Picture:
+    figure, axes = canvas(3.1, 2.1, f"Class {short([label], 24)[0]}")
     across = np.arange(len(rows))
-    for shift, (column, (title, colour)) in zip((-0.26, 0, 0.26), COLUMNS.items(), strict=True):
+    for place, column in enumerate(columns):
+        shift, (title, colour) = 0.26 * (place - (len(columns) - 1) / 2), COLUMNS[column]
         # The edge keeps a zero visible.
         axes.bar(across + shift, rows[column], 0.23, color=colour, edgecolor=colour, label=title)
-    axes.set_xticks(across, rows["concept"], fontsize=7.5)
+    name_ticks(axes, rows["concept"], fontsize=7.5)
     axes.set(ylim=(-0.03, 1.02), yticks=[0, 0.5, 1])
     figure.legend(loc="outside lower center", ncols=3, fontsize=8, handlelength=1)
     name = f"global-class-{file_stem(position, label)}"
-    return picture(figure, name, f"Truth, TCAR and TCAV of each concept for class {label}")
+    return picture(figure, name, f"The scores of each concept for class {label}")

@@ -8,10 +8,9 @@ from carscope.report.parts import (
     Section,
     Subject,
     Table,
-    listed,
-    quoted,
 )
 from carscope.studies._findings import Findings
+from carscope.wording import listed, quoted
 
 
 def section(subject: Subject, findings: Findings) -> Section:
@@ -39,7 +38,7 @@ def section(subject: Subject, findings: Findings) -> Section:
     ]
     return Section(
         "Could it be chance?",
-        f"Each probe's {subject.parameters['significance.folds']}-fold accuracy on the first draw "
+        "Each probe's cross-validated accuracy on the first draw "
         "is set against its accuracy when the concept's labels are shuffled. For each kind of "
         "probe, the p-values are corrected over all layers and concepts (Benjamini-Hochberg), and "
         f"a test passes if the corrected value q is at most {level:g}.",

@@ -25,9 +25,9 @@ QUIET = {
 SHARED_CORES = {"GOMP_SPINCOUNT": "2000", "KMP_BLOCKTIME": "1"}
 
 
-def set_defaults() -> None:
+def set_defaults(settings: dict[str, str] = NO_TELEMETRY | QUIET | SHARED_CORES) -> None:
     """The user's own values win."""
-    for name, value in (NO_TELEMETRY | QUIET | SHARED_CORES).items():
+    for name, value in settings.items():
         os.environ.setdefault(name, value)
     # A proxy cannot reach this machine's loopback.
     bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")

@@ -1,0 +1,24 @@
+"""Run a spec's audit under Prefect, and record it in MLflow."""
+
+from pathlib import Path
+from typing import Any
+
+from prefect import flow
+
+from carscope.flows.own_model import Order, audit_own_model
+from carscope.tasks.orchestrated import PrefectRun
+from carscope.tasks.publish import published
+
+
+@flow(
+    name="carscope-audit",
+    flow_run_name="{order.about[case]}-seed{order.audit.params.seed}",
+    validate_parameters=False,
+    persist_result=False,
+)
+def run_audit(order: Order, device: str, home: Path, out: Path) -> dict[str, Any]:
+    """Returns the manifest of the output folder."""
+    run = PrefectRun.in_home(home, device)
+    analysis = audit_own_model(run, order)
+    files = analysis.files | analysis.report(run, order.introduction())
+    return published(run, order.for_manifest(), analysis.notes(run), files, home, out)

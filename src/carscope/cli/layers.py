@@ -1,0 +1,37 @@
+"""``carscope layers``."""
+
+from argparse import Namespace
+from contextlib import suppress
+
+from carscope import environment
+from carscope.errors import InputError
+from carscope.specs.schema import read_spec
+
+
+def main(arguments: Namespace) -> None:
+    environment.set_defaults()
+    spec = read_spec(arguments.spec)
+
+    from carscope.intake.register import Register
+    from carscope.layer_list import layer_table
+    from carscope.method.head import Head
+    from carscope.method.survey import spread
+    from carscope.method.tap import Network
+    from carscope.specs.build import open_spec
+
+    opened = open_spec(spec, arguments.spec)
+    register, source = Register(opened.audited.data, opened.problems), opened.audited.data.source
+    for index in range(0, source.length, max(1, source.length // 8)):
+        register.admit(source, index)
+    register.require_some()
+    model, inputs = opened.built.module, register.inputs()
+    table, defaults = layer_table(model, inputs), []
+    with suppress(InputError):  # the list is most needed when the spec is not yet right
+        defaults = spread(Network(model, head=Head("regression", output=spec.model.output)), inputs)
+    widths = [max([len(column), *map(len, table[column])]) for column in ("layer", "type")]
+    print(f"  {'layer':<{widths[0]}}  {'type':<{widths[1]}}  shape for one example")
+    for layer, kind, shape in table.itertuples(index=False):
+        mark, sizes = "*" if layer in defaults else " ", " x ".join(map(str, shape)) or "1"
+        print(f"{mark} {layer:<{widths[0]}}  {kind:<{widths[1]}}  {sizes}")
+    if defaults:
+        print("\n* is audited when the spec names no layers.")

@@ -1,0 +1,48 @@
+"""Running a flow under Prefect, unless the same run has been done before."""
+
+import gc
+import time
+from pathlib import Path
+from typing import Any
+
+from carscope import progress
+from carscope.discovery import Code
+from carscope.storage import output_folder, receipts
+from carscope.storage.store import Ref, Store
+from carscope.tracking.location import Tracking
+
+
+def run_once(
+    asked: Any, flow: str, arguments: list[Any], home: Path, out: Path
+) -> tuple[dict[str, Any], dict[str, float]]:
+    """The manifest and the metrics. ``asked`` is everything that the results depend on."""
+    store, tracking = Store.in_home(home), Tracking.configured(home)
+    with store.in_use():
+        receipt = receipts.receipt_key(asked, tracking.uri)
+        manifest = receipts.recall(store, receipt)
+        if manifest and tracking.surely_has(manifest["mlflow_run_id"]):
+            output_folder.write(out, store, manifest)
+            progress.display().note("Nothing to compute: this run was done before.")
+        else:
+            manifest = _run_flow(Code(flow), [*arguments, home, out.absolute()], home)
+            receipts.remember(store, receipt, manifest)
+        return manifest, store.read(Ref(manifest["files"]), "metrics.json")
+
+
+def _run_flow(code: Code, arguments: list[Any], home: Path) -> dict[str, Any]:
+    from carscope.services.prefect_server import prefect_server
+
+    started = time.perf_counter()
+    progress.display().start("start up")
+    with prefect_server(home) as prefect:
+        # The libraries create millions of objects that never die. Searching them for cycles would
+        # cost seconds, during the imports and again at exit.
+        gc.disable()
+        flow = code.load()
+        gc.freeze()
+        gc.enable()
+        prefect.wait()
+        progress.display().finish("start up", "done", time.perf_counter() - started)
+        manifest: dict[str, Any] = flow(*arguments)
+        prefect.drain(task_runs=len(manifest["tasks"]) + 1)
+    return manifest

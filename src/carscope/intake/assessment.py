@@ -1,0 +1,45 @@
+"""How well a user's model does on the audited examples, which also shows mislabelled outputs."""
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from carscope.arrays import Array
+from carscope.errors import InputError
+from carscope.method.head import Head
+from carscope.pool import Pool
+from carscope.wording import listed
+
+MISMATCH = 0.2  # accuracy that another order of the classes would add
+
+
+def assess(
+    pool: Pool, head: Head, logits: Array, order_assumed: bool
+) -> tuple[dict[str, float], list[str]]:
+    """Figures by name, and notes."""
+    labels = pool.labels[pool.scored]
+    known = np.isfinite(labels).all(axis=1)
+    if not known.any():
+        return {}, []
+    labels, logits = labels[known].astype(np.float64), logits[known]
+    if head.task == "regression":
+        error, spread = ((logits - labels) ** 2).mean(), labels.var(axis=0).mean()
+        fit = {"r2": float(1 - error / spread)} if spread else {}
+        return {"rmse": float(np.sqrt(error)), **fit}, []
+    predicted = head.predictions(logits)
+    if head.task == "multilabel":
+        return {"accuracy": float((predicted == (labels == 1)).mean())}, []
+    confusion = labels.T @ predicted / len(labels)
+    accuracy = float(np.mean(predicted.argmax(axis=1) == labels.argmax(axis=1)))
+    by_label, by_output = linear_sum_assignment(confusion, maximize=True)
+    best = confusion[by_label, by_output].sum()
+    # With few examples a class, some order always looks better.
+    if best - accuracy < MISMATCH + np.sqrt(labels.any(axis=0).sum() / len(labels)):
+        return {"accuracy": accuracy}, []
+    order = listed(repr(pool.classes[label]) for label in np.argsort(by_output))
+    message = (
+        f"The model gets {accuracy:.0%} of the labels right, and would get {best:.0%} if its "
+        f"outputs were {order}. Check the labels, and list the model's order in classes."
+    )
+    if order_assumed:
+        raise InputError(message)
+    return {"accuracy": accuracy}, [message]

@@ -1,0 +1,168 @@
+"""How a user says what a concept is."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from carscope.arrays import Array
+from carscope.errors import InputError
+from carscope.method.inputs import Source
+from carscope.method.probe import as_numpy
+
+LARGEST_SIDE = 1_000_000  # examples offered; only a sample is read
+
+
+@dataclass(frozen=True, eq=False)
+class Concept:
+    """Examples with a concept, and without it.
+
+    Parameters
+    ----------
+    positives, negatives : examples in any form that ``audit`` takes its inputs in, or a boolean
+        mask over those inputs. With no negatives, they are the rest of a mask, or else drawn from
+        the audit's inputs.
+    groups : an id, such as a patient, for each positive and then each negative; or a pair of such
+        lists; or, if ``paired``, one for each pair. The ids mean the same as the audit's.
+    labels : the examples' classes, in the same layout.
+    paired : each positive is the negative in the same place, with the concept added.
+    """
+
+    positives: Any
+    negatives: Any = None
+    _: KW_ONLY
+    groups: Any = None
+    labels: Any = None
+    paired: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """The examples that the model is audited on."""
+
+    source: Source
+    labels: Array | None = None  # as given: names, indices, or one column for each output
+    groups: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """Some of a source's examples. Those of the audited data have their groups and labels there."""
+
+    source: Source
+    index: Array
+    groups: Sequence[Any] | None = None  # one for each index; None where it is not known
+    labels: Sequence[Any] | None = None
+
+    @classmethod
+    def whole(cls, source: Source, groups: Any = None, labels: Any = None) -> "Side":
+        return cls(source, np.arange(source.length), groups, labels)
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    positives: Side
+    negatives: Side | None
+    meaning: str  # for the report
+    paired: bool = False
+
+    @classmethod
+    def on_rows(cls, data: Data, has_concept: Array, meaning: str) -> "Definition":
+        """``has_concept`` is 1, 0 or NaN for each of the data's rows."""
+        sides = (Side(data.source, np.flatnonzero(has_concept == side)) for side in (1, 0))
+        return cls(next(sides), next(sides), meaning)
+
+
+def define(name: str, concept: Any, data: Data, read: Callable[[Any, str], Source]) -> Definition:
+    """``read`` makes a source of the examples that it is given, under a name for messages."""
+    if not isinstance(concept, Concept):
+        if _mask(concept, name, data) is None:
+            raise InputError(
+                f"Concept {name!r} must be a carscope.Concept(positives, negatives), or a boolean "
+                "mask over the inputs."
+            )
+        concept = Concept(concept)
+    mask = _mask(concept.positives, name, data)
+    if mask is not None and concept.negatives is None and not concept.paired:
+        _refuse_extras(name, concept)
+        return Definition.on_rows(data, mask, "Marked among the audited examples")
+
+    given = {"positives": concept.positives, "negatives": concept.negatives}
+    sides = []
+    for role, examples in given.items():
+        if (mask := _mask(examples, name, data)) is not None:
+            _refuse_extras(name, concept)
+            sides.append(Side(data.source, np.flatnonzero(mask == 1)))
+        elif examples is not None or role == "positives":
+            sides.append(Side.whole(read(examples, f"{name} {role}")))
+    counts = [len(side.index) for side in sides]
+    groups, labels = (
+        _by_side(getattr(concept, what), counts, concept.paired, f"{what} of concept {name!r}")
+        for what in ("groups", "labels")
+    )
+    sides = [
+        Side(side.source, side.index, ids, classes)
+        for side, ids, classes in zip(sides, groups, labels, strict=True)
+    ]
+    negatives = sides[1] if len(sides) > 1 else None
+    return Definition(sides[0], negatives, "Given as examples", concept.paired)
+
+
+def per_example(values: Any, count: int, what: str, *, complete: bool) -> Array:
+    """``values`` as an array with a row for each of ``count`` examples."""
+    plain = as_numpy(values)
+    if isinstance(plain, list | tuple):
+        plain = [as_numpy(value) for value in plain]
+    array = np.asarray(plain)
+    if array.dtype.kind not in "biuf":
+        array = np.asarray(plain, dtype=object)
+    if array.ndim == 0 or len(array) != count or (complete and array.ndim > 1):
+        raise InputError(
+            f"{what} has shape {array.shape}. Give one for each of {count:,} examples, which lie "
+            "along the inputs' first dimension."
+        )
+    if complete and (missing := np.flatnonzero(pd.isna(array))).size:
+        raise InputError(
+            f"{len(missing):,} of the {what} are missing, the first at position {missing[0]}. "
+            "Give each example one, its own if need be."
+        )
+    return array
+
+
+def _mask(values: Any, name: str, data: Data) -> Array | None:
+    """A mask as 1, 0 and NaN, or None if these are examples."""
+    values = as_numpy(values)
+    if isinstance(values, list) and values and isinstance(values[0], bool | int | np.generic):
+        values = np.array(values)
+    if not isinstance(values, np.ndarray | pd.Series) or values.ndim != 1:
+        return None
+    series = pd.Series(values)
+    if any(isinstance(value, str) for value in series.dropna().head(1)):
+        return None
+    if len(series) != data.source.length or not series.dropna().isin([0, 1]).all():
+        raise InputError(
+            f"A mask for concept {name!r} needs True or False for each of the "
+            f"{data.source.length:,} inputs. To give rows by number, pass inputs[rows]."
+        )
+    return series.astype("Float64").to_numpy(np.float64, na_value=np.nan)
+
+
+def _refuse_extras(name: str, concept: Concept) -> None:
+    if concept.groups is not None or concept.labels is not None:
+        raise InputError(
+            f"Concept {name!r} marks the audit's own inputs. Pass their groups and labels to audit."
+        )
+
+
+def _by_side(values: Any, counts: list[int], paired: bool, what: str) -> list[Any]:
+    if values is None:
+        return [None] * len(counts)
+    complete = what.startswith("groups")
+    if isinstance(values, tuple | list) and len(values) == len(counts) and np.ndim(values[0]):
+        sides = zip(values, counts, strict=True)
+        return [per_example(side, count, what, complete=complete) for side, count in sides]
+    if paired and np.ndim(values) and len(values) == counts[0]:
+        return [per_example(values, counts[0], what, complete=complete)] * len(counts)
+    return np.split(per_example(values, sum(counts), what, complete=complete), counts[:-1])

@@ -1,0 +1,143 @@
+"""Matching labels, as users write them, to a model's outputs."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from carscope.arrays import Array
+from carscope.errors import InputError, unknown
+from carscope.spelling import canonical
+from carscope.wording import listed
+
+TASKS = ("auto", "classification", "multilabel", "regression")
+
+
+@dataclass(frozen=True)
+class Labels:
+    classes: tuple[str, ...]
+    matrix: Array  # as ``Pool.labels``
+    order_assumed: bool = False
+
+
+def infer_task(given: Sequence[Any], outputs: int, squash: str | None) -> str:
+    """From the labels where there are any, and otherwise from how the model ends."""
+    known = _known(given)
+    if not known:
+        if outputs == 1 and squash is None:
+            raise InputError(
+                "The model has one output and there are no labels, so it could be a logit or a "
+                "quantity. Set task to classification or regression."
+            )
+        return "multilabel" if squash == "sigmoid" and outputs > 1 else "classification"
+    if any(isinstance(label, str) for label in known):
+        return "classification"
+    values = _numbers(known)
+    distinct = np.unique(values[np.isfinite(values)])
+    if values.shape[1] == 1:
+        if outputs > 1 and squash == "sigmoid":
+            return "multilabel"
+        return "regression" if outputs == 1 and len(distinct) > 2 else "classification"
+    if not np.isin(distinct, [0, 1]).all():
+        return "regression"
+    one_hot = (values.sum(axis=1) == 1).all() and squash != "sigmoid"
+    return "classification" if one_hot else "multilabel"
+
+
+def interpret(
+    given: Sequence[Any], everywhere: Array | None, task: str, outputs: int, names: Sequence[str]
+) -> Labels:
+    """``given`` has a label or None for each row of the pool, and ``everywhere`` all the data's."""
+    width = 2 if task == "classification" and outputs == 1 else outputs
+    if names and (len(names) != width or len(set(names)) != width):
+        raise InputError(
+            f"classes has {len(set(names))} distinct names, but the model has {width}. Give one "
+            "for each, in the order of its outputs."
+        )
+    numbered = ("output",) if width == 1 else tuple(map(str, range(width)))
+    matrix = np.full((len(given), width), np.nan, dtype=np.float32)
+    rows = [row for row, label in enumerate(given) if not _missing(label)]
+    known = [given[row] for row in rows]
+    if not rows:
+        return Labels(tuple(names) or numbered, matrix)
+    if task == "regression" or np.size(known[0]) > 1 or width == 1:
+        matrix[rows] = _columns(known, task, width)
+        return Labels(tuple(names) or numbered, matrix)
+
+    known = [np.ravel(label)[0] if np.ndim(label) else label for label in known]
+    whole = known if everywhere is None else [*known, *pd.Series(everywhere.ravel()).dropna()]
+    spellings = Counter(whole)
+    assumed = not names and any(isinstance(label, str) for label in spellings)
+    classes = _sorted_names(spellings, width) if assumed else tuple(names) or numbered
+    indices = _indices(list(spellings), classes)
+    matrix[rows] = np.array([indices[label] for label in known])[:, None] == np.arange(width)
+    return Labels(classes, matrix, assumed)
+
+
+def _indices(labels: list[Any], classes: Sequence[str]) -> dict[Any, int]:
+    by_name = {canonical(name): index for index, name in enumerate(classes)}
+    if all(canonical(label) in by_name for label in labels):
+        exact = {name: index for index, name in enumerate(classes)}
+        return {label: exact.get(label, by_name[canonical(label)]) for label in labels}
+    by_number = {str(index): index for index in range(len(classes))}
+    if all(canonical(label) in by_number for label in labels):
+        return {label: by_number[canonical(label)] for label in labels}
+    if words := [w for w in labels if isinstance(w, str) and canonical(w) not in by_name]:
+        raise InputError(
+            f"{unknown('class', words[0], classes, where=' among the labels')} Correct the label "
+            "or classes, or leave the labels out to use the model's predictions."
+        )
+    raise InputError(
+        f"The labels run from {min(labels):g} to {max(labels):g}, but the model has "
+        f"{len(classes)} classes. Number them from 0, or list them in classes, in the order of the "
+        "model's outputs. If they are quantities, set task to regression."
+    )
+
+
+def _sorted_names(spellings: Counter[Any], width: int) -> tuple[str, ...]:
+    """In the order that ImageFolder and LabelEncoder give them, each in its commonest spelling."""
+    commonest = {canonical(label): str(label) for label, _ in reversed(spellings.most_common())}
+    if len(commonest) != width:
+        raise InputError(
+            f"The labels name {len(commonest)} classes ({listed(map(repr, commonest.values()))}), "
+            f"but the model has {width}. List the model's in classes, in the order of its "
+            "outputs, or leave the labels out to use its predictions."
+        )
+    if all(name.lstrip("-").isdecimal() for name in commonest):
+        return tuple(commonest[name] for name in sorted(commonest, key=int))
+    return tuple(sorted(commonest.values()))
+
+
+def _columns(known: list[Any], task: str, width: int) -> Array:
+    values = _numbers(known)
+    if values.shape[1] != width:
+        raise InputError(
+            f"The labels have {values.shape[1]} columns, but the model has {width} outputs. Give "
+            "one column for each output, or one class for each example."
+        )
+    if task != "regression" and not np.isin(values[np.isfinite(values)], [0, 1]).all():
+        raise InputError(
+            "Labels in columns must be 0 or 1. For quantities, set task to regression."
+        )
+    return values
+
+
+def _numbers(known: list[Any]) -> Array:
+    try:
+        return np.array([np.ravel(label) for label in known], dtype=np.float64)
+    except (TypeError, ValueError):
+        raise InputError(
+            "The labels must be one class for each example, or a number for each of the model's "
+            "outputs. Check them, and the task."
+        ) from None
+
+
+def _known(given: Sequence[Any]) -> list[Any]:
+    return [label for label in given if not _missing(label)]
+
+
+def _missing(label: Any) -> bool:
+    return bool(np.all(pd.isna(label)))

@@ -1,0 +1,49 @@
+"""Examples that were left out or need a second look, by name and count."""
+
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from carscope.wording import counted, listed, quoted
+
+# What each kind of problem is called, and what is done about it.
+KINDS = {
+    "unreadable": ("unreadable example", "left out"),
+    "stray": ("other file", "ignored"),
+    "unlabelled": ("example", "left out of the per-class scores, having no label"),
+    "unknown": ("row", "on neither side, having an empty cell"),
+    "repeated": ("example", "identical to an earlier one, and kept in its group"),
+    "duplicate": ("duplicate", "left out"),
+    "both_sides": ("example", "among both the positives and the negatives, and left out of both"),
+    "ungrouped": ("example", "not among the audited data, so each is a group of its own"),
+}
+COLUMNS = ["problem", "concept", "example", "detail"]
+
+
+@dataclass
+class Problems:
+    rows: list[tuple[str, str, str, str]] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)  # why each concept was
+    remarks: list[str] = field(default_factory=list)
+
+    def add(self, kind: str, example: str, concept: str = "", detail: str = "") -> None:
+        self.rows.append((kind, concept, example, detail))
+
+    def table(self) -> pd.DataFrame:
+        return pd.DataFrame(list(dict.fromkeys(self.rows)), columns=COLUMNS, dtype="str")
+
+    def notes(self) -> list[str]:
+        return [*self.warnings(), *self.remarks]
+
+    def warnings(self) -> list[str]:
+        """The notes on what was given but could not be used as it was."""
+        notes = [f"Skipped: {reason}" for reason in self.skipped]
+        for (kind, concept), rows in self.table().groupby(["problem", "concept"], sort=False):
+            noun, outcome = KINDS[kind]
+            place = f"In concept {quoted(concept)}" if concept else "In the data"
+            verb = "is" if len(rows) == 1 else "are"
+            notes.append(
+                f"{place}, {counted(len(rows), noun)} {verb} {outcome}: "
+                f"{listed(rows['example'], most=4)}."
+            )
+        return notes

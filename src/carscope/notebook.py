@@ -1,0 +1,119 @@
+"""Auditing a model in this process, with no server and nothing written to disk."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import nn
+
+from carscope.errors import InputError
+from carscope.flows.own_model import Order, audit_own_model
+from carscope.intake.audit import Reading, prepare
+from carscope.intake.concepts import Data, define, per_example
+from carscope.intake.problems import Problems
+from carscope.method.inputs import Source, for_model
+from carscope.method.modules import unwrapped
+from carscope.method.sources import as_source, time_first
+from carscope.params import AUDIT_KEYS, collect, resolve_audit
+from carscope.request import audit_studies
+from carscope.results import Result
+from carscope.storage.memory import MemoryStore
+from carscope.storage.output_folder import new_manifest
+from carscope.tasks.cached import Run
+
+
+def audit(
+    model: nn.Module,
+    inputs: Any,
+    labels: Any = None,
+    *,
+    concepts: Mapping[str, Any],
+    layers: str | Sequence[str] | None = None,
+    pooling: str | Mapping[str, str] = "auto",
+    groups: Any = None,
+    classes: Sequence[str] | None = None,
+    preprocess: Callable[[Any], Any] | None = None,
+    task: str = "auto",
+    returns: str = "auto",
+    output: str | int | None = None,
+    sequence_first: bool = False,
+    studies: Sequence[str] | None = None,
+    params: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    name: str = "audit",
+) -> Result:
+    """Find where a model encodes each concept, and which classes and inputs go with it.
+
+    The model runs on its own device, in evaluation mode, and is left as it was.
+
+    Parameters
+    ----------
+    inputs : a tensor or array with one example a row; a tuple (several inputs) or dict (keyword
+        inputs) of them; a DataFrame; a list of strings or PIL images; a Dataset or a DataLoader.
+    labels : a class's index or name for each example, or a column for each output. They default
+        to a Dataset's own, and otherwise to the model's predictions.
+    concepts : by name, a ``Concept`` or a boolean mask over the inputs.
+    layers : names from ``carscope.layers``. The default is a spread over depth.
+    pooling : "auto", "none", "mean", "max", "first" or "masked_mean", for all layers or by layer.
+    groups : an id for each example, such as a patient. A group is never split.
+    classes : the names of the model's outputs, in order.
+    preprocess : a tokenizer, or a function from one image or a batch of anything else to the
+        model's input. It applies to the concepts' examples too, but not to a Dataset's.
+    task : "classification", "multilabel" or "regression". "auto" goes by the labels and the model.
+    returns : "logits" or "probabilities". Needed only where that cannot be seen.
+    output : the key or position of the predictions, if the model returns several tensors.
+    sequence_first : the model takes (time, examples, ...). Examples are still given one a row.
+    studies : which to run. The default is all that apply.
+    params : any parameter of the command line, such as ``{"concepts.size": 100}``.
+    name : the report's title.
+    """
+    chosen = {"seed": seed} | collect(params or {}, AUDIT_KEYS, " in params")
+    settings, wanted = resolve_audit(chosen), audit_studies(studies or ())
+    if "device" in chosen:
+        raise InputError("In Python, the model runs where it is. Move it with model.to(device).")
+    if not isinstance(concepts, Mapping):
+        raise InputError('concepts must be a dict, such as {"ruler": carscope.Concept(...)}.')
+
+    def read(examples: Any, what: str) -> Source:
+        source = as_source(model, examples, what, preprocess, like=inputs)
+        return time_first(source) if sequence_first else source
+
+    config = getattr(unwrapped(model), "config", None)
+    if classes is None:
+        classes = list(labels) if isinstance(labels, pd.DataFrame) else None
+    reading = Reading(
+        [layers] if isinstance(layers, str) else settings.layers if layers is None else [*layers],
+        pooling,
+        [] if classes is None else [str(label) for label in classes],
+        task,
+        returns,
+        "" if output is None else str(output),
+    ).completed_by(config)
+    # Reading a Dataset or running a model may draw random numbers, which are the caller's.
+    with torch.random.fork_rng(devices=[]):
+        source = read(inputs, "inputs")
+        data = Data(
+            source,
+            None
+            if labels is None
+            else per_example(labels, source.length, "labels", complete=False),
+            None if groups is None else per_example(groups, source.length, "groups", complete=True),
+        )
+        defined = {str(key): define(str(key), c, data, read) for key, c in concepts.items()}
+        prepared = prepare(model, data, defined, reading, settings, Problems())
+        for note in prepared.problems.warnings():
+            warnings.warn(note, stacklevel=2)
+        return _run(Order(prepared, name, wanted, []), for_model(model, torch.ones(1)).device.type)
+
+
+def _run(order: Order, device: str) -> Result:
+    store = MemoryStore()
+    run = Run(store, device)
+    analysis, introduction = audit_own_model(run, order), order.introduction()
+    store.keep_only(analysis.files, analysis.background, *analysis.findings.values())
+    manifest = new_manifest(
+        order.for_manifest(), device, analysis.notes(run), run.tasks, analysis.files
+    )
+    return Result(manifest, store, draw=lambda: analysis.report(run, introduction).files)

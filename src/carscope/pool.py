@@ -1,0 +1,40 @@
+"""Every example that an audit reads, as studies see it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from carscope.arrays import Array
+from carscope.examples import Activations, Examples, Split
+from carscope.method.head import Head
+from carscope.method.inputs import Inputs, Source
+from carscope.method.sources import as_batch
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """Each example is identified by its row, which concept sets and activations refer to."""
+
+    inputs: Inputs
+    scored: Array  # the rows that the model is audited on
+    classes: tuple[str, ...]  # one for each of the model's outputs
+    labels: Array  # (rows, classes): 1 for an example's classes, or a regression's targets; or NaN
+    groups: Array  # a number for each row, shared by related examples
+
+    @classmethod
+    def of(cls, examples: Examples) -> "Pool":
+        count = len(examples.labels)
+        source = Source(count, lambda rows: as_batch(examples.inputs(rows), len(rows)))
+        labels = np.eye(len(examples.classes), dtype=np.float32)[examples.labels]
+        scored = examples.rows(Split.TEST)
+        return cls(Inputs.of(source), scored, examples.classes, labels, np.arange(count))
+
+    @property
+    def labelled(self) -> bool:
+        return bool(np.isfinite(self.labels[self.scored]).any())
+
+    def members(self, head: Head, activations: Activations) -> Array:
+        """Whether each scored example is in each class: by its label, or else as predicted."""
+        if self.labelled and head.task != "regression":
+            return self.labels[self.scored] == 1
+        return head.predictions(activations.logits(self.scored))

@@ -1,0 +1,79 @@
+"""Examples drawn beside their attributions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy.ndimage import uniform_filter
+
+from carscope.arrays import Array
+from carscope.report.drawing import INK, RULE, SIGNED, picture
+from carscope.report.labelling import short
+from carscope.report.parts import Picture
+
+SMALL = 32  # pixels a side; larger maps are smoothed, as single pixels cannot be seen
+
+
+def gallery(
+    kind: str, stacks: Sequence[Array], labels: Sequence[str], names: Sequence[str], number: int
+) -> Picture:
+    """Each stack is an example and then its maps, with the channels first in each."""
+    titles = short(names, 11)
+    large = kind == "series" or max(stacks[0].shape[2:]) > SMALL
+    width, height = (1.9, 0.8) if kind == "series" else (1.15, 1.15) if large else (0.72, 0.72)
+    row_labels = [short([label], 14)[0] for label in labels]
+    margin = 0.12 + 0.068 * max(map(len, row_labels))
+    titles = titles if kind == "series" else ["input", *titles]
+    figure = Figure(figsize=(width * len(titles) + margin, height * len(stacks) + 0.3))
+    edges = {"left": margin / figure.get_figwidth(), "top": 1 - 0.28 / figure.get_figheight()}
+    layout = {"right": 0.995, "bottom": 0.01, "wspace": 0.06, "hspace": 0.06, **edges}
+    grid = figure.subplots(len(stacks), len(titles), squeeze=False, gridspec_kw=layout)
+    for cells, stack, label in zip(grid, stacks, row_labels, strict=True):
+        cells[0].set_ylabel(label, rotation=0, va="center", ha="right", fontsize=8)
+        if kind == "image":
+            draw_image(cells[0], stack[0])
+        for cell, values in zip(cells[-len(names) :], stack[1:].sum(axis=1), strict=True):
+            if kind == "image":
+                _draw_map(cell, values)
+            else:
+                _draw_series(cell, stack[0], values)
+    for cell, title in zip(grid[0], titles, strict=True):
+        cell.set_title(title, loc="center", fontsize=8, fontweight="normal")
+    for cell in grid.flat:
+        frame(cell)
+    description = f"Saliency of each concept for examples of classes {', '.join(labels)}"
+    return picture(figure, f"attribution-gallery-{number}", description)
+
+
+def draw_image(axes: Axes, image: Array) -> None:
+    """Stretched to its own range, which undoes most of any normalisation."""
+    low, high = image.min(axis=(1, 2), keepdims=True), image.max(axis=(1, 2), keepdims=True)
+    if low.min() >= 0 and high.max() <= 1:
+        low, high = np.zeros(1), np.ones(1)
+    shown = (image - low) / np.where(high > low, high - low, 1)
+    if len(image) == 3:
+        axes.imshow(np.moveaxis(shown, 0, -1).clip(0, 1))
+    else:  # small images are mostly strokes, which read best as ink on paper
+        small = max(image.shape[1:]) <= SMALL
+        axes.imshow(shown[0], cmap="gray_r" if small else "gray", vmin=0, vmax=1)
+
+
+def frame(axes: Axes) -> None:
+    axes.set(xticks=[], yticks=[])
+    axes.spines[:].set(visible=True, color=RULE)
+
+
+def _draw_map(axes: Axes, values: Array) -> None:
+    if max(values.shape) > SMALL:
+        values = uniform_filter(values, max(values.shape) // SMALL)
+    limit = np.abs(values).max() or 1
+    axes.imshow(values, cmap=SIGNED, vmin=-limit, vmax=limit)
+
+
+def _draw_series(axes: Axes, example: Array, values: Array) -> None:
+    limit, traces = np.abs(values).max() or 1, example[:3].T
+    pad = 0.1 * (np.ptp(traces) or 1)
+    extent = -0.5, len(values) - 0.5, traces.min() - pad, traces.max() + pad
+    axes.imshow(values[None], SIGNED, vmin=-limit, vmax=limit, aspect="auto", extent=extent)
+    axes.plot(traces, color=INK, linewidth=0.7)

@@ -1,0 +1,1 @@
+"""Reading a spec, and the model and files that it names."""

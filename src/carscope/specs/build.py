@@ -1,0 +1,99 @@
+"""From a spec's file to an audit that is ready to run."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from carscope.devices import choose_device
+from carscope.errors import InputError
+from carscope.intake.audit import Audit, Reading, prepare
+from carscope.intake.problems import Problems
+from carscope.method.inputs import Source, UnreadableError
+from carscope.params import AUDIT_KEYS, collect, resolve_audit
+from carscope.request import audit_studies
+from carscope.specs import definitions
+from carscope.specs.models import Built, build_model
+from carscope.specs.places import Places
+from carscope.specs.reader import Found, Reader
+from carscope.specs.schema import Spec, read_spec
+from carscope.spelling import folded
+
+
+@dataclass(frozen=True)
+class Opened:
+    built: Built
+    reader: Reader
+    audited: Found
+    problems: Problems
+
+
+@dataclass(frozen=True)
+class Planned:
+    audit: Audit
+    studies: tuple[str, ...]
+    device: str
+
+
+def open_spec(spec: Spec, path: Path) -> Opened:
+    """The model, and the examples that it is audited on."""
+    places, problems = Places(path.absolute().parent), Problems()
+    columns = definitions.named_columns(spec)
+    built, preparation = build_model(spec.model, places)
+    reader = Reader(spec, places, preparation, problems)
+    audited = reader.audited(columns)
+    problems.remarks += built.remarks
+    if reader.kind == "image" and not (spec.model.preprocess or built.preprocess):
+        problems.remarks.append(
+            "model.preprocess is not set, so the model was given plain pixels from 0 to 1."
+        )
+    return Opened(built, reader, audited, problems)
+
+
+def plan(spec: Spec, path: Path, overrides: Mapping[str, Any], studies: Sequence[str]) -> Planned:
+    written = {"seed": spec.seed, "layers": spec.layers or None}
+    chosen = collect(spec.params, AUDIT_KEYS, f" in {path}")
+    if twice := [key for key, value in written.items() if value is not None and key in chosen]:
+        raise InputError(f"{twice[0]} is set twice in {path}. Keep one.")
+    params = resolve_audit(written | chosen | dict(overrides))
+    wanted = audit_studies(studies or [folded(name) for name in spec.studies])
+    device, opened, model = choose_device(params.device), open_spec(spec, path), spec.model
+    concepts = {
+        name: definitions.define(name, concept, opened.audited, opened.reader, opened.problems)
+        for name, concept in spec.concepts.items()
+    }
+    pooling = spec.pooling
+    if "layers" in overrides and isinstance(pooling, dict):
+        pooling = {layer: pooling[layer] for layer in pooling if layer in params.layers}
+    columns = spec.data.label if len(spec.data.label) > 1 else []
+    classes = model.classes or columns or opened.built.classes
+    reading = Reading(params.layers, pooling, classes, model.task, model.returns, model.output)
+    module = opened.built.module.to(device)
+    reading = reading.completed_by(getattr(module, "config", None))
+    audit = prepare(module, opened.audited.data, concepts, reading, params, opened.problems)
+    return Planned(audit, wanted, device)
+
+
+def new_examples(path: Path, examples: Any) -> tuple[nn.Module, Source]:
+    """A spec's model, and ``examples`` (a path, or a list) read as its data is."""
+    opened = open_spec(read_spec(path), path)
+    if not isinstance(examples, str | os.PathLike | list):
+        raise InputError("With a spec, inputs is a folder or file, or a list of files or texts.")
+    if not isinstance(examples, list):
+        examples = str(Path(examples).expanduser().absolute())
+    elif opened.reader.kind != "text":
+        examples = [str(Path(file).expanduser().absolute()) for file in examples]
+    source = opened.reader.more(examples, "the inputs").data.source
+
+    def load(index: Any) -> Any:
+        try:
+            return source.load(index)
+        except UnreadableError as error:
+            if len(index) == 1:
+                raise InputError(f"{source.name(index[0])} cannot be read. {error}") from None
+            return [load(index[place : place + 1]) for place in range(len(index))]
+
+    return opened.built.module, replace(source, load=load)

@@ -1,0 +1,100 @@
+"""A spec's concepts, as examples with and without each."""
+
+import filecmp
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from carscope.errors import InputError
+from carscope.intake.concepts import Definition, Side
+from carscope.intake.problems import Problems
+from carscope.specs import conditions, schema
+from carscope.specs.reader import Found, Reader
+from carscope.spelling import folded
+from carscope.wording import listed
+
+
+def named_columns(spec: schema.Spec) -> list[str]:
+    concepts = spec.concepts.values()
+    tested = [name for c in concepts if c.where for name in conditions.columns_in(c.where)]
+    return [*tested, *(concept.column for concept in concepts if concept.column)]
+
+
+def define(
+    name: str, concept: schema.Concept, audited: Found, reader: Reader, problems: Problems
+) -> Definition:
+    if concept.positives is None:
+        return _on_table(name, concept, audited, problems)
+    given = {"positives": concept.positives, "negatives": concept.negatives}
+    found = [
+        reader.more(written, f"the {role} of {name!r}", name)
+        for role, written in given.items()
+        if written is not None
+    ]
+    sides = [_side(examples, audited) for examples in found]
+    if concept.paired and len(found) == 2:
+        _require_same_names(name, *found)
+    first, second = (Path(w).name if isinstance(w, str) else "a list" for w in given.values())
+    meaning = f"{first} against {second if concept.negatives else 'random examples'}"
+    return Definition(sides[0], sides[1] if sides[1:] else None, meaning, concept.paired)
+
+
+def _on_table(name: str, concept: schema.Concept, audited: Found, problems: Problems) -> Definition:
+    table = audited.table
+    if table is None:
+        raise InputError(f"Concept {name!r} refers to columns, so the data needs a table.")
+    if concept.where:
+        has_concept, meaning = conditions.evaluate(concept.where, table), concept.where
+    else:
+        marked = conditions.flags(table, concept.column or "")
+        has_concept, meaning = marked.to_numpy(float, na_value=np.nan), f"Column {concept.column}"
+    for row in np.flatnonzero(np.isnan(has_concept)).tolist():
+        problems.add("unknown", table.place(row), name)
+    return Definition.on_rows(audited.data, has_concept, meaning)
+
+
+def _side(examples: Found, audited: Found) -> Side:
+    """A copy of an audited file has that file's group and label."""
+    data = examples.data
+    if not (examples.files and audited.files) or examples.table is not None:
+        return Side.whole(data.source, data.groups, data.labels)
+    by_size = defaultdict(list)
+    for row, path in enumerate(audited.files):
+        with suppress(OSError):
+            by_size[path.stat().st_size].append((row, path))
+
+    def twin(path: Path) -> int | None:
+        with suppress(OSError):
+            # Its namesake first: uncompressed images may all have one size.
+            alike = by_size[path.stat().st_size]
+            likely = [entry for entry in alike if entry[1].name == path.name] + alike[:50]
+            return next((row for row, other in likely if filecmp.cmp(path, other, False)), None)
+        return None
+
+    rows = [twin(path) for path in examples.files]
+
+    def inherited(values: Any) -> list[Any] | None:
+        return None if values is None else [None if row is None else values[row] for row in rows]
+
+    return Side.whole(data.source, inherited(audited.data.groups), inherited(audited.data.labels))
+
+
+def _require_same_names(name: str, positives: Found, negatives: Found) -> None:
+    if not (positives.root and negatives.root):
+        return
+    first, second = (
+        [
+            folded(str(path.relative_to(side.root or "").with_suffix("")))
+            for path in side.files or []
+        ]
+        for side in (positives, negatives)
+    )
+    if first != second:
+        alone = listed(sorted({*first} ^ {*second})) or "some that differ only in letter case"
+        raise InputError(
+            f"Concept {name!r} is paired, so its two folders must hold files of the same names. "
+            f"These have no partner: {alone}."
+        )

@@ -1,0 +1,53 @@
+"""From what a file holds to what the model takes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from carscope.errors import InputError
+from carscope.method.sources import Preprocess
+from carscope.specs.images import read_image, to_tensor
+from carscope.specs.schema import Preprocessing
+
+
+@dataclass
+class Preparation:
+    """The model's own ``function`` if there is one, and otherwise the spec's ``steps``."""
+
+    function: Preprocess | None = None
+    steps: Preprocessing = field(default_factory=Preprocessing)
+    image_mode: str = "RGB"
+    _first_size: tuple[tuple[int, int], Path] | None = None
+
+    def open_image(self, path: Path, bit_depth: int | None) -> Image.Image:
+        image = read_image(path, self.image_mode, bit_depth)
+        self._first_size = self._first_size or (image.size, path)
+        size, first = self._first_size
+        if image.size != size and not (self.function or self.steps.size):
+            raise InputError(
+                f"{path} is {image.width} x {image.height} pixels, and {first} is {size[0]} x "
+                f"{size[1]}. Set model.preprocess to the size that the model was trained on, as "
+                "in {size: 224}."
+            )
+        return image
+
+    def for_images(self) -> Preprocess:
+        return self.function or (lambda image: self.scaled(to_tensor(image, self.steps.size), 0))
+
+    def scaled(self, values: Any, axis: int) -> Any:
+        def along(numbers: Sequence[float], name: str) -> Any:
+            if len(numbers) not in (1, values.shape[axis]) or (name == "std" and not all(numbers)):
+                raise InputError(
+                    f"model.preprocess.{name} needs one number, or one for each of the input's "
+                    f"{values.shape[axis]} channels or columns, and no std may be 0."
+                )
+            shaped = np.reshape(numbers, (-1, *[1] * (values.ndim - axis - 1)))
+            return shaped if isinstance(values, np.ndarray) else values.new_tensor(shaped)
+
+        if self.steps.mean:
+            values = values - along(self.steps.mean, "mean")
+        return values / along(self.steps.std, "std") if self.steps.std else values

@@ -1,0 +1,257 @@
+"""The folders and files that a spec names, as examples with their labels and groups."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from carscope.arrays import Array
+from carscope.errors import InputError
+from carscope.intake.concepts import Data
+from carscope.intake.problems import Problems
+from carscope.method.inputs import Source, UnreadableError
+from carscope.method.sources import from_arrays, from_images, from_table, from_texts, time_first
+from carscope.specs import schema, series
+from carscope.specs.decoding import decode, guess_remark, read_bytes
+from carscope.specs.images import is_image
+from carscope.specs.places import Places, files_under, plain
+from carscope.specs.preprocessing import Preparation
+from carscope.specs.tables import LARGEST, Table, read_table
+from carscope.spelling import folded
+from carscope.wording import listed
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".pq")
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    data: Data
+    table: Table | None = None
+    files: list[Path] | None = None  # one for each example, if they are files
+    root: Path | None = None  # of those files
+
+
+class Reader:
+    """Reads the audited data first, and then anything else in the same way."""
+
+    def __init__(
+        self, spec: schema.Spec, places: Places, preparation: Preparation, problems: Problems
+    ) -> None:
+        self._settings, self._time_first = spec.data, spec.model.sequence_first
+        self._places, self._preparation, self._problems = places, preparation, problems
+        self._inputs = list(spec.data.input)
+        unlabelled = [folded(name) for name in spec.data.label] == ["none"]
+        self._labels = [] if unlabelled else spec.data.label
+        self._folder_labels = not unlabelled
+        self._described = [*self._labels, *filter(None, [spec.data.group])]
+        self.kind = ""
+
+    def audited(self, concept_columns: Collection[str]) -> Found:
+        settings, existing = self._settings, self._places.existing
+        table = None
+        if settings.table:
+            table = self._table(existing(settings.table, "data.table"), concept_columns)
+        if settings.series:
+            found = self._series(existing(settings.series, "data.series"), table, required=True)
+        elif table is not None:
+            found = self._from_table(table, self._places.path(settings.table or ""), required=True)
+        elif settings.group or self._labels or self._inputs:
+            raise InputError(
+                "data.input, data.label and data.group name columns, so they need data.table. "
+                "Without one, a folder's subfolders are its labels."
+            )
+        elif settings.images:
+            found = self._folder(
+                existing(settings.images, "data.images"), "image", "", labelled=True
+            )
+        else:
+            path = existing(settings.text or "", "data.text")
+            found = (
+                self._folder(path, "text", "", labelled=True)
+                if path.is_dir()
+                else self._lines(path)
+            )
+        self.kind = found.data.source.kind or "table"
+        return found
+
+    def more(self, written: str | list[str], what: str, concept: str = "") -> Found:
+        """Further examples of the data's kind: a folder or file, or a list of files or texts."""
+        if isinstance(written, list) and self.kind == "text":
+            return Found(Data(self._texts(written, lambda index: f"{what}, item {index + 1}")))
+        if isinstance(written, list):
+            if self.kind != "image":
+                raise InputError(f"{what} must be one file of the same kind as the data.")
+            files = [self._places.existing(name, what) for name in written]
+            return Found(Data(self._images(files)), files=files)
+        path = self._places.existing(written, what)
+        suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+        if suffix in (".npy", ".npz") and self.kind in ("series", "table"):
+            return self._series(path, None, required=False)
+        if suffix in TABLE_SUFFIXES and self.kind != "series":
+            return self._from_table(self._table(path, []), path, required=False)
+        if path.is_dir() and self.kind in ("image", "text"):
+            return self._folder(path, self.kind, concept, labelled=False)
+        if self.kind == "text":
+            return self._lines(path)
+        if self.kind == "image" and is_image(path.name):
+            return Found(Data(self._images([path])), files=[path])
+        forms = {"image": "a folder of images", "table": "a table", "series": "an npy or npz file"}
+        raise InputError(f"{what} is {path}, but the data needs {forms[self.kind]}. Name one.")
+
+    def _table(self, path: Path, more_columns: Collection[str]) -> Table:
+        if path.is_dir() and path.suffix.lower() != ".parquet":
+            raise InputError(f"{path} is a folder. Name a table, or set data.images instead.")
+        expected, settings = [*self._inputs, *self._described, *more_columns], self._settings
+        table = read_table(
+            path, self._places.name(path), expected, settings.encoding, settings.decimal
+        )
+        self._problems.remarks += table.remarks
+        return table
+
+    def _from_table(self, table: Table, path: Path, *, required: bool) -> Found:
+        if not self._inputs:
+            taken = [table.find(name) for name in self._described]
+            self._inputs = [name for name in table.frame if name not in taken]
+            self._problems.remarks.append(
+                f"data.input is not set, so the model was given {len(self._inputs)} columns in the "
+                f"table's order: {listed(self._inputs)}."
+            )
+        columns, files = [table.find(name) for name in self._inputs], None
+        function = self._preparation.function
+        if len(columns) == 1 and table.values(columns[0]).dtype != np.float64:
+            cells = table.text(columns[0]).fillna("").tolist()
+            if self._settings.images or np.mean([is_image(cell) for cell in cells]) > 0.5:
+                files = self._files_named(cells, path)
+                source = self._images(files, lambda row: plain(cells[row]) or table.place(row))
+            else:
+                source = self._texts(cells, table.place)
+        else:
+            read = table.values if function else table.numbers
+            # Under the spec's spelling, which a preprocess function will expect.
+            frame = pd.DataFrame({name: read(name) for name in self._inputs})
+            if not function:
+                frame[:] = self._preparation.scaled(frame.to_numpy(), 1)
+            source = self._finished(from_table(frame, table.name, function), table.place)
+        return Found(self._described_by(table, source, required), table, files)
+
+    def _files_named(self, cells: list[str], table: Path) -> list[Path]:
+        named = self._settings.images
+        roots = [self._places.existing(named, "data.images")] if named else []
+        for root in [*roots, table.parent, self._places.folder]:
+            if any(Places(root).path(cell).is_file() for cell in cells[:100]):
+                return [Places(root).path(cell) for cell in cells]
+        raise InputError(
+            f"The files that {table} names, such as {cells[0]!r}, are not there. Set data.images "
+            "to their folder, and give the names with their extensions."
+        )
+
+    def _series(self, path: Path, table: Table | None, *, required: bool) -> Found:
+        arrays, name = series.read_arrays(path), self._places.name(path)
+        chosen = series.choose_inputs(arrays, self._inputs, path, self._described)
+
+        def prepared(rows: tuple[Array, ...]) -> Any:
+            first, function = np.asarray(rows[0]), self._preparation.function
+            if function:
+                return function(first if len(rows) == 1 else rows)
+            return self._preparation.scaled(first, int(first.ndim > 1)), *rows[1:]
+
+        source = replace(from_arrays(tuple(chosen), name, prepared), kind="series")
+        source = self._finished(source, lambda row: f"{name} row {row}")
+        if table is not None and len(table) != source.length:
+            raise InputError(
+                f"{table.name} has {len(table):,} rows and {name} has {source.length:,} examples. "
+                "Give the table one row for each, in the same order."
+            )
+        wide = [a for key, a in arrays.items() if [key] == self._labels and a.size > len(a)]
+        table = series.as_table(arrays, source.length, name) if table is None else table
+        if wide:  # one column for each output
+            return Found(
+                replace(self._described_by(table, source, required, []), labels=wide[0]), table
+            )
+        return Found(self._described_by(table, source, required), table)
+
+    def _folder(self, folder: Path, kind: str, concept: str, *, labelled: bool) -> Found:
+        wanted = is_image if kind == "image" else lambda name: name.lower().endswith(".txt")
+        if not folder.is_dir():
+            raise InputError(f"{folder} is a file. Name a folder, or set data.table instead.")
+        files, others = files_under(folder, wanted)
+        if not files:
+            held = f"only {listed(plain(path.name) for path in others)}" if others else "nothing"
+            form = "JPEG, PNG, TIFF or the like" if kind == "image" else ".txt files"
+            raise InputError(f"{folder} holds {held}. It needs {form}.")
+        for path in others:
+            self._problems.add("stray", self._places.name(path), concept)
+        trails = [path.relative_to(folder).parts for path in files]
+        classes = [plain(trail[0]) if len(trail) > 1 else None for trail in trails]
+        has_labels = labelled and self._folder_labels and any(classes)
+        if kind == "image":
+            source = self._images(files)
+        else:
+            texts = [self._text_of(path).strip() for path in files]
+            source = self._texts(texts, lambda index: self._places.name(files[index]))
+        return Found(
+            Data(source, np.array(classes, object) if has_labels else None), None, files, folder
+        )
+
+    def _lines(self, path: Path) -> Found:
+        if path.suffix.lower() in TABLE_SUFFIXES:
+            raise InputError(
+                f"{path} is a table. Set data.table, and data.input to its text column."
+            )
+        lines = enumerate(self._text_of(path).split("\n"), start=1)
+        kept = [(number, line.strip()) for number, line in lines if line.strip()]
+        if not kept:
+            raise InputError(f"{path} is empty. Write one example a line.")
+        name = self._places.name(path)
+        return Found(Data(self._texts([t for _, t in kept], lambda n: f"{name} line {kept[n][0]}")))
+
+    def _text_of(self, path: Path) -> str:
+        text, guessed = decode(read_bytes(path, LARGEST), path, self._settings.encoding)
+        self._problems.remarks += [guess_remark(self._places.name(path))] if guessed else []
+        return text
+
+    def _texts(self, texts: list[str], name: Callable[[int], str]) -> Source:
+        source = from_texts(texts, "The data", self._preparation.function)
+
+        def load(index: Array) -> Any:
+            if not all(texts[i] for i in index):
+                raise UnreadableError("It is empty.")
+            return source.load(index)
+
+        return self._finished(replace(source, load=load), name)
+
+    def _images(self, files: list[Path], name: Callable[[int], str] | None = None) -> Source:
+        preparation, bit_depth = self._preparation, self._settings.bit_depth
+        source = from_images(
+            lambda i: preparation.open_image(files[i], bit_depth),
+            len(files),
+            preparation.for_images(),
+        )
+        return self._finished(source, name or (lambda index: self._places.name(files[index])))
+
+    def _finished(self, source: Source, name: Callable[[int], str]) -> Source:
+        return replace(time_first(source) if self._time_first else source, name=name)
+
+    def _described_by(
+        self, table: Table, source: Source, required: bool, columns: list[str] | None = None
+    ) -> Data:
+        """The labels and groups, which a concept's own table need not have."""
+        labels = groups = None
+        columns, group = self._labels if columns is None else columns, self._settings.group
+        if columns and (required or all(map(table.has, columns))):
+            labels = pd.concat(map(table.numbers, columns), axis=1) if columns[1:] else None
+            labels = (table.values(columns[0]) if labels is None else labels).to_numpy()
+        if group and (required or table.has(group)):
+            ids = table.text(group)
+            if (missing := np.flatnonzero(ids.isna())).size:
+                places = listed(map(table.place, missing.tolist()), most=4)
+                raise InputError(
+                    f"Column {group!r} is empty in {len(missing):,} rows: "
+                    f"{places}. Give each row a group, its own "
+                    "if need be."
+                )
+            groups = ids.map(folded).to_numpy(object)
+        return Data(source, labels, groups)

@@ -1,0 +1,201 @@
+"""What a spec may say. ``python -m carscope.specs.schema`` prints this as a JSON Schema."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from carscope.errors import InputError, unknown
+from carscope.specs.document import read_document
+
+FORMAT_VERSION = 1
+
+
+def _lowered(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+Word = BeforeValidator(_lowered)
+Text = Annotated[str, Field(min_length=1)]
+Name = Annotated[
+    str, BeforeValidator(lambda value: value, json_schema_input_type=str | float | bool)
+]
+Names = Annotated[list[str], BeforeValidator(_as_list, json_schema_input_type=Name | list[Name])]
+Numbers = Annotated[
+    list[Annotated[float, Field(allow_inf_nan=False)]],
+    BeforeValidator(_as_list, json_schema_input_type=float | list[float]),
+]
+Pooling = Annotated[Literal["auto", "none", "mean", "max", "first", "masked_mean"], Word]
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        found = {}
+        for key, value in given.items():
+            if (name := key.strip().lower()) not in cls.model_fields:
+                raise unknown("key", key, cls.model_fields)
+            if name in found:
+                raise ValueError(f"{name!r} is set twice. Keep one.")
+            found[name] = value
+        return {name: value for name, value in found.items() if value is not None}
+
+    def _given(self, *names: str) -> list[str]:
+        return [name for name in names if getattr(self, name)]
+
+
+class Preprocessing(Part):
+    size: (
+        Annotated[
+            list[Annotated[int, Field(ge=1, le=16384)]],
+            Field(min_length=1, max_length=2),
+            BeforeValidator(_as_list, json_schema_input_type=int | list[int]),
+        ]
+        | None
+    ) = None
+    """One number resizes the shorter side and crops the centre. Two are height and width."""
+    mean: Numbers | None = None
+    """Subtracted from pixels that run from 0 to 1, by channel, or from a table's columns."""
+    std: Numbers | None = None
+    """Divides them after that."""
+    tokenizer: Text | None = None
+    """A Hugging Face tokenizer's name or folder."""
+
+
+class Model(Part):
+    factory: Text | None = None
+    """file.py:function or module:function, which returns the model."""
+    torchvision: Text | None = None
+    timm: Text | None = None
+    huggingface: Text | None = None
+    """A classifier's name on the Hub, or its folder."""
+    arguments: dict[str, Any] = {}
+    """Keyword arguments for whatever builds the model."""
+    weights: Text | None = None
+    """A safetensors or PyTorch file, or an MLflow models:/ or runs:/ URI."""
+    allow_pickle: bool = False
+    """Load weights that can run code. Only for files that you trust."""
+    preprocess: Text | Preprocessing | None = None
+    """file.py:function, from one image or a batch of anything else to the model's input."""
+    classes: Names = []
+    """The names of the outputs, in order."""
+    task: Annotated[Literal["auto", "classification", "multilabel", "regression"], Word] = "auto"
+    returns: Annotated[Literal["auto", "logits", "probabilities"], Word] = "auto"
+    output: Name = ""
+    """The key or position of the predictions, if the model returns several tensors."""
+    sequence_first: bool = False
+    """The model takes (time, examples, ...)."""
+
+    @model_validator(mode="after")
+    def _one_builder(self) -> Self:
+        if len(self._given("factory", "torchvision", "timm", "huggingface")) != 1:
+            raise ValueError("Give exactly one of factory, torchvision, timm and huggingface.")
+        return self
+
+
+class Data(Part):
+    table: Text | None = None
+    """A CSV, TSV or Parquet file. Beside series, it holds their labels and groups."""
+    images: Text | None = None
+    """A folder. Beside table, it is where the table's file names are."""
+    text: Text | None = None
+    """A file with one example a line, or a folder with one a file."""
+    series: Text | None = None
+    """An npy or npz file with one example a row."""
+    input: Names = []
+    """The column of file names or text, the feature columns in order, or an npz file's arrays."""
+    label: Names = []
+    """The column of labels, or one for each output. 'none' ignores a folder's subfolders."""
+    group: Name | None = None
+    """The column that says which examples are related, such as a patient's id."""
+    encoding: Text | None = None
+    decimal: Literal[".", ","] | None = None
+    bit_depth: Annotated[int, Field(ge=8, le=16)] | None = None
+    """How many bits of a 16-bit image are used."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        files = self._given("images", "text", "series")
+        if len(files) > 1 or not (files or self.table) or (self.text and self.table):
+            raise ValueError("Give one of table, images, text and series.")
+        return self
+
+
+class Concept(Part):
+    positives: Text | list[Name] | None = None
+    """A folder or file like the data's, or a list of files or sentences."""
+    negatives: Text | list[Name] | None = None
+    paired: bool = False
+    """Each positive is a negative with the concept added: the same file name, or the same row."""
+    column: Name | None = None
+    """A column of 1 and 0, or yes and no."""
+    where: Annotated[str, Field(min_length=1, max_length=10_000)] | None = None
+    """A condition on the table's columns, such as age >= 70."""
+
+    @model_validator(mode="after")
+    def _one_definition(self) -> Self:
+        if len(self._given("positives", "column", "where")) != 1:
+            raise ValueError("Give exactly one of positives, column and where.")
+        if not self.positives and self._given("negatives", "paired"):
+            raise ValueError("negatives and paired go with positives, not with column or where.")
+        return self
+
+
+class Spec(Part):
+    """A carscope audit. Paths are relative to the spec's own file."""
+
+    version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)] = FORMAT_VERSION
+    name: Name | None = None
+    """The report's title. The default is the file's name."""
+    model: Model
+    data: Data
+    layers: Names = []
+    """From 'carscope layers'. The default is a spread over depth."""
+    pooling: Pooling | dict[str, Pooling] = "auto"
+    concepts: dict[str, Concept] = {}
+    studies: Names = []
+    seed: Annotated[int, Field(ge=0)] | None = None
+    params: dict[str, Any] = {}
+    """Any parameter, by its nested or dotted key."""
+
+
+def read_spec(path: Path) -> Spec:
+    document = read_document(path)
+    version = str(document.get("version"))
+    if version.isdecimal() and int(version) > FORMAT_VERSION:
+        raise InputError(f"{path} is a version {version} spec. Upgrade carscope to read it.")
+    try:
+        return Spec.model_validate(document)
+    except ValidationError as error:
+        # Of a union's failures, the one that got furthest is the one that was meant.
+        problems = [p for p in error.errors() if p["loc"][:1] == error.errors()[0]["loc"][:1]]
+        problem = max(problems, key=lambda p: (len(p["loc"]), p["type"] == "value_error"))
+        steps = [str(step) for step in problem["loc"]]
+        place = ".".join(s for s in steps if "[" not in s and s not in ("constrained-str", "str"))
+        message = problem["msg"].removeprefix("Value error, ").rstrip(".")
+        if problem["type"] == "missing":
+            message = "It is missing. 'carscope init' writes an example"
+        elif problem["type"] == "model_type":
+            message = f"It must hold 'key: value' lines, not {problem['input']!r:.60}"
+        elif problem["type"] != "value_error":
+            message += f", not {problem['input']!r:.60}"
+        raise InputError(f"In {path}{f', at {place}' if place else ''}: {message}.") from None
+
+
+def json_schema() -> str:
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return json.dumps(dialect | Spec.model_json_schema(), indent=1)
+
+
+if __name__ == "__main__":
+    print(json_schema())

@@ -1,0 +1,46 @@
+"""Finding and calling the functions that a spec names."""
+
+import importlib
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from carscope.errors import InputError, unknown, user_code
+from carscope.specs.places import Places
+
+
+def find_function(written: str, what: str, places: Places) -> Any:
+    where, _, name = written.rpartition(":")
+    if not where or not name:
+        raise InputError(f"{what} is {written!r}. Write file.py:function or module:function.")
+    with user_code(f"Importing {where}"):
+        if where.lower().endswith(".py"):
+            found: Any = _import_file(places.existing(where, what))
+        else:
+            _search_too(places.folder)
+            found = importlib.import_module(where)
+    for part in name.split("."):
+        if not hasattr(found, part):
+            known = [n for n, value in vars(found).items() if callable(value) and n[0] != "_"]
+            raise unknown("function", part, known, where=f" in {where}")
+        found = getattr(found, part)
+    if not callable(found):
+        raise InputError(f"{what} names a {type(found).__name__}. Name a function or a class.")
+    return found
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Always from its source: a cached copy can outlive an edit made within the same second."""
+    _search_too(path.parent)  # for the files beside it
+    taken = getattr(sys.modules.get(path.stem), "__file__", str(path)) != str(path)
+    module = ModuleType(f"carscope_user_{path.stem}" if taken else path.stem)
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
+    return module
+
+
+def _search_too(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))  # last, so that a stray numpy.py hides nothing

@@ -1,0 +1,152 @@
+"""Loading saved weights into a model, with no code run from the file."""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from carscope.errors import InputError
+from carscope.method.modules import unwrapped
+from carscope.wording import listed
+
+# Where training frameworks keep the weights in a checkpoint, in order of preference.
+NESTS = ("state_dict", "model_state_dict", "model_state", "model", "net", "module", "weights")
+SUFFIXES = (".safetensors", ".pt2", ".pth", ".pt", ".ckpt", ".bin")
+
+
+class _Inert:
+    """Stands in for any class that a checkpoint mentions beside its weights."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None: ...
+
+
+def load_into(model: nn.Module, path: Path, name: str, allow_pickle: bool) -> list[str]:
+    """Returns remarks. Anything that does not fit is an error."""
+    state, remarks = _unnested(_read(_only_file(path, name), name, allow_pickle), name)
+    target = unwrapped(model)
+    own = target.state_dict()
+    state = {_bare(key): tensor for key, tensor in state.items()}
+    prefix = _prefix(state, {_bare(key) for key in own}, name)
+    given = {key: state[prefix + _bare(key)] for key in own if prefix + _bare(key) in state}
+    tied = {own[key].data_ptr() for key in given if not nn.parameter.is_lazy(own[key])}
+    used = {prefix + _bare(key) for key in given}
+    faults = {
+        "missing": [
+            key
+            for key in own.keys() - given.keys()
+            if not key.endswith("num_batches_tracked") and own[key].data_ptr() not in tied
+        ],
+        "not in the model": [key for key in state.keys() - used if key.startswith(prefix)],
+        "of another shape": [
+            f"{key} is {tuple(tensor.shape)} and should be {tuple(own[key].shape)}"
+            for key, tensor in given.items()
+            if not nn.parameter.is_lazy(own[key]) and tensor.shape != own[key].shape
+        ],
+    }
+    if found := [f"{len(v)} {kind} ({listed(sorted(v), 4)})" for kind, v in faults.items() if v]:
+        raise InputError(
+            f"The weights in {name} do not fit the model: {'; '.join(found)}. Build the model "
+            "that they were saved from, with the same arguments."
+        )
+    target.load_state_dict(given, strict=False)
+    if outside := sorted(state.keys() - used):
+        remarks.append(f"Only {prefix}* was loaded from {name}, and not {listed(outside, 4)}.")
+    return remarks
+
+
+def _only_file(path: Path, name: str) -> Path:
+    if not path.is_dir():
+        return path
+    files = sorted(file for file in path.rglob("*") if file.suffix.lower() in SUFFIXES)
+    files = [file for file in files if file.parent.name != "probes"]
+    if len(files) != 1:
+        held = listed(str(file.relative_to(path)) for file in files) or "none"
+        raise InputError(f"{name} must hold one weights file, and holds {held}. Name the file.")
+    return files[0]
+
+
+def _read(path: Path, name: str, allow_pickle: bool) -> Any:
+    with path.open("rb") as file:
+        start = file.read(32)
+    if start.startswith(b"version https://git-lfs"):
+        raise InputError(f"{name} is a Git LFS pointer. Run 'git lfs pull'.")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if start[8:9] == b"{":
+                return safetensors.torch.load_file(path)
+            if path.suffix == ".pt2":
+                return torch.export.load(path).state_dict
+            with path.open("rb") as file:
+                if allow_pickle:
+                    return torch.load(file, map_location="cpu", weights_only=False)
+                zipped = start.startswith(b"PK")
+                others = (
+                    torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipped else []
+                )
+                stand_ins = [(type("Inert", (_Inert,), {}), other) for other in others]
+                with torch.serialization.safe_globals([*stand_ins]):
+                    return torch.load(file, map_location="cpu", weights_only=True)
+    except Exception as error:  # a damaged file can fail anywhere in a decoder
+        if "weights_only" in str(error) and start.startswith((b"PK", b"\x80")):
+            raise _pickled(name) from None
+        reason = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+        reason = "unknown format" if "weights_only" in reason else reason
+        raise InputError(
+            f"{name} is damaged, or is not a safetensors file or a state dict ({reason:.200}). "
+            "Save it with torch.save(model.state_dict(), path)."
+        ) from None
+
+
+def _pickled(name: str) -> InputError:
+    return InputError(
+        f"{name} holds pickled objects, which could run code. Save only the weights, with "
+        "torch.save(model.state_dict(), path), or set model.allow_pickle if you trust the file."
+    )
+
+
+def _unnested(saved: Any, name: str) -> tuple[dict[str, torch.Tensor], list[str]]:
+    if isinstance(saved, nn.Module):
+        return dict(saved.state_dict()), []
+    if isinstance(saved, _Inert):
+        raise _pickled(name)
+    if _is_state(saved):
+        return dict(saved), []
+    members = saved if isinstance(saved, Mapping) else {}
+    nests = [key for key, value in members.items() if _is_state(value)]
+    chosen = next((key for key in NESTS if key in nests), nests[0] if len(nests) == 1 else None)
+    if chosen is None:
+        if not nests and any(isinstance(members.get(key), _Inert) for key in NESTS):
+            raise _pickled(name)
+        held = f"several ({listed(map(str, nests))})" if nests else "none"
+        raise InputError(f"{name} must hold one state dict, and holds {held}. Save it by itself.")
+    others = listed(repr(key) for key in nests if key != chosen)
+    remarks = [f"The weights in {name} are those under {chosen!r}, not {others}."] if others else []
+    return dict(members[chosen]), remarks
+
+
+def _is_state(value: Any) -> bool:
+    return isinstance(value, Mapping) and bool(value) and all(map(torch.is_tensor, value.values()))
+
+
+def _bare(key: Any) -> str:
+    return str(key).replace("_orig_mod.", "")
+
+
+def _prefix(state: Mapping[str, Any], own: set[str], name: str) -> str:
+    """What a wrapper put before every key, such as "module." or "model."."""
+    counts = {"": 0}
+    for key in state:
+        for cut in [0, *(place + 1 for place, letter in enumerate(key) if letter == ".")]:
+            if key[cut:] in own:
+                counts[key[:cut]] = counts.get(key[:cut], 0) + 1
+    best = [prefix for prefix, count in counts.items() if count == max(counts.values())]
+    if len(best) > 1 and "" not in best:
+        raise InputError(
+            f"{name} holds weights for this model under {listed(map(repr, best))}. Save the one "
+            "that you mean by itself."
+        )
+    return best[0]

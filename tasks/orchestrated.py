@@ -1,0 +1,38 @@
+"""A run whose tasks are Prefect's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from prefect import Task
+from prefect.client.schemas.objects import State
+
+from carscope.storage.store import Store
+from carscope.tasks.cached import Run, Step
+
+
+@dataclass
+class PrefectRun(Run):
+    results: Path
+    states: dict[str, State[Any]] = field(default_factory=dict)
+
+    @classmethod
+    def in_home(cls, home: Path, device: str) -> "PrefectRun":
+        return cls(Store.in_home(home), device, home / "prefect" / "results")
+
+    def execute(self, step: Step, compute: Callable[[], str]) -> None:
+        # The store decides. Prefect's own record would outlive a deleted or damaged file.
+        task = Task(
+            compute,
+            name=step.function,
+            task_run_name=step.name.replace("{", "{{").replace("}", "}}"),
+            cache_key_fn=lambda context, parameters: step.key,
+            refresh_cache=not step.stored,
+            persist_result=True,
+            result_serializer="json",
+            result_storage=self.results,
+        )
+        upstream = [self.states[key] for key in step.upstream]
+        self.states[step.key] = task(return_state=True, wait_for=upstream)
+        self.states[step.key].result()

@@ -1,0 +1,24 @@
+"""Findings to the tables and metrics of an output folder."""
+
+from collections.abc import Mapping
+
+from carscope.storage.store import Ref
+from carscope.storage.table_format import to_csv
+from carscope.tasks.cached import Files, Job, cached_task
+from carscope.tasks.stored import SUMMARY, load_tables
+from carscope.tracking.curves import CURVES
+
+MODEL_FIGURES = ("accuracy", "rmse", "r2")
+
+
+@cached_task
+def tabulate(job: Job, inputs: Ref, studies: Mapping[str, Ref]) -> Files:
+    tables, model = load_tables(job.store, inputs), job.store.read(inputs, SUMMARY)
+    metrics = {f"model/{name}": model[name] for name in MODEL_FIGURES if name in model}
+    if "training" in tables:
+        metrics |= {name: float(tables["training"][c].iloc[-1]) for c, name in CURVES.items()}
+    for findings in studies.values():
+        metrics |= job.store.read(findings, "metrics.json")
+        tables |= load_tables(job.store, findings)
+    files = {f"tables/{name}.csv": to_csv(table) for name, table in tables.items() if len(table)}
+    return {"metrics.json": metrics, **files}
