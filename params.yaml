@@ -33,3 +33,10 @@ attribution:
   method: integrated_gradients
   examples: null
   steps: 50
+usage:
+  smallest_effect: 0.05
+  level: 0.05
+  examples: auto
+  controls: true
+shortcut:
+  strength: null

@@ -31,7 +31,8 @@ def run_case(request: Request, home: Path, out: Path) -> dict[str, Any]:
     run = PrefectRun.in_home(home, choose_device(params.device))
     case, network = Code(f"{case_module(request.case)}:CASE"), find_case(request.case).network
 
-    data = prepare(run, "prepare", case, request.sources, params.train.validation_fraction, seed)
+    settings, validation = request.case_settings(), params.train.validation_fraction
+    data = prepare(run, "prepare", case, request.sources, settings, validation, seed)
     examples = data.only(*EXAMPLES)
 
     trained = train(run, "train", network, examples, params.train, seed)

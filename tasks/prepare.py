@@ -1,6 +1,7 @@
 """Raw files to examples with a validation split."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +15,14 @@ from carscope.tasks.stored import TRUTH
 
 @cached_task
 def prepare(
-    job: Job, case: Code, sources: Mapping[str, SourceFile], validation_fraction: float, seed: int
+    job: Job,
+    case: Code,
+    sources: Mapping[str, SourceFile],
+    settings: Mapping[str, Any],
+    validation_fraction: float,
+    seed: int,
 ) -> Files:
-    examples, truth = case.load().read(sources)
+    examples, truth = case.load().read(sources, **settings)
     splits = examples.splits.copy()
     random = np.random.default_rng(derive_seed(seed, "validation"))
     training = examples.rows(Split.TRAIN)

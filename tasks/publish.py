@@ -28,7 +28,7 @@ def describe(request: Request, examples: Ref, weights: Ref) -> dict[str, Any]:
         "case": request.case,
         "studies": list(request.studies),
         "command": request.command(),
-        "parameters": request.params.flat(),
+        "parameters": request.parameters(),
         "digests": {**raw, "examples": key_of(examples), "weights": weights_digest},
         "versions": versions(),
     }

@@ -7,6 +7,6 @@ model: {timm: timm/resnet18.a1_in1k}
 data: {table: data/photos.csv, input: photo, group: species}
 layers: [layer2, layer4]
 concepts:
-  yellow: {positives: data/yellow, negatives: data/not_yellow}
+  white belly: {positives: data/white_belly, negatives: data/not_white_belly}
   black: {positives: data/black, negatives: data/not_black}
 params: {attribution.examples: 3, attribution.steps: 25}

@@ -3,7 +3,7 @@
     python prepare.py path/to/CUB_200_2011
 
 A colour counts for a species if most of the data set's annotators saw it there, and against it if
-almost none did. So it describes the species, and a single photograph may differ.
+few did. So it describes the species, and a single photograph may differ.
 """
 
 import csv
@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-COLOURS = {"yellow": 255, "black": 260}  # has_primary_color, by its number in attributes.txt
+ATTRIBUTES = {"black": 260, "white_belly": 210}  # by their numbers in attributes.txt
 PHOTOS = 6  # of each species
 
 
@@ -23,8 +23,8 @@ def main(cub: Path, data: Path) -> None:
     for species in sorted(path for path in (cub / "images").iterdir() if path.is_dir()):
         seen = percent[int(species.name.partition(".")[0]) - 1]
         folders = ["photos"]
-        folders += [name for name, number in COLOURS.items() if seen[number - 1] > 50]
-        folders += [f"not_{name}" for name, number in COLOURS.items() if seen[number - 1] < 10]
+        folders += [name for name, number in ATTRIBUTES.items() if seen[number - 1] > 50]
+        folders += [f"not_{name}" for name, number in ATTRIBUTES.items() if seen[number - 1] < 15]
         for photo in sorted(species.glob("*.jpg"))[:PHOTOS]:
             rows.append((f"photos/{photo.name}", species.name))
             for folder in folders:

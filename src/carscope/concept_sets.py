@@ -12,7 +12,6 @@ from carscope.examples import Examples, Split
 from carscope.seeds import derive_seed
 
 FEWEST = {"fit": 20, "holdout": 10}
-_SOURCE = {"fit": Split.TRAIN, "holdout": Split.TEST}
 
 
 @dataclass(frozen=True)
@@ -35,10 +34,12 @@ def draw(
     role ("fit" or "holdout"), row and has_concept.
     """
     drawn, notes = [], []
+    own_split = len(examples.rows(Split.CONCEPTS)) > 0
+    sources = {"fit": Split.CONCEPTS if own_split else Split.TRAIN, "holdout": Split.TEST}
     for concept in truth:
         has_concept = truth[concept].to_numpy()
         for role, wanted in {"fit": size, "holdout": holdout}.items():
-            pool = examples.rows(_SOURCE[role])
+            pool = examples.rows(sources[role])
             sides = pool[has_concept[pool]], pool[~has_concept[pool]]
             count = min(wanted, *map(len, sides))
             split = "training" if role == "fit" else "test"

@@ -13,6 +13,7 @@ class Split(IntEnum):
     TRAIN = 0
     VALIDATION = 1
     TEST = 2
+    CONCEPTS = 3  # if there is one, concept sets are fitted on it and not on the training split
 
 
 @dataclass(frozen=True)
@@ -49,3 +50,16 @@ class Activations:
     def logits(self, rows: Array) -> Array:
         assert self.outputs is not None
         return self.outputs[self.positions(rows)]
+
+    def merged(self, other: "Activations") -> "Activations":
+        if np.array_equal(self.rows, other.rows):
+            return self
+        rows, first = np.unique(np.concatenate([self.rows, other.rows]), return_index=True)
+        by_layer = {
+            n: np.concatenate([v, other.by_layer[n]])[first] for n, v in self.by_layer.items()
+        }
+        return Activations(
+            rows,
+            by_layer,
+            np.concatenate([self.logits(self.rows), other.logits(other.rows)])[first],
+        )

@@ -1,4 +1,4 @@
-"""The two tables that sum up a run, joined from those of its studies."""
+"""The tables that sum up a run, joined from those of its studies."""
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
@@ -7,7 +7,9 @@ import pandas as pd
 
 CONCEPT_KEYS, SCORE_KEYS = ["layer", "concept", "probe"], ["layer", "concept", "label"]
 CONCEPT_FIGURES = ["accuracy", "accuracy_low", "accuracy_high", "p_value", "q_value", "present"]
-SCORE_FIGURES = ["tcar", "tcav"]
+CONTROLS = ["accuracy_raw", "accuracy_random"]
+EFFECT = ["effect", "effect_low", "effect_high", "q_value"]
+SCORE_FIGURES = ["tcar", "tcav", *EFFECT, "verdict", "reason"]
 
 
 def concepts(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
@@ -17,13 +19,30 @@ def concepts(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
         accuracy = by_probe["accuracy"].mean().reset_index()
     if tests is not None:
         tests = tests.rename(columns={"significant": "present"})
-    table = _joined([accuracy, tests], CONCEPT_KEYS, CONCEPT_FIGURES)
+    table = _joined(
+        [accuracy, tests, tables.get("controls")], CONCEPT_KEYS, CONCEPT_FIGURES + CONTROLS
+    )
     # A probe that was not tested is neither present nor absent.
     return table.astype({"present": "boolean" if table["present"].isna().any() else bool})
 
 
 def scores(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    return _joined([tables.get("global")], SCORE_KEYS, SCORE_FIGURES)
+    table = _joined([tables.get("usage"), tables.get("global")], SCORE_KEYS, SCORE_FIGURES)
+    if "verdicts" not in tables:
+        return table
+    # A concept that could not be tried at all has only its overall verdict.
+    overall = tables["verdicts"].set_index("concept")
+    words = {
+        c: table[c].astype("str").fillna(table["concept"].map(overall[c]))
+        for c in ("verdict", "reason")
+    }
+    return table.assign(**words)
+
+
+def verdicts(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    return _joined(
+        [tables.get("verdicts")], ["concept"], ["verdict", "reason", "layer", "label", *EFFECT]
+    )
 
 
 def _joined(

@@ -83,6 +83,17 @@ class AttributionParams(Section):
     steps: Annotated[Whole, Field(ge=2)] = 50
 
 
+class ShortcutParams(Section):
+    strength: Annotated[Number, Field(ge=0, le=1)] = 1.0
+
+
+class UsageParams(Section):
+    smallest_effect: Positive = 0.05
+    level: Annotated[Number, Field(gt=0, lt=1)] = 0.05
+    examples: Literal["all", "auto"] | Annotated[Whole, Field(ge=10)] = "auto"
+    controls: bool = True
+
+
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 
 
@@ -96,6 +107,7 @@ class SharedParams(Section):
     density: DensityParams = DensityParams()
     significance: SignificanceParams = SignificanceParams()
     attribution: AttributionParams = AttributionParams()
+    usage: UsageParams = UsageParams()
 
     def flat(self) -> dict[str, Any]:
         return dict(flatten(self.model_dump(mode="json")))
@@ -107,6 +119,7 @@ class Params(SharedParams):
     layers: Annotated[Names, Field(min_length=1)]
     train: TrainParams = TrainParams()
     concepts: ConceptParams = ConceptParams()
+    shortcut: ShortcutParams = ShortcutParams()
 
 
 class AuditParams(SharedParams):
@@ -118,6 +131,7 @@ class AuditParams(SharedParams):
 
 
 P = TypeVar("P", bound=SharedParams)
+CASE_GROUPS = ("shortcut",)  # each belongs to one case
 AUDIT_DEFAULTS: dict[str, dict[str, Any]] = {
     "quick": {"significance.probes": "car,cav,mean", "attribution.examples": "auto"},
     "paper": {"significance.probes": "car,cav,mean", "examples": "all"},

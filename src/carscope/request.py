@@ -7,10 +7,10 @@ from typing import Any
 
 from carscope.cases._case import SourceFile, find_case
 from carscope.discovery import members
-from carscope.errors import unknown
-from carscope.params import Params, resolve
+from carscope.errors import InputError, unknown
+from carscope.params import CASE_GROUPS, Params, resolve
 
-AUDIT_STUDIES = ("accuracy", "significance", "global", "attribution")
+AUDIT_STUDIES = ("usage", "accuracy", "significance", "global", "attribution")
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,20 @@ class Request:
     ) -> "Request":
         case = find_case(case_name)
         ordered = _in_order(studies, case.studies)
+        for key, value in overrides.items():
+            if value is not None and not _applies(key, case.settings):
+                raise InputError(f"{key} is not a parameter of the case {case_name}. Remove it.")
         params = resolve(overrides, case.layers, case.defaults)
         return cls(case_name, ordered, params, case.locate(data, home / "downloads" / case_name))
+
+    def parameters(self) -> dict[str, Any]:
+        """By their dotted keys, without those of other cases."""
+        own = find_case(self.case).settings
+        return {key: value for key, value in self.params.flat().items() if _applies(key, own)}
+
+    def case_settings(self) -> dict[str, Any]:
+        own = find_case(self.case).settings
+        return dict(getattr(self.params, own)) if own else {}
 
     def command(self) -> list[str]:
         """The shortest command line that asks for the same."""
@@ -49,6 +61,10 @@ class Request:
             if value != defaults[key]:
                 words += ["--set", f"{key}={as_text(value)}"]
         return words
+
+
+def _applies(key: str, own_group: str) -> bool:
+    return key.partition(".")[0] not in set(CASE_GROUPS) - {own_group}
 
 
 def audit_studies(asked: Sequence[str]) -> tuple[str, ...]:

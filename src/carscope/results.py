@@ -13,12 +13,13 @@ from carscope.errors import InputError, unknown
 from carscope.fitting import ProbeKey
 from carscope.method.probe import Probe
 from carscope.storage import codecs, output_folder, probe_format, table_format
+from carscope.wording import verdict_line
 
 
 class Result:
     """A finished run, from ``audit`` or ``load``.
 
-    ``concepts`` and ``scores`` hold the main figures, and ``tables`` and ``metrics`` all of them.
+    ``verdicts``, ``concepts`` and ``scores`` sum it up; ``tables`` and ``metrics`` hold the rest.
     Read ``notes`` too: they say what was left out, drawn or assumed.
     """
 
@@ -47,8 +48,13 @@ class Result:
 
     @cached_property
     def scores(self) -> pd.DataFrame:
-        """By layer, concept and label: does the concept go with that class?"""
+        """By layer, concept and label: does the concept go with that class, and does it move it?"""
         return overview.scores(self.tables)
+
+    @cached_property
+    def verdicts(self) -> pd.DataFrame:
+        """By concept: does the model as a whole use it?"""
+        return overview.verdicts(self.tables)
 
     @property
     def notes(self) -> list[str]:
@@ -96,8 +102,9 @@ class Result:
     def __repr__(self) -> str:
         title = self.manifest.get("name", self.manifest["case"])
         layers = ", ".join(self.manifest["parameters"]["layers"])
-        notes = "".join(f"\nNote: {note}" for note in self.notes)
-        return f"<carscope result: {title} at {layers}>{notes}"
+        lines = [f"<carscope result: {title} at {layers}>"]
+        lines += [verdict_line(row) for row in self.verdicts.to_dict("records")]
+        return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
 
     def _probes(self, layer: str, kind: str) -> dict[str, Probe]:
         indexes = {name: self._read(name) for name in self._names("probes/", ".json")}

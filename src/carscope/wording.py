@@ -1,6 +1,7 @@
 """Small pieces of sentences, for messages and reports."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 
 def listed(items: Iterable[str], most: int = 6) -> str:
@@ -16,3 +17,14 @@ def counted(count: int, noun: str) -> str:
 
 def quoted(name: str) -> str:
     return f"\N{LEFT SINGLE QUOTATION MARK}{name}\N{RIGHT SINGLE QUOTATION MARK}"
+
+
+def verdict_line(row: Mapping[str, Any]) -> str:
+    """A row of the verdicts table, for a terminal."""
+    start = f"{row['concept']}: {row['verdict']}"
+    if row["verdict"] == "cannot_tell":
+        return f"{start}, as {row['reason']}"
+    effect, low, high = (float(row[name]) for name in ("effect", "effect_low", "effect_high"))
+    return (
+        f"{start}, {effect:+z.3f} ({low:+z.3f} to {high:+z.3f}) on {row['label']} at {row['layer']}"
+    )

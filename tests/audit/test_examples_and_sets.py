@@ -187,4 +187,5 @@ def test_the_first_format_of_an_audit_opens():
 def test_a_folder_from_before_audits_has_the_summary_tables():
     result = carscope.load(ROOT / "tests/formats/output-1")
     assert "accuracy_low" in result.concepts
+    assert result.verdicts.empty
     assert list(result.scores["tcar"]) == list(result.tables["global"]["tcar"])

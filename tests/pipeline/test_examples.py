@@ -55,7 +55,7 @@ def test_birds(run_example, cub_folder):
     assert "goldfinch" in set(result.scores["label"])
     assert any("no labels" in note for note in result.notes)
 
-    drawn = members(result, "yellow")
+    drawn = members(result, "black")
     species = pd.read_csv(folder / "data/photos.csv", index_col="photo")["species"]
     assert drawn.groupby(species[drawn["example"]].to_numpy())["fold"].nunique().max() == 1
     model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
@@ -63,13 +63,11 @@ def test_birds(run_example, cub_folder):
     photos = [Image.open(folder / "data" / name).convert("RGB") for name in drawn["example"]]
     with torch.no_grad():
         hidden = model.forward_features(torch.stack([*map(transform, photos)])).mean(dim=(2, 3))
-    assert result.probe("layer4", "yellow").examples_ == pytest.approx(hidden.numpy(), abs=1e-3)
+    assert result.probe("layer4", "black").examples_ == pytest.approx(hidden.numpy(), abs=1e-3)
     predicted = result.predict(
         folder / "audit.yaml", [folder / "data" / n for n in drawn["example"]]
     )
-    assert list(predicted["yellow"]) == list(
-        SVC().fit(hidden, drawn["has_concept"]).predict(hidden)
-    )
+    assert list(predicted["black"]) == list(SVC().fit(hidden, drawn["has_concept"]).predict(hidden))
 
 
 def test_sentences(run_example):

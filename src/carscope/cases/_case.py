@@ -43,12 +43,13 @@ class Case:
     # (--data, the folder for this case's downloads) -> raw files by role
     locate: Callable[[Path | None, Path], dict[str, SourceFile]]
     # raw files -> training and test examples, and a boolean column for each concept
-    read: Callable[[Mapping[str, SourceFile]], tuple[Examples, pd.DataFrame]]
+    read: Callable[..., tuple[Examples, pd.DataFrame]]
     network: Code
     layers: tuple[str, ...]  # shallowest first
     concepts: Mapping[str, str]  # what each name means, for the report
     studies: tuple[str, ...]
     defaults: Mapping[str, Mapping[str, Any]]  # by profile
+    settings: str = ""  # the group of parameters that only this case has, which ``read`` is given
 
 
 def case_module(name: str) -> str:

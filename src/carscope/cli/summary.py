@@ -1,11 +1,13 @@
 """The short table that ends a run."""
 
+import csv
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from carscope.names import escape
+from carscope.wording import verdict_line
 
 PROBES = {"car": "CAR", "cav": "CAV", "mean": "mean difference"}
 
@@ -15,6 +17,11 @@ def print_summary(manifest: Mapping[str, Any], metrics: Mapping[str, float], out
     layers = parameters["layers"]
     title = _printable(manifest.get("name", manifest["case"]))
     print(f"\n{title}, {parameters['profile']} profile, seed {parameters['seed']}\n")
+    if "usage" in manifest["studies"]:
+        with (out / "tables/verdicts.csv").open(encoding="utf-8-sig", newline="") as file:
+            for row in csv.DictReader(file):
+                print(_printable(verdict_line({k: v.removeprefix("'") for k, v in row.items()})))
+        print()
     if "accuracy" in manifest["studies"]:
         widths = [max(len(layer), 5) + 2 for layer in layers]
         print(f"{'Held-out concept accuracy':<30}", *map(str.rjust, layers, widths), sep="")

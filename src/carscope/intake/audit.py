@@ -31,7 +31,6 @@ from carscope.pool import Pool
 from carscope.wording import listed
 
 LARGEST_ACTIVATIONS = 8e9  # bytes
-LARGE_EXAMPLE = 10_000  # values
 RETURNS = ("auto", "logits", "probabilities")
 
 
@@ -153,8 +152,7 @@ def _network(
         if getattr(reading, kind) not in known:
             raise unknown(kind, getattr(reading, kind), known)
     inputs = register.inputs()
-    first = inputs.batch([0]).tensors()
-    large = sum(map(torch.numel, first)) > LARGE_EXAMPLE or not first[0].is_floating_point()
+    large = survey.is_costly(inputs)
     batch_size = params.batch_size if params.batch_size != "auto" else 32 if large else 256
     with trying(inputs):
         with borrowed(model) as inner, torch.no_grad():

@@ -97,7 +97,7 @@ class PermutationTest:
         self._groups = None if groups is None else _group_codes(groups, len(has_concept))
         _check_enough(has_concept, self._groups, folds)
         stratified = StratifiedKFold(folds) if groups is None else StratifiedGroupKFold(folds)
-        self._splitter = splitter or stratified
+        self._splitter, self._balanced = splitter or stratified, splitter is not None
         self._predict = probe._fold_predictor(gram)
         self._random = check_random_state(random_state)
         self.score = self._cross_validate(has_concept)
@@ -125,14 +125,18 @@ class PermutationTest:
         return shuffle_by_group(self._has_concept, self._groups, self._random)
 
     def _cross_validate(self, labels: Array) -> float:
-        accuracies = []
+        accuracies, correct = [], np.empty(len(labels), dtype=bool)
         # The data were checked once; checking them again would cost as much as each small fit.
         with config_context(assume_finite=True, skip_parameter_validation=True):
             for train, test in self._splitter.split(labels, labels, self._groups):
                 seen = labels[train]
                 # Whole groups can leave a fold with one side only.
                 guess = self._predict(train, seen, test) if np.ptp(seen) else seen[0]
-                accuracies.append(np.mean(guess == labels[test]))
+                correct[test] = guess == labels[test]
+                accuracies.append(np.mean(correct[test]))
+        if self._balanced:
+            # Shuffled groups of unequal size leave one side larger, and so easy to guess.
+            return float(correct[labels == 0].mean() + correct[labels == 1].mean()) / 2
         return float(np.mean(accuracies))
 
 

@@ -20,6 +20,7 @@ from carscope.method.nested import spelled, tensors_in
 from carscope.method.tap import Network, batch_axis, tapped
 
 WIDEST_UNPOOLED = 8192  # values, under automatic pooling
+LARGE_EXAMPLE = 10_000  # values
 SPREAD = 4  # layers chosen when none are named
 
 
@@ -157,6 +158,12 @@ def require_independent(network: Network, inputs: Inputs, layers: Sequence[str])
                 "mask or pad every example to one length. If it normalises by the batch, give "
                 "it running statistics."
             )
+
+
+def is_costly(inputs: Inputs) -> bool:
+    """Whether the examples are text or large, so that a pass over them is likely to be slow."""
+    tensors = inputs.batch([0]).tensors()
+    return sum(map(torch.numel, tensors)) > LARGE_EXAMPLE or not tensors[0].is_floating_point()
 
 
 def trial_rows(inputs: Inputs, count: int = 5) -> list[int]:

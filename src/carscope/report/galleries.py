@@ -1,6 +1,6 @@
 """Examples drawn beside their attributions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -77,3 +77,32 @@ def _draw_series(axes: Axes, example: Array, values: Array) -> None:
     extent = -0.5, len(values) - 0.5, traces.min() - pad, traces.max() + pad
     axes.imshow(values[None], SIGNED, vmin=-limit, vmax=limit, aspect="auto", extent=extent)
     axes.plot(traces, color=INK, linewidth=0.7)
+
+
+def strip(kind: str, rows: Mapping[str, Sequence[Array]], title: str, name: str) -> Picture:
+    """Rows of examples, each under a label."""
+    figure = Figure(figsize=(4.2, 0.3 + (0.72 if kind == "image" else 0.55) * len(rows)))
+    figure.text(0.005, 0.98, title, va="top", fontsize=10, fontweight="bold")
+    top = 1 - 0.28 / figure.get_figheight()
+    layout = {
+        "left": 0.16,
+        "right": 0.995,
+        "bottom": 0.01,
+        "top": top,
+        "wspace": 0.06,
+        "hspace": 0.06,
+    }
+    grid = figure.subplots(
+        len(rows), max(map(len, rows.values())), squeeze=False, gridspec_kw=layout
+    )
+    for cells, (label, examples) in zip(grid, rows.items(), strict=True):
+        cells[0].set_ylabel(
+            label.replace(" ", "\n", 1), rotation=0, va="center", ha="right", fontsize=8
+        )
+        for cell, example in zip(cells, examples, strict=True):
+            if kind == "image":
+                draw_image(cell, example)
+            else:
+                cell.plot(example[:3].T, color=INK, linewidth=0.7)
+            frame(cell)
+    return picture(figure, name, f"{title}: examples {' and '.join(rows).lower()}")

@@ -3,6 +3,7 @@
 import base64
 import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib import import_module
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -17,6 +18,12 @@ from carscope.studies._findings import Findings
 
 def render(subject: Subject, findings: Mapping[str, Findings]) -> tuple[str, dict[str, bytes]]:
     """The page, and its pictures by name."""
+    for found in findings.values():
+        subject = replace(
+            subject,
+            tables={**subject.tables, **found.tables},
+            metrics={**subject.metrics, **found.metrics},
+        )
     with house_style():
         ran = {name: found for name, found in findings.items() if found.tables}
         sections = {name: _section(name, subject, found) for name, found in ran.items()}

@@ -23,8 +23,9 @@ class Subject:
     digests: Mapping[str, str]
     versions: Mapping[str, str]
     model: Mapping[str, Any]
-    tables: Mapping[str, pd.DataFrame]  # those of no study, such as the training history
+    tables: Mapping[str, pd.DataFrame]  # such as the training history, and every study's
     notes: Sequence[str]
+    metrics: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def layers(self) -> list[str]:
@@ -77,11 +78,20 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Verdict:
+    kind: str  # "used", "not_used" or "cannot_tell"
+    badge: str
+    sentence: str
+    detail: str
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
     introduction: str
     blocks: Sequence[Figure | Table | Passages] = field(default_factory=list)
     finding: Finding | None = None
+    verdicts: Sequence[Verdict] = ()
 
 
 PROBE_NAMES = {"car": "CAR", "cav": "CAV", "mean": "Mean difference"}

@@ -13,6 +13,7 @@ TEXT_COLUMNS = (
     "detail",
     "feature",
     "token",
+    "adjusted_for",
 )
 
 

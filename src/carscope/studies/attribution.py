@@ -23,6 +23,7 @@ from carscope.method.attribution import (
 from carscope.method.car import CAR
 from carscope.method.head import Head
 from carscope.method.inputs import Inputs
+from carscope.method.survey import is_costly
 from carscope.method.tap import Network
 from carscope.pool import Pool
 from carscope.seeds import derive_seed
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 
 GALLERY = 10  # examples
 # Each example costs as much as 50 in training, for each concept.
-AUTOMATIC, AUTOMATIC_IF_LARGE, LARGE = 200, 5, 10_000
+AUTOMATIC, AUTOMATIC_IF_COSTLY = 200, 5
 
 
 def run(
@@ -50,7 +51,7 @@ def run(
     first = example_values(model.module, pool.inputs, pool.scored[0])
     kind, count = kind_of(pool.inputs, first), attribution.examples
     if count == "auto":
-        count = AUTOMATIC_IF_LARGE if kind == "text" or first.size > LARGE else AUTOMATIC
+        count = AUTOMATIC_IF_COSTLY if is_costly(pool.inputs) else AUTOMATIC
     if count != "all":
         rows, labels = rows[:count], labels[:count]
     if not len(rows):

@@ -78,6 +78,7 @@ def section(subject: Subject, findings: Findings) -> Section:
                 ["Concept", *subject.layers],
                 intervals,
             ),
+            *_controls(subject),
             Figure(
                 f"Every probe, for up to {MOST_PLOTS} concepts. Each faint mark is one draw.",
                 each,
@@ -86,6 +87,26 @@ def section(subject: Subject, findings: Findings) -> Section:
         ],
         _finding(table, subject.layers[-1]),
     )
+
+
+def _controls(subject: Subject) -> list[Table]:
+    if (table := subject.tables.get("controls")) is None:
+        return []
+    cells = [
+        [
+            concept,
+            *(
+                "" if np.isnan(a) else f"{a:.0%}"
+                for a in [rows["accuracy_raw"].iloc[0], *rows["accuracy_random"]]
+            ),
+        ]
+        for concept, rows in table.query("probe == 'car'").groupby("concept", sort=False)
+    ]
+    caption = (
+        "Controls: the same region on raw inputs, and at each layer with random weights. Where "
+        "they match the model, the concept is easy to see, and training need not have put it there."
+    )
+    return [Table(caption, ["Concept", "Raw inputs", *subject.layers], cells)]
 
 
 def _finding(table: pd.DataFrame, layer: str) -> Finding:

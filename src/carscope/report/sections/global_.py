@@ -16,7 +16,7 @@ from carscope.report.parts import (
     correlation,
 )
 from carscope.studies._findings import Findings
-from carscope.wording import counted, quoted
+from carscope.wording import counted, listed, quoted
 
 COLUMNS = {"truth": ("Truth", GREY), "tcar": ("TCAR", BLUE), "tcav": ("TCAV", ORANGE)}
 MOST_CLASSES, MOST_CONCEPTS = 15, 12  # in a figure
@@ -73,7 +73,7 @@ def section(subject: Subject, findings: Findings) -> Section:
     elif not subject.model.get("labelled", True):
         introduction += " There are no labels, so an example's class is the one predicted."
     finding = (
-        _finding(every.dropna(subset="truth"), agreement[agreement["layer"] == layer])
+        _finding(every.dropna(subset="truth"), agreement[agreement["layer"] == layer], subject)
         if agreement is not None
         else _strongest(every)
     )
@@ -119,7 +119,7 @@ def _with_range(by_draw: pd.Series) -> str:
     return f"{first} ({correlation(by_draw.min())}\xa0to {correlation(by_draw.max())})"
 
 
-def _finding(cells: pd.DataFrame, agreement: pd.DataFrame) -> Finding:
+def _finding(cells: pd.DataFrame, agreement: pd.DataFrame, subject: Subject) -> Finding:
     r_tcar, r_tcav = agreement["r_tcar"].iloc[0], agreement["r_tcav"]
     worst = cells.loc[(cells["tcar"] - cells["truth"]).abs().idxmax()]
     headline = (
@@ -134,9 +134,15 @@ def _finding(cells: pd.DataFrame, agreement: pd.DataFrame) -> Finding:
         if r_tcav.count() > 1
         else ""
     )
+    controls = listed(
+        f"{correlation(subject.metrics[name])} {words}"
+        for kind, words in {"raw": "on raw inputs", "random": "with random weights"}.items()
+        if (name := f"control/{kind}/r_tcar") in subject.metrics
+    )
     return Finding(
         headline,
-        f"TCAV's r is {correlation(r_tcav.iloc[0])}{spread}. TCAR is furthest off for class "
+        (f"The controls reach {controls}. " if controls else "")
+        + f"TCAV's r is {correlation(r_tcav.iloc[0])}{spread}. TCAR is furthest off for class "
         f"{quoted(worst['label'])} and {quoted(worst['concept'])}: {worst['tcar']:.2f}, where the "
         f"truth is {worst['truth']:.2f}.",
     )

@@ -1,0 +1,107 @@
+"""The same probes on raw inputs and on an untrained network. They are never saved."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import clone
+from torch import nn
+
+from carscope import progress
+from carscope.arrays import Array
+from carscope.concept_sets import each_set
+from carscope.errors import InputError
+from carscope.examples import Activations
+from carscope.fitting import ProbeKey, inside_region, out_of_fold
+from carscope.method.gram import Gram
+from carscope.method.layers import read
+from carscope.method.probe import Probe
+from carscope.method.tap import Network
+from carscope.pool import Pool
+from carscope.usage.raw import raw_features
+
+RAW = ""  # in place of a layer's name
+
+
+def control_views(
+    network: Network, pool: Pool, rows: Array, layers: list[str], seed: int
+) -> tuple[Activations, list[str]]:
+    """The rows as raw inputs and at each layer of the untrained network, with any notes."""
+    inputs = pool.inputs.take(rows)
+    raw = {RAW: raw_features(network.module, inputs)}
+    try:
+        blank = replace(network, module=untrained(network.module, seed), head=None)
+        return Activations(rows, raw | read(blank, inputs, layers)[0]), []
+    except (InputError, RuntimeError, TypeError) as error:  # not every model can be copied or reset
+        reason = str(error).splitlines()[0].partition(": ")[0].rstrip(".")
+        return Activations(rows, raw), [f"There is no control with random weights: {reason}."]
+
+
+def untrained(model: nn.Module, seed: int) -> nn.Module:
+    """A copy with each layer initialised afresh. Buffers that training does not set are kept."""
+    blank = copy.deepcopy(model)
+    devices = [
+        device.index for device in {p.device for p in blank.parameters()} if device.type == "cuda"
+    ]
+    with torch.random.fork_rng(devices=devices), torch.inference_mode(False), torch.no_grad():
+        torch.manual_seed(seed)
+        for weights in blank.parameters():  # for those that no layer resets, such as a class token
+            if weights.is_floating_point() and weights.numel() > 1:
+                mean, spread = weights.float().mean().item(), weights.float().std().item()
+                weights.normal_(mean, spread)
+        for module in blank.modules():
+            reset = getattr(module, "reset_parameters", None) or getattr(
+                module, "_reset_parameters", None
+            )
+            if reset:
+                reset()
+    return blank
+
+
+def control_accuracies(
+    views: Activations, sets: pd.DataFrame, probes: Mapping[ProbeKey, Probe], layers: list[str]
+) -> pd.DataFrame:
+    """By layer, concept and probe, scored exactly as the model's own accuracies are."""
+    holdouts = {(drawn.concept, drawn.repeat): drawn for drawn in each_set(sets, "holdout")}
+    kinds, scores = list(dict.fromkeys(key.kind for key in probes)), []
+    for drawn in progress.track(list(each_set(sets, "fit")), "control sets"):
+        tested = holdouts.get((drawn.concept, drawn.repeat), drawn)
+        for view in views.by_layer:
+            gram = Gram(views.of(view, drawn.rows))
+            for kind in kinds:
+                probe = clone(
+                    probes[ProbeKey(view or layers[0], drawn.concept, drawn.repeat, kind)]
+                )
+                if tested is drawn:
+                    predicted = out_of_fold(probe, gram, drawn)
+                else:
+                    probe._fit_gram(gram, drawn.has_concept)
+                    predicted = probe.predict(views.of(view, tested.rows))
+                scores.append((view, drawn.concept, kind, np.mean(predicted == tested.has_concept)))
+    table = pd.DataFrame(scores, columns=["layer", "concept", "probe", "accuracy"])
+    means = table.groupby(["layer", "concept", "probe"], sort=False)["accuracy"].mean()
+    return pd.DataFrame(
+        {
+            "layer": layer,
+            "concept": concept,
+            "probe": kind,
+            "accuracy_raw": raw,
+            "accuracy_random": means.get((layer, concept, kind), np.nan),
+        }
+        for layer in layers
+        for (concept, kind), raw in means[RAW].items()
+    )
+
+
+def control_regions(
+    views: Activations, view: str, sets: pd.DataFrame, like: Probe, pool: Pool
+) -> dict[str, Array]:
+    """For each concept, whether each scored example is inside the control's region."""
+    inside = {}
+    for drawn in (drawn for drawn in each_set(sets, "fit") if drawn.repeat == 0):
+        region = clone(like).fit(views.of(view, drawn.rows), drawn.has_concept)
+        inside[drawn.concept] = inside_region(region, drawn, views, view, pool)
+    return inside

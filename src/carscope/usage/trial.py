@@ -1,0 +1,166 @@
+"""Trying every concept at every layer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy.stats import false_discovery_control
+
+from carscope import progress
+from carscope.arrays import Array
+from carscope.examples import Activations
+from carscope.method.head import Head
+from carscope.method.survey import carries, is_costly
+from carscope.method.tap import Network
+from carscope.pool import Pool
+from carscope.seeds import derive_seed
+from carscope.usage import effects, verdicts
+from carscope.usage.contrast import Contrast
+from carscope.usage.effects import Estimate
+from carscope.usage.evidence import FEWEST_TARGETS, Evidence
+from carscope.usage.moves import plan_moves
+
+if TYPE_CHECKING:
+    from carscope.params import UsageParams
+
+RESAMPLES = 40
+# Examples moved, and passes spent on resamples, for each layer and concept.
+EFFORT, EFFORT_IF_COSTLY = (500, 4000), (160, 160)
+MOST_CLASSES = 100  # past this, a class with no examples and no effect gets no row
+
+
+@dataclass
+class Trial:
+    contrast: Contrast
+    checks: verdicts.Checks
+    by_layer: dict[str, Estimate] = field(default_factory=dict)
+
+
+def try_concepts(
+    network: Network,
+    pool: Pool,
+    activations: Activations,
+    evidence: Evidence,
+    params: UsageParams,
+    seed: int,
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A row for each layer, concept and class, and one for each concept."""
+    head, audited = network.head or Head(), pool.inputs.take(pool.scored)
+    most, budget = EFFORT_IF_COSTLY if is_costly(audited) else EFFORT
+    most = (
+        most
+        if params.examples == "auto"
+        else len(audited)
+        if params.examples == "all"
+        else params.examples
+    )
+    outputs = head.responses(activations.logits(pool.scored))
+    # A regression has no natural scale, so its smallest effect is a share of the output's spread.
+    scale = outputs.std(axis=0) if head.task == "regression" else np.ones(outputs.shape[1])
+    bounds, trials = params.smallest_effect * scale, {}
+    for concept in progress.track(list(evidence.draws), "concepts"):
+        if (contrast := evidence.contrast(concept, most)) is None:
+            continue
+        own, logits = derive_seed(seed, "moves", concept), activations.logits(contrast.targets)
+        trial = trials[concept] = Trial(
+            contrast, _checks(contrast, head, activations, bounds, params.level, own)
+        )
+        for layer in activations.by_layer:
+            values, targets = (activations.of(layer, r) for r in (contrast.rows, contrast.targets))
+            moves = plan_moves(
+                contrast, values, targets, evidence.region(concept, layer), RESAMPLES, own
+            )
+            respond = effects.through_layer(network, pool.inputs.take(contrast.targets), layer)
+            if contrast.obstacle:  # there will be no verdict, so the interval is not worth its cost
+                moves = replace(moves, errors=None)
+            trial.by_layer[layer] = effects.estimate(
+                contrast, moves, respond, head, logits, budget, params.level
+            )
+
+    bypassed = {layer: carries(network, audited, layer) != "all" for layer in activations.by_layer}
+    cells = _cells(trials, bypassed, pool, params.level)
+    rows = [_row(concept, trials.get(concept), cells) for concept in evidence.draws]
+    if len(pool.classes) > MOST_CLASSES:
+        populated = np.array(pool.classes)[pool.members(head, activations).any(axis=0)]
+        cells = cells[cells["label"].isin(populated) | (cells["effect"].abs() >= bounds.min() / 5)]
+    columns = ["concept", "verdict", "reason", *verdicts.FIGURES, "examples", "adjusted_for"]
+    return cells.reset_index(drop=True), pd.DataFrame(rows, columns=columns)
+
+
+def _checks(
+    contrast: Contrast, head: Head, activations: Activations, bounds: Array, level: float, seed: int
+) -> verdicts.Checks:
+    shown, logits = activations.logits(contrast.rows), activations.logits(contrast.targets)
+    changes = None
+    if contrast.paired:
+        changes = np.subtract(*np.split(head.responses(shown), 2))
+        output = effects.within_pairs(changes, contrast.groups[: len(changes)], level)
+    else:
+        moves = plan_moves(contrast, shown, logits, None, RESAMPLES, seed)
+        everything = RESAMPLES * len(logits)
+        output = effects.estimate(
+            contrast, moves, effects.at_output(logits), head, logits, min(everything, 20_000), level
+        )
+    diffuse = verdicts.diffuse_change(output, changes, bounds, head.task == "classification")
+    return verdicts.Checks(bounds, contrast.obstacle, output, diffuse)
+
+
+def _cells(
+    trials: dict[str, Trial], bypassed: dict[str, bool], pool: Pool, level: float
+) -> pd.DataFrame:
+    columns = [
+        "layer",
+        "concept",
+        *verdicts.FIGURES[1:-1],
+        "p_value",
+        "q_value",
+        "bypassed",
+        "verdict",
+        "reason",
+    ]
+    tested = [
+        (layer, name)
+        for layer in bypassed
+        for name, trial in trials.items()
+        if not trial.checks.obstacle
+    ]
+    p_values = np.array([trials[name].by_layer[layer].p_value for layer, name in tested])
+    corrected = false_discovery_control(p_values.ravel()).reshape(p_values.shape) if tested else []
+    q_values, parts = dict(zip(tested, corrected, strict=True)), []
+    for layer in bypassed:
+        for name, trial in trials.items():
+            found, blank = trial.by_layer[layer], np.full(len(pool.classes), np.nan)
+            if (layer, name) not in q_values:
+                found = Estimate(found.effect, blank, blank, blank)
+            q = q_values.get((layer, name), blank)
+            judged = verdicts.judge(found, q, level, trial.checks, bypassed[layer])
+            values = (
+                layer,
+                name,
+                pool.classes,
+                found.effect,
+                found.low,
+                found.high,
+                found.p_value,
+                q,
+                bypassed[layer],
+                *judged,
+            )
+            parts.append(pd.DataFrame(dict(zip(columns, values, strict=True))))
+    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=columns)
+
+
+def _row(concept: str, trial: Trial | None, cells: pd.DataFrame) -> dict[str, object]:
+    if trial is None:
+        reason = f"fewer than {FEWEST_TARGETS} of the audited examples lack the concept"
+        unknown = {"verdict": verdicts.CANNOT_TELL, "reason": reason, "examples": 0}
+        return {"concept": concept, "layer": "", "label": "", "adjusted_for": "", **unknown}
+    return {
+        "concept": concept,
+        **verdicts.overall(cells[cells["concept"] == concept], trial.checks),
+        "examples": len(trial.contrast.targets),
+        "adjusted_for": "; ".join(trial.contrast.adjusted_for),
+    }
