@@ -26,7 +26,7 @@ METHODS = ("carscope", "mean difference", "TCAR", "Captum's TCAV")
 
 def plans(first_seed: int) -> list[Plan]:
     main = [*product(WORLDS, TRAINING, STYLES)]
-    beyond = [*product(WORLDS, [HIDDEN], ["masks"]), *[("tables", CAUSE, "masks")] * 3]
+    beyond = [*product(WORLDS, [HIDDEN], STYLES[:2]), *[("tables", CAUSE, "masks")] * 3]
     return [Plan(*choice, seed) for seed, choice in enumerate(main + beyond, first_seed)]
 
 

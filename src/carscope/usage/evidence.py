@@ -19,14 +19,18 @@ from carscope.method.probe import Probe
 from carscope.method.tap import Network
 from carscope.pool import Pool
 from carscope.seeds import derive_seed
-from carscope.usage.classes import View, guess_classes
-from carscope.usage.contrast import Contrast, held_level
+from carscope.usage.classes import Guess, View, guess_classes
+from carscope.usage.contrast import MOST_OTHERS, ClassOffsets, Contrast, obstacles
 from carscope.usage.raw import raw_features
+from carscope.usage.signs import causes_class, companion
 
 MOST_ROWS = 1000  # a side
 RELIABLE = 0.9  # a region this accurate can say which other examples have its concept
+INFORMATIVE = 0.7  # below this, a region's shape is mostly noise
+NEARLY_EXACT = 0.02  # guessed classes with no more errors than this are treated as labels
 MOSTLY = 0.9  # of the examples must have a value for the rest to be done without
 FEWEST_TARGETS = 10
+CLASSES = "the classes"
 
 
 class Evidence:
@@ -45,24 +49,26 @@ class Evidence:
         self._head = network.head or Head()
         self.draws = {d.concept: d for d in each_set(sets, "fit") if d.repeat == 0}
         self._truth = {name: truth[name].to_numpy(np.float64) for name in self.draws}
-        accuracies = {name: self._accuracies(drawn) for name, drawn in self.draws.items()}
+        self._accuracy = {name: self._accuracies(drawn) for name, drawn in self.draws.items()}
         # Where the region is most accurate; of equals, where the model has changed least.
-        self.best_layer = {name: max(by, key=by.__getitem__) for name, by in accuracies.items()}
-        self._reliable = {name: max(by.values()) >= RELIABLE for name, by in accuracies.items()}
+        self.best_layer = {n: max(by, key=by.__getitem__) for n, by in self._accuracy.items()}
+        self._best = {name: max(by.values()) for name, by in self._accuracy.items()}
 
-    def region(self, concept: str, layer: str) -> CAR:
-        """The saved region, or the default one if that has no gradient to follow."""
+    def region(self, concept: str, layer: str) -> CAR | None:
+        """The region to follow: the saved one, or the default if that has another kernel."""
+        if self._accuracy[concept][layer] < INFORMATIVE:
+            return None
         probe = self._probes[ProbeKey(layer, concept, 0, "car")]
         assert isinstance(probe, CAR)
         return probe if probe.kernel == "rbf" else CAR().fit(probe.examples_, probe.has_concept_)
 
     def has(self, concept: str, rows: Array) -> Array:
-        """As given where that is known, and otherwise by the region."""
+        """As given where that is known, and otherwise by the region, if that can say."""
         known, layer = self._truth[concept][rows], self.best_layer[concept]
-        if (unknown := np.isnan(known)).any():
+        if (unknown := np.isnan(known)).any() and self._best[concept] >= INFORMATIVE:
             region = self._probes[ProbeKey(layer, concept, 0, "car")]
             known[unknown] = region.predict(self._activations.of(layer, rows[unknown]))
-        return known.astype(int)
+        return np.nan_to_num(known).astype(int)
 
     def contrast(self, concept: str, most_targets: int) -> Contrast | None:
         """None if too few of the audited examples lack the concept."""
@@ -76,22 +82,63 @@ class Evidence:
         basic = Contrast(
             rows, has_concept, pool.groups[rows], targets, pool.groups[targets], paired
         )
-        if paired:
-            return basic
-        both = np.concatenate([rows, targets])
-        classes, error = self._classes(concept, rows, has_concept, targets)
+        return basic if paired else self._levelled(concept, basic)
+
+    def _levelled(self, concept: str, contrast: Contrast) -> Contrast:
+        """With the classes and the other concepts held level between its sides."""
+        pool, rows, side = self._pool, contrast.rows, contrast.has_concept
+        both, seed = (
+            np.concatenate([rows, contrast.targets]),
+            derive_seed(self._seed, "signs", concept),
+        )
+        known = np.isfinite(pool.labels[rows]).all(axis=1)
+        labelled = min(known[side == which].mean() for which in (0, 1)) >= MOSTLY
+        guessing = not labelled and self._head.task != "regression"
+        audited = pool.scored[self._references] if guessing else rows[:0]
+        inputs = pool.inputs.take(np.concatenate([rows, audited]))
+        raw, raw_audited = np.split(raw_features(self._network.module, inputs), [len(rows)])
         others = {
             other: self.has(other, both)
             for other in self.draws
             if other != concept
-            and (self._reliable[other] or np.isfinite(self._truth[other][rows]).mean() >= MOSTLY)
+            and (
+                self._best[other] >= RELIABLE
+                or np.isfinite(self._truth[other][rows]).mean() >= MOSTLY
+            )
         }
-        classes = classes[:, classes[: len(rows)].any(axis=0)]
-        level, adjusted, obstacle = held_level(has_concept, classes, others, error)
-        strata = (
-            np.unique(classes, axis=0, return_inverse=True)[1].ravel() if classes.size else 0 * both
+        if guessing:
+            guess = self._guess(concept, contrast, View(raw_audited, raw), [*others][:MOST_OTHERS])
+        else:  # a regression has no classes to balance
+            classes = np.nan_to_num(pool.labels[both])[
+                :, : 0 if self._head.task == "regression" else None
+            ]
+            guess = Guess(classes, classes, 0.0)
+        classes = guess.likeliest[:, guess.likeliest[: len(rows)].any(axis=0)]
+
+        names, obstacle = obstacles(side, classes, others, guess.error)
+        rest = np.column_stack([np.ones(len(both)), *(others[name] for name in names)])
+        level, offsets = np.column_stack([rest, classes]), None
+        held = [CLASSES] * bool(classes.size) + names
+        if classes.size and not obstacle:
+            if causes_class(
+                raw, side, level[: len(rows)], rest[: len(rows)], contrast.groups, seed
+            ):
+                level, classes, held = rest, classes[:, :0], names
+            elif guess.error > NEARLY_EXACT:
+                offsets = self._offsets(guess, [concept, *names])
+        extra = None if obstacle else companion(raw, side, level[: len(rows)])
+        strata = np.zeros(len(both), dtype=int)
+        if classes.size and not offsets:
+            strata = np.unique(classes, axis=0, return_inverse=True)[1].ravel()
+        return replace(
+            contrast,
+            strata=strata,
+            level=rest if offsets else level,
+            offsets=offsets,
+            adjusted_for=tuple(held),
+            obstacle=obstacle,
+            companion=extra,
         )
-        return replace(basic, strata=strata, level=level, adjusted_for=adjusted, obstacle=obstacle)
 
     def _accuracies(self, drawn: ConceptSet) -> dict[str, float]:
         if drawn.folds is None:
@@ -116,31 +163,35 @@ class Evidence:
         chosen = [random.permutation(rows[side[rows] == which])[:MOST_ROWS] for which in (1, 0)]
         return np.concatenate(chosen), np.repeat([1, 0], [*map(len, chosen)])
 
-    def _classes(
-        self, concept: str, rows: Array, has_concept: Array, targets: Array
-    ) -> tuple[Array, float]:
-        """A column for each class, over the rows and then the targets; and the share misjudged."""
-        pool, both = self._pool, np.concatenate([rows, targets])
-        if self._head.task == "regression":
-            return np.empty((len(both), 0)), 0.0
-        known = np.isfinite(pool.labels[rows]).all(axis=1)
-        if min(known[has_concept == side].mean() for side in (0, 1)) >= MOSTLY:
-            return np.nan_to_num(pool.labels[both]), 0.0
-        members = pool.members(self._head, self._activations)
-        audited = pool.scored[self._references]
-        inside = self.has(concept, audited)
-        raw = np.split(
-            raw_features(self._network.module, pool.inputs.take(np.concatenate([audited, rows]))),
-            [len(audited)],
+    def _guess(self, concept: str, contrast: Contrast, raw: View, others: list[str]) -> Guess:
+        """Over the rows and then the targets, whose classes are known."""
+        pool, audited, at = self._pool, self._pool.scored[self._references], self._activations.of
+        layers = [View(at(n, audited), at(n, contrast.rows)) for n in self._activations.by_layer]
+        labels, inside = self._members[self._references], self.has(concept, audited)
+        flags = View(
+            *(
+                np.reshape([self.has(n, rows) for n in others], (-1, len(rows))).T
+                for rows in (audited, contrast.rows)
+            )
         )
-        views = [View(*raw)] + [
-            View(self._activations.of(layer, audited), self._activations.of(layer, rows))
-            for layer in self._activations.by_layer
-        ]
-        guessed, error = guess_classes(
-            views, members[self._references], pool.groups[audited], inside, has_concept
+        guess = guess_classes(
+            [raw, *layers], labels, pool.groups[audited], inside, contrast.has_concept, flags
         )
-        return np.concatenate([guessed, members[np.searchsorted(pool.scored, targets)]]), error
+        own = self._members[np.searchsorted(pool.scored, contrast.targets)]
+        return Guess(
+            np.vstack([guess.likeliest, own]), np.vstack([guess.unbiased, own]), guess.error
+        )
+
+    def _offsets(self, guess: Guess, concepts: list[str]) -> ClassOffsets:
+        audited, labels = self._pool.scored[self._references], self._members[self._references]
+        seen = labels.any(axis=0)
+        design = np.column_stack([labels[:, seen], *(self.has(name, audited) for name in concepts)])
+        weights = np.linalg.pinv(design - design.mean(axis=0), rcond=1e-8)[: seen.sum()]
+        return ClassOffsets(guess.unbiased[:, seen], audited, weights)
+
+    @cached_property
+    def _members(self) -> Array:
+        return self._pool.members(self._head, self._activations)
 
     @cached_property
     def _references(self) -> Array:

@@ -11,9 +11,11 @@ from sklearn.utils.extmath import randomized_svd
 from carscope.arrays import Array
 from carscope.method.car import CAR
 from carscope.method.gram import Products
-from carscope.usage.contrast import Contrast
+from carscope.usage.contrast import Contrast, Lookup
 
-MOST_CLUSTERS, PER_CLUSTER = 4, 25  # on each side; examples
+CLUSTERS = ((1, 2), (2, 1), (2, 2), (1, 4), (4, 4), (1, 8))  # outside and inside, simplest first
+PER_CLUSTER, TRIED = 10, 200  # examples
+GAIN = 0.15
 DIRECTIONS = 3  # in which the region's boundary is followed
 # A cluster's or a class's own move counts as if this many examples said that it has none.
 SHRINKAGE = 2.0
@@ -40,48 +42,67 @@ class Moves:
 
 
 def plan_moves(
-    contrast: Contrast, values: Array, targets: Array, region: CAR | None, resamples: int, seed: int
+    contrast: Contrast, lookup: Lookup, region: CAR | None, resamples: int, seed: int
 ) -> Moves:
-    """``values`` and ``targets`` are the activations of the contrast's rows and targets."""
+    """With no ``region`` to follow, each side is taken to be one cluster."""
+    values, targets = lookup(contrast.rows), lookup(contrast.targets)
     if contrast.paired:
         return _like_nearest_pair(contrast, values, targets)
-    random = np.random.default_rng(seed)
-    count, side = len(values), contrast.has_concept
-    plain = np.column_stack([side, contrast.level[:count]])
-    clusters = np.zeros(count + len(targets), dtype=int)
-    if region is not None:
-        basis = _boundary_directions(region, values, seed)
-        points = np.concatenate([values @ basis, targets @ basis])
-        points -= contrast.level @ np.linalg.lstsq(plain, points[:count])[0][1:]
-        clusters = _clusters(points, side, seed)
-
-    # Each target goes from its own cluster outside to that of a positive of its class.
+    random, count = np.random.default_rng(seed), len(values)
+    levelled = np.concatenate([values, targets])
+    levelled -= values.mean(axis=0) + (contrast.offsets.at(lookup) if contrast.offsets else 0)
     donors = _donors(contrast, random)
-    strata, inside = _indicators(contrast.strata), _indicators(clusters)
-    mixtures = np.column_stack(
-        [np.ones(len(targets)), strata[count:], inside[donors] - inside[count:]]
-    )
-    terms = np.column_stack([side, side[:, None] * strata[:count], inside[:count]])
-    design = np.column_stack([terms, contrast.level[:count]])
-    penalty = np.zeros(design.shape[1])
-    penalty[1 : terms.shape[1]] = SHRINKAGE
-    weights = np.linalg.pinv(design.T @ design + np.diag(penalty), rcond=1e-10) @ design.T
-    weights, design = weights.astype(values.dtype), design.astype(values.dtype)
-    centred = values - values.mean(axis=0)
-    fitted = weights @ centred
-
-    # A wild bootstrap: each group's residuals keep or change their sign together.
-    leverage = np.einsum("ij,ji->i", design, weights).clip(max=0.9)
-    residuals = (centred - design @ fitted) / np.sqrt(1 - leverage)[:, None]
-    codes = np.unique(contrast.groups, return_inverse=True)[1]
-    groups = codes.max() + 1
-    signs = random.choice([-1.0, 1.0], (resamples, groups))[:, codes]
-    signs *= np.sqrt(groups / max(groups - 2, 1))
-    used = weights[: terms.shape[1]]
-    errors = np.stack([(used * flips.astype(values.dtype)) @ residuals for flips in signs])
+    best = _Fit(contrast, levelled[:count], np.zeros(len(levelled), dtype=int), donors)
+    if region is not None:
+        landed = best.landing(region, targets)
+        points = levelled @ _boundary_directions(region, values, seed)
+        plain = np.column_stack([contrast.has_concept, contrast.level[:count]])
+        points -= contrast.level @ np.linalg.lstsq(plain, points[:count])[0][1:]
+        # Clusters that are not needed only add noise, so they must bring many more inside.
+        for counts in CLUSTERS:
+            if landed > 1 - GAIN:
+                break
+            clusters = _clusters(points, contrast.has_concept, counts, seed)
+            fit = _Fit(contrast, levelled[:count], clusters, donors)
+            if (share := fit.landing(region, targets)) >= landed + GAIN:
+                best, landed = fit, share
     return Moves(
-        mixtures.astype(values.dtype), fitted[: len(used)], contrast.groups[donors], errors
+        best.mixtures, best.vectors, contrast.groups[donors], best.errors(resamples, random)
     )
+
+
+class _Fit:
+    """A regression of activations on side, class, cluster and whatever is held level."""
+
+    def __init__(self, contrast: Contrast, values: Array, clusters: Array, donors: Array) -> None:
+        count, side, dtype = len(values), contrast.has_concept, values.dtype
+        strata, inside = _indicators(contrast.strata), _indicators(clusters)
+        # Each target goes from its own cluster outside to that of a positive of its class.
+        mixtures = [np.ones(len(donors)), strata[count:], inside[donors] - inside[count:]]
+        terms = np.column_stack([side, side[:, None] * strata[:count], inside[:count]])
+        design = np.column_stack([terms, contrast.level[:count]])
+        penalty = np.zeros(design.shape[1])
+        penalty[1 : terms.shape[1]] = SHRINKAGE
+        weights = np.linalg.pinv(design.T @ design + np.diag(penalty), rcond=1e-10) @ design.T
+        self._values, self._groups = values, contrast.groups
+        self._design, self._weights = design.astype(dtype), weights.astype(dtype)
+        self.mixtures = np.column_stack(mixtures).astype(dtype)
+        self.vectors = self._weights[: terms.shape[1]] @ values
+
+    def landing(self, region: CAR, targets: Array) -> float:
+        """The share of some targets that their moves bring inside the region."""
+        return float(region.predict(targets[:TRIED] + self.mixtures[:TRIED] @ self.vectors).mean())
+
+    def errors(self, resamples: int, random: np.random.Generator) -> Array:
+        """A wild bootstrap: each group's residuals keep or change their sign together."""
+        leverage = np.einsum("ij,ji->i", self._design, self._weights).clip(max=0.9)
+        residuals = self._values - self._design @ (self._weights @ self._values)
+        codes = np.unique(self._groups, return_inverse=True)[1]
+        groups = codes.max() + 1
+        signs = random.choice([-1.0, 1.0], (resamples, groups))[:, codes]
+        signs *= np.sqrt(groups / max(groups - 2, 1) / (1 - leverage))
+        weights = self._weights[: len(self.vectors)]
+        return np.stack([(weights * flips.astype(weights.dtype)) @ residuals for flips in signs])
 
 
 def _like_nearest_pair(contrast: Contrast, values: Array, targets: Array) -> Moves:
@@ -102,18 +123,16 @@ def _boundary_directions(region: CAR, values: Array, seed: int) -> Array:
     return directions.T * (sizes / (sizes[0] or 1))
 
 
-def _clusters(points: Array, side: Array, seed: int) -> Array:
+def _clusters(points: Array, side: Array, counts: tuple[int, int], seed: int) -> Array:
     """A cluster for each row, and one of the negatives' for each target, which follow the rows."""
-    count, clusters = len(side), np.zeros(len(points), dtype=int)
-    for which in (0, 1):
+    clusters = np.zeros(len(points), dtype=int)
+    for which, most in enumerate(counts):
         members = np.flatnonzero(side == which)
-        means = KMeans(
-            int(np.clip(len(members) // PER_CLUSTER, 1, MOST_CLUSTERS)), n_init=3, random_state=seed
-        )
+        means = KMeans(max(1, min(most, len(members) // PER_CLUSTER)), n_init=3, random_state=seed)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # equal points
-            clusters[members] = which * MOST_CLUSTERS + means.fit_predict(points[members])
+            clusters[members] = which * counts[0] + means.fit_predict(points[members])
         if which == 0:
-            clusters[count:] = means.predict(points[count:])
+            clusters[len(side) :] = means.predict(points[len(side) :])
     return clusters
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -69,10 +70,8 @@ def try_concepts(
             contrast, _checks(contrast, head, activations, bounds, params.level, own)
         )
         for layer in activations.by_layer:
-            values, targets = (activations.of(layer, r) for r in (contrast.rows, contrast.targets))
-            moves = plan_moves(
-                contrast, values, targets, evidence.region(concept, layer), RESAMPLES, own
-            )
+            lookup, region = partial(activations.of, layer), evidence.region(concept, layer)
+            moves = plan_moves(contrast, lookup, region, RESAMPLES, own)
             respond = effects.through_layer(network, pool.inputs.take(contrast.targets), layer)
             if contrast.obstacle:  # there will be no verdict, so the interval is not worth its cost
                 moves = replace(moves, errors=None)
@@ -93,19 +92,24 @@ def try_concepts(
 def _checks(
     contrast: Contrast, head: Head, activations: Activations, bounds: Array, level: float, seed: int
 ) -> verdicts.Checks:
-    shown, logits = activations.logits(contrast.rows), activations.logits(contrast.targets)
-    changes = None
+    logits, changes, doubted = activations.logits(contrast.targets), None, None
+
+    def at_output(contrast: Contrast) -> Estimate:
+        moves = plan_moves(contrast, activations.logits, None, RESAMPLES, seed)
+        respond = effects.at_output(logits)
+        return effects.estimate(contrast, moves, respond, head, logits, 5 * EFFORT[1], level)
+
     if contrast.paired:
-        changes = np.subtract(*np.split(head.responses(shown), 2))
+        changes = np.subtract(*np.split(head.responses(activations.logits(contrast.rows)), 2))
         output = effects.within_pairs(changes, contrast.groups[: len(changes)], level)
     else:
-        moves = plan_moves(contrast, shown, logits, None, RESAMPLES, seed)
-        everything = RESAMPLES * len(logits)
-        output = effects.estimate(
-            contrast, moves, effects.at_output(logits), head, logits, min(everything, 20_000), level
-        )
+        output = at_output(contrast)
+    if contrast.companion is not None:
+        amounts = np.concatenate([contrast.companion, np.zeros(len(logits))])
+        without = at_output(replace(contrast, level=np.column_stack([contrast.level, amounts])))
+        doubted = without.effect * np.sign(output.effect) < abs(output.effect) / 3
     diffuse = verdicts.diffuse_change(output, changes, bounds, head.task == "classification")
-    return verdicts.Checks(bounds, contrast.obstacle, output, diffuse)
+    return verdicts.Checks(bounds, contrast.obstacle, output, diffuse, doubted)
 
 
 def _cells(

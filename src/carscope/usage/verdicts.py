@@ -21,6 +21,7 @@ class Checks:
     obstacle: str = ""
     output: Estimate | None = None  # from the outputs alone
     diffuse: str = ""  # how the outputs change, if they do while no class's mean does
+    doubted: Array | None = None  # by class: most of the effect belongs to the contrast's companion
 
 
 def judge(
@@ -32,12 +33,18 @@ def judge(
     small = _within(found, bounds)
     shows = (output.p_value <= level) & (abs(output.effect) >= bounds)
     towards = np.where(found.effect > 0, output.high, -output.low)
+    doubted = False if checks.doubted is None else checks.doubted
     rules = [
         (np.full(len(bounds), bool(checks.obstacle)), CANNOT_TELL, checks.obstacle),
         (
             large & (towards < bounds / 2),
             CANNOT_TELL,
             "the move changes the output, but the concept's own examples do not",
+        ),
+        (
+            large & doubted,
+            CANNOT_TELL,
+            "the effect follows something that goes with the concept; audit that, or give pairs",
         ),
         (large, USED, "the effect is significant, and large enough to count"),
         (
@@ -92,6 +99,8 @@ def diffuse_change(
 ) -> str:
     """Means by class can all be small while the predictions change a great deal."""
     surely = np.maximum(np.maximum(output.low, -output.high), 0)
+    if (abs(output.effect) >= bounds).any():
+        return ""
     if exclusive and surely.sum() / 2 >= 2 * bounds[0]:
         return "no one class changes much, but many change a little"
     if pair_changes is not None:
