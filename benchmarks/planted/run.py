@@ -21,6 +21,7 @@ import carscope
 # Change the method against the first, and report the second.
 FIRST_SEEDS = {"develop": 1000, "report": 2000}
 REAL, NONE = 0.1, 0.02  # the largest true effect on any class is at least, or below
+BEYOND = (HIDDEN, CAUSE)
 METHODS = ("carscope", "mean difference", "TCAR", "Captum's TCAV")
 
 
@@ -30,7 +31,7 @@ def plans(first_seed: int) -> list[Plan]:
     return [Plan(*choice, seed) for seed, choice in enumerate(main + beyond, first_seed)]
 
 
-def measure(plan: Plan, develop: bool) -> list[dict[str, Any]]:
+def measure(plan: Plan, verdicts_only: bool) -> list[dict[str, Any]]:
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     trial, layers = set_up(plan), WORLDS[plan.world].layers
@@ -41,12 +42,12 @@ def measure(plan: Plan, develop: bool) -> list[dict[str, Any]]:
         groups=trial.audited.patients,
         concepts=trial.concepts,
         layers=layers,
-        studies=["usage", "global"] if develop else ["usage", "global", "significance"],
+        studies=["usage", "global"] if verdicts_only else ["usage", "global", "significance"],
         # None of these changes a verdict or CAR's tests.
         params={"usage.controls": False, "significance.probes": "car", "density.trials": 1},
         seed=plan.seed,
     )
-    captum = {} if develop else rivals.captum_tcav(trial, layers[-1], plan.seed)
+    captum = {} if verdicts_only else rivals.captum_tcav(trial, layers[-1], plan.seed)
     rows = []
     for found in result.verdicts.itertuples():
         name, truth = found.concept, trial.true_effects[found.concept]
@@ -79,7 +80,7 @@ def share(flags: pd.Series) -> str:
 
 
 def summarise(every: pd.DataFrame) -> None:
-    rows = every[~every["training"].isin([HIDDEN, CAUSE])]
+    rows = every[~every["training"].isin(BEYOND)]
     real, none = rows[rows["true_size"] >= REAL], rows[rows["true_size"] < NONE]
     print(f"{rows['seed'].nunique()} models, {len(rows)} concepts.\n")
     print(f"| | {' | '.join(METHODS)} |\n|{' --- |' * (len(METHODS) + 1)}")
@@ -112,7 +113,7 @@ def summarise(every: pd.DataFrame) -> None:
         "Estimate over truth, median by style:",
         (real["carscope size"] / real["true"]).groupby(real["style"]).median().round(2).to_dict(),
     )
-    print("\nBeyond the method's assumptions:")
+    print("\nWhere the comparison itself misleads:")
     print(
         every.drop(rows.index)[["world", "training", "true", "carscope size", "verdict"]]
         .round(3)
@@ -128,7 +129,9 @@ def main() -> None:
     parser.add_argument("--out", help="a CSV file for every concept's row")
     arguments = parser.parse_args()
     chosen = plans(FIRST_SEEDS["develop" if arguments.develop else "report"])
-    found = Parallel(n_jobs=-1)(delayed(measure)(plan, arguments.develop) for plan in chosen)
+    found = Parallel(n_jobs=-1, verbose=5)(
+        delayed(measure)(plan, arguments.develop or plan.training in BEYOND) for plan in chosen
+    )
     every = pd.DataFrame([row for rows in found for row in rows])
     if arguments.out:
         every.to_csv(arguments.out, index=False)

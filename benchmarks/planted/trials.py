@@ -24,7 +24,7 @@ TRAINING = {
 AUDITED = 0.7, 0.2  # for every model, so that a clean one's mark also goes with the class
 BYSTANDER = 0.8, 0.2  # the share with it, of the audited examples with the mark and without
 STYLES = ("masks", "unlabelled sets", "pairs")
-# Beyond what the method assumes. These are reported apart.
+# Here no comparison of the two sides is sure to be fair. These are reported apart.
 HIDDEN, CAUSE = "shortcut not audited", "concept causes the class"
 
 

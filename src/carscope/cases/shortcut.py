@@ -31,7 +31,7 @@ def read(sources: Mapping[str, SourceFile], strength: float = 1.0) -> tuple[Exam
     values, labels = (np.concatenate([a, a[copies]]) for a in (clean.values, clean.labels))
     splits = np.concatenate([clean.splits, np.full(len(copies), Split.CONCEPTS, np.int8)])
     planted = SHARE + strength * ((labels == MARKED_CLASS) - SHARE)
-    chances = {"mark": np.where(splits == Split.TRAIN, planted, SHARE), "decoy": SHARE}
+    chances = {"mark": np.where(splits == Split.TRAIN, planted, SHARE), "decoy": np.array(SHARE)}
     random = np.random.default_rng(0)  # like the split, the marks are the same for any seed
     truth = {name: random.random(len(values)) < chance for name, chance in chances.items()}
     for name, (rows, column) in PLACES.items():

@@ -26,7 +26,8 @@ def exemplars(
     probes: Mapping[ProbeKey, Probe],
 ) -> tuple[pd.DataFrame, dict[str, Array]]:
     """From each concept's first draw, at the layer where its region is most accurate."""
-    records, arrays = [], {}
+    records = []
+    arrays: dict[str, Array] = {}
     for number, (concept, drawn) in enumerate(evidence.draws.items()):
         layer = evidence.best_layer[concept]
         depths = probes[ProbeKey(layer, concept, 0, "car")].decision_function(

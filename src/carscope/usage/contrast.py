@@ -10,6 +10,7 @@ from scipy.linalg import orth
 from carscope.arrays import Array
 
 SEPARABLE = 0.1  # of the concept's variance must be left once the rest is held level
+INSEPARABLE = "the sets cannot separate the concept from"
 MOST_OTHERS = 5  # other concepts held level
 
 Lookup: TypeAlias = Callable[[Array], Array]  # rows of the pool to their values at one layer
@@ -62,14 +63,14 @@ def obstacles(
     level = np.column_stack([np.ones(count), classes[:count]])
     # Wrongly guessed classes would make the two sides look more mixed than they are.
     if left_over(has_concept, level) < min(0.8, SEPARABLE + 4 * class_error):
-        return [], "the sets cannot separate the concept from the class"
+        return [], f"{INSEPARABLE} the class"
 
     def left_with(*names: str) -> float:
         return left_over(has_concept, np.column_stack([level, *(others[n][:count] for n in names)]))
 
     closest = sorted(others, key=left_with)[: min(MOST_OTHERS, count // 20)]
     if left_with(*closest) < SEPARABLE:
-        return [], f"the sets cannot separate the concept from {closest[0]!r}"
+        return [], f"{INSEPARABLE} {closest[0]!r}"
     return closest, ""
 
 

@@ -52,14 +52,21 @@ def estimate(
 ) -> Estimate:
     """``logits`` are the targets' own, and ``budget`` is the passes to spend on resamples."""
     everyone = np.arange(len(logits))
-    moved = head.responses(respond(moves, everyone, np.full(len(everyone), -1)))
+    as_estimated = np.full(len(everyone), -1)
+    moved = head.responses(respond(moves, everyone, as_estimated))
     changes = moved - head.responses(logits)
     # Targets are related both by their own groups and by the positives that they imitate.
-    by_target, by_donor, alone = (
-        standard_error(changes, groups) ** 2
-        for groups in (contrast.target_groups, moves.donors, everyone)
-    )
-    variance = np.maximum(by_target + by_donor - alone, np.maximum(by_target, by_donor))
+    if moves.second is None:
+        by_target, by_donor, alone = (
+            standard_error(changes, groups) ** 2
+            for groups in (contrast.target_groups, moves.donors, everyone)
+        )
+        variance = np.maximum(by_target + by_donor - alone, np.maximum(by_target, by_donor))
+    else:
+        half = (head.responses(respond(moves.second, everyone, as_estimated)) - moved) / 2
+        changes, donors = changes + half, np.concatenate([moves.donors, moves.second.donors])
+        variance = standard_error(changes, contrast.target_groups) ** 2
+        variance += 2 * standard_error(np.concatenate([-half, half]), donors) ** 2
     counts = [len(np.unique(groups)) for groups in (contrast.target_groups, contrast.groups)]
     freedom = min(counts) - 1.0
     if moves.errors is not None:

@@ -87,46 +87,36 @@ class Evidence:
     def _levelled(self, concept: str, contrast: Contrast) -> Contrast:
         """With the classes and the other concepts held level between its sides."""
         pool, rows, side = self._pool, contrast.rows, contrast.has_concept
-        both, seed = (
-            np.concatenate([rows, contrast.targets]),
-            derive_seed(self._seed, "signs", concept),
-        )
-        known = np.isfinite(pool.labels[rows]).all(axis=1)
+        both = np.concatenate([rows, contrast.targets])
+        known = ~np.isnan(pool.labels[rows].sum(axis=1))
         labelled = min(known[side == which].mean() for which in (0, 1)) >= MOSTLY
         guessing = not labelled and self._head.task != "regression"
         audited = pool.scored[self._references] if guessing else rows[:0]
         inputs = pool.inputs.take(np.concatenate([rows, audited]))
         raw, raw_audited = np.split(raw_features(self._network.module, inputs), [len(rows)])
-        others = {
-            other: self.has(other, both)
-            for other in self.draws
-            if other != concept
-            and (
-                self._best[other] >= RELIABLE
-                or np.isfinite(self._truth[other][rows]).mean() >= MOSTLY
-            )
-        }
+        others = {name: self.has(name, both) for name in self._others_known_on(concept, rows)}
         if guessing:
             guess = self._guess(concept, contrast, View(raw_audited, raw), [*others][:MOST_OTHERS])
-        else:  # a regression has no classes to balance
-            classes = np.nan_to_num(pool.labels[both])[
-                :, : 0 if self._head.task == "regression" else None
-            ]
+        else:
+            classes = np.nan_to_num(pool.labels[both])
+            classes = classes[:, :0] if self._head.task == "regression" else classes
             guess = Guess(classes, classes, 0.0)
         classes = guess.likeliest[:, guess.likeliest[: len(rows)].any(axis=0)]
 
         names, obstacle = obstacles(side, classes, others, guess.error)
+        if obstacle:  # all that can be measured is their joint effect
+            strata, level = np.zeros(len(both), dtype=int), np.ones((len(both), 1))
+            return replace(contrast, obstacle=obstacle, strata=strata, level=level)
         rest = np.column_stack([np.ones(len(both)), *(others[name] for name in names)])
         level, offsets = np.column_stack([rest, classes]), None
         held = [CLASSES] * bool(classes.size) + names
-        if classes.size and not obstacle:
-            if causes_class(
-                raw, side, level[: len(rows)], rest[: len(rows)], contrast.groups, seed
-            ):
+        if classes.size:
+            seed, count = derive_seed(self._seed, "signs", concept), len(rows)
+            if causes_class(raw, side, level[:count], rest[:count], contrast.groups, seed):
                 level, classes, held = rest, classes[:, :0], names
             elif guess.error > NEARLY_EXACT:
                 offsets = self._offsets(guess, [concept, *names])
-        extra = None if obstacle else companion(raw, side, level[: len(rows)])
+        extra = companion(raw, side, level[: len(rows)])
         strata = np.zeros(len(both), dtype=int)
         if classes.size and not offsets:
             strata = np.unique(classes, axis=0, return_inverse=True)[1].ravel()
@@ -136,9 +126,13 @@ class Evidence:
             level=rest if offsets else level,
             offsets=offsets,
             adjusted_for=tuple(held),
-            obstacle=obstacle,
             companion=extra,
         )
+
+    def _others_known_on(self, concept: str, rows: Array) -> list[str]:
+        given = {name: np.isfinite(truth[rows]).mean() for name, truth in self._truth.items()}
+        known = (n for n in self.draws if given[n] >= MOSTLY or self._best[n] >= RELIABLE)
+        return [name for name in known if name != concept]
 
     def _accuracies(self, drawn: ConceptSet) -> dict[str, float]:
         if drawn.folds is None:

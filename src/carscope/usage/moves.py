@@ -15,7 +15,8 @@ from carscope.usage.contrast import Contrast, Lookup
 
 CLUSTERS = ((1, 2), (2, 1), (2, 2), (1, 4), (4, 4), (1, 8))  # outside and inside, simplest first
 PER_CLUSTER, TRIED = 10, 200  # examples
-GAIN = 0.15
+GAIN = 0.15  # in the share of targets that land inside
+NEAR_PAIRS = 4
 DIRECTIONS = 3  # in which the region's boundary is followed
 # A cluster's or a class's own move counts as if this many examples said that it has none.
 SHRINKAGE = 2.0
@@ -30,6 +31,7 @@ class Moves:
     donors: Array  # the group of the positive that each target's move imitates
     # (resamples, vectors, features): how other concept sets might have changed the vectors
     errors: Array | None = None
+    second: "Moves | None" = None  # after other pairs, to show how much the choice matters
 
     def of(self, targets: Array, resamples: Array) -> Array:
         """A resample of -1 is the estimate itself."""
@@ -46,9 +48,9 @@ def plan_moves(
 ) -> Moves:
     """With no ``region`` to follow, each side is taken to be one cluster."""
     values, targets = lookup(contrast.rows), lookup(contrast.targets)
-    if contrast.paired:
-        return _like_nearest_pair(contrast, values, targets)
     random, count = np.random.default_rng(seed), len(values)
+    if contrast.paired:
+        return _like_near_pairs(contrast, values, targets, random)
     levelled = np.concatenate([values, targets])
     levelled -= values.mean(axis=0) + (contrast.offsets.at(lookup) if contrast.offsets else 0)
     donors = _donors(contrast, random)
@@ -105,11 +107,18 @@ class _Fit:
         return np.stack([(weights * flips.astype(weights.dtype)) @ residuals for flips in signs])
 
 
-def _like_nearest_pair(contrast: Contrast, values: Array, targets: Array) -> Moves:
+def _like_near_pairs(
+    contrast: Contrast, values: Array, targets: Array, random: np.random.Generator
+) -> Moves:
+    """The change in a pair whose negative is near the target, or is the target."""
     with_it, without = np.split(values, 2)
-    nearest = Products(targets, without).squared_distances.argmin(axis=1)
-    mixtures = np.eye(len(without), dtype=values.dtype)[nearest]
-    return Moves(mixtures, with_it - without, contrast.groups[nearest])
+    distances = Products(targets, without).squared_distances
+    nearest = np.argsort(distances, axis=1, kind="stable")[:, :NEAR_PAIRS]
+    itself = contrast.rows[len(without) :][nearest[:, :1]] == contrast.targets[:, None]
+    first, second = np.where(itself, nearest[:, :1], random.permuted(nearest, axis=1))[:, :2].T
+    one, changes = np.eye(len(without), dtype=values.dtype), with_it - without
+    other = Moves(one[second], changes, contrast.groups[second])
+    return Moves(one[first], changes, contrast.groups[first], second=other)
 
 
 def _boundary_directions(region: CAR, values: Array, seed: int) -> Array:

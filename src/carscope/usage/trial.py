@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -73,8 +74,6 @@ def try_concepts(
             lookup, region = partial(activations.of, layer), evidence.region(concept, layer)
             moves = plan_moves(contrast, lookup, region, RESAMPLES, own)
             respond = effects.through_layer(network, pool.inputs.take(contrast.targets), layer)
-            if contrast.obstacle:  # there will be no verdict, so the interval is not worth its cost
-                moves = replace(moves, errors=None)
             trial.by_layer[layer] = effects.estimate(
                 contrast, moves, respond, head, logits, budget, params.level
             )
@@ -115,46 +114,23 @@ def _checks(
 def _cells(
     trials: dict[str, Trial], bypassed: dict[str, bool], pool: Pool, level: float
 ) -> pd.DataFrame:
-    columns = [
-        "layer",
-        "concept",
-        *verdicts.FIGURES[1:-1],
-        "p_value",
-        "q_value",
-        "bypassed",
-        "verdict",
-        "reason",
-    ]
-    tested = [
-        (layer, name)
-        for layer in bypassed
-        for name, trial in trials.items()
-        if not trial.checks.obstacle
-    ]
-    p_values = np.array([trials[name].by_layer[layer].p_value for layer, name in tested])
-    corrected = false_discovery_control(p_values.ravel()).reshape(p_values.shape) if tested else []
-    q_values, parts = dict(zip(tested, corrected, strict=True)), []
-    for layer in bypassed:
-        for name, trial in trials.items():
-            found, blank = trial.by_layer[layer], np.full(len(pool.classes), np.nan)
-            if (layer, name) not in q_values:
-                found = Estimate(found.effect, blank, blank, blank)
-            q = q_values.get((layer, name), blank)
-            judged = verdicts.judge(found, q, level, trial.checks, bypassed[layer])
-            values = (
-                layer,
-                name,
-                pool.classes,
-                found.effect,
-                found.low,
-                found.high,
-                found.p_value,
-                q,
-                bypassed[layer],
-                *judged,
-            )
-            parts.append(pd.DataFrame(dict(zip(columns, values, strict=True))))
-    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=columns)
+    tests = list(product(bypassed, trials))
+    if not tests:
+        return pd.DataFrame(columns=["concept", *verdicts.FIGURES, "verdict", "reason"])
+    p_values = np.array([trials[name].by_layer[layer].p_value for layer, name in tests])
+    q_values, parts = false_discovery_control(p_values.ravel()).reshape(p_values.shape), []
+    for (layer, name), q_value in zip(tests, q_values, strict=True):
+        found = trials[name].by_layer[layer]
+        verdict, reason = verdicts.judge(
+            found, q_value, level, trials[name].checks, bypassed[layer]
+        )
+        figures = {"effect": found.effect, "effect_low": found.low, "effect_high": found.high}
+        tested = {"p_value": found.p_value, "q_value": q_value, "bypassed": bypassed[layer]}
+        place = {"layer": layer, "concept": name, "label": pool.classes}
+        parts.append(
+            pd.DataFrame(place | figures | tested | {"verdict": verdict, "reason": reason})
+        )
+    return pd.concat(parts, ignore_index=True)
 
 
 def _row(concept: str, trial: Trial | None, cells: pd.DataFrame) -> dict[str, object]:

@@ -11,6 +11,7 @@ from carscope.report.galleries import strip
 from carscope.report.labelling import short
 from carscope.report.parts import Figure, Picture, Section, Subject, Table, Verdict
 from carscope.studies._findings import Findings
+from carscope.usage.contrast import INSEPARABLE
 from carscope.wording import counted, listed, quoted
 
 WORDS = {"used": "Used", "cannot_tell": "Cannot tell", "not_used": "Not used"}
@@ -27,7 +28,9 @@ def section(subject: Subject, findings: Findings) -> Section:
         size=-verdicts["effect"].abs(), rank=verdicts["verdict"].map(list(WORDS).index)
     )
     ranked = ranked.sort_values(["rank", "size"], kind="stable")
-    tried = ranked.dropna(subset="effect_low").head(MOST_PLOTS)
+    # Where the sets cannot separate a concept from something else, the effect is not its own.
+    own = ranked["effect"].notna() & ~ranked["reason"].str.startswith(INSEPARABLE)
+    tried = ranked[own].head(MOST_PLOTS)
     plots = [
         _plot(cells, row, title, None if regression else bound)
         for row, title in zip(tried.itertuples(), short(tried["concept"], 30), strict=True)
@@ -50,7 +53,7 @@ def section(subject: Subject, findings: Findings) -> Section:
                 [
                     f"{c.concept}, {c.layer}, {c.label}",
                     _figure(c),
-                    "" if np.isnan(c.q_value) else f"{c.q_value:.2g}",
+                    f"{c.q_value:.2g}",
                     WORDS[c.verdict],
                     c.reason,
                 ]
@@ -88,7 +91,7 @@ def _verdict(subject: Subject, row: Any) -> Verdict:
         sentence = f"{encoded}. Its use" if encoded else "has a use that"
         sentence += f" cannot be told: {row.reason}."
     detail = []
-    if row.examples and not np.isnan(row.effect_low):
+    if row.verdict != "cannot_tell":
         detail.append(
             f"Measured at {row.layer}, on {counted(row.examples, 'example')} that lack it."
         )
@@ -134,7 +137,7 @@ def _encoded(subject: Subject, concept: str) -> str:
 
 def _figure(row: Any) -> str:
     interval = f" ({_number(row.effect_low)}\xa0to {_number(row.effect_high)})"
-    return _number(row.effect) + ("" if np.isnan(row.effect_low) else interval)
+    return _number(row.effect) + interval
 
 
 def _number(value: float) -> str:
