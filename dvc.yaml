@@ -1,4 +1,4 @@
-# The offline cases, which a bare `dvc repro` runs. The others are in pipelines/dvc.yaml.
+# The default case, which a bare `dvc repro` runs. The others are in pipelines/dvc.yaml.
 stages:
   fetch-digits:
     cmd: carscope fetch digits --out data/digits

@@ -1,4 +1,4 @@
-# Cases that need a download. Run one by name: dvc repro pipelines/dvc.yaml:mnist
+# The other cases. Run one by name: dvc repro pipelines/dvc.yaml:mnist
 stages:
   fetch-mnist:
     wdir: ..
@@ -26,8 +26,29 @@ stages:
       - results/mnist/metrics.json:
           cache: false
 
+  shortcut:
+    wdir: ..
+    cmd: carscope run shortcut --data data/digits --params params.yaml --out results/shortcut
+    deps:
+      - data/digits
+      - flows
+      - src/carscope
+      - tasks
+    params:
+      - params.yaml:
+    outs:
+      - results/shortcut/figures
+      - results/shortcut/manifest.json
+      - results/shortcut/probes
+      - results/shortcut/report.html
+      - results/shortcut/tables
+      - results/shortcut/weights.safetensors
+      - results/shortcut/metrics.json:
+          cache: false
+
 metrics:
   - ../results/mnist/metrics.json
+  - ../results/shortcut/metrics.json
 
 plots:
   - mnist training:

@@ -1,4 +1,4 @@
-# Which properties of a tumour's cell nuclei does a small network encode?
+# Which properties of a tumour's cell nuclei does a small network use?
 version: 1
 name: An MLP on the Wisconsin breast cancer table
 model: {factory: model.py:build, weights: data/weights.pt, classes: [benign, malignant]}

@@ -44,7 +44,7 @@ def audit(
     seed: int = 0,
     name: str = "audit",
 ) -> Result:
-    """Find where a model encodes each concept, and which classes and inputs go with it.
+    """Find where a model encodes each concept, what goes with it, and whether it is used.
 
     The model runs on its own device, in evaluation mode, and is left as it was.
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from carscope.cases._case import SourceFile, find_case
 from carscope.discovery import members
-from carscope.errors import InputError, unknown
+from carscope.errors import unknown
 from carscope.params import CASE_GROUPS, Params, resolve
 
 AUDIT_STUDIES = ("usage", "accuracy", "significance", "global", "attribution")
@@ -33,10 +33,9 @@ class Request:
     ) -> "Request":
         case = find_case(case_name)
         ordered = _in_order(studies, case.studies)
-        for key, value in overrides.items():
-            if value is not None and not _applies(key, case.settings):
-                raise InputError(f"{key} is not a parameter of the case {case_name}. Remove it.")
-        params = resolve(overrides, case.layers, case.defaults)
+        # One file of parameters may serve every case.
+        own = {key: value for key, value in overrides.items() if _applies(key, case.settings)}
+        params = resolve(own, case.layers, case.defaults)
         return cls(case_name, ordered, params, case.locate(data, home / "downloads" / case_name))
 
     def parameters(self) -> dict[str, Any]:

@@ -92,11 +92,14 @@ class Result:
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write the output folder, and return the path of its report."""
         path = Path(folder).expanduser().absolute()
-        output_folder.check_usable(path)
-        if self._draw:
-            self.manifest["files"] |= self._draw()
-            self._draw = None
-        output_folder.write(path, self._contents, self.manifest)
+        try:
+            output_folder.check_usable(path)
+            if self._draw:
+                self.manifest["files"] |= self._draw()
+                self._draw = None
+            output_folder.write(path, self._contents, self.manifest)
+        except InputError as error:
+            raise InputError(str(error).replace(" with --out", "")) from None
         return path / "report.html"
 
     def __repr__(self) -> str:

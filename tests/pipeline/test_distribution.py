@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from support import ROOT, SMALL_SETTINGS, computed, environment, run_small, tables
+from support import ROOT, SMALL_SETTINGS, computed, environment, finish, run_small, start, tables
 
 pytestmark = pytest.mark.slow
 
@@ -97,5 +97,7 @@ def test_an_installed_copy_runs_from_another_folder(source, first, clone, prefec
     locate = [venv / "bin/python", "-c", "import carscope.tasks as t; print(t.__file__)"]
     assert subprocess.check_output(locate, cwd=elsewhere, text=True).startswith(str(venv))
     command = [venv / "bin/carscope"]
+    finish(start(tmp_path / "home", "init", command=command, cwd=elsewhere))
+    assert (elsewhere / "starter/model.py").is_file()
     run_small(tmp_path / "home", "out", command=command, cwd=elsewhere, PREFECT_API_URL=prefect_url)
     assert tables(elsewhere / "out") == tables(first.out)

@@ -11,6 +11,8 @@ from support import finish, manifest, refusing, run_small, servers_of, start, ta
         ("run --set concepts.sise=9", "Did you mean 'concepts.size'?"),
         ("run --set seed", "Write --set seed=VALUE"),
         ("run --set seed=x", "seed cannot be 'x'"),
+        ("run --set shortcut.strength=0", "not a parameter of the case digits"),
+        ("audit none.yaml", "Cannot read none.yaml"),
         ("run --profile slow", "Choose from: quick, paper"),
         ("run --params none.yaml", "Check --params"),
         ("run --nonsense", "--help"),

@@ -21,6 +21,7 @@ def test_the_papers_figures_on_real_mnist(mnist_folder, tmp_path):
     assert metrics["accuracy/car/lin2"] > metrics["accuracy/cav/lin2"]
     assert (result.tables["significance"]["p_value"] < 0.05).all()
     assert metrics["attribution/max_r_vanilla"] < 0.25
+    assert set(result.verdicts["verdict"]) == {"cannot_tell"}  # each is a list of classes
     most_alike = result.tables["attribution_pairs"].nlargest(1, "r").iloc[0]
     assert (most_alike["concept"], most_alike["other_concept"]) == ("loop", "curvature")
     weights = safetensors.torch.load_file(tmp_path / "out/mnist/weights.safetensors")

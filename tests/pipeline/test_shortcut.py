@@ -5,9 +5,7 @@ import torch
 
 import carscope
 from carscope.cases import _digit_network, shortcut
-from carscope.errors import InputError
 from carscope.examples import Split
-from carscope.request import Request
 from support import finish, start
 
 
@@ -32,8 +30,3 @@ def test_the_mark_is_caught_and_then_gone(tmp_path, prefect_url, strength, verdi
     true = (model(after).softmax(1) - model(before).softmax(1)).mean(dim=0)[3].item()
     effects = carscope.load(tmp_path / "out").scores.query("concept == 'mark' and label == '3'")
     assert list(effects["effect"]) == pytest.approx([true] * 4, abs=0.02 + 0.25 * true)
-
-
-def test_another_case_refuses_the_parameter(tmp_path):
-    with pytest.raises(InputError, match="not a parameter of the case digits"):
-        Request.checked("digits", [], {"shortcut.strength": 0}, None, tmp_path)

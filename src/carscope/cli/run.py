@@ -8,6 +8,7 @@ from carscope.cli import overrides
 from carscope.cli.running import run_once
 from carscope.cli.summary import print_summary
 from carscope.cli.terminal import terminal
+from carscope.errors import InputError
 from carscope.home import home
 from carscope.request import Request
 from carscope.storage import output_folder
@@ -18,10 +19,13 @@ def main(arguments: Namespace) -> None:
     chosen = overrides.from_file(arguments.params) if arguments.params else {}
     if arguments.profile is not None:
         chosen["profile"] = arguments.profile
-    chosen |= overrides.from_assignments(arguments.set)
+    assigned = overrides.from_assignments(arguments.set)
+    chosen |= assigned
     folder = home()
     with terminal() as display, progress.shown_on(display):
         request = Request.checked(arguments.case, arguments.study, chosen, arguments.data, folder)
+        for key in assigned.keys() - request.parameters().keys():
+            raise InputError(f"{key} is not a parameter of the case {request.case}. Remove it.")
         out = arguments.out or Path("out", request.case)
         output_folder.check_usable(out)
         asked = request.case, request.studies, request.params, request.sources

@@ -15,7 +15,7 @@ from carscope.storage.store import Ref
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-REMEDY = "Choose another folder (--out)."
+REMEDY = "Choose another folder with --out."
 
 
 class Contents(Protocol):
