@@ -31,6 +31,16 @@ def unknown(kind: str, name: object, known: Iterable[str], *, where: str = "") -
     return InputError(f"Unknown {kind} {name!r}{where}. {hint}Choose from: {listed}.")
 
 
+def invalid_yaml(origin: str, error: Exception, remedy: str) -> InputError:
+    mark = getattr(error, "problem_mark", None)
+    line = f" at line {mark.line + 1}" if mark else ""
+    problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+    return InputError(
+        f"{origin} is not valid YAML{line}: {problem}. Write 'key: value', indent with spaces, "
+        f"and {remedy}."
+    )
+
+
 def require_count(name: str, value: object, *, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")

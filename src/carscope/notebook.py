@@ -16,6 +16,7 @@ from carscope.intake.problems import Problems
 from carscope.method.inputs import Source, for_model
 from carscope.method.modules import unwrapped
 from carscope.method.sources import as_source, time_first
+from carscope.names import distinct
 from carscope.params import AUDIT_KEYS, collect, resolve_audit
 from carscope.request import audit_studies
 from carscope.results import Result
@@ -90,6 +91,7 @@ def audit(
         task,
         returns,
         "" if output is None else str(output),
+        _folder_classes(inputs) if labels is None else (),
     ).completed_by(config)
     # Reading a Dataset or running a model may draw random numbers, which are the caller's.
     with torch.random.fork_rng(devices=[]):
@@ -106,6 +108,15 @@ def audit(
         for note in prepared.problems.warnings():
             warnings.warn(note, stacklevel=2)
         return _run(Order(prepared, name, wanted, []), for_model(model, torch.ones(1)).device.type)
+
+
+def _folder_classes(inputs: Any) -> list[str]:
+    while not hasattr(inputs, "classes") and hasattr(inputs, "dataset"):  # a loader or a subset
+        inputs = inputs.dataset
+    names = getattr(inputs, "classes", None)
+    names = [str(name) for name in names] if isinstance(names, list) else []
+    # Numbers sorted as text would be mistaken for positions.
+    return [] if any(name.isdecimal() for name in names) else distinct(names)
 
 
 def _run(order: Order, device: str) -> Result:

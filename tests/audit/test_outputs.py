@@ -118,6 +118,7 @@ def sorter():
         (np.array(["Cow ", "ANT", "bee"]), ["cow", "ant", "bee"]),
         (np.array([1, 2, 3]), [1, 2, 3]),
         (np.array([0.0, 1, 2]), ["x", "y", "z"]),
+        (np.arange(3), ["yes", "no", "maybe"]),
         (np.eye(3), None),
     ],
 )
@@ -133,6 +134,7 @@ def test_labels_as_people_give_them(written, classes):
         ([1, 2, 3], None, "run from 1 to 3.*Number them from 0"),
         (["ant", "bee", "bee"], None, "name 2 classes.*model has 3"),
         (["ant", "bee", "cwo"], ["ant", "bee", "cow"], "Did you mean 'cow'"),
+        ([0, 1, 2], [2, 1, 0], "could be the numbers in classes, or positions"),
         ([0, 1, 2], ["a", "b"], "has 2 distinct names"),
     ],
 )
@@ -140,6 +142,20 @@ def test_labels_that_do_not_fit(written, classes, message):
     model, right = sorter()
     with pytest.raises(CarscopeError, match=message):
         audit(model, X, np.array(written)[right], classes=classes)
+
+
+def test_indices_are_not_mistaken_for_yes_and_no():
+    model, labels = mlp(2), mlp(2)(X).argmax(dim=1)
+    assert audit(model, X, labels, classes=["yes", "no"]).metrics["model/accuracy"] == 1
+    words = np.array(["Y", "N"])[labels]
+    assert audit(model, X, words, classes=["yes", "no"]).metrics["model/accuracy"] == 1
+
+
+def test_a_list_of_items_and_a_datasets_own_class_names():
+    assert audit(mlp(), [*zip(X, Y, strict=True)]).scores.equals(audit(mlp(), X, Y).scores)
+    dataset = torch.utils.data.TensorDataset(X, Y)
+    dataset.classes = ["ant", "bee", "cow"]
+    assert list(audit(mlp(), DataLoader(dataset)).scores["label"].unique()) == dataset.classes
 
 
 def test_an_unclear_output_is_asked_about():

@@ -8,7 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from carscope.errors import InputError
+from carscope.errors import InputError, invalid_yaml
 from carscope.params import KEYS, check_key, collect
 
 LARGEST_FILE = 1_000_000
@@ -53,10 +53,4 @@ def _parse(text: str, origin: str) -> Any:
     try:
         return YAML(typ="safe", pure=True).load(text)
     except (YAMLError, ValueError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        line = f" at line {mark.line + 1}" if mark else ""
-        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise InputError(
-            f"{origin} is not valid YAML{line}: {problem}. Write 'key: value', indent with "
-            "spaces, and save as UTF-8."
-        ) from None
+        raise invalid_yaml(origin, error, "save as UTF-8") from None

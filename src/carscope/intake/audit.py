@@ -44,6 +44,7 @@ class Reading:
     task: str = "auto"
     returns: str = "auto"
     output: str = ""
+    folder_classes: Sequence[str] = ()  # an ImageFolder's, which are used only if they fit
 
     def completed_by(self, config: Any) -> "Reading":
         """With the classes and task that a Hugging Face model's configuration states."""
@@ -92,7 +93,9 @@ def prepare(
     network, outputs = _network(model, register, reading, params)
     assert network.head
     sets, candidates = choose_sets(register, concepts, params)
-    task = network.head.task
+    task, folders = network.head.task, reading.folder_classes
+    if not reading.classes and task == "classification" and len(folders) == max(outputs, 2):
+        reading = replace(reading, classes=folders)
     labels = labelling.interpret(register.labels, data.labels, task, outputs, reading.classes)
     pool = Pool(register.inputs(), scored, labels.classes, labels.matrix, register.groups())
     layers = tuple(network.pooling)

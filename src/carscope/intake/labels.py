@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 
 from carscope.arrays import Array
 from carscope.errors import InputError, unknown
-from carscope.spelling import canonical
+from carscope.spelling import NO, YES, canonical, folded
 from carscope.wording import listed
 
 TASKS = ("auto", "classification", "multilabel", "regression")
@@ -78,13 +79,29 @@ def interpret(
 
 
 def _indices(labels: list[Any], classes: Sequence[str]) -> dict[Any, int]:
-    by_name = {canonical(name): index for index, name in enumerate(classes)}
-    if all(canonical(label) in by_name for label in labels):
-        exact = {name: index for index, name in enumerate(classes)}
-        return {label: exact.get(label, by_name[canonical(label)]) for label in labels}
-    by_number = {str(index): index for index in range(len(classes))}
-    if all(canonical(label) in by_number for label in labels):
-        return {label: by_number[canonical(label)] for label in labels}
+    # The index 1 is not the class called "yes", but a column's "Y" is.
+    numeric = not any(isinstance(label, str) for label in labels)
+    by_name = {
+        canonical(name): index
+        for index, name in enumerate(classes)
+        if not (numeric and folded(name) in YES + NO)
+    }
+    by_number, exact = (
+        {str(n): n for n in range(len(classes))},
+        dict(zip(classes, count(), strict=False)),
+    )
+    readings = [
+        {label: exact.get(label, known[canonical(label)]) for label in labels}
+        for known in (by_name, by_number)
+        if all(canonical(label) in known for label in labels)
+    ]
+    if numeric and readings and readings[0] != readings[-1]:
+        raise InputError(
+            "The labels could be the numbers in classes, or positions in that list. Give the "
+            "labels as positions from 0, and name the classes in words."
+        )
+    if readings:
+        return readings[0]
     if words := [w for w in labels if isinstance(w, str) and canonical(w) not in by_name]:
         raise InputError(
             f"{unknown('class', words[0], classes, where=' among the labels')} Correct the label "

@@ -39,7 +39,9 @@ def as_source(
     """
     if isinstance(values, pd.Series) or _is_text_array(values):
         values = list(values)
-    if isinstance(values, DataLoader | Dataset) or hasattr(values, "column_names"):
+    # A list of (input, label) items is a Dataset in all but name.
+    has_items = isinstance(values, list) and values and isinstance(values[0], tuple | Mapping)
+    if isinstance(values, DataLoader | Dataset) or hasattr(values, "column_names") or has_items:
         source = _from_dataset(unwrapped(model), values, what, like)
     elif isinstance(values, list):
         source = _from_list(values, what, preprocess)

@@ -7,7 +7,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, ScalarNode
 
-from carscope.errors import InputError
+from carscope.errors import InputError, invalid_yaml
 from carscope.specs.decoding import decode, read_bytes
 
 LARGEST, DEEPEST, MOST_VALUES = 2_000_000, 20, 200_000
@@ -25,13 +25,8 @@ def read_document(path: Path) -> dict[str, Any]:
             raise
         if isinstance(error, RecursionError) or "depth" in type(error).__name__.lower():
             raise _too_deep(path) from None
-        mark = getattr(error, "problem_mark", None)
-        line = f" at line {mark.line + 1}" if mark else ""
-        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise InputError(
-            f"{path} is not valid YAML{line}: {problem}. Write 'key: value', indent with spaces, "
-            "and put single quotes round text that has a colon, a backslash or a backtick."
-        ) from None
+        remedy = "put single quotes round text that has a colon, a backslash or a backtick"
+        raise invalid_yaml(str(path), error, remedy) from None
     if not isinstance(document, dict):
         raise InputError(f"{path} must hold 'key: value' lines. 'carscope init' writes an example.")
     return document

@@ -20,7 +20,7 @@ from carscope.specs.images import is_image
 from carscope.specs.places import Places, files_under, plain
 from carscope.specs.preprocessing import Preparation
 from carscope.specs.tables import LARGEST, Table, read_table
-from carscope.spelling import folded
+from carscope.spelling import NO, YES, folded
 from carscope.wording import listed
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".pq")
@@ -47,6 +47,7 @@ class Reader:
         self._labels = [] if unlabelled else spec.data.label
         self._folder_labels = not unlabelled
         self._described = [*self._labels, *filter(None, [spec.data.group])]
+        self._has_classes = bool(spec.model.classes)
         self.kind = ""
 
     def audited(self, concept_columns: Collection[str]) -> Found:
@@ -235,6 +236,12 @@ class Reader:
     def _finished(self, source: Source, name: Callable[[int], str]) -> Source:
         return replace(time_first(source) if self._time_first else source, name=name)
 
+    def _classes_in(self, table: Table, column: str) -> pd.Series:
+        """Yes and no are 1 and 0, unless they are the names that the spec gives its classes."""
+        words = table.text(column)
+        named = self._has_classes and words.dropna().map(folded).isin(YES + NO).all()
+        return words if named else table.values(column)
+
     def _described_by(
         self, table: Table, source: Source, required: bool, columns: list[str] | None = None
     ) -> Data:
@@ -243,7 +250,7 @@ class Reader:
         columns, group = self._labels if columns is None else columns, self._settings.group
         if columns and (required or all(map(table.has, columns))):
             labels = pd.concat(map(table.numbers, columns), axis=1) if columns[1:] else None
-            labels = (table.values(columns[0]) if labels is None else labels).to_numpy()
+            labels = (self._classes_in(table, columns[0]) if labels is None else labels).to_numpy()
         if group and (required or table.has(group)):
             ids = table.text(group)
             if (missing := np.flatnonzero(ids.isna())).size:
