@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from carscope.report.labelling import numbered, short
 from carscope.report.page import render
 from carscope.report.parts import Subject, correlation
 from carscope.studies._findings import Findings, pearson
@@ -69,6 +70,14 @@ def test_a_failed_test_is_named_in_the_findings(subject):
 def test_a_study_without_a_section_shows_its_tables(subject):
     findings = Findings({"extra": pd.DataFrame({"name": ["x"], "value": [0.12345]})}, {})
     assert "<td>0.123</td>" in render(subject, {"new": findings})[0]
+
+
+def test_a_name_that_cannot_be_drawn_has_one_number_in_every_figure():
+    with numbered(["a", "猫", "犬"], []):
+        assert short(["犬", "a very long name indeed"]) == [
+            "3. ?",
+            "a very \N{HORIZONTAL ELLIPSIS}e indeed",
+        ]
 
 
 def test_rounding_claims_no_perfect_score():

@@ -43,7 +43,7 @@ def audit(
     studies: Sequence[str] | None = None,
     params: Mapping[str, Any] | None = None,
     seed: int = 0,
-    name: str = "audit",
+    name: str | None = None,
 ) -> Result:
     """Find where a model encodes each concept, what goes with it, and whether it is used.
 
@@ -68,7 +68,7 @@ def audit(
     sequence_first : the model takes (time, examples, ...). Examples are still given one a row.
     studies : which to run. The default is all that apply.
     params : any parameter of the command line, such as ``{"concepts.size": 100}``.
-    name : the report's title.
+    name : the report's title. The default is the name of the model's class.
     """
     chosen = {"seed": seed} | collect(params or {}, AUDIT_KEYS, " in params")
     settings, wanted = resolve_audit(chosen), audit_studies(studies or ())
@@ -107,7 +107,10 @@ def audit(
         prepared = prepare(model, data, defined, reading, settings, Problems())
         for note in prepared.problems.warnings():
             warnings.warn(note, stacklevel=2)
-        return _run(Order(prepared, name, wanted, []), for_model(model, torch.ones(1)).device.type)
+        return _run(
+            Order(prepared, name or type(unwrapped(model)).__name__, wanted, []),
+            for_model(model, torch.ones(1)).device.type,
+        )
 
 
 def _folder_classes(inputs: Any) -> list[str]:

@@ -234,6 +234,20 @@ def test_a_hugging_face_model_on_padded_batches():
     assert set(result.scores["label"]) == set(names.values())
 
 
+def test_reading_the_padding_from_the_tokens_is_no_skip_connection():
+    class Averaging(nn.Sequential):
+        def forward(self, tokens):
+            return self[1](self[0](tokens).sum(dim=1) / (tokens > 0).sum(dim=1, keepdim=True))
+
+    model = Averaging(nn.Embedding(50, 4, padding_idx=0), mlp())
+    tokens = pad_sequence(sentences(), batch_first=True)
+    assert (
+        not audit(model, tokens, Y, layers=["0"], studies=["usage"])
+        .tables["usage"]["bypassed"]
+        .any()
+    )
+
+
 def test_torchs_own_transformer_with_a_padding_mask():
     class Encoder(nn.Module):
         def __init__(self):

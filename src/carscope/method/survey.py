@@ -17,6 +17,7 @@ from carscope.errors import InputError
 from carscope.method.inputs import Batch, Inputs, for_model, is_among
 from carscope.method.modules import borrowed, named_layers
 from carscope.method.nested import spelled, tensors_in
+from carscope.method.pooling import real_positions
 from carscope.method.tap import Network, batch_axis, tapped
 
 WIDEST_UNPOOLED = 8192  # values, under automatic pooling
@@ -83,8 +84,7 @@ def carries(network: Network, inputs: Inputs, layer: str) -> str:
     first_only = network.pooling.get(layer) == "first"
     with tapped(network, [layer], inputs) as tap, torch.no_grad():
         batch = trial_batch(inputs).placed(tap.model)
-        side = batch.side_inputs(tap.model)
-        others = batch.map(lambda t: t if is_among(t, side) or not t.ndim else t.roll(1, 0))
+        others = _exchanged(tap.model, batch)
         kept: list[torch.Tensor] = []
         logits = tap.visit(batch, lambda _, output: kept.append(output.clone()))
         nudged = tap.visit(batch, lambda _, output: _scrambled(output))
@@ -174,6 +174,21 @@ def trial_rows(inputs: Inputs, count: int = 5) -> list[int]:
 
 def trial_batch(inputs: Inputs, count: int = 5) -> Batch:
     return inputs.batch(trial_rows(inputs, count))
+
+
+def _exchanged(model: nn.Module, batch: Batch) -> Batch:
+    """Each example with its neighbour's contents. Padding stays, as any layer may look at that."""
+    side, real = batch.side_inputs(model), real_positions(model, batch)
+
+    def exchange(tensor: torch.Tensor) -> torch.Tensor:
+        if is_among(tensor, side) or not tensor.ndim:
+            return tensor
+        if real is None or tensor.shape[:2] != real.shape:
+            return tensor.roll(1, 0)
+        both = (real & real.roll(1, 0)).reshape(*real.shape, *[1] * (tensor.ndim - 2))
+        return torch.where(both.to(tensor.device), tensor.roll(1, 0), tensor)
+
+    return batch.map(exchange)
 
 
 def _scrambled(output: torch.Tensor) -> torch.Tensor:

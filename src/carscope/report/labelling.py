@@ -1,27 +1,42 @@
 """Users' names in figures, which have little room and one font."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 
 from matplotlib import font_manager
 
 ELLIPSIS = "\N{HORIZONTAL ELLIPSIS}"
+_numbers: ContextVar[Mapping[str, int] | None] = ContextVar("numbers", default=None)
+
+
+@contextmanager
+def numbered(concepts: Iterable[str], classes: Iterable[str]) -> Iterator[None]:
+    """In every figure, a concept has its number on the page and a class that of its output."""
+    numbers = {name: n for n, name in enumerate(classes)}
+    token = _numbers.set(numbers | {name: n for n, name in enumerate(concepts, 1)})
+    try:
+        yield
+    finally:
+        _numbers.reset(token)
 
 
 def short(names: Iterable[str], room: int = 16) -> list[str]:
-    """Each name, cut in the middle to fit. One that is then unclear gets its number in the list."""
-    given = list(names)
-    drawable = [
-        "".join(c if ord(c) in _glyphs() and c.isprintable() else "?" for c in n) for n in given
-    ]
-    head = (room - 1) // 2
+    """Each name, cut in the middle to fit. One that is then unclear gets its number."""
+    given, head, numbers = list(names), (room - 1) // 2, _numbers.get() or {}
+    drawable = [_drawable(name) for name in given]
     cut = [n if len(n) <= room else n[:head] + ELLIPSIS + n[head + 1 - room :] for n in drawable]
     counts = Counter(cut)
     return [
-        f"{number}. {label}" if counts[label] > 1 or drawn != name else label
-        for number, (name, drawn, label) in enumerate(zip(given, drawable, cut, strict=True), 1)
+        f"{numbers.get(name, place)}. {label}" if counts[label] > 1 or drawn != name else label
+        for place, (name, drawn, label) in enumerate(zip(given, drawable, cut, strict=True), 1)
     ]
+
+
+def _drawable(name: str) -> str:
+    return "".join(c if ord(c) in _glyphs() and c.isprintable() else "?" for c in name)
 
 
 @cache

@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from carscope.discovery import members
 from carscope.report import model_section
 from carscope.report.drawing import house_style
+from carscope.report.labelling import numbered
 from carscope.report.parts import Figure, Section, Subject, Table
 from carscope.request import as_text
 from carscope.studies._findings import Findings
@@ -24,7 +25,7 @@ def render(subject: Subject, findings: Mapping[str, Findings]) -> tuple[str, dic
             tables={**subject.tables, **found.tables},
             metrics={**subject.metrics, **found.metrics},
         )
-    with house_style():
+    with house_style(), numbered(subject.concepts, subject.classes):
         ran = {name: found for name, found in findings.items() if found.tables}
         sections = {name: _section(name, subject, found) for name, found in ran.items()}
         sections["model"] = model_section.section(subject)

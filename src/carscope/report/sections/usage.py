@@ -88,8 +88,8 @@ def _verdict(subject: Subject, row: Any) -> Verdict:
         lead = f"{encoded}, {'and' if 'not' in encoded.split()[:2] else 'but'} " if encoded else ""
         sentence = f"{lead}barely changes the output: {output} most, by {_figure(row)}."
     else:
-        sentence = f"{encoded}. Its use" if encoded else "has a use that"
-        sentence += f" cannot be told: {row.reason}."
+        lead = f"{encoded}, and " if encoded else ""
+        sentence = f"{lead}may or may not be used: {row.reason}."
     detail = []
     if row.verdict != "cannot_tell":
         detail.append(
