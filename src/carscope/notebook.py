@@ -96,13 +96,11 @@ def audit(
     # Reading a Dataset or running a model may draw random numbers, which are the caller's.
     with torch.random.fork_rng(devices=[]):
         source = read(inputs, "inputs")
-        data = Data(
-            source,
-            None
-            if labels is None
-            else per_example(labels, source.length, "labels", complete=False),
-            None if groups is None else per_example(groups, source.length, "groups", complete=True),
-        )
+        if labels is not None:
+            labels = per_example(labels, source.length, "labels", complete=False)
+        if groups is not None:
+            groups = per_example(groups, source.length, "groups", complete=True)
+        data = Data(source, labels, groups)
         defined = {str(key): define(str(key), c, data, read) for key, c in concepts.items()}
         prepared = prepare(model, data, defined, reading, settings, Problems())
         for note in prepared.problems.warnings():

@@ -144,6 +144,12 @@ def test_labels_that_do_not_fit(written, classes, message):
         audit(model, X, np.array(written)[right], classes=classes)
 
 
+def test_labels_that_the_model_only_guesses_are_noted():
+    model, right = sorter()
+    assert "as guessing would" in str(audit(model, X, Y * 0))
+    assert "as guessing would" not in str(audit(model, X, right))
+
+
 def test_indices_are_not_mistaken_for_yes_and_no():
     model, labels = mlp(2), mlp(2)(X).argmax(dim=1)
     assert audit(model, X, labels, classes=["yes", "no"]).metrics["model/accuracy"] == 1

@@ -34,7 +34,12 @@ def assess(
     best = confusion[by_label, by_output].sum()
     # With few examples a class, some order always looks better.
     if best - accuracy < MISMATCH + np.sqrt(labels.any(axis=0).sum() / len(labels)):
-        return {"accuracy": accuracy}, []
+        chance = confusion.sum(axis=0) @ confusion.sum(axis=1)
+        doubt = (
+            f"The model gets {accuracy:.0%} of the labels right, about as guessing would. "
+            "Check the labels, the weights and the preprocessing."
+        )
+        return {"accuracy": accuracy}, [doubt] if accuracy - chance < 0.1 * (1 - chance) else []
     order = listed(repr(pool.classes[label]) for label in np.argsort(by_output))
     message = (
         f"The model gets {accuracy:.0%} of the labels right, and would get {best:.0%} if its "

@@ -52,13 +52,8 @@ def try_concepts(
     """A row for each layer, concept and class, and one for each concept."""
     head, audited = network.head or Head(), pool.inputs.take(pool.scored)
     most, budget = EFFORT_IF_COSTLY if is_costly(audited) else EFFORT
-    most = (
-        most
-        if params.examples == "auto"
-        else len(audited)
-        if params.examples == "all"
-        else params.examples
-    )
+    if params.examples != "auto":
+        most = len(audited) if params.examples == "all" else params.examples
     outputs = head.responses(activations.logits(pool.scored))
     # A regression has no natural scale, so its smallest effect is a share of the output's spread.
     scale = outputs.std(axis=0) if head.task == "regression" else np.ones(outputs.shape[1])

@@ -74,7 +74,6 @@ def overall(cells: pd.DataFrame, checks: Checks) -> dict[str, Any]:
 
     ``cells`` has a row for each layer and class, shallowest first.
     """
-    # The deepest layer leaves the least of the model to misread a move.
     whole = cells[~cells["bypassed"]]
     used = cells[cells["verdict"] == USED]
     clear = cells.groupby("layer", sort=False).filter(lambda at: (at["verdict"] == NOT_USED).all())
@@ -84,9 +83,9 @@ def overall(cells: pd.DataFrame, checks: Checks) -> dict[str, Any]:
         verdict, rows = NOT_USED, clear
     else:
         verdict, rows = CANNOT_TELL, whole if len(whole) else cells
-        rows = (
-            rows[rows["verdict"] == CANNOT_TELL] if (rows["verdict"] == CANNOT_TELL).any() else rows
-        )
+        unsure = rows[rows["verdict"] == CANNOT_TELL]
+        rows = unsure if len(unsure) else rows
+    # The deepest layer leaves the least of the model to misread a move.
     rows = rows[rows["layer"] == rows["layer"].iloc[-1]]
     # With two classes, one rises as much as the other falls. Name the one that rises.
     best = rows.iloc[int(np.argmax(rows["effect"].abs() * (1 + 1e-3 * np.sign(rows["effect"]))))]
