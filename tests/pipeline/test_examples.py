@@ -51,7 +51,8 @@ def test_birds(run_example, cub_folder):
     import timm
 
     folder, result = run_example("birds", cub_folder)
-    assert result.concepts.query("layer == 'layer4' and probe == 'car'")["present"].all()
+    assert result.concepts.query("concept == 'black' and layer == 'layer4'")["present"].all()
+    assert set(result.verdicts["verdict"]) == {"cannot_tell"}  # each colour is a list of species
     assert "goldfinch" in set(result.scores["label"])
     assert any("no labels" in note for note in result.notes)
 

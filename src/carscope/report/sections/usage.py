@@ -47,7 +47,7 @@ def section(subject: Subject, findings: Findings) -> Section:
             plots,
         ),
         Table(
-            f"The largest {len(largest):,} of {len(cells):,}. tables/usage.csv has them all.",
+            f"Up to {MOST_ROWS} are shown, the largest. tables/usage.csv has them all.",
             ["Concept, layer and class", "Effect", "q", "Verdict", "Reason"],
             [
                 [
