@@ -14,6 +14,7 @@ from carscope.errors import InputError, unknown
 from carscope.spelling import NO, YES, canonical, folded
 from carscope.wording import listed
 
+UNLABELLED = "leave the labels out (in a spec, label: none) to use the model's predictions"
 TASKS = ("auto", "classification", "multilabel", "regression")
 
 
@@ -105,7 +106,7 @@ def _indices(labels: list[Any], classes: Sequence[str]) -> dict[Any, int]:
     if words := [w for w in labels if isinstance(w, str) and canonical(w) not in by_name]:
         raise InputError(
             f"{unknown('class', words[0], classes, where=' among the labels')} Correct the label "
-            "or classes, or leave the labels out to use the model's predictions."
+            f"or classes, or {UNLABELLED}."
         )
     raise InputError(
         f"The labels run from {min(labels):g} to {max(labels):g}, but the model has "
@@ -121,7 +122,7 @@ def _sorted_names(spellings: Counter[Any], width: int) -> tuple[str, ...]:
         raise InputError(
             f"The labels name {len(commonest)} classes ({listed(map(repr, commonest.values()))}), "
             f"but the model has {width}. List the model's in classes, in the order of its "
-            "outputs, or leave the labels out to use its predictions."
+            f"outputs, or {UNLABELLED}."
         )
     if all(name.lstrip("-").isdecimal() for name in commonest):
         return tuple(commonest[name] for name in sorted(commonest, key=int))
