@@ -32,7 +32,7 @@ def read(tmp_path):
         CLEAN.encode("utf-8-sig"),
         CLEAN.replace(",", "\t").encode("utf-16"),
         CLEAN.replace("\n", "\r"),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
         "Patients, 2026\n\n" + CLEAN,
         "Patients;;;\n;;;\n" + GERMAN + ";;;\n",
         CLEAN.replace("\n", ",\n\n"),
