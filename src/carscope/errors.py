@@ -31,6 +31,11 @@ def unknown(kind: str, name: object, known: Iterable[str], *, where: str = "") -
     return InputError(f"Unknown {kind} {name!r}{where}. {hint}Choose from: {listed}.")
 
 
+def first_line(error: BaseException) -> str:
+    """Another library's message, as a clause for one of ours."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+
+
 def invalid_yaml(origin: str, error: Exception, remedy: str) -> InputError:
     mark = getattr(error, "problem_mark", None)
     line = f" at line {mark.line + 1}" if mark else ""
@@ -58,7 +63,7 @@ def user_code(doing: str, remedy: str = "Correct it, or the spec") -> Iterator[N
         ours = (sys.prefix, sys.base_prefix, "<", str(Path(__file__).parent))
         theirs = [frame for frame in frames if not frame.filename.startswith(ours)]
         place = f" at {theirs[-1].filename} line {theirs[-1].lineno}" if theirs else ""
-        reason = (str(error).strip() or "no message").splitlines()[0].rstrip(".")
+        reason = first_line(error)
         raise InputError(
             f"{doing} failed{place}, with {type(error).__name__}: {reason:.300}. {remedy}."
         ) from error

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from carscope.arrays import Array
-from carscope.errors import CarscopeError, InputError, unknown
+from carscope.errors import CarscopeError, InputError, first_line, unknown
 from carscope.intake import labels as labelling
 from carscope.intake.concepts import Data, Definition
 from carscope.intake.problems import Problems
@@ -139,7 +139,7 @@ def trying(inputs: Inputs) -> Iterator[None]:
             f"{name}: {tuple(value.shape)} {value.dtype}" if torch.is_tensor(value) else str(name)
             for name, value in zip(names, [*batch.args, *batch.kwargs.values()], strict=True)
         ]
-        reason = (str(error).strip() or "no message").splitlines()[0].rstrip(".")
+        reason = first_line(error)
         raise InputError(
             f"The model fails on examples such as {inputs.name(0)}, with {type(error).__name__}: "
             f"{reason}. Two of them make {listed(shapes)}. Check the inputs and their "

@@ -31,12 +31,9 @@ class Register:
     def __len__(self) -> int:
         return len(self.digests)
 
-    def has(self, source: Source, index: int) -> bool:
-        return (source, index) in self._known
-
     def admit(self, source: Source, index: int, concept: str = "") -> int | None:
         """The example's row, or None if it cannot be read."""
-        if not self.has(source, index):
+        if (source, index) not in self._known:
             try:
                 self._known[source, index] = self._add(source, index)
             except UnreadableError as error:

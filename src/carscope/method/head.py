@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from carscope.arrays import Array
 from carscope.errors import InputError
 from carscope.method.inputs import Batch
-from carscope.method.nested import choose, tensors_in
+from carscope.method.nested import choose, spelled, tensors_in
 
 SQUASHES = {
     getattr(owner, name): name
@@ -90,7 +90,7 @@ class Head:
         address = self.output
         if not address and len(tensors) > 1:
             if ("logits",) not in tensors:
-                options = ", ".join(repr(":".join(map(str, path))) for path in list(tensors)[:12])
+                options = ", ".join(repr(spelled(path)) for path in list(tensors)[:12])
                 raise InputError(
                     f"The model returns several tensors. Say which holds its predictions, with "
                     f"the setting output: one of {options}."

@@ -23,7 +23,7 @@ LONGEST_STREAM = 200_000  # examples of an IterableDataset, which are held in me
 
 
 def as_inputs(model: nn.Module, values: Any) -> Inputs:
-    return values if isinstance(values, Inputs) else Inputs.of(as_source(model, values))
+    return Inputs.of(as_source(model, values))
 
 
 def as_source(

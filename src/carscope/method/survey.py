@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from math import prod
 from typing import Any
 
@@ -56,6 +56,7 @@ def spread(network: Network, inputs: Inputs) -> list[str]:
     if not hidden:
         raise InputError("The model has no layer with weights that can be read. Name the layers.")
     chosen: dict[int, str] = {}
+    carried = cache(partial(carries, network, inputs))
     for step in range(SPREAD, 0, -1):
         target = deepest * step / SPREAD
 
@@ -67,8 +68,8 @@ def spread(network: Network, inputs: Inputs) -> list[str]:
             return stretch, layer.name.count("."), distance, -size, passes_on, -lateness
 
         nearest = sorted(hidden, key=rank)[:8]
-        whole = (layer for layer in nearest if carries(network, inputs, layer.name) == "all")
-        partial_ = (layer for layer in nearest if carries(network, inputs, layer.name) == "some")
+        whole = (layer for layer in nearest if carried(layer.name) == "all")
+        partial_ = (layer for layer in nearest if carried(layer.name) == "some")
         if best := next(whole, None) or next(partial_, None):
             chosen.setdefault(best.weighted_before, best.name)
     if not chosen:

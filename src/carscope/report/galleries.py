@@ -26,9 +26,7 @@ def gallery(
     margin = 0.12 + 0.068 * max(map(len, row_labels))
     titles = titles if kind == "series" else ["input", *titles]
     figure = Figure(figsize=(width * len(titles) + margin, height * len(stacks) + 0.3))
-    edges = {"left": margin / figure.get_figwidth(), "top": 1 - 0.28 / figure.get_figheight()}
-    layout = {"right": 0.995, "bottom": 0.01, "wspace": 0.06, "hspace": 0.06, **edges}
-    grid = figure.subplots(len(stacks), len(titles), squeeze=False, gridspec_kw=layout)
+    grid = _grid(figure, len(stacks), len(titles), margin / figure.get_figwidth())
     for cells, stack, label in zip(grid, stacks, row_labels, strict=True):
         cells[0].set_ylabel(label, rotation=0, va="center", ha="right", fontsize=8)
         if kind == "image":
@@ -40,8 +38,6 @@ def gallery(
                 _draw_series(cell, stack[0], values)
     for cell, title in zip(grid[0], titles, strict=True):
         cell.set_title(title, loc="center", fontsize=8, fontweight="normal")
-    for cell in grid.flat:
-        frame(cell)
     description = f"Saliency of each concept for examples of classes {', '.join(labels)}"
     return picture(figure, f"attribution-gallery-{number}", description)
 
@@ -59,9 +55,15 @@ def draw_image(axes: Axes, image: Array) -> None:
         axes.imshow(shown[0], cmap="gray_r" if small else "gray", vmin=0, vmax=1)
 
 
-def frame(axes: Axes) -> None:
-    axes.set(xticks=[], yticks=[])
-    axes.spines[:].set(visible=True, color=RULE)
+def _grid(figure: Figure, rows: int, columns: int, left: float) -> Array:
+    """Framed cells, under a line for titles."""
+    edges = {"left": left, "right": 0.995, "bottom": 0.01, "top": 1 - 0.28 / figure.get_figheight()}
+    layout = {"wspace": 0.06, "hspace": 0.06, **edges}
+    grid = figure.subplots(rows, columns, squeeze=False, gridspec_kw=layout)
+    for cell in grid.flat:
+        cell.set(xticks=[], yticks=[])
+        cell.spines[:].set(visible=True, color=RULE)
+    return grid
 
 
 def _draw_map(axes: Axes, values: Array) -> None:
@@ -83,18 +85,7 @@ def strip(kind: str, rows: Mapping[str, Sequence[Array]], title: str, name: str)
     """Rows of examples, each under a label."""
     figure = Figure(figsize=(4.2, 0.3 + (0.72 if kind == "image" else 0.55) * len(rows)))
     figure.text(0.005, 0.98, title, va="top", fontsize=10, fontweight="bold")
-    top = 1 - 0.28 / figure.get_figheight()
-    layout = {
-        "left": 0.16,
-        "right": 0.995,
-        "bottom": 0.01,
-        "top": top,
-        "wspace": 0.06,
-        "hspace": 0.06,
-    }
-    grid = figure.subplots(
-        len(rows), max(map(len, rows.values())), squeeze=False, gridspec_kw=layout
-    )
+    grid = _grid(figure, len(rows), max(map(len, rows.values())), 0.16)
     for cells, (label, examples) in zip(grid, rows.items(), strict=True):
         cells[0].set_ylabel(
             label.replace(" ", "\n", 1), rotation=0, va="center", ha="right", fontsize=8
@@ -104,5 +95,4 @@ def strip(kind: str, rows: Mapping[str, Sequence[Array]], title: str, name: str)
                 draw_image(cell, example)
             else:
                 cell.plot(example[:3].T, color=INK, linewidth=0.7)
-            frame(cell)
     return picture(figure, name, f"{title}: examples {' and '.join(rows).lower()}")

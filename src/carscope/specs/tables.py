@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from carscope.errors import InputError, unknown
+from carscope.errors import InputError, first_line, unknown
 from carscope.specs import delimited
 from carscope.specs.decoding import decode, guess_remark, read_bytes
 from carscope.spelling import NO, YES, folded
@@ -126,7 +126,7 @@ def read_table(
         try:
             frame = pd.read_parquet(path)
         except Exception as error:  # pyarrow has many
-            reason = str(error).splitlines()[0].rstrip(".")
+            reason = first_line(error)
             raise InputError(f"{path} is damaged Parquet: {reason}. Save it again.") from None
         frame = frame.reset_index(drop=not any(frame.index.names))
         frame = frame.set_axis([str(column) for column in frame], axis=1)

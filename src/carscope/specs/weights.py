@@ -1,4 +1,4 @@
-"""Loading saved weights into a model, with no code run from the file."""
+"""Loading saved weights into a model, without building the objects in a checkpoint."""
 
 import warnings
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from carscope.errors import InputError
+from carscope.errors import InputError, first_line
 from carscope.method.modules import unwrapped
 from carscope.wording import listed
 
@@ -93,7 +93,7 @@ def _read(path: Path, name: str, allow_pickle: bool) -> Any:
     except Exception as error:  # a damaged file can fail anywhere in a decoder
         if "weights_only" in str(error) and start.startswith((b"PK", b"\x80")):
             raise _pickled(name) from None
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+        reason = first_line(error)
         reason = "unknown format" if "weights_only" in reason else reason
         raise InputError(
             f"{name} is damaged, or is not a safetensors file or a state dict ({reason:.200}). "

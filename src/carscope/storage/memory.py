@@ -1,11 +1,7 @@
 """A store that lasts as long as one call in a notebook."""
 
-import hashlib
-from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
-from carscope.storage import codecs
 from carscope.storage.store import Ref, Store
 
 
@@ -18,19 +14,15 @@ class MemoryStore(Store):
     def get(self, key: str) -> Ref | None:
         return None
 
-    def put(self, key: str, values: Mapping[str, Any]) -> Ref:
-        files = {}
-        for name, value in values.items():
-            content = codecs.encode(name, value)
-            files[name] = hashlib.sha256(content).hexdigest()
-            self._contents[files[name]] = content
-        return Ref(files, frozenset({key}))
-
     def content(self, digest: str) -> bytes:
-        return self._contents[digest]
+        return self._contents[f"objects/{digest}"]
 
     def lock(self, key: str, *, wait: bool = True) -> AbstractContextManager[int]:
         return nullcontext(-1)
 
     def keep_only(self, *refs: Ref) -> None:
-        self._contents = {d: self._contents[d] for ref in refs for d in ref.files.values()}
+        names = {f"objects/{digest}" for ref in refs for digest in ref.files.values()}
+        self._contents = {name: self._contents[name] for name in names}
+
+    def _write(self, name: str, content: bytes) -> None:
+        self._contents[name] = content

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from carscope import environment
-from carscope.errors import InputError
+from carscope.errors import InputError, first_line
 from carscope.home import home
 from carscope.redaction import redacted
 from carscope.tracking.location import Tracking
@@ -37,7 +37,7 @@ def download(uri: str) -> Path:
         with _pointing_at(tracking.uri):
             return Path(download_artifacts(uri, dst_path=target))
     except Exception as error:  # each store and artifact repository has its own
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+        reason = first_line(error)
         raise InputError(
             redacted(
                 f"Cannot fetch {uri} from MLflow at {tracking.uri}: {reason}. Check the URI and "

@@ -11,7 +11,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, Metric, Param
 from mlflow.exceptions import MlflowException
 
-from carscope.errors import CarscopeError
+from carscope.errors import CarscopeError, first_line
 from carscope.files import locked
 from carscope.redaction import redacted
 from carscope.request import as_text
@@ -47,12 +47,12 @@ def record(tracking: Tracking, store: Store, manifest: Mapping[str, Any]) -> str
     except CarscopeError:
         raise
     except Exception as error:  # MLflow lets its databases' and artifact stores' errors through
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+        reason = first_line(error)
         if "Max retries exceeded" in reason:
             reason = "it does not answer"
         raise CarscopeError(
             redacted(
-                f"Cannot record the run in MLflow at {tracking.uri}: {reason.rstrip('.')}. The "
+                f"Cannot record the run in MLflow at {tracking.uri}: {reason}. The "
                 "output folder is complete. Check MLFLOW_TRACKING_URI and its server or file, then "
                 "repeat the command: nothing will be recomputed."
             )

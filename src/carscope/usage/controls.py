@@ -13,7 +13,7 @@ from torch import nn
 from carscope import progress
 from carscope.arrays import Array
 from carscope.concept_sets import each_set
-from carscope.errors import InputError
+from carscope.errors import InputError, first_line
 from carscope.examples import Activations
 from carscope.fitting import ProbeKey, inside_region, out_of_fold
 from carscope.method.gram import Gram
@@ -36,7 +36,7 @@ def control_views(
         blank = replace(network, module=untrained(network.module, seed), head=None)
         return Activations(rows, raw | read(blank, inputs, layers)[0]), []
     except (InputError, RuntimeError, TypeError) as error:  # not every model can be copied or reset
-        reason = str(error).splitlines()[0].partition(": ")[0].rstrip(".")
+        reason = first_line(error).partition(": ")[0].rstrip(".")
         return Activations(rows, raw), [f"There is no control with random weights: {reason}."]
 
 

@@ -86,7 +86,8 @@ def try_concepts(
 def _checks(
     contrast: Contrast, head: Head, activations: Activations, bounds: Array, level: float, seed: int
 ) -> verdicts.Checks:
-    logits, changes, doubted = activations.logits(contrast.targets), None, None
+    logits, changes = activations.logits(contrast.targets), None
+    doubted = np.zeros(len(bounds), dtype=bool)
 
     def at_output(contrast: Contrast) -> Estimate:
         moves = plan_moves(contrast, activations.logits, None, RESAMPLES, seed)

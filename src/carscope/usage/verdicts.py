@@ -18,22 +18,21 @@ class Checks:
     """What is known of one concept besides its effects at the layers."""
 
     bounds: Array  # the smallest effect that counts, for each class
-    obstacle: str = ""
-    output: Estimate | None = None  # from the outputs alone
-    diffuse: str = ""  # how the outputs change, if they do while no class's mean does
-    doubted: Array | None = None  # by class: most of the effect belongs to the contrast's companion
+    obstacle: str
+    output: Estimate  # from the outputs alone
+    diffuse: str  # how the outputs change, if they do while no class's mean does
+    doubted: Array  # by class: most of the effect belongs to the contrast's companion
 
 
 def judge(
     found: Estimate, q_values: Array, level: float, checks: Checks, bypassed: bool
 ) -> tuple[Array, Array]:
     """A verdict and a reason for each class, at one layer."""
-    bounds, output = checks.bounds, checks.output or found
+    bounds, output = checks.bounds, checks.output
     large = (q_values <= level) & (abs(found.effect) >= bounds)
     small = _within(found, bounds)
     shows = (output.p_value <= level) & (abs(output.effect) >= bounds)
     towards = np.where(found.effect > 0, output.high, -output.low)
-    doubted = False if checks.doubted is None else checks.doubted
     rules = [
         (np.full(len(bounds), bool(checks.obstacle)), CANNOT_TELL, checks.obstacle),
         (
@@ -42,7 +41,7 @@ def judge(
             "the move changes the output, but the concept's own examples do not",
         ),
         (
-            large & doubted,
+            large & checks.doubted,
             CANNOT_TELL,
             "the effect follows something that goes with the concept; audit that, or give pairs",
         ),
