@@ -3,7 +3,9 @@
 seed: 0
 profile: quick
 device: auto
+memory_gb: 4
 layers: null
+show_examples: null
 train:
   epochs: null
   patience: null
@@ -12,11 +14,11 @@ train:
   weight_decay: null
   validation_fraction: 0.1
 concepts:
-  size: 200
-  holdout: 50
+  size: null
+  holdout: null
   repeats: null
 car:
-  kernel: rbf
+  kernel: null
   C: 1.0
   gamma: scale
 cav:
@@ -33,10 +35,39 @@ attribution:
   method: integrated_gradients
   examples: null
   steps: 50
+  baseline: null
+  concepts: null
 usage:
   smallest_effect: 0.05
   level: 0.05
   examples: auto
   controls: true
+tuning:
+  enabled: false
+  trials: null
+adversarial:
+  epsilon: 0.1
+  examples: null
+  steps: null
+senn:
+  epochs: null
+contrastive:
+  layer: auto
+  weight: 1.0
+  temperature: 0.1
 shortcut:
   strength: null
+ecg:
+  split: beat
+seer:
+  age: auto
+  psa: auto
+  positive_cores: auto
+  examined_cores: auto
+  t_stage: auto
+  primary: auto
+  secondary: auto
+  outcome: auto
+  survival: auto
+  patient: auto
+  event: auto

@@ -38,10 +38,12 @@ def analyse(
 ) -> Analysis:
     """``inputs`` is what studies may ask for, less the probes. ``background`` is the report's."""
     sets, seed = inputs["sets"], params.seed
-    probes = {}
+    probes, tuning = {}, params.tuning if params.tuning.enabled else None
     for layer in params.layers:
         activations = at_layer(inputs["fit_activations"], layer)
-        fitted = fit_probes(run, f"fit {layer}", activations, sets, params.car, params.cav, seed)
+        fitted = fit_probes(
+            run, f"fit {layer}", activations, sets, params.car, params.cav, tuning, seed
+        )
         probes[layer] = LayerProbes(fitted, activations)
     deepest = probes[params.layers[-1]]
     tuned = tune_densities(run, "tune densities", deepest, params.density.trials, seed)

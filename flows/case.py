@@ -15,7 +15,18 @@ from carscope.tasks.extract import extract
 from carscope.tasks.orchestrated import PrefectRun
 from carscope.tasks.prepare import prepare
 from carscope.tasks.publish import describe, introduce, published
-from carscope.tasks.stored import EXAMPLES, FIT_ROWS, SETS, TEST_ROWS, TRUTH, WEIGHTS, Model
+from carscope.tasks.stored import (
+    EXAMPLES,
+    FIT_ROWS,
+    NETWORK,
+    ORIGIN,
+    SETS,
+    TEST_ROWS,
+    TRUTH,
+    WEIGHTS,
+    Model,
+    Training,
+)
 from carscope.tasks.train import train
 
 
@@ -35,8 +46,9 @@ def run_case(request: Request, home: Path, out: Path) -> dict[str, Any]:
     data = prepare(run, "prepare", case, request.sources, settings, validation, seed)
     examples = data.only(*EXAMPLES)
 
-    trained = train(run, "train", network, examples, params.train, seed)
-    model = Model(network, trained.only(WEIGHTS))
+    recipe = Training(network, examples, params.train)
+    trained = train(run, "train", recipe, seed)
+    model = Model(network, trained.only(*(n for n in (WEIGHTS, NETWORK) if n in trained.files)))
 
     drawn = draw_sets(run, "draw concept sets", data, params.concepts, seed)
     fit = extract(run, "activations (concept sets)", model, examples, drawn.only(FIT_ROWS), layers)
@@ -49,9 +61,13 @@ def run_case(request: Request, home: Path, out: Path) -> dict[str, Any]:
         "sets": drawn.only(SETS),
         "fit_activations": [fit],
         "test_activations": [test],
+        "activations": [[fit], [test]],
+        "recipe": recipe,
     }
     analysis = analyse(run, inputs, examples | trained | drawn, request.studies, params)
 
-    about = describe(request, examples, model.weights)
-    files = analysis.files | analysis.report(run, about | introduce(request)) | model.weights
+    origin = run.store.read(data, ORIGIN)
+    about = describe(request, examples, model.weights, origin["marks"])
+    introduction = introduce(request, origin, run.store.read(drawn, SETS)["concept"].unique())
+    files = analysis.files | analysis.report(run, about | introduction) | model.weights
     return published(run, about, analysis.notes(run), files, home, out)

@@ -54,8 +54,11 @@ class Order:
         named = sets.assign(example=[self.audit.pool.inputs.name(row) for row in sets["row"]])
         return {SETS: named, "data_problems.parquet": self.audit.problems.table()}
 
+    def notes(self) -> list[str]:
+        return self.audit.problems.notes(named=self.audit.params.show_examples)
+
     def fingerprint(self) -> str:
-        notes = self.audit.problems.notes()
+        notes = self.notes()
         asked = self.introduction(), self.for_manifest(), self.listings(), self.audit.truth, notes
         return key_of(self.model, asked)
 
@@ -70,7 +73,7 @@ def audit_own_model(run: Run, order: Order) -> Analysis:
     # In two parts, so that a new concept does not send the audited examples through again.
     examples = Live(audit.pool, audit.digest(scored))
     parts = [extract(run, "activations (examples)", model, examples, drawn.only(TEST_ROWS), layers)]
-    notes = audit.problems.notes()
+    notes = order.notes()
     summary = assess_model(
         run, "assess the model", model, pool, parts[0].only(LOGITS), audit.about_model, notes
     )
@@ -85,6 +88,8 @@ def audit_own_model(run: Run, order: Order) -> Analysis:
         "sets": drawn.only(SETS),
         "fit_activations": parts,
         "test_activations": parts,
+        "activations": [parts],
+        **dict.fromkeys(["recipe", "senn", "contrastive"]),  # carscope did not train this model
     }
     background = summary | stow(run, "list the examples", order.listings())
     return analyse(run, inputs, background, order.studies, audit.params)

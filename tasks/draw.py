@@ -10,7 +10,7 @@ from carscope import concept_sets
 from carscope.examples import Split
 from carscope.storage.store import Ref
 from carscope.tasks.cached import Files, Job, cached_task
-from carscope.tasks.stored import FIT_ROWS, NOTES, SETS, TEST_ROWS, TRUTH, load_examples
+from carscope.tasks.stored import FIT_ROWS, NOTES, ORIGIN, SETS, TEST_ROWS, TRUTH, load_examples
 
 if TYPE_CHECKING:
     from carscope.params import ConceptParams
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @cached_task
 def draw_sets(job: Job, data: Ref, params: ConceptParams, seed: int) -> Files:
     examples = load_examples(job.store, data)
-    sets, notes = concept_sets.draw(
+    drawn = concept_sets.draw(
         examples,
         job.store.read(data, TRUTH),
         size=params.size,
@@ -28,8 +28,9 @@ def draw_sets(job: Job, data: Ref, params: ConceptParams, seed: int) -> Files:
         seed=seed,
     )
     return {
-        SETS: sets,
-        FIT_ROWS: np.unique(sets.loc[sets["role"] == "fit", "row"]),
+        SETS: drawn.sets,
+        "skipped_concepts.parquet": drawn.skipped,
+        FIT_ROWS: np.unique(drawn.sets.loc[drawn.sets["role"] == "fit", "row"]),
         TEST_ROWS: examples.rows(Split.TEST),
-        NOTES: notes,
+        NOTES: [*job.store.read(data, ORIGIN)["notes"], *drawn.notes],
     }

@@ -19,13 +19,14 @@ from carscope.names import file_stem
 from carscope.seeds import derive_seed
 from carscope.storage import probe_format
 from carscope.storage.store import Ref, Store
+from carscope.storage.table_format import to_csv
 from carscope.tasks.cached import Files, Job, cached_task
 from carscope.tasks.stored import SETS, Extracted, load_activations
 
 if TYPE_CHECKING:
-    from carscope.params import CarParams, CavParams
+    from carscope.params import CarParams, CavParams, TuningParams
 
-TRIALS = "density_trials.parquet"
+TRIALS, PROBE_TRIALS = "density_trials.parquet", "probe_trials.parquet"
 
 
 @dataclass(frozen=True)
@@ -58,13 +59,20 @@ class Densities:
 
 @cached_task
 def fit_probes(
-    job: Job, activations: Extracted, sets: Ref, car: CarParams, cav: CavParams, seed: int
+    job: Job,
+    activations: Extracted,
+    sets: Ref,
+    car: CarParams,
+    cav: CavParams,
+    tuning: TuningParams | None,
+    seed: int,
 ) -> Files:
     loaded, drawn = load_activations(job.store, activations), job.store.read(sets, SETS)
     (layer,) = loaded.by_layer
     positions = {(s.concept, s.repeat): loaded.positions(s.rows) for s in each_set(drawn, "fit")}
-    index, arrays = probe_format.pack(fit_layer(loaded, layer, drawn, car, cav, seed), positions)
-    return {"probes.json": index, "probes.safetensors": arrays}
+    probes, trials = fit_layer(loaded, layer, drawn, car, cav, tuning, seed)
+    index, arrays = probe_format.pack(probes, positions)
+    return {"probes.json": index, "probes.safetensors": arrays, PROBE_TRIALS: trials}
 
 
 @cached_task
@@ -95,7 +103,8 @@ def export_probes(
         arrays["examples"] = load_activations(job.store, probes.activations).of(layer, rows)
         stem = f"probes/{file_stem(position, layer)}"
         files |= {f"{stem}.json": index, f"{stem}.safetensors": arrays}
-    return files
+    trials = pd.concat([job.store.read(probes.fitted, PROBE_TRIALS) for probes in layers.values()])
+    return files | ({"tables/probe_trials.csv": to_csv(trials)} if len(trials) else {})
 
 
 def _first_regions(probes: Mapping[ProbeKey, Probe]) -> dict[ProbeKey, CAR]:

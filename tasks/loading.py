@@ -6,13 +6,14 @@ from carscope.pool import Pool
 from carscope.storage.keys import Live
 from carscope.storage.store import Ref, Store
 from carscope.tasks.cached import Job
-from carscope.tasks.stored import WEIGHTS, Model, load_examples
+from carscope.tasks.stored import NETWORK, WEIGHTS, Model, load_examples
 
 
 def load_network(job: Job, model: Model | Live) -> Network:
     if isinstance(model, Live):
         return model.value
-    module = load_weights(model.network.load()(), job.store.read(model.weights, WEIGHTS))
+    arguments = job.store.read(model.weights, NETWORK) if NETWORK in model.weights.files else {}
+    module = load_weights(model.network.load()(**arguments), job.store.read(model.weights, WEIGHTS))
     return Network(place(module, job.device).eval())
 
 

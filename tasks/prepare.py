@@ -1,38 +1,28 @@
 """Raw files to examples with a validation split."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-
-from carscope.cases._case import SourceFile
+from carscope.cases._case import Sources
 from carscope.discovery import Code
-from carscope.examples import Split
-from carscope.seeds import derive_seed
+from carscope.splitting import with_validation
 from carscope.tasks.cached import Files, Job, cached_task
-from carscope.tasks.stored import TRUTH
+from carscope.tasks.stored import ORIGIN, TRUTH, example_files
 
 
 @cached_task
 def prepare(
     job: Job,
-    case: Code,
-    sources: Mapping[str, SourceFile],
+    code: Code,
+    sources: Sources,
     settings: Mapping[str, Any],
     validation_fraction: float,
     seed: int,
 ) -> Files:
-    examples, truth = case.load().read(sources, **settings)
-    splits = examples.splits.copy()
-    random = np.random.default_rng(derive_seed(seed, "validation"))
-    training = examples.rows(Split.TRAIN)
-    for label in np.unique(examples.labels):
-        rows = random.permutation(training[examples.labels[training] == label])
-        splits[rows[: round(validation_fraction * len(rows))]] = Split.VALIDATION
-    return {
-        "values.npy": examples.values,
-        "labels.npy": examples.labels,
-        "splits.npy": splits,
-        "examples.json": {"full_scale": examples.full_scale, "classes": examples.classes},
-        TRUTH: truth,
-    }
+    case = code.load()
+    examples, truth = case.read(sources, **settings)
+    examples = with_validation(examples, truth, validation_fraction, seed)
+    if case.finish:
+        examples, truth = case.finish(examples, truth, seed)
+    return {**example_files(examples), TRUTH: truth, ORIGIN: asdict(examples.origin)}

@@ -1,6 +1,7 @@
 """Describing a run, writing its output folder and recording it in MLflow."""
 
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from prefect.cache_policies import NO_CACHE
 
 from carscope import progress
 from carscope.cases._case import find_case
+from carscope.devices import describe_hardware
 from carscope.request import Request
 from carscope.storage import output_folder
 from carscope.storage.code_digest import versions
@@ -16,16 +18,18 @@ from carscope.storage.keys import key_of
 from carscope.storage.store import Ref
 from carscope.tasks.cached import Run
 from carscope.tasks.orchestrated import PrefectRun
+from carscope.tasks.stored import WEIGHTS
 from carscope.tracking.location import Tracking
 from carscope.tracking.record import record
 
 
-def describe(request: Request, examples: Ref, weights: Ref) -> dict[str, Any]:
+def describe(request: Request, examples: Ref, weights: Ref, marks: list[str]) -> dict[str, Any]:
     """What was asked for and what it ran on, for the report and the manifest."""
-    (weights_digest,) = weights.files.values()
+    weights_digest = weights.files[WEIGHTS]
     raw = {f"data/{role}": source.digest for role, source in request.sources.items()}
     return {
         "case": request.case,
+        "marks": marks,
         "studies": list(request.studies),
         "command": request.command(),
         "parameters": request.parameters(),
@@ -34,15 +38,20 @@ def describe(request: Request, examples: Ref, weights: Ref) -> dict[str, Any]:
     }
 
 
-def introduce(request: Request) -> dict[str, Any]:
+def introduce(request: Request, origin: dict[str, Any], concepts: Iterable[str]) -> dict[str, Any]:
     case = find_case(request.case)
-    return {"title": case.title, "credit": case.credit, "concepts": dict(case.concepts)}
+    return {
+        "title": origin["title"] or case.title,
+        "credit": origin["credit"] or case.credit,
+        "concepts": {name: case.concepts.get(name, "") for name in concepts},
+    }
 
 
 def published(
     run: PrefectRun, about: dict[str, Any], notes: list[str], files: Ref, home: Path, out: Path
 ) -> dict[str, Any]:
     manifest = output_folder.new_manifest(about, run.device, notes, run.tasks, files)
+    manifest["hardware"] = describe_hardware(run.device)
     upstream = [run.states[key] for key in files.origins]
     return publish(run, manifest, out, Tracking.configured(home), wait_for=upstream)
 

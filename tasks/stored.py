@@ -3,9 +3,11 @@
 It is apart from the tasks that write it, so that a reader's key does not cover the writer's code.
 """
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,10 +17,14 @@ from carscope.discovery import Code
 from carscope.examples import Activations, Examples
 from carscope.storage.store import Ref, Store
 
+if TYPE_CHECKING:
+    from carscope.params import TrainParams
+
 # What a model sees. The concepts are apart, so that changing them retrains nothing.
-EXAMPLES = ("values.npy", "labels.npy", "splits.npy", "examples.json")
-TRUTH = "truth.parquet"
+EXAMPLES = ("values.npy", "labels.npy", "splits.npy", "groups.npy", "examples.json")
+TRUTH, ORIGIN = "truth.parquet", "origin.json"
 WEIGHTS, HISTORY, SUMMARY = "weights.safetensors", "training.parquet", "model.json"
+NETWORK = "network.json"
 SETS, NOTES = "concept_sets.parquet", "notes.json"
 FIT_ROWS, TEST_ROWS, LOGITS = "fit_rows.npy", "test_rows.npy", "logits.npy"
 
@@ -26,14 +32,33 @@ Extracted: TypeAlias = Sequence[Ref]  # activations, in parts whose rows ascend
 
 
 @dataclass(frozen=True)
+class Training:
+    """All that a case's model was trained from."""
+
+    network: Code
+    examples: Ref
+    params: TrainParams
+
+
+@dataclass(frozen=True)
 class Model:
     network: Code
-    weights: Ref
+    weights: Ref  # with NETWORK, if the network takes arguments
+
+
+def example_files(examples: Examples) -> dict[str, Any]:
+    described = ("full_scale", "classes", "kind", "features", "network_arguments")
+    groups = np.empty(0, dtype=int) if examples.groups is None else examples.groups
+    about = {name: getattr(examples, name) for name in described}
+    contents = examples.values, examples.labels, examples.splits, groups, about
+    return dict(zip(EXAMPLES, contents, strict=True))
 
 
 def load_examples(store: Store, data: Ref) -> Examples:
-    values, labels, splits, about = (store.read(data, name) for name in EXAMPLES)
-    return Examples(values, about["full_scale"], labels, splits, tuple(about["classes"]))
+    values, labels, splits, groups, about = (store.read(data, name) for name in EXAMPLES)
+    about |= {name: tuple(about[name]) for name in ("classes", "features")}
+    groups = groups if len(groups) else None
+    return Examples(values, labels=labels, splits=splits, groups=groups, **about)
 
 
 def layer_file(layer: str) -> str:

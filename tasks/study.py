@@ -5,9 +5,12 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Mapping
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 from carscope.discovery import Code, members
+from carscope.examples import Activations
+from carscope.memory import Budget
 from carscope.storage.store import Ref
 from carscope.tasks.cached import Files, Job, Run, cached_task
 from carscope.tasks.loading import load_network, load_pool
@@ -16,6 +19,7 @@ from carscope.tasks.stored import NOTES, SETS, TRUTH, load_activations
 if TYPE_CHECKING:
     from carscope.params import SharedParams
 
+RECIPE = "carscope.tasks.train:load_recipe"
 # How to read each input that lives in the store. Parameters are passed as they are.
 LOADERS: dict[str, Callable[[Job, Any], Any]] = {
     "model": load_network,
@@ -27,13 +31,18 @@ LOADERS: dict[str, Callable[[Job, Any], Any]] = {
     "probes": lambda job, layers: {
         key: probe for probes in layers.values() for key, probe in probes.load(job.store).items()
     },
+    "activations": lambda job, both: reduce(
+        Activations.merged, (load_activations(job.store, part) for part in both)
+    ),
+    # By name, so that other studies' keys do not cover the code of training.
+    "recipe": lambda job, order: order and Code(RECIPE).load()(job, order),
     "densities": lambda job, densities: densities.load(job.store),
 }
 
 
 def run_study(run: Run, name: str, inputs: Mapping[str, Any], params: SharedParams) -> Ref:
     code = Code(f"{members('carscope.studies')[name]}:run")
-    available = {**dict(params), **inputs}
+    available = {**dict(params), "budget": Budget(params.memory_gb), **inputs}
     needed = {
         argument: available[argument] for argument in inspect.signature(code.load()).parameters
     }

@@ -8,7 +8,7 @@ from carscope.tasks.cached import Files, Job, cached_task
 from carscope.tasks.stored import SUMMARY, load_tables
 from carscope.tracking.curves import CURVES
 
-MODEL_FIGURES = ("accuracy", "rmse", "r2")
+MODEL_FIGURES = ("accuracy", "balanced_accuracy", "rmse", "r2")
 
 
 @cached_task

@@ -1,44 +1,47 @@
 """Examples to a trained model."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from carscope import training
 from carscope.devices import load_weights, place
-from carscope.discovery import Code
 from carscope.examples import Split
-from carscope.storage.store import Ref
 from carscope.tasks.cached import Files, Job, cached_task
-from carscope.tasks.stored import HISTORY, SUMMARY, WEIGHTS, load_examples
-
-if TYPE_CHECKING:
-    from carscope.params import TrainParams
+from carscope.tasks.stored import HISTORY, NETWORK, SUMMARY, WEIGHTS, Training, load_examples
 
 
 @cached_task
-def train(job: Job, network: Code, data: Ref, params: TrainParams, seed: int) -> Files:
-    examples, build, checkpoint = load_examples(job.store, data), network.load(), Checkpoint(job)
+def train(job: Job, order: Training, seed: int) -> Files:
+    recipe, checkpoint = load_recipe(job, order), Checkpoint(job)
+    examples = recipe.examples
     state = training.train(
-        build,
+        recipe.build,
         examples,
-        params,
+        recipe.params,
         seed=seed,
         device=job.device,
         resume=checkpoint.load(),
         after_epoch=checkpoint.save,
     )
-    model = place(load_weights(build(), state.best_weights), job.device)
+    model = place(load_weights(recipe.build(), state.best_weights), job.device)
+    tested = training.evaluate(model, examples, Split.TEST, job.device)
     summary = {
-        "accuracy": training.evaluate(model, examples, Split.TEST, job.device)[1],
+        "accuracy": tested.accuracy,
+        "balanced_accuracy": tested.balanced_accuracy,
         "best_epoch": state.best_epoch,
         "examples": {split.name.lower(): len(examples.rows(split)) for split in Split},
     }
     checkpoint.discard()
-    return {WEIGHTS: state.best_weights, HISTORY: pd.DataFrame(state.history), SUMMARY: summary}
+    files = {WEIGHTS: state.best_weights, HISTORY: pd.DataFrame(state.history), SUMMARY: summary}
+    return files | ({NETWORK: examples.network_arguments} if examples.network_arguments else {})
+
+
+def load_recipe(job: Job, order: Training) -> training.Recipe:
+    examples = load_examples(job.store, order.examples)
+    build = partial(order.network.load(), **examples.network_arguments)
+    return training.Recipe(build, examples, order.params, job.device)
 
 
 class Checkpoint:

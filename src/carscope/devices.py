@@ -1,12 +1,17 @@
 """Choosing a device, and putting a model on it."""
 
 import os
+import platform
+import re
+from contextlib import suppress
+from pathlib import Path
 
 import torch
 from torch import nn
 
 from carscope.arrays import Array
 from carscope.errors import InputError
+from carscope.wording import counted
 
 
 def choose_device(requested: str) -> str:
@@ -23,6 +28,15 @@ def choose_device(requested: str) -> str:
         torch.backends.cudnn.deterministic = True
         torch.backends.cudnn.allow_tf32 = False  # TF32 keeps only three digits
     return requested
+
+
+def describe_hardware(device: str) -> str:
+    names = []
+    with suppress(OSError):
+        names = re.findall(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
+    name = names[0] if names else platform.processor() or platform.machine()
+    processor = f"{name}, {counted(torch.get_num_threads(), 'thread')}"
+    return f"{torch.cuda.get_device_name()}; {processor}" if device == "cuda" else processor
 
 
 def place(model: nn.Module, device: str) -> nn.Module:

@@ -1,8 +1,9 @@
 """An audit's examples, and the activations of some of them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,17 @@ class Split(IntEnum):
     VALIDATION = 1
     TEST = 2
     CONCEPTS = 3  # if there is one, concept sets are fitted on it and not on the training split
+    RESAMPLED = 4  # made from training rows to balance the classes, and used only for training
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a case learns of its data by reading it. Empty fields leave the case's own."""
+
+    title: str = ""
+    credit: str = ""
+    marks: tuple[str, ...] = ()  # "simulated" or "subset", shown wherever the results are
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -25,12 +37,34 @@ class Examples:
     labels: Array
     splits: Array
     classes: tuple[str, ...]
+    groups: Array | None = None  # a number for each row, shared by a patient's rows
+    kind: str = ""  # "series" or "table", where the shape does not say
+    features: tuple[str, ...] = ()  # a table's columns
+    network_arguments: Mapping[str, Any] = field(default_factory=dict)
+    origin: Origin = Origin()
 
-    def rows(self, split: Split) -> Array:
-        return np.flatnonzero(self.splits == split)
+    def rows(self, *splits: Split) -> Array:
+        return np.flatnonzero(np.isin(self.splits, splits))
+
+    def concept_rows(self) -> Array:
+        """The rows that concept sets are drawn from."""
+        own = self.rows(Split.CONCEPTS)
+        return own if len(own) else self.rows(Split.TRAIN)
 
     def inputs(self, rows: Array) -> Array:
         return self.values[rows].astype(np.float32) / np.float32(self.full_scale)
+
+    def with_resampled(self, values: Array, labels: Array) -> "Examples":
+        groups = self.groups
+        if groups is not None:
+            groups = np.concatenate([groups, groups.max() + 1 + np.arange(len(labels))])
+        return replace(
+            self,
+            values=np.concatenate([self.values, values.astype(self.values.dtype)]),
+            labels=np.concatenate([self.labels, labels]),
+            splits=np.concatenate([self.splits, np.full(len(labels), Split.RESAMPLED, np.int8)]),
+            groups=groups,
+        )
 
 
 @dataclass(frozen=True)
@@ -38,6 +72,19 @@ class Activations:
     rows: Array  # ascending
     by_layer: Mapping[str, Array]  # shallowest first
     outputs: Array | None = None  # the model's logits, unless only a layer was loaded
+
+    @property
+    def deepest(self) -> str:
+        return list(self.by_layer)[-1]
+
+    def width(self, layer: str) -> int:
+        return self.by_layer[layer].shape[1]
+
+    def only(self, layer: str) -> "Activations":
+        return replace(self, by_layer={layer: self.by_layer[layer]})
+
+    def view(self, layer: str, rows: Array) -> Array:
+        return self.of(layer, rows)
 
     def positions(self, rows: Array) -> Array:
         if not np.isin(rows, self.rows).all():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -17,11 +19,15 @@ from carscope.method.folds import splits
 from carscope.method.gram import Gram
 from carscope.method.linear import CAV, MeanDifference
 from carscope.method.probe import Probe
+from carscope.method.tuning import Tuned, tune
 from carscope.seeds import derive_seed
 
 if TYPE_CHECKING:
-    from carscope.params import CarParams, CavParams
+    from carscope.params import CarParams, CavParams, TuningParams
     from carscope.pool import Pool
+
+
+KEY_COLUMNS = ["layer", "concept", "repeat", "probe"]
 
 
 class ProbeKey(NamedTuple):
@@ -41,38 +47,77 @@ def unfitted_probes(
     }
 
 
+@dataclass(frozen=True)
+class Search:
+    """One probe's tuning."""
+
+    trials: int
+    seed: int
+
+    @classmethod
+    def of(cls, tuning: TuningParams, seed: int, key: ProbeKey) -> Search:
+        return cls(tuning.trials, derive_seed(seed, "tuning", *key))
+
+    def __call__(self, probe: Probe, gram: Gram, rows: Array, drawn: ConceptSet) -> Tuned:
+        sides, groups = drawn.has_concept[rows], drawn.groups[rows]
+        return tune(probe, gram, rows, sides, groups, n_trials=self.trials, seed=self.seed)
+
+
 def fit_layer(
     activations: Activations,
     layer: str,
     sets: pd.DataFrame,
     car: CarParams,
     cav: CavParams,
+    tuning: TuningParams | None,
     seed: int,
-) -> dict[ProbeKey, Probe]:
-    fitted = {}
+) -> tuple[dict[ProbeKey, Probe], pd.DataFrame]:
+    """The probes, and the trials that tuned them, if any did."""
+    fitted, trials = {}, {}
     for drawn in progress.track(list(each_set(sets, "fit")), "concept sets"):
         gram = Gram(activations.of(layer, drawn.rows))
         identity = layer, drawn.concept, drawn.repeat
         for kind, probe in unfitted_probes(car, cav, seed, *identity).items():
-            fitted[ProbeKey(*identity, kind)] = probe._fit_gram(gram, drawn.has_concept)
-    return fitted
+            key = ProbeKey(*identity, kind)
+            if tuning:
+                tuned = Search.of(tuning, seed, key)(probe, gram, np.arange(len(drawn.rows)), drawn)
+                probe, trials[key] = tuned.probe, tuned.trials
+            fitted[key] = probe._fit_gram(gram, drawn.has_concept)
+    return fitted, keyed(trials)
 
 
-def out_of_fold(probe: Probe, gram: Gram, drawn: ConceptSet) -> Array:
+def keyed(tables: Mapping[ProbeKey, pd.DataFrame]) -> pd.DataFrame:
+    """One table, with each part's probe in its first columns."""
+    if not (filled := {key: table for key, table in tables.items() if len(table)}):
+        return pd.DataFrame()
+    joined = pd.concat(filled, names=[*KEY_COLUMNS, "place"])
+    return joined.droplevel("place").reset_index()
+
+
+def out_of_fold(probe: Probe, gram: Gram, drawn: ConceptSet, search: Search | None = None) -> Array:
     """Each member's side, according to a probe like this one that has not seen its fold."""
     assert drawn.folds is not None
-    predict, predicted = probe._fold_predictor(gram), np.empty(len(drawn.rows), dtype=int)
+    predicted = np.empty(len(drawn.rows), dtype=int)
     for train, test in splits(drawn.folds):
         seen = drawn.has_concept[train]
-        predicted[test] = predict(train, seen, test) if np.ptp(seen) else seen[0]
+        own = search(probe, gram, train, drawn).probe if search else probe
+        predicted[test] = own._fold_predictor(gram)(train, seen, test) if np.ptp(seen) else seen[0]
     return predicted
 
 
 def inside_region(
-    probe: Probe, drawn: ConceptSet, activations: Activations, layer: str, pool: Pool
+    probe: Probe,
+    drawn: ConceptSet,
+    activations: Activations,
+    layer: str,
+    pool: Pool,
+    hidden: Array | None = None,
 ) -> Array:
-    """Whether each scored example has the concept, by a probe that has not seen it or its group."""
-    hidden = activations.of(layer, pool.scored)
+    """Whether each scored example has the concept, by a probe that has not seen it or its group.
+
+    ``hidden`` stands in for the scored examples' own activations, as after an attack.
+    """
+    hidden = activations.of(layer, pool.scored) if hidden is None else hidden
     inside = probe.predict(hidden) == 1
     for train, test in [] if drawn.folds is None else splits(drawn.folds):
         related = np.isin(pool.groups[pool.scored], drawn.groups[test])

@@ -22,6 +22,8 @@ Whole = Annotated[int, BeforeValidator(_no_booleans)]
 Count = Annotated[Whole, Field(ge=1)]
 Number = Annotated[float, BeforeValidator(_no_booleans), Field(allow_inf_nan=False)]
 Positive = Annotated[Number, Field(gt=0)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Text = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 
 
 class Section(BaseModel):
@@ -81,6 +83,49 @@ class AttributionParams(Section):
     method: Literal["integrated_gradients", "gradient_shap"] = "integrated_gradients"
     examples: Literal["all", "auto"] | Count = 200
     steps: Annotated[Whole, Field(ge=2)] = 50
+    baseline: Literal["auto", "zero", "mean", "blur"] = "auto"
+    concepts: Annotated[Names, Field(min_length=1)] = ("all",)
+
+
+class TuningParams(Section):
+    enabled: bool = False
+    trials: Count = 30
+
+
+class AdversarialParams(Section):
+    epsilon: Positive = 0.1
+    examples: Literal["all", "auto"] | Annotated[Whole, Field(ge=20)] = "auto"
+    steps: Count = 20
+
+
+class SennParams(Section):
+    epochs: Count = 10
+
+
+class ContrastiveParams(Section):
+    layer: Text = "auto"
+    weight: Positive = 1.0
+    temperature: Positive = 0.1
+
+
+class EcgParams(Section):
+    split: Literal["beat", "patient"] = "beat"
+
+
+class SeerParams(Section):
+    """Columns, by their role."""
+
+    age: Text = "auto"
+    psa: Text = "auto"
+    positive_cores: Text = "auto"
+    examined_cores: Text = "auto"
+    t_stage: Text = "auto"
+    primary: Text = "auto"
+    secondary: Text = "auto"
+    outcome: Text = "auto"
+    survival: Text = "auto"
+    patient: Text = "auto"
+    event: Text = "auto"  # not a column: the outcome's value for the event
 
 
 class ShortcutParams(Section):
@@ -94,20 +139,21 @@ class UsageParams(Section):
     controls: bool = True
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
-
-
 class SharedParams(Section):
     seed: Annotated[Whole, Field(ge=0)] = 0
     profile: Literal["quick", "paper"] = "quick"
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     layers: Names = ()
+    show_examples: bool = True
+    memory_gb: Annotated[Number, Field(ge=2)] = 4.0
     car: CarParams = CarParams()
     cav: CavParams = CavParams()
     density: DensityParams = DensityParams()
     significance: SignificanceParams = SignificanceParams()
     attribution: AttributionParams = AttributionParams()
     usage: UsageParams = UsageParams()
+    tuning: TuningParams = TuningParams()
+    adversarial: AdversarialParams = AdversarialParams()
 
     def flat(self) -> dict[str, Any]:
         return dict(flatten(self.model_dump(mode="json")))
@@ -119,7 +165,11 @@ class Params(SharedParams):
     layers: Annotated[Names, Field(min_length=1)]
     train: TrainParams = TrainParams()
     concepts: ConceptParams = ConceptParams()
+    senn: SennParams = SennParams()
+    contrastive: ContrastiveParams = ContrastiveParams()
     shortcut: ShortcutParams = ShortcutParams()
+    ecg: EcgParams = EcgParams()
+    seer: SeerParams = SeerParams()
 
 
 class AuditParams(SharedParams):
@@ -131,14 +181,21 @@ class AuditParams(SharedParams):
 
 
 P = TypeVar("P", bound=SharedParams)
-CASE_GROUPS = ("shortcut",)  # each belongs to one case
+CASE_GROUPS = ("shortcut", "ecg", "seer")  # each belongs to one case
 AUDIT_DEFAULTS: dict[str, dict[str, Any]] = {
     "quick": {"significance.probes": "car,cav,mean", "attribution.examples": "auto"},
     "paper": {"significance.probes": "car,cav,mean", "examples": "all"},
 }
 PROFILES: dict[str, dict[str, Any]] = {
     "quick": {},
-    "paper": {"concepts.repeats": 10, "density.trials": 1000, "attribution.examples": "all"},
+    "paper": {
+        "concepts.repeats": 10,
+        "density.trials": 1000,
+        "attribution.examples": "all",
+        "tuning.trials": 200,
+        "adversarial.examples": "all",
+        "adversarial.steps": 100,
+    },
 }
 
 
@@ -152,6 +209,13 @@ def flatten(nested: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 KEYS = tuple(Params(layers=("any",)).flat())
 AUDIT_KEYS = tuple(AuditParams().flat())
+# Their values are names, which may look like numbers or hold a colon.
+TEXT_KEYS = (
+    "layers",
+    "attribution.concepts",
+    "contrastive.layer",
+    *(f"seer.{role}" for role in SeerParams.model_fields),
+)
 
 
 def check_key(key: str, keys: Sequence[str], where: str) -> None:

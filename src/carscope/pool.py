@@ -20,14 +20,21 @@ class Pool:
     classes: tuple[str, ...]  # one for each of the model's outputs
     labels: Array  # (rows, classes): 1 for an example's classes, or a regression's targets; or NaN
     groups: Array  # a number for each row, shared by related examples
+    drawable: Array | None = None  # the rows that a probe may be fitted on, if not all
 
     @classmethod
     def of(cls, examples: Examples) -> "Pool":
         count = len(examples.labels)
-        source = Source(count, lambda rows: as_batch(examples.inputs(rows), len(rows)))
+        source = Source(
+            count,
+            lambda rows: as_batch(examples.inputs(rows), len(rows)),
+            kind=examples.kind,
+            features=examples.features,
+        )
         labels = np.eye(len(examples.classes), dtype=np.float32)[examples.labels]
-        scored = examples.rows(Split.TEST)
-        return cls(Inputs.of(source), scored, examples.classes, labels, np.arange(count))
+        scored, drawable = examples.rows(Split.TEST), examples.concept_rows()
+        groups = np.arange(count) if examples.groups is None else examples.groups
+        return cls(Inputs.of(source), scored, examples.classes, labels, groups, drawable)
 
     @property
     def labelled(self) -> bool:

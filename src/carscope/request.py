@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from carscope.cases._case import SourceFile, find_case
+from carscope.cases._case import Sources, find_case
 from carscope.discovery import members
 from carscope.errors import unknown
 from carscope.params import CASE_GROUPS, Params, resolve
@@ -20,7 +20,7 @@ class Request:
     case: str
     studies: tuple[str, ...]
     params: Params
-    sources: Mapping[str, SourceFile]
+    sources: Sources
 
     @classmethod
     def checked(
@@ -72,6 +72,8 @@ def audit_studies(asked: Sequence[str]) -> tuple[str, ...]:
 
 def _in_order(asked: Sequence[str], defaults: Sequence[str]) -> tuple[str, ...]:
     known = [*dict.fromkeys([*defaults, *members("carscope.studies")])]
+    if "all" in asked:
+        asked = [*known, *(study for study in asked if study != "all")]
     for study in asked:
         if study not in known:
             raise unknown("study", study, known)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
@@ -20,6 +21,25 @@ from carscope.seeds import derive_seed
 
 if TYPE_CHECKING:
     from carscope.params import TrainParams
+
+# (model, inputs, labels) -> the mean loss
+Objective: TypeAlias = Callable[[Any, torch.Tensor, torch.Tensor], torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a case's model was trained, for the studies that train another."""
+
+    build: Callable[[], nn.Module]
+    examples: Examples
+    params: TrainParams
+    device: str
+
+
+class Evaluation(NamedTuple):
+    loss: float
+    accuracy: float
+    balanced_accuracy: float
 
 
 @dataclass
@@ -37,6 +57,12 @@ class TrainingState:
         return int(best["epoch"])
 
 
+def classification_loss(
+    model: nn.Module, inputs: torch.Tensor, labels: torch.Tensor
+) -> torch.Tensor:
+    return cross_entropy(model(inputs), labels)
+
+
 def train(
     build: Callable[[], nn.Module],
     examples: Examples,
@@ -44,10 +70,11 @@ def train(
     *,
     seed: int,
     device: str,
+    objective: Objective = classification_loss,
     resume: TrainingState | None = None,
     after_epoch: Callable[[TrainingState], None] = lambda state: None,
 ) -> TrainingState:
-    """Minimise cross-entropy with Adam, until the validation loss stops improving."""
+    """Minimise ``objective`` with Adam, until the validation loss stops improving."""
     torch.manual_seed(derive_seed(seed, "initial weights"))
     model = place(build(), device)
     optimizer = torch.optim.Adam(
@@ -63,8 +90,8 @@ def train(
             break
         progress.display().advance(epoch - 1, params.epochs, "epochs")
         torch.manual_seed(derive_seed(seed, "epoch", epoch))
-        train_loss = _run_epoch(model, optimizer, examples, params.batch_size, device)
-        loss, accuracy = evaluate(model, examples, Split.VALIDATION, device)
+        train_loss = _run_epoch(model, optimizer, objective, examples, params.batch_size, device)
+        loss, accuracy, _ = evaluate(model, examples, Split.VALIDATION, device)
         if not math.isfinite(train_loss + loss):
             raise InputError(f"Training diverged in epoch {epoch}. Lower train.learning_rate.")
         state.history.append(
@@ -83,32 +110,45 @@ def train(
     return state
 
 
-def evaluate(
-    model: nn.Module, examples: Examples, split: Split, device: str
-) -> tuple[float, float]:
-    """Mean loss and accuracy on a split."""
+def evaluate(model: nn.Module, examples: Examples, split: Split, device: str) -> Evaluation:
     model.eval()
-    rows = examples.rows(split)
-    loss = correct = 0.0
+    rows, losses, predicted = examples.rows(split), [], []
     with torch.no_grad():
         for start in range(0, len(rows), 500):
             inputs, labels = _batch(examples, rows[start : start + 500], device)
             logits = model(inputs)
-            loss += cross_entropy(logits, labels, reduction="sum").item()
-            correct += (logits.argmax(dim=1) == labels).sum().item()
-    return loss / len(rows), correct / len(rows)
+            losses.append(_array(cross_entropy(logits, labels, reduction="none")))
+            predicted.append(_array(logits.argmax(dim=1)))
+    truth = examples.labels[rows]
+    correct = np.concatenate(predicted) == truth
+    # Weighted as resampling weights training, or stopping would favour the commonest class.
+    real, resampled = (
+        np.bincount(examples.labels[examples.rows(part)], minlength=len(examples.classes))
+        for part in (Split.TRAIN, Split.RESAMPLED)
+    )
+    weights = (1 + resampled / np.maximum(real, 1))[truth]
+    return Evaluation(
+        float(np.average(np.concatenate(losses), weights=weights)),
+        float(correct.mean()),
+        float(np.mean([correct[truth == label].mean() for label in np.unique(truth)])),
+    )
 
 
 def _run_epoch(
-    model: nn.Module, optimizer: torch.optim.Adam, examples: Examples, batch_size: int, device: str
+    model: nn.Module,
+    optimizer: torch.optim.Adam,
+    objective: Objective,
+    examples: Examples,
+    batch_size: int,
+    device: str,
 ) -> float:
     model.train()
-    rows = examples.rows(Split.TRAIN)
+    rows = examples.rows(Split.TRAIN, Split.RESAMPLED)
     rows = rows[torch.randperm(len(rows)).numpy()]
     total = torch.zeros((), device=device)
     for start in range(0, len(rows), batch_size):
         inputs, labels = _batch(examples, rows[start : start + batch_size], device)
-        loss = cross_entropy(model(inputs), labels)
+        loss = objective(model, inputs, labels)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

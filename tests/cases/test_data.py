@@ -1,5 +1,4 @@
 import gzip
-import hashlib
 import shutil
 
 import numpy as np
@@ -92,7 +91,7 @@ def test_download_falls_back_checks_and_repairs(copy, mnist_folder, tmp_path, mo
 def test_a_download_with_the_wrong_checksum_is_not_kept(tmp_path):
     (tmp_path / "file").write_bytes(b"wrong")
     with serving(tmp_path) as url, pytest.raises(CarscopeError, match="wrong checksum"):
-        _files.download([url + "file"], tmp_path / "kept", hashlib.sha256(b"right").hexdigest())
+        _files.download([url + "file"], tmp_path / "kept", b"right".__eq__)
     assert not (tmp_path / "kept").exists()
 
 

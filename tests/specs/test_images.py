@@ -9,7 +9,7 @@ from torchvision import transforms
 
 from carscope.errors import InputError
 from carscope.method.inputs import UnreadableError
-from carscope.specs.images import read_image, to_tensor
+from carscope.readers.images import read_image, to_tensor
 
 GREY = np.arange(24, dtype=np.uint8).reshape(4, 6) * 11
 CLEAN = Image.fromarray(GREY).convert("RGB")

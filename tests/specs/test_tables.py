@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from carscope.errors import InputError
+from carscope.readers.tables import read_table
 from carscope.specs.conditions import evaluate
-from carscope.specs.tables import read_table
 
 CLEAN = "site,age,dose (mg),smoker\nZürich,70,1.5,1\nNA,69,1234.25,0\nfar east,,-0.125,1\n"
 GERMAN = "site;age;dose (mg);smoker\nZürich;70;1,5;1\nNA;69;1.234,25;0\nfar east;;-0,125;1\n"

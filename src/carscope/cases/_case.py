@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from carscope.discovery import Code, members
 from carscope.errors import InputError, unknown
@@ -37,11 +37,31 @@ class SourceFile:
 
 
 @dataclass(frozen=True)
+class SourceFolder:
+    """Many raw files, by their paths within one folder."""
+
+    path: Path
+    files: Mapping[str, SourceFile]
+
+    @classmethod
+    def at(cls, path: Path, names: Iterable[str]) -> SourceFolder:
+        return cls(path.absolute(), {name: SourceFile.at(path / name) for name in sorted(names)})
+
+    @property
+    def digest(self) -> str:
+        listing = "".join(f"{name}\0{file.digest}" for name, file in self.files.items())
+        return hashlib.sha256(listing.encode(errors="surrogateescape")).hexdigest()
+
+
+Sources: TypeAlias = Mapping[str, Any]  # a SourceFile or SourceFolder for each role
+
+
+@dataclass(frozen=True)
 class Case:
     title: str
     credit: str
     # (--data, the folder for this case's downloads) -> raw files by role
-    locate: Callable[[Path | None, Path], dict[str, SourceFile]]
+    locate: Callable[..., Sources]
     # raw files -> training and test examples, and a boolean column for each concept
     read: Callable[..., tuple[Examples, pd.DataFrame]]
     network: Code
@@ -50,6 +70,8 @@ class Case:
     studies: tuple[str, ...]
     defaults: Mapping[str, Mapping[str, Any]]  # by profile
     settings: str = ""  # the group of parameters that only this case has, which ``read`` is given
+    # (examples, concepts, seed) -> the same after what is fitted on training rows, such as scaling
+    finish: Callable[[Examples, pd.DataFrame, int], tuple[Examples, pd.DataFrame]] | None = None
 
 
 def case_module(name: str) -> str:

@@ -7,7 +7,7 @@ import io
 import re
 import urllib.request
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from carscope import progress
@@ -15,7 +15,7 @@ from carscope.cases._case import SourceFile
 from carscope.errors import CarscopeError, InputError
 from carscope.files import write_atomically
 
-LARGEST = 100_000_000  # bytes, about twice MNIST's largest file
+LARGEST = 100_000_000  # bytes; the largest download has 77 MB
 
 
 def find_file(folder: Path, name: str, remedy: str) -> Path:
@@ -40,6 +40,10 @@ def unpack(content: bytes, sha256: str) -> bytes | None:
     return content if hashlib.sha256(content).hexdigest() == sha256 else None
 
 
+def has_checksum(sha256: str, content: bytes) -> bool:
+    return unpack(content, sha256) is not None
+
+
 def read_checked(source: SourceFile, sha256: str, what: str, remedy: str) -> bytes:
     content = unpack(source.read(), sha256)
     if content is None:
@@ -49,8 +53,10 @@ def read_checked(source: SourceFile, sha256: str, what: str, remedy: str) -> byt
     return content
 
 
-def download(urls: Sequence[str], target: Path, sha256: str) -> None:
-    """Save the first of ``urls`` whose unpacked content has the checksum."""
+def download(urls: Sequence[str], target: Path, is_intact: Callable[[bytes], bool]) -> None:
+    """Make ``target`` the first of ``urls`` that is intact, unless it is that already."""
+    if target.is_file() and is_intact(target.read_bytes()):
+        return
     progress.display().note(f"Downloading {target.name}.")
     failures = []
     for url in urls:
@@ -60,7 +66,7 @@ def download(urls: Sequence[str], target: Path, sha256: str) -> None:
         except (OSError, http.client.HTTPException) as error:
             failures.append(f"{url}: {getattr(error, 'reason', error)}")
             continue
-        if unpack(content, sha256) is not None:
+        if is_intact(content):
             write_atomically(target, content)
             return
         failures.append(f"{url}: wrong checksum")

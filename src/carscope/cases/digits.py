@@ -19,7 +19,12 @@ if TYPE_CHECKING:
 
 SHA256 = "6ebb3d2fee246a4e99363262ddf8a00a3c41bee6014c373ed9d9216ba7f651b8"  # unpacked
 REMEDY = "Leave out --data to use the copy that ships with scikit-learn."
-TRAINING = {"train.epochs": 60, "train.batch_size": 64, "train.learning_rate": 5e-3}
+TRAINING = {
+    "train.epochs": 60,
+    "train.batch_size": 64,
+    "train.learning_rate": 5e-3,
+    "senn.epochs": 150,
+}
 
 
 def locate(data: Path | None, downloads: Path) -> dict[str, SourceFile]:

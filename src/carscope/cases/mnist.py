@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,8 +38,8 @@ def locate(data: Path | None, downloads: Path) -> dict[str, SourceFile]:
         }
     for name, sha256 in SHA256.items():
         path = downloads / f"{name}.gz"
-        if not path.is_file() or _files.unpack(path.read_bytes(), sha256) is None:
-            _files.download([mirror + path.name for mirror in MIRRORS], path, sha256)
+        urls = [mirror + path.name for mirror in MIRRORS]
+        _files.download(urls, path, partial(_files.has_checksum, sha256))
     return {name: SourceFile.at(downloads / f"{name}.gz") for name in SHA256}
 
 
@@ -67,5 +68,5 @@ CASE = Case(
     layers=_digit_concepts.LAYERS,
     concepts=_digit_concepts.MEANINGS,
     studies=_digit_concepts.STUDIES,
-    defaults={"quick": {"train.epochs": 8, "train.patience": 3}},
+    defaults={"quick": {"train.epochs": 8, "train.patience": 3, "senn.epochs": 3}},
 )

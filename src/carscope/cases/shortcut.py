@@ -23,7 +23,7 @@ def read(sources: Mapping[str, SourceFile], strength: float = 1.0) -> tuple[Exam
     import numpy as np
     import pandas as pd
 
-    from carscope.examples import Split
+    from carscope.examples import Origin, Split
 
     clean, _ = digits.read(sources)
     # The concept sets get their own copy of the training digits, marked at random.
@@ -36,7 +36,10 @@ def read(sources: Mapping[str, SourceFile], strength: float = 1.0) -> tuple[Exam
     truth = {name: random.random(len(values)) < chance for name, chance in chances.items()}
     for name, (rows, column) in PLACES.items():
         values[truth[name], 0, rows, column] = clean.full_scale
-    return replace(clean, values=values, labels=labels, splits=splits), pd.DataFrame(truth)
+    origin = Origin(marks=("simulated",))
+    return replace(clean, values=values, labels=labels, splits=splits, origin=origin), pd.DataFrame(
+        truth
+    )
 
 
 CASE = replace(

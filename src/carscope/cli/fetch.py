@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from carscope import progress
-from carscope.cases._case import find_case
+from carscope.cases._case import SourceFile, SourceFolder, find_case
 from carscope.cli.terminal import terminal
 from carscope.errors import InputError
 from carscope.files import digest_of, require_writable, write_atomically
@@ -16,13 +16,18 @@ def main(arguments: Namespace) -> None:
     out = arguments.out or Path("data", arguments.case)
     with terminal() as display, progress.shown_on(display):
         sources = case.locate(arguments.data, home() / "downloads" / arguments.case)
+    if not sources:
+        raise InputError(f"The data of {arguments.case} cannot be downloaded. Pass it with --data.")
     examples, _ = case.read(sources)
     require_writable(out, "folder", "Choose another with --out.")
-    targets = {out / source.path.name: source for source in sources.values()}
+    targets: dict[Path, SourceFile] = {}
+    for source in sources.values():
+        files = source.files if isinstance(source, SourceFolder) else {source.path.name: source}
+        targets |= {out / name: file for name, file in files.items()}
     for target, source in targets.items():
         if target.exists() and digest_of(target) != source.digest:
             raise InputError(f"{target} exists and differs. Move it, or choose another --out.")
     for target, source in targets.items():
         if not target.exists():
             write_atomically(target, source.read())
-    print(f"{out} holds {case.title}: {len(examples.labels):,} examples.")
+    print(f"{out} holds {examples.origin.title or case.title}: {len(examples.labels):,} examples.")

@@ -56,7 +56,7 @@ def build_parser() -> Parser:
             action="append",
             default=[],
             metavar="NAME",
-            help=f"run only this study; repeatable ({studies})",
+            help=f"run only this study; repeatable ({studies}; or all)",
         )
         runs_studies.add_argument(
             "--set",

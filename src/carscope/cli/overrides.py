@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from carscope.errors import InputError, invalid_yaml
-from carscope.params import KEYS, check_key, collect
+from carscope.params import KEYS, TEXT_KEYS, check_key, collect
 
 LARGEST_FILE = 1_000_000
 
@@ -35,8 +35,7 @@ def from_assignments(assignments: Iterable[str], keys: Sequence[str] = KEYS) -> 
         check_key(key, keys, " in --set")
         if not text:
             raise InputError(f"--set {assignment} has no value. Write --set {key}=VALUE.")
-        # A layer may be called "3", "0.10" or "relu#2".
-        is_names = key == "layers" and not text.startswith("[") and text not in ("null", "~")
+        is_names = key in TEXT_KEYS and not text.startswith("[") and text not in ("null", "~")
         found[key] = text.strip("'\"") if is_names else _parse(text, f"--set {key}")
     return found
 

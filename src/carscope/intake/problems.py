@@ -32,18 +32,16 @@ class Problems:
     def table(self) -> pd.DataFrame:
         return pd.DataFrame(list(dict.fromkeys(self.rows)), columns=COLUMNS, dtype="str")
 
-    def notes(self) -> list[str]:
-        return [*self.warnings(), *self.remarks]
+    def notes(self, *, named: bool) -> list[str]:
+        return [*self.warnings(named=named), *self.remarks]
 
-    def warnings(self) -> list[str]:
+    def warnings(self, *, named: bool = True) -> list[str]:
         """The notes on what was given but could not be used as it was."""
         notes = [f"Skipped: {reason}" for reason in self.skipped]
         for (kind, concept), rows in self.table().groupby(["problem", "concept"], sort=False):
             noun, outcome = KINDS[kind]
             place = f"In concept {quoted(concept)}" if concept else "In the data"
             verb = "is" if len(rows) == 1 else "are"
-            notes.append(
-                f"{place}, {counted(len(rows), noun)} {verb} {outcome}: "
-                f"{listed(rows['example'], most=4)}."
-            )
+            names = f": {listed(rows['example'], most=4)}" if named else ""
+            notes.append(f"{place}, {counted(len(rows), noun)} {verb} {outcome}{names}.")
         return notes

@@ -37,7 +37,7 @@ class Path:
     method: str
     steps: int
     seed: int
-    baseline: Any = 0.0
+    baseline: Any = 0.0  # or a function from a batch of examples to their own baselines
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,9 @@ def _explain(target: Target, tap: Tap, inputs: Inputs, path: Path) -> Attributio
     require_count("n_steps", path.steps, least=2)
     require_count("batch_size", tap.network.batch_size)
     first = _Points(target, tap, inputs.batch([0]), np.zeros(1, dtype=int))
-    own_baselines = np.ndim(as_numpy(path.baseline)) == first.ends.ndim and len(path.baseline) > 1
+    own_baselines = callable(path.baseline) or (
+        np.ndim(as_numpy(path.baseline)) == first.ends.ndim and len(path.baseline) > 1
+    )
     # GradientShap treats several baselines as one pool, so an example with its own goes alone.
     # So does a sentence, whose padding would get a share.
     alone = (path.method == "gradient_shap" and own_baselines) or first.embedding is not None
@@ -127,8 +129,11 @@ def _explain(target: Target, tap: Tap, inputs: Inputs, path: Path) -> Attributio
         ):
             points = _Points(target, tap, batch, rows)
             ends, index = points.ends, torch.arange(len(rows), device=points.ends.device)
-            baselines = _baselines(path.baseline, (len(inputs), *ends.shape[1:]))
-            starts = for_model(tap.model, baselines[rows]).to(ends.dtype)
+            if callable(path.baseline):
+                baselines = path.baseline(as_numpy(ends))
+            else:
+                baselines = _baselines(path.baseline, (len(inputs), *ends.shape[1:]))[rows]
+            starts = for_model(tap.model, baselines).to(ends.dtype)
             points.require_gradient(index)
             if path.method == "gradient_shap":
                 shares = GradientShap(points).attribute(

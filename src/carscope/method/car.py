@@ -42,6 +42,7 @@ class CAR(Probe):
 
     gamma_: float
     density_gamma_: float
+    _most_iterations = -1
 
     def __init__(
         self,
@@ -124,7 +125,8 @@ class CAR(Probe):
     def _solve(self, gram: Gram, rows: Array, has_concept: Array) -> tuple[Kernel, SVC]:
         kernel = self._kernel(self._gamma(gram, rows))
         matrix = kernel(submatrix(kernel.argument(gram.products), rows, rows))
-        return kernel, SVC(kernel="precomputed", C=self.C).fit(matrix, has_concept)
+        solver = SVC(kernel="precomputed", C=self.C, max_iter=self._most_iterations)
+        return kernel, solver.fit(matrix, has_concept)
 
     def _fit(self, gram: Gram, has_concept: Array) -> None:
         kernel, solver = self._solve(gram, np.arange(len(has_concept)), has_concept)
@@ -153,6 +155,12 @@ class CAR(Probe):
             return _inside(to_support @ solver.dual_coef_[0] + solver.intercept_[0])
 
         return predict
+
+
+class BoundedCAR(CAR):
+    """For settings that nobody chose, on which the solver might never finish."""
+
+    _most_iterations = 100_000
 
 
 def _inside(decision: Array) -> Array:

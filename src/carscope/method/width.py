@@ -22,7 +22,7 @@ def tune_width(
         kernel = replace(default, gamma=trial.suggest_float("gamma", low, high, log=True))
         return leave_one_out_accuracy(kernel(squared_distances), has_concept)
 
-    with _quiet_optuna():
+    with quiet_optuna():
         sampler = optuna.samplers.TPESampler(seed=seed)
         study = optuna.create_study(direction="maximize", sampler=sampler)
         study.enqueue_trial({"gamma": default.gamma})
@@ -58,7 +58,7 @@ def _search_range(squared_distances: Array, default: float) -> tuple[float, floa
 
 
 @contextmanager
-def _quiet_optuna() -> Iterator[None]:
+def quiet_optuna() -> Iterator[None]:
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:

@@ -26,6 +26,7 @@ class Subject:
     tables: Mapping[str, pd.DataFrame]  # such as the training history, and every study's
     notes: Sequence[str]
     metrics: Mapping[str, float] = field(default_factory=dict)
+    marks: Sequence[str] = ()  # "simulated" or "subset"
 
     @property
     def layers(self) -> list[str]:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from carscope.arrays import Array
 from carscope.errors import InputError, unknown
-from carscope.specs.tables import Table
+from carscope.readers.tables import Table
 from carscope.spelling import canonical, folded
 
 DEEPEST = 50

@@ -10,7 +10,7 @@ from PIL import Image
 
 from carscope.errors import InputError
 from carscope.method.sources import Preprocess
-from carscope.specs.images import read_image, to_tensor
+from carscope.readers.images import read_image, to_tensor
 from carscope.specs.schema import Preprocessing
 
 

@@ -14,12 +14,12 @@ from carscope.intake.concepts import Data
 from carscope.intake.problems import Problems
 from carscope.method.inputs import Source, UnreadableError
 from carscope.method.sources import from_arrays, from_images, from_table, from_texts, time_first
+from carscope.readers.decoding import decode, guess_remark, read_bytes
+from carscope.readers.images import is_image
+from carscope.readers.tables import LARGEST, Table, read_table
 from carscope.specs import schema, series
-from carscope.specs.decoding import decode, guess_remark, read_bytes
-from carscope.specs.images import is_image
 from carscope.specs.places import Places, files_under, plain
 from carscope.specs.preprocessing import Preparation
-from carscope.specs.tables import LARGEST, Table, read_table
 from carscope.spelling import NO, YES, folded
 from carscope.wording import listed
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from carscope.arrays import Array
 from carscope.errors import InputError, unknown
-from carscope.specs.tables import Table
+from carscope.readers.tables import Table
 from carscope.spelling import folded
 
 LARGEST = 8_000_000_000  # bytes of an npz file, unpacked; an npy file is read as it is needed

@@ -23,6 +23,7 @@ PLUMBING = (
 # Libraries that compute or encode results: import name to distribution.
 LIBRARIES = {
     "captum": "captum",
+    "imblearn": "imbalanced-learn",
     "jinja2": "jinja2",
     "matplotlib": "matplotlib",
     "numpy": "numpy",
@@ -32,6 +33,7 @@ LIBRARIES = {
     "scipy": "scipy",
     "sklearn": "scikit-learn",
     "torch": "torch",
+    "wfdb": "wfdb",
 }
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from carscope.cases._case import SourceFile
+from carscope.cases._case import SourceFile, SourceFolder
 from carscope.discovery import Code
 from carscope.storage.code_digest import code_digest
 from carscope.storage.store import Ref
@@ -30,7 +30,7 @@ def _fingerprint(value: Any) -> Any:
     match value:
         case Ref():
             return dict(value.files)
-        case SourceFile() | Live():
+        case SourceFile() | SourceFolder() | Live():
             return value.digest
         case Code():
             return [value.path, code_digest(value.module)]

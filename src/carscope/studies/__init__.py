@@ -5,8 +5,10 @@ arguments, and its cache key covers those and nothing else:
 
 - ``model`` (a ``Network``), ``pool``, ``sets``;
 - ``truth``: for each row of the pool and each concept, 1, 0 or NaN;
-- ``fit_activations``, ``test_activations``, ``probes``;
+- ``fit_activations``, ``test_activations``, or both as ``activations``; ``probes``;
 - ``densities``: each concept's CAR at the deepest layer, with its width tuned;
+- ``recipe``: how a case's model was trained, or None for a user's;
+- ``budget``, to check before holding a whole layer;
 - any top-level parameter or group of them, such as ``seed``, ``layers`` or ``significance``.
 
 Where a study needs one probe a concept, it uses repeat 0, which the output folder saves.

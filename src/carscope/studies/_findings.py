@@ -17,6 +17,13 @@ class Findings:
     notes: list[str] = field(default_factory=list)  # with no tables, why the study does not apply
 
 
+NOT_TRAINED_HERE = "it trains a new network, which needs a built-in case's training data"
+
+
+def not_run(study: str, reason: str) -> Findings:
+    return Findings({}, {}, notes=[f"The {study} study did not run, as {reason}."])
+
+
 def pearson(a: ArrayLike, b: ArrayLike) -> float:
     """One r over all values. NaN if either side is constant."""
     first, second = np.ravel(a), np.ravel(b)

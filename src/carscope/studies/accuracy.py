@@ -1,44 +1,58 @@
 """How well each layer's probes find each concept in held-out examples (Figures 4 and 11)."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from itertools import product
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from carscope import progress
-from carscope.concept_sets import each_set
+from carscope.concept_sets import with_holdouts
 from carscope.examples import Activations
-from carscope.fitting import ProbeKey, out_of_fold
+from carscope.fitting import KEY_COLUMNS, ProbeKey, Search, out_of_fold, unfitted_probes
 from carscope.method.folds import share_interval
 from carscope.method.gram import Gram
 from carscope.method.probe import Probe
 from carscope.names import escape
 from carscope.studies._findings import Findings
 
-KEYS = ["layer", "concept", "repeat", "probe"]
+if TYPE_CHECKING:
+    from carscope.params import CarParams, CavParams, TuningParams
+
 BOUNDS = ["accuracy_low", "accuracy_high"]
 
 
 def run(
-    sets: pd.DataFrame, test_activations: Activations, probes: Mapping[ProbeKey, Probe]
+    sets: pd.DataFrame,
+    activations: Activations,
+    probes: Mapping[ProbeKey, Probe],
+    tuning: TuningParams,
+    car: CarParams,
+    cav: CavParams,
+    seed: int,
 ) -> Findings:
     """Scores on the hold-out sets where there are any, and otherwise by cross-validation."""
-    holdouts = list(each_set(sets, "holdout"))
-    pairs = list(product(test_activations.by_layer, holdouts or each_set(sets, "fit")))
-    kinds, rows = list(dict.fromkeys(key.kind for key in probes)), []
-    for layer, drawn in progress.track(pairs, "concept sets"):
-        gram = Gram(test_activations.of(layer, drawn.rows))
-        for key in (ProbeKey(layer, drawn.concept, drawn.repeat, kind) for kind in kinds):
-            probe = probes[key]
-            predicted = (
-                probe.predict(gram.examples) if holdouts else out_of_fold(probe, gram, drawn)
-            )
+    pairs, rows = list(product(activations.by_layer, with_holdouts(sets))), []
+    for layer, (fitted, holdout) in progress.track(pairs, "concept sets"):
+        drawn = holdout or fitted
+        gram = Gram(activations.of(layer, drawn.rows))
+        for kind, probe in unfitted_probes(
+            car, cav, seed, layer, drawn.concept, drawn.repeat
+        ).items():
+            key = ProbeKey(layer, drawn.concept, drawn.repeat, kind)
+            if holdout:
+                predicted = probes[key].predict(gram.examples)
+            else:  # each fold tunes for itself, or its examples would help to choose the settings
+                search = Search.of(tuning, seed, key) if tuning.enabled else None
+                predicted = out_of_fold(probe, gram, drawn, search)
             correct = (predicted == drawn.has_concept).astype(np.float64)
             rows.append(
                 (*key, len(correct), correct.mean(), *share_interval(correct, drawn.groups))
             )
-    table = pd.DataFrame(rows, columns=[*KEYS, "examples", "accuracy", *BOUNDS])
+    table = pd.DataFrame(rows, columns=[*KEY_COLUMNS, "examples", "accuracy", *BOUNDS])
 
     # Draws share examples, so their mean is given the interval of one draw and no narrower.
     each = table.groupby(["layer", "concept", "probe"], sort=False)[["accuracy", *BOUNDS]].mean()

@@ -11,31 +11,28 @@ import pandas as pd
 
 from carscope import progress
 from carscope.arrays import Array
+from carscope.errors import unknown
 from carscope.examples import Activations
 from carscope.fitting import ProbeKey
 from carscope.method.attribution import (
     Attributions,
     NoGradientError,
-    Path,
     attribute_class,
     attribute_concept,
 )
 from carscope.method.car import CAR
 from carscope.method.head import Head
 from carscope.method.inputs import Inputs
-from carscope.method.survey import is_costly
 from carscope.method.tap import Network
 from carscope.pool import Pool
-from carscope.seeds import derive_seed
+from carscope.studies._explaining import plan_attribution
 from carscope.studies._findings import Findings, pearson
-from carscope.studies._showing import as_arrays, example_values, kind_of, tokens_of
+from carscope.studies._showing import as_arrays, example_values, tokens_of
 
 if TYPE_CHECKING:
     from carscope.params import AttributionParams
 
 GALLERY = 10  # examples
-# Each example costs as much as 50 in training, for each concept.
-AUTOMATIC, AUTOMATIC_IF_COSTLY = 200, 5
 
 
 def run(
@@ -47,17 +44,11 @@ def run(
     seed: int,
 ) -> Findings:
     members = pool.members(model.head or Head(), test_activations)
-    rows, labels = _classes_in_turn(pool, members, derive_seed(seed, "attribution examples"))
-    first = example_values(model.module, pool.inputs, pool.scored[0])
-    kind, count = kind_of(pool.inputs, first), attribution.examples
-    if count == "auto":
-        count = AUTOMATIC_IF_COSTLY if is_costly(pool.inputs) else AUTOMATIC
-    if count != "all":
-        rows, labels = rows[:count], labels[:count]
-    if not len(rows):
+    if not members.any():
         return Findings({}, {}, notes=["No example is in any class, so attribution did not run."])
-    inputs, baseline = pool.inputs.take(rows), _baseline(model, pool, kind)
-    path = Path(attribution.method, attribution.steps, derive_seed(seed, "attribution"), baseline)
+    plan = plan_attribution(model, pool, members, attribution, seed)
+    inputs, labels, kind, path = plan.inputs, plan.labels, plan.kind, plan.path
+    densities = _chosen(densities, attribution.concepts)
     try:
         vanilla = attribute_class(model, inputs, labels, path).maps
         found = {
@@ -72,7 +63,7 @@ def run(
         {
             "layer": key.layer,
             "concept": key.concept,
-            "examples": len(rows),
+            "examples": len(inputs),
             "r_vanilla": pearson(_pooled(attributions.maps), _pooled(vanilla)),
             "example_r_vanilla": _median_absolute_r(attributions.maps, vanilla),
             "completeness_error": _completeness_error(attributions),
@@ -90,7 +81,7 @@ def run(
     elif kind == "text":
         tables["attribution_tokens"] = _by_token(model, inputs, maps)
     elif kind:
-        for place in range(min(GALLERY, len(rows))):
+        for place in range(min(GALLERY, len(inputs))):
             shown = [
                 example_values(model.module, inputs, place),
                 *(m[place] for m in maps.values()),
@@ -104,24 +95,14 @@ def run(
     return Findings(tables, metrics, arrays)
 
 
-def _classes_in_turn(pool: Pool, members: Array, seed: int) -> tuple[Array, Array]:
-    """Scored rows at random, one of each class in turn, so that any first few are balanced."""
-    random = np.random.default_rng(seed)
-    places = random.permutation(np.flatnonzero(members.any(axis=1)))
-    # One of an example's classes, at random.
-    labels = pd.Series(
-        (members[places] * (1 + random.random(members[places].shape))).argmax(axis=1)
-    )
-    order = np.lexsort([labels, labels.groupby(labels).cumcount()])
-    return pool.scored[places[order]], labels.to_numpy()[order]
-
-
-def _baseline(model: Network, pool: Pool, kind: str) -> Any:
-    """A blank input. A table has none, as zero is a real value there, so it gets its mean row."""
-    if kind != "table":
-        return 0.0
-    rows = [example_values(model.module, pool.inputs, row) for row in pool.scored[:1000]]
-    return np.nanmean(rows, axis=0) if len({row.shape for row in rows}) == 1 else 0.0
+def _chosen(densities: Mapping[ProbeKey, CAR], names: tuple[str, ...]) -> Mapping[ProbeKey, CAR]:
+    known = [key.concept for key in densities]
+    if names == ("all",):
+        return densities
+    for name in names:
+        if name not in known:
+            raise unknown("concept", name, known, where=" in attribution.concepts")
+    return {key: region for key, region in densities.items() if key.concept in names}
 
 
 def _by_feature(inputs: Inputs, maps: Mapping[str, list[Array]]) -> pd.DataFrame:

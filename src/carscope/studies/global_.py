@@ -18,12 +18,12 @@ from carscope.method.probe import Probe
 from carscope.method.scores import sensitivities, share_by_label
 from carscope.method.tap import Network
 from carscope.pool import Pool
+from carscope.studies._class_scores import true_shares
 from carscope.studies._findings import Findings, pearson
 from carscope.wording import listed
 
 TCAV_COLUMNS = {"tcav": "probability", "tcav_logit": "logit"}
 SCORES = ("tcar", *TCAV_COLUMNS)
-KNOWN = 0.9  # of a class's examples must have a known concept for the share to be called true
 
 
 def run(
@@ -31,14 +31,14 @@ def run(
     pool: Pool,
     truth: pd.DataFrame,
     sets: pd.DataFrame,
-    test_activations: Activations,
+    activations: Activations,
     probes: Mapping[ProbeKey, Probe],
 ) -> Findings:
     # An example counts once for each of its classes.
-    places, labels = np.nonzero(pool.members(model.head or Head(), test_activations))
+    places, labels = np.nonzero(pool.members(model.head or Head(), activations))
     if not len(places):
         return Findings({}, {}, notes=["No example is in any class, so there are no class scores."])
-    rows, layers = pool.scored[places], list(test_activations.by_layer)
+    rows, layers = pool.scored[places], list(activations.by_layer)
     draws = list(each_set(sets, "fit"))
 
     def vector(layer: str, concept: str, repeat: int) -> Array:
@@ -49,15 +49,14 @@ def run(
     parts = []
     for layer, (column, drawn) in progress.track(list(product(layers, enumerate(draws))), "probes"):
         region = probes[ProbeKey(layer, drawn.concept, drawn.repeat, "car")]
-        inside = inside_region(region, drawn, test_activations, layer, pool)[places]
+        inside = inside_region(region, drawn, activations, layer, pool)[places]
         known = truth[drawn.concept].to_numpy(np.float64)[rows]
-        enough = share_by_label(np.isfinite(known), labels) >= KNOWN
         columns = {
             "layer": layer,
             "concept": drawn.concept,
             "repeat": drawn.repeat,
             "examples": pd.Series(labels).value_counts().sort_index(),
-            "truth": share_by_label(known, labels).where(enough),
+            "truth": true_shares(known, labels),
             "tcar": share_by_label(inside, labels),
         }
         for name, output in TCAV_COLUMNS.items():

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from carscope import progress
-from carscope.concept_sets import each_set
+from carscope.concept_sets import ConceptSet, each_set
 from carscope.examples import Activations
 from carscope.fitting import unfitted_probes
 from carscope.method.folds import GroupFolds
@@ -17,6 +17,7 @@ from carscope.method.gram import Gram
 from carscope.method.permutation import PermutationTest, corrected
 from carscope.seeds import derive_seed
 from carscope.studies._findings import Findings
+from carscope.wording import listed, quoted
 
 if TYPE_CHECKING:
     from carscope.params import CarParams, CavParams, SignificanceParams
@@ -30,7 +31,12 @@ def run(
     significance: SignificanceParams,
     seed: int,
 ) -> Findings:
-    first_draws = [drawn for drawn in each_set(sets, "fit") if drawn.repeat == 0]
+    draws = [drawn for drawn in each_set(sets, "fit") if drawn.repeat == 0]
+    first_draws = [drawn for drawn in draws if _fewest_groups(drawn) > 1]
+    untested = listed(quoted(drawn.concept) for drawn in draws if _fewest_groups(drawn) < 2)
+    notes = [f"One side of {untested} comes from a single group, so chance cannot be tested."]
+    if not first_draws:
+        return Findings({}, {}, notes=notes)
     families: dict[str, dict[tuple[str, str], PermutationTest]] = {
         kind: {} for kind in significance.probes
     }
@@ -39,14 +45,16 @@ def run(
         gram = Gram(fit_activations.of(layer, drawn.rows))
         probes = unfitted_probes(car, cav, seed, layer, drawn.concept, drawn.repeat)
         folds = significance.folds if drawn.folds is None else len(set(drawn.folds))
+        grouped = drawn.folds is not None or len(set(drawn.groups)) < len(drawn.rows)
+        folds = min(folds, _fewest_groups(drawn))
         for kind, family in families.items():
             test = family[layer, drawn.concept] = PermutationTest(
                 probes[kind],
                 gram,
                 drawn.has_concept,
                 folds=folds,
-                groups=None if drawn.folds is None else drawn.groups,
-                splitter=None if drawn.folds is None else GroupFolds(folds),
+                groups=drawn.groups if grouped else None,
+                splitter=GroupFolds(folds) if grouped else None,
                 random_state=derive_seed(seed, "permutations", layer, drawn.concept),
             )
             test.extend_to(significance.permutations, n_jobs=-1)
@@ -72,4 +80,8 @@ def run(
             )
         metrics[f"significance/{kind}/max_p"] = max(test.p_value for test in family.values())
         metrics[f"significance/{kind}/share_significant"] = float(np.mean(q_values <= level))
-    return Findings({"significance": pd.DataFrame(rows)}, metrics)
+    return Findings({"significance": pd.DataFrame(rows)}, metrics, notes=notes if untested else [])
+
+
+def _fewest_groups(drawn: ConceptSet) -> int:
+    return min(len(set(drawn.groups[drawn.has_concept == side])) for side in (0, 1))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from carscope.examples import Activations
-from carscope.fitting import ProbeKey
+from carscope.fitting import ProbeKey, unfitted_probes
 from carscope.method.probe import Probe
 from carscope.method.tap import Network
 from carscope.names import escape
@@ -22,7 +22,7 @@ from carscope.usage.trial import try_concepts
 from carscope.usage.verdicts import CANNOT_TELL, USED
 
 if TYPE_CHECKING:
-    from carscope.params import UsageParams
+    from carscope.params import CarParams, CavParams, UsageParams
 
 MOST_METRICS = 500  # effects; past this, each concept has only its largest
 
@@ -32,13 +32,13 @@ def run(
     pool: Pool,
     truth: pd.DataFrame,
     sets: pd.DataFrame,
-    fit_activations: Activations,
-    test_activations: Activations,
+    activations: Activations,
     probes: Mapping[ProbeKey, Probe],
     usage: UsageParams,
+    car: CarParams,
+    cav: CavParams,
     seed: int,
 ) -> Findings:
-    activations = fit_activations.merged(test_activations)
     evidence = Evidence(model, pool, truth, sets, activations, probes, seed)
     cells, verdicts = try_concepts(model, pool, activations, evidence, usage, seed)
     shown, arrays = exemplars(model, pool, activations, evidence, probes)
@@ -53,5 +53,7 @@ def run(
         metrics[f"usage/{name}"] = float(np.sum(verdicts["verdict"] == name))
     if not usage.controls:
         return Findings(tables, metrics, arrays)
-    found = controls(model, pool, truth, sets, activations, probes, seed)
+    # Settings tuned for the model's layers would handicap the controls.
+    untuned = {key: unfitted_probes(car, cav, seed, *key[:3])[key.kind] for key in probes}
+    found = controls(model, pool, truth, sets, activations, untuned, seed)
     return Findings(tables | found.tables, metrics | found.metrics, arrays, found.notes)

@@ -12,7 +12,7 @@ from torch import nn
 
 from carscope import progress
 from carscope.arrays import Array
-from carscope.concept_sets import each_set
+from carscope.concept_sets import each_set, with_holdouts
 from carscope.errors import InputError, first_line
 from carscope.examples import Activations
 from carscope.fitting import ProbeKey, inside_region, out_of_fold
@@ -65,10 +65,9 @@ def control_accuracies(
     views: Activations, sets: pd.DataFrame, probes: Mapping[ProbeKey, Probe], layers: list[str]
 ) -> pd.DataFrame:
     """By layer, concept and probe, scored exactly as the model's own accuracies are."""
-    holdouts = {(drawn.concept, drawn.repeat): drawn for drawn in each_set(sets, "holdout")}
     kinds, scores = list(dict.fromkeys(key.kind for key in probes)), []
-    for drawn in progress.track(list(each_set(sets, "fit")), "control sets"):
-        tested = holdouts.get((drawn.concept, drawn.repeat), drawn)
+    for drawn, holdout in progress.track(with_holdouts(sets), "control sets"):
+        tested = holdout or drawn
         for view in views.by_layer:
             gram = Gram(views.of(view, drawn.rows))
             for kind in kinds:

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from carscope.errors import InputError, first_line, unknown
-from carscope.specs import delimited
-from carscope.specs.decoding import decode, guess_remark, read_bytes
+from carscope.readers import delimited
+from carscope.readers.decoding import decode, guess_remark, read_bytes
 from carscope.spelling import NO, YES, folded
 
 LARGEST = 1_000_000_000  # bytes of text
@@ -34,6 +34,7 @@ class Table:
     def __init__(
         self, frame: pd.DataFrame, name: str, unit: str = "row", decimal: str | None = None
     ) -> None:
+        self.decimal_remedy = "Set data.decimal to '.' or ','."
         self.frame, self.name, self._unit, self._decimal = frame, name, unit, decimal
         self.remarks: list[str] = []
 
@@ -57,6 +58,11 @@ class Table:
         if len(found) > 1:
             raise InputError(f"{self.name} has {len(found)} columns called {name!r}. Rename them.")
         return found[0]
+
+    def with_column(self, name: str, cells: pd.Series) -> "Table":
+        return Table(
+            self.frame.assign(**{self.find(name): cells}), self.name, self._unit, self._decimal
+        )
 
     def text(self, name: str) -> pd.Series:
         """Missing where the cell is empty."""
@@ -105,7 +111,7 @@ class Table:
             return mark
         raise InputError(
             f"In column {name!r} of {self.name}, the {mark!r} in {marked.iloc[0]!r} could mark "
-            "decimals or thousands. Set data.decimal to '.' or ','."
+            f"decimals or thousands. {self.decimal_remedy}"
         )
 
     @cached_property

@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import io
 import unicodedata
 import zlib
 from pathlib import Path
@@ -27,13 +28,18 @@ OTHER_FORMATS = {
 def read_bytes(path: Path, largest: int) -> bytes:
     """The content, unpacked if it is gzipped."""
     try:
-        with path.open("rb") as raw:
-            packed = raw.peek(2).startswith(b"\x1f\x8b")
-            content = (gzip.GzipFile(fileobj=raw) if packed else raw).read(largest + 1)
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise InputError(f"{path} is a damaged gzip file. Copy it again.") from None
+        with path.open("rb") as file:
+            return gunzipped(file.read(largest + 1), path, largest)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def gunzipped(content: bytes, path: Path, largest: int) -> bytes:
+    if content.startswith(b"\x1f\x8b") and len(content) <= largest:
+        try:
+            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(largest + 1)
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            raise InputError(f"{path} is a damaged gzip file. Copy it again.") from None
     if len(content) > largest:
         raise InputError(
             f"{path} is over the limit of {largest / 1e6:,.0f} MB. Use a smaller file."

@@ -1,0 +1,76 @@
+"""Shares of each class's examples, and how they compare with the truth."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from carscope.arrays import Array
+from carscope.concept_sets import each_set
+from carscope.examples import Activations
+from carscope.fitting import ProbeKey, inside_region
+from carscope.method.probe import Probe
+from carscope.method.scores import share_by_label
+from carscope.pool import Pool
+from carscope.studies._findings import pearson
+
+KNOWN = 0.9  # of a class's examples must have a known concept for the share to be called true
+
+
+def regions_of(
+    rows: Array,
+    pool: Pool,
+    sets: pd.DataFrame,
+    activations: Activations,
+    probes: Mapping[ProbeKey, Probe],
+    hidden: Array | None = None,
+) -> pd.DataFrame:
+    """Whether each row, or ``hidden`` in its place, is in each region of the deepest layer."""
+    layer, chosen = activations.deepest, replace(pool, scored=rows)
+    return pd.DataFrame(
+        {
+            drawn.concept: inside_region(
+                probes[ProbeKey(layer, drawn.concept, 0, "car")],
+                drawn,
+                activations,
+                layer,
+                chosen,
+                hidden,
+            )
+            for drawn in each_set(sets, "fit")
+            if drawn.repeat == 0
+        }
+    )
+
+
+def true_shares(known: Array, labels: Array) -> pd.Series:
+    enough = share_by_label(np.isfinite(known), labels) >= KNOWN
+    return share_by_label(known, labels).where(enough)
+
+
+def class_cells(
+    flags: Mapping[str, pd.DataFrame], truth: pd.DataFrame, members: Array, pool: Pool
+) -> pd.DataFrame:
+    """A row for each concept and class, with the truth and the class's share of each of ``flags``.
+
+    The tables and ``members`` have a row for each example.
+    """
+    places, labels = np.nonzero(members)
+    parts = []
+    for concept in next(iter(flags.values())):
+        shares = {
+            name: share_by_label(table[concept].to_numpy()[places], labels)
+            for name, table in flags.items()
+        }
+        true = true_shares(truth[concept].to_numpy(np.float64)[places], labels)
+        names = {"concept": concept, "label": [pool.classes[label] for label in true.index]}
+        counts = {"examples": np.bincount(labels)[true.index], "truth": true}
+        parts.append(pd.DataFrame(names | counts | shares))
+    return pd.concat(parts, ignore_index=True)
+
+
+def agreement(cells: pd.DataFrame, column: str, other: str = "truth") -> float:
+    """Pearson's r over the cells that have both, or NaN for two, which always make a line."""
+    both = cells[[column, other]].dropna()
+    return pearson(both[column], both[other]) if len(both) > 2 else np.nan

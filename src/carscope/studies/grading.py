@@ -1,0 +1,93 @@
+"""The paper's three checks of a grading system: accuracy, outcomes and features (Figure 7)."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from carscope.examples import Activations
+from carscope.fitting import ProbeKey
+from carscope.method.attribution import NoGradientError, attribute_concept
+from carscope.method.car import CAR
+from carscope.method.folds import share_interval
+from carscope.method.head import Head
+from carscope.method.probe import Probe
+from carscope.method.tap import Network
+from carscope.names import escape
+from carscope.pool import Pool
+from carscope.studies import accuracy
+from carscope.studies._class_scores import class_cells, regions_of
+from carscope.studies._explaining import plan_attribution
+from carscope.studies._findings import Findings, not_run
+
+if TYPE_CHECKING:
+    from carscope.params import AttributionParams, CarParams, CavParams, TuningParams
+
+# Not the extremes, each of which is one patient's value.
+QUANTILES = {"q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95}
+
+
+def run(
+    model: Network,
+    pool: Pool,
+    truth: pd.DataFrame,
+    sets: pd.DataFrame,
+    activations: Activations,
+    probes: Mapping[ProbeKey, Probe],
+    densities: Mapping[ProbeKey, CAR],
+    attribution: AttributionParams,
+    tuning: TuningParams,
+    car: CarParams,
+    cav: CavParams,
+    seed: int,
+) -> Findings:
+    grades, layer = list(sets["concept"].unique()), activations.deepest
+    known = truth[grades].iloc[pool.scored].astype(np.float64)
+    if len(grades) < 2 or known.isna().all().any() or (known.sum(axis=1) > 1).any():
+        reason = "the concepts are not grades: two or more, of which each example has at most one"
+        return not_run("grading", reason)
+    members = pool.members(model.head or Head(), activations)
+    if not members.any():
+        return not_run("grading", "no example is in any class")
+
+    scored = accuracy.run(sets, activations.only(layer), probes, tuning, car, cav, seed).tables
+    counts = scored["accuracy"].groupby("concept")["examples"].first()
+    by_grade = scored["accuracy_by_concept"].query("probe == 'car'").drop(columns="probe")
+    by_grade.insert(2, "examples", by_grade["concept"].map(counts))
+
+    inside = regions_of(pool.scored, pool, sets, activations, probes)
+    outcomes, groups = class_cells({"tcar": inside}, known, members, pool), pool.groups[pool.scored]
+    outcomes[["tcar_low", "tcar_high"]] = [
+        share_interval(inside[grade].to_numpy(np.float64)[own], groups[own])
+        for grade in grades
+        for own in members.T[members.any(axis=0)]
+    ]
+    tables = {"grading_accuracy": by_grade.reset_index(drop=True), "grading_outcomes": outcomes}
+    prefix = "grade_" if all(grade.startswith("grade_") for grade in grades) else ""
+    metrics = {
+        f"grading/accuracy/{escape(row.concept.removeprefix(prefix))}": row.accuracy
+        for row in by_grade.itertuples()
+    }
+    plan = plan_attribution(model, pool, members, attribution, seed)
+    if plan.kind != "table":
+        return Findings(tables, metrics, notes=["Grading compares features only for a table."])
+    source = plan.inputs.sources[plan.inputs.part[0]]
+    sizes = []
+    try:
+        for region in densities.values():
+            maps = attribute_concept(model, plan.inputs, region, layer, plan.path).maps
+            names = source.features or [f"feature {n}" for n in range(len(maps[0]))]
+            # A category's one-hot columns, named "feature = level", count as one feature.
+            whole = pd.DataFrame(np.transpose(maps)).groupby(
+                [n.partition(" = ")[0] for n in names], sort=False
+            )
+            sizes.append(whole.sum().abs().T)
+    except NoGradientError as error:
+        return Findings(tables, metrics, notes=[f"Grading compares no features. {error}"])
+    pooled = pd.concat(sizes)
+    spread = {name: pooled.quantile(share) for name, share in QUANTILES.items()}
+    features = pd.DataFrame({"examples": len(plan.inputs), "size": pooled.mean(), **spread})
+    return Findings(tables | {"grading_features": features.reset_index(names="feature")}, metrics)

@@ -1,0 +1,107 @@
+"""What changes when the deepest layer is rotated and shifted (Appendix D)."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy.fft import dct
+from sklearn.base import clone
+
+from carscope import progress
+from carscope.arrays import Array
+from carscope.concept_sets import each_set
+from carscope.examples import Activations
+from carscope.fitting import unfitted_probes
+from carscope.memory import Budget
+from carscope.method.car import CAR, BoundedCAR
+from carscope.method.gram import Gram
+from carscope.method.kernels import FORMULAS
+from carscope.method.probe import Probe
+from carscope.method.tuning import convergence
+from carscope.pool import Pool
+from carscope.seeds import derive_seed
+from carscope.studies._findings import Findings, not_run
+
+if TYPE_CHECKING:
+    from carscope.params import CarParams, CavParams
+
+MOST_EXAMPLES = 1000
+MOVES = ("rotation", "shift", "both")
+FIGURES = ["changed", "decision_change", "density_change"]
+
+
+def run(
+    pool: Pool,
+    sets: pd.DataFrame,
+    activations: Activations,
+    car: CarParams,
+    cav: CavParams,
+    seed: int,
+    budget: Budget,
+) -> Findings:
+    layer, random = activations.deepest, np.random.default_rng(derive_seed(seed, "isometry"))
+    draws = [drawn for drawn in each_set(sets, "fit") if drawn.repeat == 0]
+    scored = np.sort(random.permutation(pool.scored)[:MOST_EXAMPLES])
+    held = len(scored) + 3 * max(len(drawn.rows) for drawn in draws)
+    if excess := budget.excess(held * activations.width(layer) * 8 * 4):
+        return not_run("isometry", excess)
+    tested = activations.of(layer, scored).astype(np.float64)
+    signs = random.choice([-1.0, 1.0], (2, tested.shape[1]))
+    # As far as a typical example is from the middle.
+    shift = random.normal(size=tested.shape[1])
+    shift *= np.sqrt(tested.var(axis=0).sum()) / np.linalg.norm(shift)
+
+    def moved(values: Array, move: str) -> Array:
+        turned = values if move == "shift" else rotate(values, signs)
+        return turned if move == "rotation" else turned + shift
+
+    rows = []
+    for drawn in progress.track(draws, "concepts"):
+        examples = activations.of(layer, drawn.rows).astype(np.float64)
+        gamma = CAR(gamma=car.gamma)._gamma(Gram(examples), np.arange(len(examples)))
+        probes: dict[str, Probe] = {k: BoundedCAR(k, C=car.C, gamma=gamma) for k in FORMULAS}
+        probes |= {f"rbf_{rule}": BoundedCAR(C=car.C, gamma=rule) for rule in ("median", "scale")}
+        probes["cav"] = unfitted_probes(car, cav, seed, layer, drawn.concept, 0)["cav"]
+        before = _explain(probes, examples, drawn.has_concept, tested)
+        for move in MOVES:
+            after = _explain(probes, moved(examples, move), drawn.has_concept, moved(tested, move))
+            for name, (decision, density) in before.items():
+                changed = np.mean((decision > 0) != (after[name][0] > 0))
+                gaps = _gap(decision, after[name][0]), _gap(density, after[name][1])
+                rows.append((layer, drawn.concept, name, move, len(scored), changed, *gaps))
+    columns = ["layer", "concept", "kernel", "move", "examples", *FIGURES]
+    table = pd.DataFrame(rows, columns=columns)
+    worst = table.query("move == 'both'").groupby("kernel", sort=False)[FIGURES].max()
+    metrics = {
+        f"isometry/{figure}/{kernel}": value
+        for figure in ("changed", "density_change")
+        for kernel, value in worst[figure].items()
+    }
+    return Findings({"isometry": table}, metrics)
+
+
+def rotate(values: Array, signs: Array) -> Array:
+    """An orthogonal map that mixes every axis with every other, without a width x width matrix."""
+    for flips in signs:
+        values = dct(values * flips, norm="ortho", axis=1)
+    return values
+
+
+def _explain(
+    probes: dict[str, Probe], examples: Array, has_concept: Array, tested: Array
+) -> dict[str, tuple[Array, Array]]:
+    """Each probe's decision values and density."""
+    gram, found = Gram(examples), {}
+    for name, probe in probes.items():
+        with convergence():
+            fitted = clone(probe)._fit_gram(gram, has_concept)
+        density = fitted.density(tested) if isinstance(fitted, CAR) else np.array([np.nan])
+        found[name] = fitted.decision_function(tested), density
+    return found
+
+
+def _gap(before: Array, after: Array) -> float:
+    """The largest change, as a share of the largest value."""
+    return float(np.abs(after - before).max() / (np.abs(before).max() or 1))

@@ -1,0 +1,42 @@
+"""Each kernel's accuracy on the examples it was fitted on, and on held-out ones (Figure 8)."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from carscope import progress
+from carscope.examples import Activations
+from carscope.method.car import BoundedCAR
+from carscope.method.gram import Gram
+from carscope.method.kernels import FORMULAS
+from carscope.method.tuning import convergence
+from carscope.studies._contests import contests
+from carscope.studies._findings import Findings
+from carscope.wording import listed
+
+if TYPE_CHECKING:
+    from carscope.params import CarParams
+
+
+def run(sets: pd.DataFrame, activations: Activations, car: CarParams) -> Findings:
+    layer, rows = activations.deepest, []
+    for contest in progress.track(contests(sets), "concept sets"):
+        drawn = contest.members
+        gram = Gram(activations.view(layer, drawn.rows))
+        for kernel in FORMULAS:
+            probe = BoundedCAR(kernel, C=car.C, gamma=car.gamma)
+            with convergence() as unfinished:
+                scores = [contest.accuracy(probe, gram, on_fitted=on) for on in (True, False)]
+            rows.append((layer, drawn.concept, drawn.repeat, kernel, *scores, not unfinished))
+    columns = ["layer", "concept", "repeat", "kernel", "train_accuracy", "accuracy", "converged"]
+    table = pd.DataFrame(rows, columns=columns)
+    metrics = {
+        f"kernels/{figure}/{kernel}": value
+        for figure in ("accuracy", "train_accuracy")
+        for kernel, value in table.groupby("kernel", sort=False)[figure].mean().items()
+    }
+    stopped = listed(table.loc[~table["converged"], "kernel"].unique())
+    note = f"In the kernels study, the solver stopped at its bound for some fits of: {stopped}."
+    return Findings({"kernels": table}, metrics, notes=[note] if stopped else [])

@@ -1,0 +1,79 @@
+"""TCAV with a local concept vector: the gradient of the density at each example (Appendix B)."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import torch
+
+from carscope.examples import Activations
+from carscope.fitting import ProbeKey
+from carscope.memory import Budget
+from carscope.method.car import CAR
+from carscope.method.density import Density
+from carscope.method.head import Head
+from carscope.method.layers import batches
+from carscope.method.probe import Probe, as_numpy
+from carscope.method.scores import gradients
+from carscope.method.tap import Network, tapped
+from carscope.pool import Pool
+from carscope.studies._class_scores import agreement, class_cells
+from carscope.studies._findings import Findings, not_run
+
+
+def run(
+    model: Network,
+    pool: Pool,
+    truth: pd.DataFrame,
+    activations: Activations,
+    probes: Mapping[ProbeKey, Probe],
+    densities: Mapping[ProbeKey, CAR],
+    budget: Budget,
+) -> Findings:
+    places, labels = np.nonzero(pool.members(model.head or Head(), activations))
+    if not len(places):
+        return not_run("sensitivity", "no example is in any class")
+    layer, rows = activations.deepest, pool.scored[places]
+    held = sum(len(region.examples_) + 4 for region in densities.values())
+    if excess := budget.excess(held * activations.width(layer) * 12):
+        return not_run("sensitivity", excess)
+    cpu, inputs = torch.device("cpu"), pool.inputs.take(rows)
+    local = {key.concept: Density(region, cpu) for key, region in densities.items()}
+    vectors = {name: _unit(probes[ProbeKey(layer, name, 0, "cav")].coef_)[0] for name in local}
+    figures = ("local_tcav", "tcav", "cosine", "cosine_to_cav")
+    found = {figure: {name: np.empty(len(rows)) for name in local} for figure in figures}
+    with tapped(model, [layer], inputs) as tap, torch.enable_grad():
+        for chunk, batch in batches(tap, inputs):
+            slope = gradients(tap, batch, labels[chunk], ("probability",))["probability", layer]
+            if slope is None:
+                return not_run("sensitivity", f"no gradient reaches {layer} from the output")
+            rising = _unit(as_numpy(slope))
+            # In float64, as far from a concept's examples its density is all but flat.
+            hidden = torch.tensor(activations.of(layer, rows[chunk]), dtype=torch.float64)
+            for name, density in local.items():
+                (towards,) = torch.autograd.grad(density(hidden.requires_grad_()).sum(), hidden)
+                direction = _unit(towards.numpy())
+                found["cosine"][name][chunk] = cosine = np.einsum("ij,ij->i", direction, rising)
+                found["local_tcav"][name][chunk] = np.where(np.isnan(cosine), np.nan, cosine > 0)
+                found["tcav"][name][chunk] = rising @ vectors[name] > 0
+                found["cosine_to_cav"][name][chunk] = direction @ vectors[name]
+    members = np.eye(len(pool.classes), dtype=bool)[labels]
+    flags = {figure: pd.DataFrame(columns) for figure, columns in found.items()}
+    table = class_cells(flags, truth.iloc[rows], members, pool)
+    table.insert(0, "layer", layer)
+    metrics = {
+        "sensitivity/r_truth": agreement(table, "local_tcav"),
+        "sensitivity/r_tcav": agreement(table, "local_tcav", "tcav"),
+        "sensitivity/cosine_to_cav": flags["cosine_to_cav"].mean().mean(),
+    }
+    flat = flags["cosine"].isna().to_numpy().mean()
+    note = f"The sensitivity study leaves out the {flat:.1%} of cases where a gradient is zero."
+    return Findings({"sensitivity": table}, metrics, notes=[note] if flat else [])
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    """Rows of length 1, or of NaN where they are zero."""
+    with np.errstate(invalid="ignore"):
+        # By the largest first, as the square of a tiny gradient would underflow.
+        scaled = vectors / np.abs(vectors).max(axis=1, keepdims=True).astype(np.float64)
+    return scaled / np.linalg.norm(scaled, axis=1, keepdims=True)

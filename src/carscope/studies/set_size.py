@@ -1,0 +1,116 @@
+"""Held-out accuracy as the concept sets grow (Figure 9)."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy.stats import t as student
+
+from carscope import progress
+from carscope.arrays import Array
+from carscope.examples import Activations
+from carscope.fitting import unfitted_probes
+from carscope.method.gram import Gram
+from carscope.method.layers import read
+from carscope.method.tap import Network
+from carscope.pool import Pool
+from carscope.seeds import derive_seed
+from carscope.studies._contests import Contest, contests
+from carscope.studies._findings import Findings, not_run
+
+if TYPE_CHECKING:
+    from carscope.memory import Budget
+    from carscope.params import CarParams, CavParams
+
+SIZES = tuple(range(10, 281, 30))  # a side
+
+
+def run(
+    model: Network,
+    pool: Pool,
+    truth: pd.DataFrame,
+    sets: pd.DataFrame,
+    activations: Activations,
+    car: CarParams,
+    cav: CavParams,
+    seed: int,
+    budget: Budget,
+) -> Findings:
+    layer, every = activations.deepest, contests(sets)
+    draws = [_draw(contest, pool, truth, sets, seed) for contest in every]
+    needed = np.unique(
+        np.concatenate([*(side for d in draws for sides in d for side in sides), sets["row"]])
+    )
+    if excess := budget.excess(len(needed) * activations.width(layer) * 6):
+        return not_run("set-size", excess)
+    hidden = read(model, pool.inputs.take(needed), [layer])[0][layer]
+
+    records = []
+    for contest, rounds in progress.track(list(zip(every, draws, strict=True)), "concept sets"):
+        members = contest.members
+        probes = unfitted_probes(car, cav, seed, layer, members.concept, members.repeat)
+        most = min(len(side) for sides in rounds for side in sides)
+        for (_, test), (positives, negatives) in zip(contest.rounds, rounds, strict=True):
+            rows = np.concatenate([positives[:most], negatives[:most], members.rows[test]])
+            gram = Gram(hidden[np.searchsorted(needed, rows)])
+            for kind in ("car", "cav"):
+                predict = probes[kind]._fold_predictor(gram)
+                for size in (size for size in SIZES if size <= most):
+                    train = np.r_[:size, most : most + size]
+                    guess = predict(train, np.repeat([1, 0], size), np.arange(2 * most, len(rows)))
+                    right = np.sum(guess == members.has_concept[test])
+                    records.append((members.concept, kind, size, members.repeat, right, len(test)))
+    if not records:
+        return not_run("set-size", f"no concept has {SIZES[0]} examples a side to fit on")
+    keys = ["concept", "probe", "size", "repeat"]
+    totals = (
+        pd.DataFrame(records, columns=[*keys, "right", "examples"]).groupby(keys, sort=False).sum()
+    )
+    table = _summary(totals["right"] / totals["examples"])
+    table.insert(0, "layer", layer)
+    # Only where every concept has the size, or the mean would be over other concepts.
+    means = table.query("probe == 'car'").pivot(index="size", columns="concept", values="accuracy")
+    metrics = {f"set-size/accuracy/{size}": v for size, v in means.dropna().mean(axis=1).items()}
+    return Findings({"set_size": table}, metrics)
+
+
+def _draw(
+    contest: Contest, pool: Pool, truth: pd.DataFrame, sets: pd.DataFrame, seed: int
+) -> list[list[Array]]:
+    """For each round, rows with and without the concept, from no group that the round scores."""
+    members = contest.members
+    side = truth[members.concept].to_numpy(np.float64, copy=True)
+    own = sets[sets["concept"] == members.concept]
+    side[own["row"]] = own["has_concept"]
+    groups = pool.groups.copy()
+    if "group" in own:  # these also join the two halves of a pair
+        groups = groups + own["group"].max() + 1
+        groups[own["row"]] = own["group"]
+    allowed = np.arange(len(side)) if pool.drawable is None else pool.drawable
+    if members.paired:
+        allowed = members.rows
+    random = np.random.default_rng(derive_seed(seed, "set size", members.concept, members.repeat))
+    shuffled, rounds = (
+        random.permutation(np.union1d(allowed, members.rows[contest.rounds[0][0]])),
+        [],
+    )
+    for _, test in contest.rounds:
+        scored = members.rows[test]
+        related = np.isin(pool.groups[shuffled], pool.groups[scored])
+        free = shuffled[~related & ~np.isin(groups[shuffled], groups[scored])]
+        rounds.append([free[side[free] == which][: SIZES[-1]] for which in (1, 0)])
+    return rounds
+
+
+def _summary(accuracies: pd.Series) -> pd.DataFrame:
+    """The mean over draws, with its 95% interval."""
+    by_size = accuracies.groupby(["concept", "probe", "size"], sort=False)
+    mean, draws = by_size.mean(), by_size.count()
+    half = by_size.sem() * student.ppf(0.975, draws - 1)
+    bounds = {
+        "accuracy_low": (mean - half).clip(lower=0),
+        "accuracy_high": (mean + half).clip(upper=1),
+    }
+    return pd.DataFrame({"draws": draws, "accuracy": mean, **bounds}).reset_index()

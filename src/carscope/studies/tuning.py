@@ -1,0 +1,52 @@
+"""Tuned probes beside the defaults, on examples that the search did not see (Appendix A)."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from carscope import progress
+from carscope.examples import Activations
+from carscope.fitting import KEY_COLUMNS, ProbeKey, Search, keyed, unfitted_probes
+from carscope.method.gram import Gram
+from carscope.method.tuning import convergence
+from carscope.studies._contests import contests
+from carscope.studies._findings import Findings
+
+if TYPE_CHECKING:
+    from carscope.params import CarParams, CavParams, TuningParams
+
+FIGURES = ("default_accuracy", "tuned_accuracy")
+
+
+def run(
+    sets: pd.DataFrame,
+    activations: Activations,
+    car: CarParams,
+    cav: CavParams,
+    tuning: TuningParams,
+    seed: int,
+) -> Findings:
+    layer, rows, trials = activations.deepest, [], {}
+    for contest in progress.track(contests(sets), "concept sets"):
+        drawn = contest.members
+        gram = Gram(activations.view(layer, drawn.rows))
+        defaults = unfitted_probes(car, cav, seed, layer, drawn.concept, drawn.repeat)
+        for kind in ("car", "cav"):
+            key, correct, tried = ProbeKey(layer, drawn.concept, drawn.repeat, kind), [], []
+            for fold, (train, test) in enumerate(contest.rounds):
+                tuned = Search.of(tuning, seed, key)(defaults[kind], gram, train, drawn)
+                with convergence():
+                    correct.append(contest.correct(tuned.probe, gram, train, test))
+                tried.append(tuned.trials.assign(fold=fold))
+            trials[key], right = pd.concat(tried), np.concatenate(correct)
+            rows.append((*key, len(right), contest.accuracy(defaults[kind], gram), right.mean()))
+    table = pd.DataFrame(rows, columns=[*KEY_COLUMNS, "examples", *FIGURES])
+    metrics = {
+        f"tuning/{kind}/{figure}": own[figure].mean()
+        for kind, own in table.groupby("probe")
+        for figure in FIGURES
+    }
+    return Findings({"tuning": table, "tuning_trials": keyed(trials)}, metrics)
