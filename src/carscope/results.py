@@ -110,6 +110,11 @@ class Result:
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
 
     def _probes(self, layer: str, kind: str) -> dict[str, Probe]:
+        if self.manifest.get("withheld"):
+            raise InputError(
+                "This run kept its probes out of MLflow, as show_examples was false. Load its "
+                "output folder instead."
+            )
         indexes = {name: self._read(name) for name in self._names("probes/", ".json")}
         by_layer = {index["probes"][0]["layer"]: name for name, index in indexes.items()}
         if layer not in by_layer:

@@ -19,6 +19,12 @@ def quoted(name: str) -> str:
     return f"\N{LEFT SINGLE QUOTATION MARK}{name}\N{RIGHT SINGLE QUOTATION MARK}"
 
 
+def marked(marks: Iterable[str]) -> str:
+    """What must be said of the data wherever its results are shown, if anything."""
+    words = {"simulated": "simulated data", "subset": "a subset of the data"}
+    return listed(words[mark] for mark in marks)
+
+
 def verdict_line(row: Mapping[str, Any]) -> str:
     """A row of the verdicts table, for a terminal."""
     start = f"{row['concept']}: {row['verdict']}"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from carscope.names import escape
-from carscope.wording import verdict_line
+from carscope.wording import marked, verdict_line
 
 PROBES = {"car": "CAR", "cav": "CAV", "mean": "mean difference"}
 
@@ -16,6 +16,8 @@ def print_summary(manifest: Mapping[str, Any], metrics: Mapping[str, float], out
     parameters = manifest["parameters"]
     layers = parameters["layers"]
     title = _printable(manifest.get("name", manifest["case"]))
+    if marks := marked(manifest.get("marks", ())):
+        title += f" on {marks}"
     print(f"\n{title}, {parameters['profile']} profile, seed {parameters['seed']}\n")
     if "usage" in manifest["studies"]:
         with (out / "tables/verdicts.csv").open(encoding="utf-8-sig", newline="") as file:
@@ -36,6 +38,14 @@ def print_summary(manifest: Mapping[str, Any], metrics: Mapping[str, float], out
         "global/r_tcav": f"r(TCAV, truth) at {layers[-1]}",
         **{f"significance/{k}/share_significant": f"Significant, {v}" for k, v in PROBES.items()},
         "attribution/max_r_vanilla": "Pooled |r| with vanilla, max",
+        **{
+            n: f"Accuracy for grade {n.rpartition('/')[2]}"
+            for n in metrics
+            if n.startswith("grading/")
+        },
+        "adversarial/r_tcar/100": "r(TCAR, truth), all attacked",
+        "adversarial/model_accuracy/100": "Model's accuracy, attacked",
+        "background/r_tcar": "r(TCAR, truth), new scenes",
     }
     for name, title in figures.items():
         if name in metrics:

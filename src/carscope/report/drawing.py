@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import matplotlib.style
@@ -11,6 +12,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
 from carscope.report.labelling import short
 from carscope.report.parts import Picture
@@ -38,10 +40,18 @@ STYLE = {
 }
 
 
+_stamp: ContextVar[str] = ContextVar("stamp", default="")
+
+
 @contextmanager
-def house_style() -> Iterator[None]:
+def house_style(stamp: str) -> Iterator[None]:
+    """``stamp`` goes on every picture, which may be seen apart from its report."""
     with matplotlib.style.context(["default", STYLE]):  # and not the user's matplotlibrc
-        yield
+        token = _stamp.set(stamp)
+        try:
+            yield
+        finally:
+            _stamp.reset(token)
 
 
 def canvas(width: float, height: float, title: str = "") -> tuple[Figure, Axes]:
@@ -52,8 +62,21 @@ def canvas(width: float, height: float, title: str = "") -> tuple[Figure, Axes]:
 
 
 def picture(figure: Figure, name: str, description: str) -> Picture:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=200, metadata={"Software": None})
+    buffer, (width, height), strip = io.BytesIO(), figure.get_size_inches(), 0.0
+    if stamp := _stamp.get():
+        strip = 0.14  # inches, below the figure
+        figure.text(
+            0.995,
+            -strip / height,
+            stamp,
+            ha="right",
+            va="bottom",
+            color=MUTED,
+            size=7,
+            in_layout=False,
+        )
+    frame = Bbox.from_extents(0, -strip, width, height) if strip else None
+    figure.savefig(buffer, format="png", dpi=200, bbox_inches=frame, metadata={"Software": None})
     return Picture(name, buffer.getvalue(), description)
 
 
@@ -78,7 +101,7 @@ def heatmap(axes: Axes, values: pd.DataFrame, *, signed: bool = False) -> None:
             colour = "white" if abs(value) > 0.6 else INK
             axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=colour)
     name_ticks(axes, values.columns, start=0.5, fontsize=8)
-    axes.set_yticks(np.arange(values.shape[0]) + 0.5, short(values.index))
+    axes.set_yticks(np.arange(values.shape[0]) + 0.5, short(values.index, 24))
     axes.invert_yaxis()
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)

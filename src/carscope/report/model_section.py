@@ -73,13 +73,20 @@ def _trained(subject: Subject) -> Section:
             {"validation_accuracy": losses["validation_loss"]},
         ),
     ]
+    extra, balanced = sizes.get("resampled"), ""
+    if extra:
+        balanced = (
+            f" With each class counted alike, it is {subject.model['balanced_accuracy']:.1%}."
+        )
+    resampled = f", and {extra:,} more made from them to balance the classes," if extra else ""
     return Section(
         "The model",
-        f"It was trained on {sizes['train']:,} examples for "
+        f"It was trained on {sizes['train']:,} examples{resampled} for "
         f"{epochs}. The weights of epoch {best} were kept, as it "
         f"had the lowest loss on {sizes['validation']:,} validation examples. It classifies "
-        f"{subject.model['accuracy']:.1%} of {sizes['test']:,} test examples correctly. Those "
-        "played no part in training, stopping or fitting a probe.",
+        f"{subject.model['accuracy']:.1%} of {sizes['test']:,} test examples correctly."
+        f"{balanced} Those examples played no part in training or stopping, and none is scored by "
+        "a probe that was fitted on it.",
         [
             Figure(
                 "Training curves. The dotted line marks the epoch that was kept. Training loss is "

@@ -1,31 +1,38 @@
 """Assembling sections into one self-contained HTML file."""
 
 import base64
+import hashlib
 import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 from importlib import import_module
+from importlib.resources import files
 
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from carscope.discovery import members
+from carscope.privacy import PER_EXAMPLE_TABLES
 from carscope.report import model_section
 from carscope.report.drawing import house_style
 from carscope.report.labelling import numbered
 from carscope.report.parts import Figure, Section, Subject, Table
 from carscope.request import as_text
 from carscope.studies._findings import Findings
+from carscope.wording import marked
 
 
 def render(subject: Subject, findings: Mapping[str, Findings]) -> tuple[str, dict[str, bytes]]:
     """The page, and its pictures by name."""
+    if not subject.parameters.get("show_examples", True):
+        subject, findings = _without_examples(subject, findings)
     for found in findings.values():
         subject = replace(
             subject,
             tables={**subject.tables, **found.tables},
             metrics={**subject.metrics, **found.metrics},
         )
-    with house_style(), numbered(subject.concepts, subject.classes):
+    with house_style(marked(subject.marks)), numbered(subject.concepts, subject.classes):
         ran = {name: found for name, found in findings.items() if found.tables}
         sections = {name: _section(name, subject, found) for name, found in ran.items()}
         sections["model"] = model_section.section(subject)
@@ -40,11 +47,35 @@ def render(subject: Subject, findings: Mapping[str, Findings]) -> tuple[str, dic
     templates.filters["as_text"] = as_text
     templates.tests["figure"] = lambda block: isinstance(block, Figure)
     templates.tests["table"] = lambda block: isinstance(block, Table)
-    page = templates.get_template("page.html").render(
-        subject=subject, sections=sections, command=shlex.join(subject.command)
-    )
     blocks = [block for section in sections.values() for block in section.blocks]
+    searches = any(isinstance(block, Table) and block.searchable for block in blocks)
+    script = files("carscope.report").joinpath("search.js").read_text("utf-8")
+    page = templates.get_template("page.html").render(
+        subject=subject,
+        sections=sections,
+        command=shlex.join(subject.command),
+        marked=marked(subject.marks),
+        script=script if searches else "",
+        script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
     return page, {p.name: p.png for b in blocks if isinstance(b, Figure) for p in b.pictures}
+
+
+def _without_examples(
+    subject: Subject, findings: Mapping[str, Findings]
+) -> tuple[Subject, dict[str, Findings]]:
+    """No section can then show an example, as none is given one."""
+
+    def emptied(tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+        return {n: t.head(0) if n in PER_EXAMPLE_TABLES else t for n, t in tables.items()}
+
+    tables = emptied(subject.tables)
+    if "concept_sets" in tables:  # for their sizes
+        tables["concept_sets"] = subject.tables["concept_sets"].drop(
+            columns=["row", "example"], errors="ignore"
+        )
+    kept = {n: replace(f, tables=emptied(f.tables), arrays={}) for n, f in findings.items()}
+    return replace(subject, tables=tables), kept
 
 
 def _section(study: str, subject: Subject, findings: Findings) -> Section:

@@ -7,6 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+LONG_TABLE = 60  # rows
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -51,7 +53,7 @@ class Figure:
 
     caption: str
     pictures: Sequence[Picture]
-    size: str = "medium"  # "small", "medium" or "single"
+    size: str = "medium"  # "small", "medium", "single" or "wide"
     folded_under: str = ""  # if set, hidden until the reader opens this title
 
 
@@ -61,6 +63,10 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     folded_under: str = ""
+
+    @property
+    def searchable(self) -> bool:
+        return len(self.rows) > LONG_TABLE
 
 
 @dataclass(frozen=True)
@@ -96,6 +102,17 @@ class Section:
 
 
 PROBE_NAMES = {"car": "CAR", "cav": "CAV", "mean": "Mean difference"}
+KERNEL_NAMES = {
+    "rbf": "RBF",
+    "linear": "Linear",
+    "poly": "Polynomial",
+    "sigmoid": "Sigmoid",
+    "matern": "Matérn",
+}
+
+
+def share(value: float) -> str:
+    return "" if math.isnan(value) else f"{value:z.2f}".replace("-", "\N{MINUS SIGN}")
 
 
 def correlation(r: float) -> str:

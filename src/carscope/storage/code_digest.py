@@ -65,7 +65,7 @@ def package_digest(package: str) -> str:
     folder = _roots().get(package) or _roots()["carscope"].joinpath(*package.split(".")[1:])
     digest = hashlib.sha256()
     for path in sorted(folder.rglob("*")):
-        if path.suffix in (".py", ".html", ".css"):
+        if path.suffix in (".py", ".html", ".css", ".js"):
             digest.update(str(path.relative_to(folder)).encode() + path.read_bytes())
     return digest.hexdigest()
 

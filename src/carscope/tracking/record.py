@@ -13,6 +13,7 @@ from mlflow.exceptions import MlflowException
 
 from carscope.errors import CarscopeError, first_line
 from carscope.files import locked
+from carscope.privacy import is_per_example
 from carscope.redaction import redacted
 from carscope.request import as_text
 from carscope.storage import output_folder
@@ -92,7 +93,9 @@ def _log(
         "mlflow.source.name": " ".join(manifest["command"][:3]),
         **{f"carscope.digest.{name}": digest for name, digest in digests.items()},
     }
-    name = f"{case}-{parameters['profile']}-seed{parameters['seed']}-{result[:6]}"
+    marks = manifest.get("marks", [])
+    tags |= {f"carscope.{mark}": "true" for mark in marks}
+    name = "-".join([case, *marks, parameters["profile"], f"seed{parameters['seed']}", result[:6]])
     run_id: str = client.create_run(experiment, tags=tags, run_name=name).info.run_id
     client.log_batch(
         run_id,
@@ -104,10 +107,18 @@ def _log(
     dataset = Dataset(case, digests["examples"][:32], "code", json.dumps({"tags": {"case": case}}))
     client.log_inputs(run_id, [DatasetInput(dataset)])
     with tempfile.TemporaryDirectory() as folder:
-        output_folder.write(Path(folder), store, {**manifest, "mlflow_run_id": run_id})
+        output_folder.write(Path(folder), store, {**_shareable(manifest), "mlflow_run_id": run_id})
         client.log_artifacts(run_id, folder)
     client.set_terminated(run_id)
     return run_id
+
+
+def _shareable(manifest: Mapping[str, Any]) -> Mapping[str, Any]:
+    if manifest["parameters"]["show_examples"]:
+        return manifest
+    withheld = list(filter(is_per_example, manifest["files"]))
+    files = {name: digest for name, digest in manifest["files"].items() if name not in withheld}
+    return {**manifest, "files": files, "withheld": withheld}
 
 
 def _metrics(store: Store, files: Ref) -> list[Metric]:

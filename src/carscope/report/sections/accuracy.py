@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from carscope.names import file_stem
+from carscope.report.charts import percent_axis
 from carscope.report.drawing import BLUE, GREY, ORANGE, canvas, name_ticks, picture
 from carscope.report.labelling import short
 from carscope.report.parts import (
@@ -37,6 +37,9 @@ def section(subject: Subject, findings: Findings) -> Section:
         )
     ]
     regions = findings.tables["accuracy_by_concept"].query("probe == 'car'")
+    if regions["concept"].nunique() > MOST_PLOTS:
+        deepest = regions[regions["layer"] == subject.layers[-1]].set_index("concept")["accuracy"]
+        regions = regions.iloc[np.argsort(-regions["concept"].map(deepest), kind="stable")]
     intervals = [
         [
             concept,
@@ -52,6 +55,8 @@ def section(subject: Subject, findings: Findings) -> Section:
         if subject.is_case
         else "scored by cross-validation on a balanced set, with related examples kept together"
     )
+    if subject.is_case and "fold" in subject.tables.get("concept_sets", ()):
+        scoring += ", or cross-validated where the test examples are too few"
     means = table.groupby(["probe", "layer"])["accuracy"].mean()
     return Section(
         "Accuracy by layer",
@@ -140,9 +145,7 @@ def _plot(table: pd.DataFrame, name: str, title: str, lowest: float, wide: bool 
         }
         axes.plot(np.arange(len(layers)) + offset, means, markersize=5, **style)
     name_ticks(axes, layers)
-    axes.set(xlim=(-0.5, len(layers) - 0.5), ylim=(min(lowest, 0.9) - 0.02, 1.01))
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.grid(axis="y")
+    axes.set_xlim(-0.5, len(layers) - 0.5)
+    percent_axis(axes, lowest)
     figure.legend(loc="outside lower center", ncols=3)
     return picture(figure, name, f"{title}: held-out accuracy of each probe, by layer")

@@ -23,6 +23,7 @@ from carscope.studies._findings import Findings
 from carscope.wording import counted, quoted
 
 METHODS = {"integrated_gradients": "Integrated Gradients", "gradient_shap": "GradientShap"}
+BASELINES = {"zero": "a blank input", "mean": "the average example", "blur": "a blurred copy"}
 VANILLA = "vanilla"
 MOST_CONCEPTS, MOST_FEATURES = 8, 12  # in a figure
 ROWS = 5  # examples in one picture
@@ -33,7 +34,10 @@ STRONG = 0.5
 def section(subject: Subject, findings: Findings) -> Section:
     concepts, pairs = findings.tables["attribution"], findings.tables["attribution_pairs"]
     names = [*concepts["concept"], VANILLA]
-    start = "the average row" if "attribution_features" in findings.tables else "a blank input"
+    baseline = subject.parameters.get("attribution.baseline", "auto")
+    if baseline == "auto":
+        baseline = "mean" if "attribution_features" in findings.tables else "zero"
+    start = BASELINES[baseline]
     count = counted(concepts["examples"].iloc[0], "test example" if subject.is_case else "example")
     if concepts["examples"].iloc[0] < subject.model["examples"]["test"]:
         count = f"a subset of {count}"
@@ -114,7 +118,7 @@ def _shown(subject: Subject, findings: Findings, names: list[str]) -> list[Figur
         titles = short([concept for concept, _ in by_concept], 30)
         bars = [_bars(n, concept, titles[n], rows) for n, (concept, rows) in enumerate(by_concept)]
         return [Figure("The features with the largest attributions, by their mean size.", bars)]
-    if (tokens := findings.tables.get("attribution_tokens")) is not None:
+    if len(tokens := findings.tables.get("attribution_tokens", pd.DataFrame())):
         largest = (
             tokens["share"].abs().groupby([tokens["concept"], tokens["place"]]).transform("max")
         )
@@ -127,10 +131,10 @@ def _shown(subject: Subject, findings: Findings, names: list[str]) -> list[Figur
         }
         caption = "Red tokens push towards the concept and blue away, on each text's own scale."
         return [Passages(caption, texts)]
-    labels = [subject.classes[label] for label in findings.arrays["labels"]]
     kind = "image" if "image/0" in findings.arrays else "series"
     if f"{kind}/0" not in findings.arrays:
         return []
+    labels = [subject.classes[label] for label in findings.arrays["labels"]]
     kept = [*range(min(len(names), MOST_CONCEPTS + 1)), len(names)]
     stacks = [findings.arrays[f"{kind}/{place}"][kept] for place in range(len(labels))]
     shown = [names[place - 1] for place in kept[1:]]

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from carscope.names import file_stem
-from carscope.report.drawing import BLUE, GREY, ORANGE, canvas, heatmap, name_ticks, picture
+from carscope.report.charts import class_maps, shown_cells
+from carscope.report.drawing import BLUE, GREY, ORANGE, canvas, name_ticks, picture
 from carscope.report.labelling import short
 from carscope.report.parts import (
     Figure,
@@ -14,12 +15,13 @@ from carscope.report.parts import (
     Subject,
     Table,
     correlation,
+    share,
 )
 from carscope.studies._findings import Findings
 from carscope.wording import counted, listed, quoted
 
 COLUMNS = {"truth": ("Truth", GREY), "tcar": ("TCAR", BLUE), "tcav": ("TCAV", ORANGE)}
-MOST_CLASSES, MOST_CONCEPTS = 15, 12  # in a figure
+MOST_BARS, MOST_ROWS = 8, 25_000
 FEWEST, CLEAR_LEAD = 10, 0.25  # for naming a class in the findings
 SCORES = {"r_tcar": "TCAR", "r_tcav": "TCAV", "r_tcav_logit": "TCAV on logits"}
 
@@ -28,35 +30,36 @@ def section(subject: Subject, findings: Findings) -> Section:
     layer, agreement = subject.layers[-1], findings.tables.get("global_agreement")
     every = findings.tables["global"]
     every = every[every["layer"] == layer]
-    sizes = every.groupby("label", sort=False)["examples"].first()
-    cells = every[every["label"].isin(sizes.nlargest(MOST_CLASSES).index)]
-    cells = cells[cells["concept"].isin(cells["concept"].unique()[:MOST_CONCEPTS])]
+    cells = shown_cells(every, "tcar")
     columns = [column for column in COLUMNS if cells[column].notna().any()]
-    subset = (
-        " The largest classes and first concepts are shown; tables/global.csv has all."
-        if len(cells) < len(every)
-        else ""
-    )
     by_class = [
         _bars(rows, position, label, columns)
         for position, (label, rows) in enumerate(cells.groupby("label", sort=False))
+        if len(rows) <= MOST_BARS
     ]
+    ranked = every.sort_values("tcar", ascending=False, kind="stable")
+    listed_cells = cells if len(cells) == len(every) else ranked.head(MOST_ROWS)
+    order = "" if len(cells) == len(every) else ", highest TCAR first"
+    if len(listed_cells) < len(every):
+        order += f": {MOST_ROWS:,} of the {len(every):,} in tables/global.csv"
     blocks: list[Figure | Table] = [
-        Figure(
+        class_maps(
+            every,
+            {column: title for column, (title, _) in COLUMNS.items()},
+            "global",
             f"Each class (rows) by each concept (columns) at {layer}, for the first draw of the "
-            f"concept sets.{subset}",
-            [_map(cells, column) for column in columns],
-            size="small" if cells["concept"].nunique() < 6 else "medium",
+            "concept sets.",
         ),
         *([] if agreement is None else [_agreement(agreement, every["truth"].count())]),
-        Figure(f"The same scores at {layer}.", by_class, "small", folded_under="Class by class"),
+        *[Figure(f"The same scores at {layer}.", by_class, "small", "Class by class")]
+        * bool(by_class),
         Table(
-            f"The same scores at {layer}. A class with few examples has unsteady ones.",
+            f"The scores at {layer}{order}. A class with few examples has unsteady ones.",
             ["Class and concept", "Examples", *(COLUMNS[column][0] for column in columns)],
             [
                 [f"{row['label']}, {row['concept']}", f"{row['examples']:,}"]
-                + ["" if np.isnan(row[column]) else f"{row[column]:.2f}" for column in columns]
-                for row in cells.to_dict("records")
+                + [share(row[column]) for column in columns]
+                for row in listed_cells.to_dict("records")
             ],
             folded_under="As a table",
         ),
@@ -146,18 +149,6 @@ def _finding(cells: pd.DataFrame, agreement: pd.DataFrame, subject: Subject) -> 
         f"{quoted(worst['label'])} and {quoted(worst['concept'])}: {worst['tcar']:.2f}, where the "
         f"truth is {worst['truth']:.2f}.",
     )
-
-
-def _map(cells: pd.DataFrame, column: str) -> Picture:
-    grid = cells.pivot(index="label", columns="concept", values=column)
-    grid = grid.loc[cells["label"].unique(), cells["concept"].unique()]
-    title = COLUMNS[column][0]
-    margin = 0.3 + 0.075 * max(map(len, short(grid.index)))
-    width = max(2.8, margin + 0.68 * grid.shape[1])
-    slanted = 0.035 * max(0, max(map(len, short(grid.columns, 22))) - 10)
-    figure, axes = canvas(width, 0.7 + 2 * slanted + 0.26 * max(3, grid.shape[0]), title)
-    heatmap(axes, grid)
-    return picture(figure, f"global-{column}", f"{title} for each class and concept")
 
 
 def _bars(rows: pd.DataFrame, position: int, label: str, columns: list[str]) -> Picture:

@@ -176,6 +176,8 @@ def _exemplars(subject: Subject, findings: Findings) -> list[Figure | Table]:
         findings.tables["usage_examples"],
         subject.tables.get("concept_sets", pd.DataFrame()),
     )
+    if table.empty:
+        return []
     names = dict(zip(sets["row"], sets["example"], strict=True)) if "example" in sets else {}
     kind = "image" if "image/0/edge/0" in findings.arrays else "series"
     titles, strips = short(table["concept"].unique(), 30), []

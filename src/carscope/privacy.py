@@ -1,0 +1,9 @@
+"""What ``show_examples=false`` keeps out of the report and MLflow."""
+
+# Each row of these is one example, or part of one.
+PER_EXAMPLE_TABLES = ("concept_sets", "usage_examples", "attribution_tokens", "data_problems")
+
+
+def is_per_example(file: str) -> bool:
+    """For a file of the output folder. A saved region holds its examples' activations."""
+    return file.startswith("probes/") or file in [f"tables/{t}.csv" for t in PER_EXAMPLE_TABLES]

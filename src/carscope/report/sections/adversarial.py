@@ -1,0 +1,65 @@
+"""TCAR under attack (the paper's Table 7)."""
+
+from carscope.report.drawing import BLUE, ORANGE, canvas, picture
+from carscope.report.parts import Figure, Finding, Section, Subject, Table, correlation
+from carscope.studies._findings import Findings
+from carscope.wording import counted
+
+WEAK_ATTACK = 0.05  # of accuracy lost
+
+
+def section(subject: Subject, findings: Findings) -> Section:
+    table, settings = findings.tables["adversarial"], subject.parameters
+    clean, full = table.iloc[0], table.iloc[-1]
+    column, against = (
+        ("r_tcar", "the truth") if table["r_tcar"].notna().any() else ("r_clean", "its clean value")
+    )
+    accuracy = "Model's accuracy" if subject.model.get("labelled", True) else "Predictions kept"
+    figure, axes = canvas(5.2, 2.9)
+    axes.plot(table["percent"], table[column], "o-", color=BLUE, label=f"r of TCAR with {against}")
+    axes.plot(table["percent"], table["model_accuracy"], "s-", color=ORANGE, label=accuracy)
+    axes.set(xlabel="Examples attacked (%)", ylim=(min(0, table[column].min()) - 0.03, 1.03))
+    axes.grid(axis="y")
+    figure.legend(loc="outside lower center", ncols=2)
+    count = counted(int(clean["examples"]), "example")
+    count = (
+        f"a subset of {count}" if clean["examples"] < subject.model["examples"]["test"] else count
+    )
+    weak = clean["model_accuracy"] - full["model_accuracy"] < WEAK_ATTACK
+    return Section(
+        "Do the class scores survive an attack?",
+        f"Projected gradient descent moves each input value by at most "
+        f"{settings['adversarial.epsilon']:g}, in "
+        f"{counted(settings['adversarial.steps'], 'step')}, to mislead the model. It ran on "
+        f"{count}. The attack aims at the prediction and not at the regions, and r ignores a "
+        "change that shrinks all scores alike.",
+        [
+            Figure(
+                f"TCAR at {subject.layers[-1]}, as more of the examples are attacked.",
+                [picture(figure, "adversarial", "TCAR's r and the model's accuracy under attack")],
+                size="single",
+            ),
+            Table(
+                "The last column is over all classes and concepts.",
+                ["Attacked", accuracy, f"r with {against}", "Mean change in TCAR"],
+                [
+                    [
+                        f"{r.percent}%",
+                        f"{r.model_accuracy:.1%}",
+                        correlation(getattr(r, column)),
+                        f"{r.tcar_change:.3f}",
+                    ]
+                    for r in table.itertuples()
+                ],
+            ),
+        ],
+        Finding(
+            f"With every example attacked, TCAR's r with {against} is {correlation(full[column])}.",
+            f"{accuracy}: {clean['model_accuracy']:.1%} before and {full['model_accuracy']:.1%} "
+            f"after. A score moves by {full['tcar_change']:.2f} on average."
+            + (
+                " The attack barely worked, so this shows little: raise adversarial.epsilon."
+                * bool(weak)
+            ),
+        ),
+    )

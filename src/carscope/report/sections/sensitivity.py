@@ -1,0 +1,45 @@
+"""Sensitivity along local concept vectors (the paper's Appendix B)."""
+
+import math
+
+from carscope.report.charts import class_maps
+from carscope.report.parts import Finding, Section, Subject, Table, correlation, share
+from carscope.studies._findings import Findings
+
+COLUMNS = {"truth": "Truth", "local_tcav": "Local vector", "tcav": "One vector (TCAV)"}
+
+
+def section(subject: Subject, findings: Findings) -> Section:
+    table = findings.tables["sensitivity"]
+    r, agreement, cosine = (
+        findings.metrics.get(f"sensitivity/{name}", math.nan)
+        for name in ("r_truth", "r_tcav", "cosine_to_cav")
+    )
+    return Section(
+        "Sensitivity along a local concept vector",
+        "A concept's density rises fastest in a direction that differs from example to example. "
+        "The score is the share of a class's examples whose class probability rises that way at "
+        f"{subject.layers[-1]}. Like TCAV, it counts signs and does not say how large an effect "
+        "is.",
+        [
+            class_maps(
+                table, COLUMNS, "sensitivity", "Each class (rows) by each concept (columns)."
+            ),
+            Table(
+                "The cosine is between the local vector and the direction in which the class's "
+                "probability rises, as a mean over examples.",
+                ["Class and concept", "Examples", *COLUMNS.values(), "Cosine"],
+                [
+                    [f"{c.label}, {c.concept}", f"{c.examples:,}"]
+                    + [share(value) for value in (c.truth, c.local_tcav, c.tcav, c.cosine)]
+                    for c in table.itertuples()
+                ],
+                folded_under="As a table",
+            ),
+        ],
+        Finding(
+            f"Scores along local vectors correlate with TCAV's at r = {correlation(agreement)}.",
+            ("" if math.isnan(r) else f"With the truth, r is {correlation(r)}. ")
+            + f"A local vector's mean cosine with the concept's CAV is {correlation(cosine)}.",
+        ),
+    )
