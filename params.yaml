@@ -7,6 +7,7 @@ memory_gb: 4
 layers: null
 show_examples: null
 train:
+  optimizer: null
   epochs: null
   patience: null
   batch_size: null
@@ -27,7 +28,7 @@ density:
   trials: null
 significance:
   probes: [car, cav]
-  permutations: 100
+  permutations: null
   max_permutations: 3200
   folds: 5
   level: 0.05
@@ -71,3 +72,14 @@ seer:
   survival: auto
   patient: auto
   event: auto
+cub:
+  model: null
+  finetune: null
+  weights: auto
+  concepts: auto
+  labels: class
+  scenes: none
+imdb:
+  glove: auto
+  poems: auto
+  words: auto

@@ -6,6 +6,7 @@ from typing import Any
 from prefect import flow
 
 from carscope.flows.own_model import Order, audit_own_model
+from carscope.memory import Budget
 from carscope.tasks.orchestrated import PrefectRun
 from carscope.tasks.publish import published
 
@@ -18,7 +19,7 @@ from carscope.tasks.publish import published
 )
 def run_audit(order: Order, device: str, home: Path, out: Path) -> dict[str, Any]:
     """Returns the manifest of the output folder."""
-    run = PrefectRun.in_home(home, device)
+    run = PrefectRun.in_home(home, device, Budget(order.audit.params.memory_gb))
     analysis = audit_own_model(run, order)
     files = analysis.files | analysis.report(run, order.introduction())
     return published(run, order.for_manifest(), analysis.notes(run), files, home, out)

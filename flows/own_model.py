@@ -14,7 +14,8 @@ from carscope.storage.keys import Live, key_of
 from carscope.tasks.cached import Run
 from carscope.tasks.extract import extract
 from carscope.tasks.intake import assess_model, stow
-from carscope.tasks.stored import FIT_ROWS, LOGITS, SETS, TEST_ROWS, TRUTH
+from carscope.tasks.resources import plan_resources
+from carscope.tasks.stored import FIT_ROWS, LOGITS, SETS, TEST_ROWS, TRUTH, Extracted, shard_names
 
 
 class Order:
@@ -69,14 +70,13 @@ def audit_own_model(run: Run, order: Order) -> Analysis:
     others = np.setdiff1d(audit.sets["row"], scored)
     files = {SETS: audit.sets, TRUTH: audit.truth, TEST_ROWS: scored, FIT_ROWS: others}
     drawn = stow(run, "draw concept sets", files)
+    plan_resources(run, "check the disk", model, audit.about_model["widths"], drawn)
 
     # In two parts, so that a new concept does not send the audited examples through again.
     examples = Live(audit.pool, audit.digest(scored))
     parts = [extract(run, "activations (examples)", model, examples, drawn.only(TEST_ROWS), layers)]
-    notes = order.notes()
-    summary = assess_model(
-        run, "assess the model", model, pool, parts[0].only(LOGITS), audit.about_model, notes
-    )
+    notes, logits = order.notes(), parts[0].only(*shard_names(parts[0], LOGITS))
+    summary = assess_model(run, "assess the model", model, pool, logits, audit.about_model, notes)
     if len(others):
         examples, rows = Live(audit.pool, audit.digest(others)), drawn.only(FIT_ROWS)
         parts.append(extract(run, "activations (concept sets)", model, examples, rows, layers))
@@ -86,10 +86,9 @@ def audit_own_model(run: Run, order: Order) -> Analysis:
         "pool": pool,
         "truth": drawn.only(TRUTH),
         "sets": drawn.only(SETS),
-        "fit_activations": parts,
-        "test_activations": parts,
-        "activations": [parts],
-        **dict.fromkeys(["recipe", "senn", "contrastive"]),  # carscope did not train this model
+        "activations": Extracted(parts),
+        "featured": (),
+        **dict.fromkeys(["recipe", "senn", "contrastive", "scenery"]),  # only a case has these
     }
     background = summary | stow(run, "list the examples", order.listings())
-    return analyse(run, inputs, background, order.studies, audit.params)
+    return analyse(run, inputs, parts, background, order.studies, audit.params)

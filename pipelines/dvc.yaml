@@ -46,9 +46,103 @@ stages:
       - results/shortcut/metrics.json:
           cache: false
 
+  fetch-ecg:
+    wdir: ..
+    cmd: carscope fetch ecg --out data/ecg
+    outs:
+      - data/ecg
+
+  ecg:
+    wdir: ..
+    cmd: carscope run ecg --data data/ecg --params params.yaml --out results/ecg
+    deps:
+      - data/ecg
+      - flows
+      - src/carscope
+      - tasks
+    params:
+      - params.yaml:
+    outs:
+      - results/ecg/figures
+      - results/ecg/manifest.json
+      - results/ecg/probes
+      - results/ecg/report.html
+      - results/ecg/tables
+      - results/ecg/weights.safetensors
+      - results/ecg/metrics.json:
+          cache: false
+
+  # On the simulated cohort. Real patients do not belong in a DVC remote.
+  seer:
+    wdir: ..
+    cmd: carscope run seer --params params.yaml --out results/seer
+    deps:
+      - flows
+      - src/carscope
+      - tasks
+    params:
+      - params.yaml:
+    outs:
+      - results/seer/figures
+      - results/seer/manifest.json
+      - results/seer/network.json
+      - results/seer/probes
+      - results/seer/report.html
+      - results/seer/tables
+      - results/seer/weights.safetensors
+      - results/seer/metrics.json:
+          cache: false
+
+  # These two cannot be downloaded: 'carscope fetch CASE --data PATH' fills data/CASE.
+  cub:
+    wdir: ..
+    cmd: carscope run cub --data data/cub --params params.yaml --out results/cub
+    deps:
+      - data/cub
+      - flows
+      - src/carscope
+      - tasks
+    params:
+      - params.yaml:
+    outs:
+      - results/cub/figures
+      - results/cub/manifest.json
+      - results/cub/network.json
+      - results/cub/probes
+      - results/cub/report.html
+      - results/cub/tables
+      - results/cub/weights.safetensors
+      - results/cub/metrics.json:
+          cache: false
+
+  imdb:
+    wdir: ..
+    cmd: carscope run imdb --data data/imdb --params params.yaml --out results/imdb
+    deps:
+      - data/imdb
+      - flows
+      - src/carscope
+      - tasks
+    params:
+      - params.yaml:
+    outs:
+      - results/imdb/figures
+      - results/imdb/manifest.json
+      - results/imdb/network.json
+      - results/imdb/probes
+      - results/imdb/report.html
+      - results/imdb/tables
+      - results/imdb/weights.safetensors
+      - results/imdb/metrics.json:
+          cache: false
+
 metrics:
   - ../results/mnist/metrics.json
   - ../results/shortcut/metrics.json
+  - ../results/ecg/metrics.json
+  - ../results/seer/metrics.json
+  - ../results/cub/metrics.json
+  - ../results/imdb/metrics.json
 
 plots:
   - mnist training:

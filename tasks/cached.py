@@ -1,15 +1,17 @@
 """Turning a function that returns files into a task cached in the store."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias
 
 from carscope import progress
 from carscope.discovery import Code
+from carscope.memory import Budget
 from carscope.storage.keys import Live, key_of
 from carscope.storage.store import Ref, Store
+from carscope.storage.streams import Kept
 
 P = ParamSpec("P")
 Files: TypeAlias = Mapping[str, Any]  # name to value; the extension picks the format
@@ -22,6 +24,19 @@ class Job:
     store: Store
     device: str
     key: str
+    budget: Budget
+
+    def in_parts(self, parts: Sequence[Callable[[], Files]]) -> Files:
+        """The files of every part. Each is stored when it is done, and is then not made again."""
+        if len(parts) == 1:
+            return parts[0]()
+        found = [self.store.get(f"{self.key}-part{number}") for number in range(len(parts))]
+        if done := sum(ref is not None for ref in found):
+            progress.display().note(f"Resuming with {done} of {len(parts)} parts done.")
+        files: dict[str, str] = {}
+        for number, (part, ref) in enumerate(zip(parts, found, strict=True)):
+            files |= (ref or self.store.put(f"{self.key}-part{number}", part())).files
+        return {name: Kept(digest) for name, digest in files.items()}
 
 
 @dataclass(frozen=True)
@@ -41,6 +56,7 @@ class Run:
 
     store: Store
     device: str
+    budget: Budget
     tasks: list[dict[str, Any]] = field(default_factory=list, kw_only=True)
 
     def execute(self, step: Step, compute: Callable[[], str]) -> None:
@@ -64,7 +80,7 @@ def cached_task(function: Callable[Concatenate[Job, P], Files]) -> CachedTask[P]
         def compute() -> str:
             nonlocal output, status
             if output is None:
-                files = function(Job(run.store, run.device, key), *args, **kwargs)
+                files = function(Job(run.store, run.device, key, run.budget), *args, **kwargs)
                 output, status = run.store.put(key, files), "computed"
             return key
 

@@ -1,20 +1,55 @@
 """A model and examples to cached activations."""
 
+from functools import partial
+
 import numpy as np
 
+from carscope import progress
+from carscope.errors import InputError
+from carscope.method.inputs import Inputs
 from carscope.method.layers import read
+from carscope.method.tap import Network
 from carscope.storage.keys import Live
 from carscope.storage.store import Ref
 from carscope.tasks.cached import Files, Job, cached_task
 from carscope.tasks.loading import load_network, load_pool
-from carscope.tasks.stored import LOGITS, Model, layer_file
+from carscope.tasks.stored import LOGITS, ROWS, Model, layer_file
+
+SHARD_BYTES, MOST_ROWS = 100e6, 16_384
 
 
 @cached_task
 def extract(
     job: Job, model: Model | Live, data: Ref | Live, rows: Ref, layers: tuple[str, ...]
 ) -> Files:
+    """In shards, each stored when it is done, so that a killed run goes on from the last."""
     (chosen,) = (np.asarray(job.store.read(rows, name)) for name in rows.files)
-    inputs = load_pool(job.store, data).inputs.take(chosen)
-    found, logits = read(load_network(job, model), inputs, layers)
-    return {"rows.npy": chosen, LOGITS: logits} | {layer_file(n): found[n] for n in layers}
+    network, inputs = load_network(job, model), load_pool(job.store, data).inputs.take(chosen)
+    widths = layer_widths(network, inputs, layers)
+    # A power of two, as batch sizes mostly are.
+    step = int(
+        np.clip(2 ** np.floor(np.log2(SHARD_BYTES / 4 / sum(widths.values()))), 2, MOST_ROWS)
+    )
+
+    def shard(number: int) -> Files:
+        with progress.part_of(number * step, len(inputs)):
+            found, logits = read(
+                network, inputs.take(slice(number * step, (number + 1) * step)), layers
+            )
+        for layer in layers:
+            if found[layer].shape[1] != widths[layer]:
+                raise InputError(
+                    f"Layer {layer!r} changes size from one example to another. Give the examples "
+                    "one size, or pool the layer."
+                )
+        return {f"{LOGITS}/{number:06}.npy": logits} | {
+            layer_file(n, number): found[n] for n in layers
+        }
+
+    shards = [partial(shard, number) for number in range(-(-len(inputs) // step))]
+    return {ROWS: chosen, **job.in_parts(shards)}
+
+
+def layer_widths(network: Network, inputs: Inputs, layers: tuple[str, ...]) -> dict[str, int]:
+    found = read(network, inputs.take([0, 0]), layers)[0]
+    return {layer: found[layer].shape[1] for layer in layers}

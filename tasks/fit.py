@@ -21,7 +21,7 @@ from carscope.storage import probe_format
 from carscope.storage.store import Ref, Store
 from carscope.storage.table_format import to_csv
 from carscope.tasks.cached import Files, Job, cached_task
-from carscope.tasks.stored import SETS, Extracted, load_activations
+from carscope.tasks.stored import NOTES, SETS, Extracted, load_activations
 
 if TYPE_CHECKING:
     from carscope.params import CarParams, CavParams, TuningParams
@@ -71,7 +71,7 @@ def fit_probes(
     (layer,) = loaded.by_layer
     positions = {(s.concept, s.repeat): loaded.positions(s.rows) for s in each_set(drawn, "fit")}
     probes, trials = fit_layer(loaded, layer, drawn, car, cav, tuning, seed)
-    index, arrays = probe_format.pack(probes, positions)
+    index, arrays = probe_format.pack(probes, positions, portable=False)
     return {"probes.json": index, "probes.safetensors": arrays, PROBE_TRIALS: trials}
 
 
@@ -96,13 +96,23 @@ def export_probes(
     rows = np.unique(np.concatenate([s.rows for s in drawn]))
     positions = {(s.concept, 0): np.searchsorted(rows, s.rows) for s in drawn}
     tuned = densities.load(job.store)
-    files: dict[str, object] = {}
+    notes: list[str] = []
+    files: dict[str, object] = {NOTES: notes}
     for position, (layer, probes) in enumerate(layers.items()):
+        stored = load_activations(job.store, probes.activations).view(layer, rows)
+        if (
+            probe_format.saved_size(stored.shape[1], len(rows), len(drawn))
+            > probe_format.LARGEST_SAVED
+        ):
+            notes.append(f"The probes of {layer} are not saved, as they would take over 2 GB.")
+            continue
         first = {k: tuned.get(k, p) for k, p in probes.load(job.store).items() if k.repeat == 0}
-        index, arrays = probe_format.pack(first, positions)
-        arrays["examples"] = load_activations(job.store, probes.activations).of(layer, rows)
+        index, arrays = probe_format.pack(first, positions, portable=True)
         stem = f"probes/{file_stem(position, layer)}"
-        files |= {f"{stem}.json": index, f"{stem}.safetensors": arrays}
+        files |= {
+            f"{stem}.json": index,
+            f"{stem}.safetensors": probe_format.streamed(arrays | {"examples": stored}),
+        }
     trials = pd.concat([job.store.read(probes.fitted, PROBE_TRIALS) for probes in layers.values()])
     return files | ({"tables/probe_trials.csv": to_csv(trials)} if len(trials) else {})
 

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from carscope.intake.assessment import assess
 from carscope.storage.keys import Live
 from carscope.storage.store import Ref
 from carscope.tasks.cached import Files, Job, cached_task
-from carscope.tasks.stored import LOGITS, NOTES, SUMMARY
+from carscope.tasks.stored import LOGITS, NOTES, SUMMARY, load_shards
 
 
 @cached_task
@@ -19,7 +21,7 @@ def stow(job: Job, files: Files) -> Files:
 def assess_model(
     job: Job, model: Live, pool: Live, scored: Ref, about: Mapping[str, Any], notes: list[str]
 ) -> Files:
-    logits = job.store.read(scored, LOGITS)
+    logits = np.asarray(load_shards(job.store, [scored], LOGITS))
     figures, doubts = assess(pool.value, model.value.head, logits, about["order_assumed"])
     summary = {
         **about,

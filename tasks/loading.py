@@ -6,15 +6,20 @@ from carscope.pool import Pool
 from carscope.storage.keys import Live
 from carscope.storage.store import Ref, Store
 from carscope.tasks.cached import Job
-from carscope.tasks.stored import NETWORK, WEIGHTS, Model, load_examples
+from carscope.tasks.example_files import load_examples
+from carscope.tasks.stored import NETWORK, WEIGHTS, Model
 
 
 def load_network(job: Job, model: Model | Live) -> Network:
     if isinstance(model, Live):
         return model.value
-    arguments = job.store.read(model.weights, NETWORK) if NETWORK in model.weights.files else {}
+    arguments = (
+        job.store.read(model.weights, NETWORK)["arguments"]
+        if NETWORK in model.weights.files
+        else {}
+    )
     module = load_weights(model.network.load()(**arguments), job.store.read(model.weights, WEIGHTS))
-    return Network(place(module, job.device).eval())
+    return Network(place(module, job.device).eval(), room=job.budget.share)
 
 
 def load_pool(store: Store, data: Ref | Live) -> Pool:

@@ -8,6 +8,7 @@ from typing import Any
 from prefect import Task
 from prefect.client.schemas.objects import State
 
+from carscope.memory import Budget
 from carscope.storage.store import Store
 from carscope.tasks.cached import Run, Step
 
@@ -18,8 +19,8 @@ class PrefectRun(Run):
     states: dict[str, State[Any]] = field(default_factory=dict)
 
     @classmethod
-    def in_home(cls, home: Path, device: str) -> "PrefectRun":
-        return cls(Store.in_home(home), device, home / "prefect" / "results")
+    def in_home(cls, home: Path, device: str, budget: Budget) -> "PrefectRun":
+        return cls(Store.in_home(home), device, budget, home / "prefect" / "results")
 
     def execute(self, step: Step, compute: Callable[[], str]) -> None:
         # The store decides. Prefect's own record would outlive a deleted or damaged file.

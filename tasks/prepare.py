@@ -1,14 +1,14 @@
 """Raw files to examples with a validation split."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any
 
 from carscope.cases._case import Sources
 from carscope.discovery import Code
 from carscope.splitting import with_validation
 from carscope.tasks.cached import Files, Job, cached_task
-from carscope.tasks.stored import ORIGIN, TRUTH, example_files
+from carscope.tasks.example_files import example_files
+from carscope.tasks.stored import TRUTH
 
 
 @cached_task
@@ -25,4 +25,4 @@ def prepare(
     examples = with_validation(examples, truth, validation_fraction, seed)
     if case.finish:
         examples, truth = case.finish(examples, truth, seed)
-    return {**example_files(examples), TRUTH: truth, ORIGIN: asdict(examples.origin)}
+    return {**example_files(examples), TRUTH: truth}

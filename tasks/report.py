@@ -10,7 +10,7 @@ from carscope.storage.code_digest import package_digest
 from carscope.storage.store import Ref
 from carscope.studies._findings import Findings
 from carscope.tasks.cached import Files, Job, cached_task
-from carscope.tasks.stored import NOTES, SUMMARY, load_notes, load_tables
+from carscope.tasks.stored import NOTES, SUMMARY, load_tables
 
 
 def drawing_code() -> list[object]:
@@ -25,6 +25,7 @@ def report(
     about: Mapping[str, Any],
     inputs: Ref,
     studies: Mapping[str, Ref],
+    notes: list[str],
     drawing: list[object],
 ) -> Files:
     """``drawing`` is ``drawing_code()``, passed only to put it in the key."""
@@ -43,7 +44,7 @@ def report(
         classes=read(inputs, "examples.json")["classes"],
         model=read(inputs, SUMMARY),
         tables=load_tables(job.store, inputs),
-        notes=load_notes(job.store, inputs, studies),
+        notes=notes,
     )
     page, figures = render(subject, findings)
     pictures = {f"figures/{name}.png": image for name, image in figures.items()}

@@ -6,29 +6,43 @@ It is apart from the tasks that write it, so that a reader's key does not cover 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from carscope.arrays import Array
 from carscope.discovery import Code
-from carscope.examples import Activations, Examples
+from carscope.examples import Activations
+from carscope.method.shared_products import SharedProducts
+from carscope.method.stored_rows import Shards, StoredRows
 from carscope.storage.store import Ref, Store
 
 if TYPE_CHECKING:
     from carscope.params import TrainParams
 
 # What a model sees. The concepts are apart, so that changing them retrains nothing.
-EXAMPLES = ("values.npy", "labels.npy", "splits.npy", "groups.npy", "examples.json")
+EXAMPLES = ("values.npy", "labels.npy", "splits.npy", "groups.npy", "examples.json", "values.bin")
 TRUTH, ORIGIN = "truth.parquet", "origin.json"
 WEIGHTS, HISTORY, SUMMARY = "weights.safetensors", "training.parquet", "model.json"
-NETWORK = "network.json"
+NETWORK, START, SCENERY = "network.json", "start.safetensors", "scenery"
 SETS, NOTES = "concept_sets.parquet", "notes.json"
-FIT_ROWS, TEST_ROWS, LOGITS = "fit_rows.npy", "test_rows.npy", "logits.npy"
+FIT_ROWS, TEST_ROWS, ROWS = "fit_rows.npy", "test_rows.npy", "rows.npy"
+LOGITS, PRODUCTS = "logits", "products"  # folders of shards
 
-Extracted: TypeAlias = Sequence[Ref]  # activations, in parts whose rows ascend
+
+@dataclass(frozen=True)
+class Extracted:
+    """Activations, from one or more extractions, and the inner products of any wide layers."""
+
+    parts: Sequence[Ref]
+    products: Mapping[str, Ref] = field(default_factory=dict)
+
+    def at(self, layer: str) -> Extracted:
+        folder = layer_file(layer, 0).rpartition("/")[0]
+        parts = [part.only(ROWS, *shard_names(part, folder)) for part in self.parts]
+        return Extracted(parts, {n: ref for n, ref in self.products.items() if n == layer})
 
 
 @dataclass(frozen=True)
@@ -37,6 +51,7 @@ class Training:
 
     network: Code
     examples: Ref
+    start: Ref
     params: TrainParams
 
 
@@ -46,47 +61,39 @@ class Model:
     weights: Ref  # with NETWORK, if the network takes arguments
 
 
-def example_files(examples: Examples) -> dict[str, Any]:
-    described = ("full_scale", "classes", "kind", "features", "network_arguments")
-    groups = np.empty(0, dtype=int) if examples.groups is None else examples.groups
-    about = {name: getattr(examples, name) for name in described}
-    contents = examples.values, examples.labels, examples.splits, groups, about
-    return dict(zip(EXAMPLES, contents, strict=True))
+def layer_file(layer: str, shard: int) -> str:
+    return f"layers/{layer}/{shard:06}.npy"
 
 
-def load_examples(store: Store, data: Ref) -> Examples:
-    values, labels, splits, groups, about = (store.read(data, name) for name in EXAMPLES)
-    about |= {name: tuple(about[name]) for name in ("classes", "features")}
-    groups = groups if len(groups) else None
-    return Examples(values, labels=labels, splits=splits, groups=groups, **about)
+def shard_names(ref: Ref, folder: str) -> list[str]:
+    return [name for name in ref.files if name.rpartition("/")[0] == folder]
 
 
-def layer_file(layer: str) -> str:
-    return f"layers/{layer}.npy"
-
-
-def at_layer(extracted: Extracted, layer: str) -> Extracted:
-    return [part.only("rows.npy", layer_file(layer)) for part in extracted]
+def load_shards(store: Store, refs: Sequence[Ref], folder: str) -> StoredRows:
+    digests = [ref.files[name] for ref in refs for name in shard_names(ref, folder)]
+    return StoredRows.whole(Shards([partial(store.open, digest) for digest in digests]))
 
 
 def load_activations(store: Store, extracted: Extracted) -> Activations:
-    def joined(name: str) -> Array:
-        parts = [store.read(part, name) for part in extracted]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-    names = extracted[0].files
-    by_layer = {
-        name.removeprefix("layers/").removesuffix(".npy"): joined(name)
-        for name in names
-        if name.startswith("layers/")
+    parts = extracted.parts
+    every = np.concatenate([store.read(part, ROWS) for part in parts])
+    rows, first = np.unique(every, return_index=True)
+    found = {
+        folder: replace(load_shards(store, parts, folder)[first], ids=rows)
+        for folder in dict.fromkeys(name.rpartition("/")[0] for name in parts[0].files)
+        if folder
     }
-    return Activations(joined("rows.npy"), by_layer, joined(LOGITS) if LOGITS in names else None)
+    logits = found.pop(LOGITS, None)
+    by_layer = {folder.removeprefix("layers/"): stored for folder, stored in found.items()}
+    for layer, ref in extracted.products.items():
+        name = f"{PRODUCTS}.safetensors"
+        facts, centred = store.read(ref, name), load_shards(store, [ref], PRODUCTS)
+        facts["centre_norm"] = facts["centre_norm"].item()
+        shared = SharedProducts(centred=centred, digest=ref.files[name], **facts)
+        by_layer[layer] = replace(by_layer[layer], shared=shared)
+    return Activations(rows, by_layer, logits)
 
 
 def load_tables(store: Store, ref: Ref) -> dict[str, pd.DataFrame]:
     names = [name for name in ref.files if name.endswith(".parquet")]
     return {name.removesuffix(".parquet"): store.read(ref, name) for name in names}
-
-
-def load_notes(store: Store, background: Ref, studies: Mapping[str, Ref]) -> list[str]:
-    return [note for ref in (background, *studies.values()) for note in store.read(ref, NOTES)]

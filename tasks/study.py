@@ -5,14 +5,12 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 from carscope.discovery import Code, members
-from carscope.examples import Activations
-from carscope.memory import Budget
 from carscope.storage.store import Ref
 from carscope.tasks.cached import Files, Job, Run, cached_task
+from carscope.tasks.example_files import load_scenery
 from carscope.tasks.loading import load_network, load_pool
 from carscope.tasks.stored import NOTES, SETS, TRUTH, load_activations
 
@@ -26,14 +24,15 @@ LOADERS: dict[str, Callable[[Job, Any], Any]] = {
     "pool": lambda job, data: load_pool(job.store, data),
     "truth": lambda job, data: job.store.read(data, TRUTH),
     "sets": lambda job, sets: job.store.read(sets, SETS),
-    "fit_activations": lambda job, extracted: load_activations(job.store, extracted),
-    "test_activations": lambda job, extracted: load_activations(job.store, extracted),
+    **dict.fromkeys(
+        ["activations", "fit_activations"],
+        lambda job, extracted: load_activations(job.store, extracted),
+    ),
     "probes": lambda job, layers: {
         key: probe for probes in layers.values() for key, probe in probes.load(job.store).items()
     },
-    "activations": lambda job, both: reduce(
-        Activations.merged, (load_activations(job.store, part) for part in both)
-    ),
+    "scenery": lambda job, data: data and load_scenery(job.store, data),
+    "room": lambda job, _: job.budget.share,
     # By name, so that other studies' keys do not cover the code of training.
     "recipe": lambda job, order: order and Code(RECIPE).load()(job, order),
     "densities": lambda job, densities: densities.load(job.store),
@@ -42,7 +41,7 @@ LOADERS: dict[str, Callable[[Job, Any], Any]] = {
 
 def run_study(run: Run, name: str, inputs: Mapping[str, Any], params: SharedParams) -> Ref:
     code = Code(f"{members('carscope.studies')[name]}:run")
-    available = {**dict(params), "budget": Budget(params.memory_gb), **inputs}
+    available = {**dict(params), "budget": run.budget, "room": None, **inputs}
     needed = {
         argument: available[argument] for argument in inspect.signature(code.load()).parameters
     }

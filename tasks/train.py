@@ -1,20 +1,23 @@
 """Examples to a trained model."""
 
-from functools import partial
-
 import numpy as np
 import pandas as pd
+import torch
+from torch import nn
 
 from carscope import training
 from carscope.devices import load_weights, place
 from carscope.examples import Split
+from carscope.frozen import without_frozen_layers
 from carscope.tasks.cached import Files, Job, cached_task
-from carscope.tasks.stored import HISTORY, NETWORK, SUMMARY, WEIGHTS, Training, load_examples
+from carscope.tasks.example_files import load_examples
+from carscope.tasks.stored import HISTORY, NETWORK, START, SUMMARY, WEIGHTS, Training
 
 
 @cached_task
 def train(job: Job, order: Training, seed: int) -> Files:
-    recipe, checkpoint = load_recipe(job, order), Checkpoint(job)
+    whole, checkpoint = load_recipe(job, order), Checkpoint(job)
+    recipe, frozen = without_frozen_layers(whole, seed)
     examples = recipe.examples
     state = training.train(
         recipe.build,
@@ -31,17 +34,27 @@ def train(job: Job, order: Training, seed: int) -> Files:
         "accuracy": tested.accuracy,
         "balanced_accuracy": tested.balanced_accuracy,
         "best_epoch": state.best_epoch,
+        "frozen": bool(frozen),
         "examples": {split.name.lower(): len(examples.rows(split)) for split in Split},
     }
     checkpoint.discard()
-    files = {WEIGHTS: state.best_weights, HISTORY: pd.DataFrame(state.history), SUMMARY: summary}
-    return files | ({NETWORK: examples.network_arguments} if examples.network_arguments else {})
+    weights = frozen | state.best_weights
+    files = {WEIGHTS: weights, HISTORY: pd.DataFrame(state.history), SUMMARY: summary}
+    if examples.network_arguments:
+        files[NETWORK] = {"arguments": examples.network_arguments, "features": examples.features}
+    return files
 
 
 def load_recipe(job: Job, order: Training) -> training.Recipe:
     examples = load_examples(job.store, order.examples)
-    build = partial(order.network.load(), **examples.network_arguments)
-    return training.Recipe(build, examples, order.params, job.device)
+
+    def build() -> nn.Module:
+        model = order.network.load()(**examples.network_arguments)
+        start = {name: torch.tensor(v) for name, v in job.store.read(order.start, START).items()}
+        assert not model.load_state_dict(start, strict=False).unexpected_keys
+        return model
+
+    return training.Recipe(build, examples, order.params, job.device, job.budget)
 
 
 class Checkpoint:

@@ -22,7 +22,7 @@ def no_outside_services(monkeypatch, tmp_path):
 def real_data(name):
     root = os.environ.get("CARSCOPE_TEST_DATA")
     if not root:
-        pytest.skip(f"set CARSCOPE_TEST_DATA to a folder that holds {name}/")
+        pytest.skip("set CARSCOPE_TEST_DATA to a folder with the real data")
     return Path(root).absolute() / name
 
 
@@ -34,6 +34,11 @@ def mnist_folder():
 @pytest.fixture(scope="session")
 def cub_folder():
     return real_data("cub/CUB_200_2011")
+
+
+@pytest.fixture(scope="session")
+def data_root():
+    return real_data("")
 
 
 @pytest.fixture(scope="session")

@@ -5,15 +5,15 @@ from carscope.cli import overrides
 from carscope.cli.main import build_parser
 from carscope.discovery import members
 from carscope.errors import InputError
-from carscope.params import KEYS, resolve
-from carscope.request import Request
+from carscope.params import KEYS
+from carscope.request import Request, resolve_case
 from support import ROOT
 
 TEXT = "# café\nseed: 3\ntrain:\n  learning_rate: 1e-3\n"
 
 
 def params(case="mnist", **chosen):
-    return resolve(chosen, find_case(case).layers, find_case(case).defaults)
+    return resolve_case(find_case(case), chosen)
 
 
 @pytest.mark.parametrize("case", members("carscope.cases"))
@@ -29,6 +29,23 @@ def test_the_paper_profile_has_the_papers_settings():
     assert (paper.train.epochs, paper.train.patience, paper.train.batch_size) == (50, 10, 120)
     assert (paper.concepts.repeats, paper.density.trials) == (10, 1000)
     assert paper.attribution.examples == "all"
+
+
+def test_the_birds_network_decides_its_layers_and_training():
+    quick, paper = params("cub"), params("cub", profile="paper")
+    assert (quick.layers, quick.train.optimizer) == (("layer3", "avgpool"), "adam")
+    assert paper.layers == ("Mixed_5d", "Mixed_6e", "Mixed_7b", "Mixed_7c", "avgpool")
+    assert (paper.train.optimizer, paper.train.epochs, paper.train.patience) == ("sgd", 1000, 50)
+    assert (paper.concepts.repeats, paper.significance.permutations) == (1, 25)
+    other = params("cub", profile="paper", **{"cub.model": "resnet50", "layers": "avgpool,layer4"})
+    assert (other.layers, other.train.optimizer) == (("layer4", "avgpool"), "sgd")
+
+
+def test_a_name_in_set_stays_text():
+    words = ["seer.age=Age: years #1", "seer.event=1", "attribution.concepts=a::b,0.10"]
+    chosen = params("seer", **overrides.from_assignments(words))
+    assert (chosen.seer.age, chosen.seer.event) == ("Age: years #1", "1")
+    assert chosen.attribution.concepts == ("a::b", "0.10")
 
 
 def test_layers_are_put_in_order_of_depth():

@@ -3,7 +3,10 @@ import subprocess
 import sys
 import tomllib
 
+from ruamel.yaml import YAML
+
 import carscope
+from carscope.discovery import members
 from carscope.params import AUDIT_KEYS, KEYS
 from support import ROOT
 
@@ -23,8 +26,16 @@ def test_every_public_name_loads_and_is_documented():
 
 
 def test_every_parameter_is_documented():
-    manual = (ROOT / "docs/running.md").read_text()
+    manual = (ROOT / "docs/running.md").read_text() + (ROOT / "docs/cases.md").read_text()
     assert [key for key in {*KEYS, *AUDIT_KEYS} if f"`{key}`" not in manual] == []
+
+
+def test_every_case_is_a_dvc_stage_and_every_case_and_study_is_documented():
+    stages = [YAML().load(ROOT / name)["stages"] for name in ("dvc.yaml", "pipelines/dvc.yaml")]
+    assert set(members("carscope.cases")) <= {name for own in stages for name in own}
+    for kind in ("cases", "studies"):
+        manual = (ROOT / f"docs/{kind}.md").read_text()
+        assert [name for name in members(f"carscope.{kind}") if f"`{name}`" not in manual] == []
 
 
 def test_the_manuals_python_runs():

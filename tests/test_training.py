@@ -9,6 +9,7 @@ from carscope import training
 from carscope.cases import _digit_network
 from carscope.devices import choose_device, load_weights, place
 from carscope.examples import Split
+from carscope.memory import Budget
 from carscope.params import TrainParams
 from carscope.storage.store import Store
 from carscope.tasks.cached import Job
@@ -27,7 +28,7 @@ def train(examples, device="cpu", params=None, **options):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("auto", marks=needs_gpu)])
 def test_resuming_gives_the_same_weights_bit_for_bit(digit_examples, tmp_path, device):
     examples, _ = digit_examples
-    checkpoint = Checkpoint(Job(Store(tmp_path), device, "key"))
+    checkpoint = Checkpoint(Job(Store(tmp_path), device, "key", Budget(4)))
 
     def save_then_stop(state):
         checkpoint.save(state)

@@ -51,7 +51,7 @@ def draw(
             role: [rows[known[rows] == side] for side in (1, 0)]
             for role, rows in {
                 "fit": examples.concept_rows(),
-                "holdout": examples.rows(Split.TEST),
+                "holdout": examples.holdout_rows(),
                 "all": real,
             }.items()
         }

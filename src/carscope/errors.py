@@ -22,8 +22,9 @@ def unknown(kind: str, name: object, known: Iterable[str], *, where: str = "") -
     names = list(known)
     spelling = {candidate.lower(): candidate for candidate in names}
     typed = str(name).lower()
-    near = difflib.get_close_matches(typed, spelling, n=1, cutoff=0.55)
-    near = near or [candidate for candidate in spelling if candidate.endswith(f".{typed}")]
+    near = [candidate for candidate in spelling if candidate.endswith(f".{typed}")]
+    if typed in spelling or not near:
+        near = difflib.get_close_matches(typed, spelling, n=1, cutoff=0.55)
     hint = f"Did you mean {spelling[near[0]]!r}? " if near else ""
     if near and len(names) > 12:
         return InputError(f"Unknown {kind} {name!r}{where}. {hint.strip()}")

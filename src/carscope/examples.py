@@ -16,6 +16,10 @@ class Split(IntEnum):
     TEST = 2
     CONCEPTS = 3  # if there is one, concept sets are fitted on it and not on the training split
     RESAMPLED = 4  # made from training rows to balance the classes, and used only for training
+    CONCEPT_TEST = 5  # if there is one, it and not the test split gives the hold-out sets
+
+
+NO_LABEL = -1
 
 
 @dataclass(frozen=True)
@@ -32,16 +36,19 @@ class Origin:
 class Examples:
     """Labelled examples, each identified by its row."""
 
-    values: Array  # as stored, often bytes
+    values: Any  # an array as stored, often of bytes or token ids; or Photographs
     full_scale: float  # the stored value that the model sees as 1
     labels: Array
     splits: Array
     classes: tuple[str, ...]
     groups: Array | None = None  # a number for each row, shared by a patient's rows
-    kind: str = ""  # "series" or "table", where the shape does not say
-    features: tuple[str, ...] = ()  # a table's columns
+    kind: str = ""  # "series", "table" or "text", where the shape does not say
+    features: tuple[str, ...] = ()  # a table's columns, or a text's vocabulary
     network_arguments: Mapping[str, Any] = field(default_factory=dict)
+    # The rest is stored apart, and is set only as a case returns it.
     origin: Origin = Origin()
+    start: Mapping[str, Array] = field(default_factory=dict)  # weights to start training from
+    scenery: Any = None
 
     def rows(self, *splits: Split) -> Array:
         return np.flatnonzero(np.isin(self.splits, splits))
@@ -51,8 +58,17 @@ class Examples:
         own = self.rows(Split.CONCEPTS)
         return own if len(own) else self.rows(Split.TRAIN)
 
-    def inputs(self, rows: Array) -> Array:
-        return self.values[rows].astype(np.float32) / np.float32(self.full_scale)
+    def holdout_rows(self) -> Array:
+        own = self.rows(Split.CONCEPT_TEST)
+        return own if len(own) else self.rows(Split.TEST)
+
+    def inputs(self, rows: Array, *, augmented: bool = False) -> Array:
+        """As the model takes them. Only photographs are ever ``augmented``."""
+        varies = augmented and hasattr(self.values, "augmented")
+        values = self.values.augmented(rows) if varies else self.values[rows]
+        if self.kind == "text":
+            return values[:, : (values != 0).sum(axis=1).max()].astype(np.int64)
+        return values.astype(np.float32) / np.float32(self.full_scale)
 
     def with_resampled(self, values: Array, labels: Array) -> "Examples":
         groups = self.groups
@@ -70,8 +86,8 @@ class Examples:
 @dataclass(frozen=True)
 class Activations:
     rows: Array  # ascending
-    by_layer: Mapping[str, Array]  # shallowest first
-    outputs: Array | None = None  # the model's logits, unless only a layer was loaded
+    by_layer: Mapping[str, Any]  # arrays or StoredRows, shallowest first
+    outputs: Any = None  # the model's logits, unless only a layer was loaded
 
     @property
     def deepest(self) -> str:
@@ -80,11 +96,12 @@ class Activations:
     def width(self, layer: str) -> int:
         return self.by_layer[layer].shape[1]
 
-    def only(self, layer: str) -> "Activations":
-        return replace(self, by_layer={layer: self.by_layer[layer]})
+    def only(self, *layers: str) -> "Activations":
+        return replace(self, by_layer={layer: self.by_layer[layer] for layer in layers})
 
-    def view(self, layer: str, rows: Array) -> Array:
-        return self.of(layer, rows)
+    def view(self, layer: str, rows: Array) -> Any:
+        """The rows, left in their files if they are stored. Probes and ``Gram`` take these."""
+        return self.by_layer[layer][self.positions(rows)]
 
     def positions(self, rows: Array) -> Array:
         if not np.isin(rows, self.rows).all():
@@ -92,21 +109,8 @@ class Activations:
         return np.searchsorted(self.rows, rows)
 
     def of(self, layer: str, rows: Array) -> Array:
-        return self.by_layer[layer][self.positions(rows)]
+        return np.asarray(self.view(layer, rows))
 
     def logits(self, rows: Array) -> Array:
         assert self.outputs is not None
-        return self.outputs[self.positions(rows)]
-
-    def merged(self, other: "Activations") -> "Activations":
-        if np.array_equal(self.rows, other.rows):
-            return self
-        rows, first = np.unique(np.concatenate([self.rows, other.rows]), return_index=True)
-        by_layer = {
-            n: np.concatenate([v, other.by_layer[n]])[first] for n, v in self.by_layer.items()
-        }
-        return Activations(
-            rows,
-            by_layer,
-            np.concatenate([self.logits(self.rows), other.logits(other.rows)])[first],
-        )
+        return np.asarray(self.outputs[self.positions(rows)])

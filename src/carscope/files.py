@@ -3,21 +3,35 @@
 import hashlib
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from carscope.errors import InputError
 
 PARTIAL = ".carscope-partial"
+IMAGE_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{secrets.token_hex(8)}{PARTIAL}")
-    try:
-        partial.write_bytes(content)
+def is_image(name: str) -> bool:
+    suffixes = ("jpg", "jfif", "tif", "pgm", "jp2", *map(str.lower, IMAGE_FORMATS))
+    return name.lower().endswith(tuple(f".{suffix}" for suffix in suffixes))
+
+
+def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
+    with partial_in(path.parent) as partial:
+        with partial.open("wb") as file:
+            file.writelines([content] if isinstance(content, bytes) else content)
         partial.replace(path)
+
+
+@contextmanager
+def partial_in(folder: Path) -> Iterator[Path]:
+    """A name to write under, whose file is deleted unless it has been renamed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    partial = folder / f".{secrets.token_hex(8)}{PARTIAL}"
+    try:
+        yield partial
     finally:
         partial.unlink(missing_ok=True)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -75,14 +75,16 @@ def fit_layer(
     """The probes, and the trials that tuned them, if any did."""
     fitted, trials = {}, {}
     for drawn in progress.track(list(each_set(sets, "fit")), "concept sets"):
-        gram = Gram(activations.of(layer, drawn.rows))
-        identity = layer, drawn.concept, drawn.repeat
+        stored = activations.view(layer, drawn.rows)
+        gram, identity = Gram(stored), (layer, drawn.concept, drawn.repeat)
         for kind, probe in unfitted_probes(car, cav, seed, *identity).items():
             key = ProbeKey(*identity, kind)
             if tuning:
                 tuned = Search.of(tuning, seed, key)(probe, gram, np.arange(len(drawn.rows)), drawn)
                 probe, trials[key] = tuned.probe, tuned.trials
             fitted[key] = probe._fit_gram(gram, drawn.has_concept)
+            if isinstance(probe, CAR):
+                probe.examples_ = stored  # and not a copy for every set
     return fitted, keyed(trials)
 
 
@@ -111,18 +113,18 @@ def inside_region(
     activations: Activations,
     layer: str,
     pool: Pool,
-    hidden: Array | None = None,
+    hidden: Any = None,
 ) -> Array:
     """Whether each scored example has the concept, by a probe that has not seen it or its group.
 
     ``hidden`` stands in for the scored examples' own activations, as after an attack.
     """
-    hidden = activations.of(layer, pool.scored) if hidden is None else hidden
+    hidden = activations.view(layer, pool.scored) if hidden is None else hidden
     inside = probe.predict(hidden) == 1
     for train, test in [] if drawn.folds is None else splits(drawn.folds):
         related = np.isin(pool.groups[pool.scored], drawn.groups[test])
         if related.any() and np.ptp(drawn.has_concept[train]):
-            examples = activations.of(layer, drawn.rows[train])
-            refitted = clone(probe).fit(examples, drawn.has_concept[train])
+            gram = Gram(activations.view(layer, drawn.rows[train]))
+            refitted = clone(probe)._fit_gram(gram, drawn.has_concept[train])
             inside[related] = refitted.predict(hidden[related]) == 1
     return inside

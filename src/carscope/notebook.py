@@ -1,4 +1,4 @@
-"""Auditing a model in this process, with no server and nothing written to disk."""
+"""Auditing a model in this process, with no server and nothing left on disk."""
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +13,7 @@ from carscope.flows.own_model import Order, audit_own_model
 from carscope.intake.audit import Reading, prepare
 from carscope.intake.concepts import Data, define, per_example
 from carscope.intake.problems import Problems
+from carscope.memory import Budget
 from carscope.method.inputs import Source, for_model
 from carscope.method.modules import unwrapped
 from carscope.method.sources import as_source, time_first
@@ -121,10 +122,13 @@ def _folder_classes(inputs: Any) -> list[str]:
 
 
 def _run(order: Order, device: str) -> Result:
-    store = MemoryStore()
-    run = Run(store, device)
+    budget = Budget(order.audit.params.memory_gb)
+    store = MemoryStore(budget.share / 2)
+    run = Run(store, device, budget)
     analysis, introduction = audit_own_model(run, order), order.introduction()
-    store.keep_only(analysis.files, analysis.background, *analysis.findings.values())
+    store.keep_only(
+        analysis.files, analysis.background, analysis.unsaved, *analysis.findings.values()
+    )
     manifest = new_manifest(
         order.for_manifest(), device, analysis.notes(run), run.tasks, analysis.files
     )

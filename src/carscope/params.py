@@ -31,6 +31,7 @@ class Section(BaseModel):
 
 
 class TrainParams(Section):
+    optimizer: Literal["adam", "sgd"] = "adam"
     epochs: Count = 50
     patience: Count = 10
     batch_size: Count = 120
@@ -84,7 +85,7 @@ class AttributionParams(Section):
     examples: Literal["all", "auto"] | Count = 200
     steps: Annotated[Whole, Field(ge=2)] = 50
     baseline: Literal["auto", "zero", "mean", "blur"] = "auto"
-    concepts: Annotated[Names, Field(min_length=1)] = ("all",)
+    concepts: Annotated[Names, Field(min_length=1)] = ("auto",)
 
 
 class TuningParams(Section):
@@ -132,6 +133,21 @@ class ShortcutParams(Section):
     strength: Annotated[Number, Field(ge=0, le=1)] = 1.0
 
 
+class CubParams(Section):
+    model: Literal["resnet18", "resnet50", "inception_v3"] = "resnet18"
+    finetune: bool = False
+    weights: Text = "auto"
+    concepts: Text = "auto"
+    labels: Literal["class", "image"] = "class"
+    scenes: Text = "none"
+
+
+class ImdbParams(Section):
+    glove: Text = "auto"
+    poems: Text = "auto"
+    words: Text = "auto"
+
+
 class UsageParams(Section):
     smallest_effect: Positive = 0.05
     level: Annotated[Number, Field(gt=0, lt=1)] = 0.05
@@ -170,6 +186,8 @@ class Params(SharedParams):
     shortcut: ShortcutParams = ShortcutParams()
     ecg: EcgParams = EcgParams()
     seer: SeerParams = SeerParams()
+    cub: CubParams = CubParams()
+    imdb: ImdbParams = ImdbParams()
 
 
 class AuditParams(SharedParams):
@@ -181,7 +199,7 @@ class AuditParams(SharedParams):
 
 
 P = TypeVar("P", bound=SharedParams)
-CASE_GROUPS = ("shortcut", "ecg", "seer")  # each belongs to one case
+CASE_GROUPS = ("shortcut", "ecg", "seer", "cub", "imdb")  # each belongs to one case
 AUDIT_DEFAULTS: dict[str, dict[str, Any]] = {
     "quick": {"significance.probes": "car,cav,mean", "attribution.examples": "auto"},
     "paper": {"significance.probes": "car,cav,mean", "examples": "all"},
@@ -209,8 +227,10 @@ def flatten(nested: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 KEYS = tuple(Params(layers=("any",)).flat())
 AUDIT_KEYS = tuple(AuditParams().flat())
+PATH_KEYS = ("cub.weights", "cub.concepts", "cub.scenes", "imdb.glove", "imdb.poems", "imdb.words")
 # Their values are names, which may look like numbers or hold a colon.
 TEXT_KEYS = (
+    *PATH_KEYS,
     "layers",
     "attribution.concepts",
     "contrastive.layer",

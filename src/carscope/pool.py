@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from carscope.arrays import Array
-from carscope.examples import Activations, Examples, Split
+from carscope.examples import NO_LABEL, Activations, Examples, Split
 from carscope.method.head import Head
 from carscope.method.inputs import Inputs, Source
 from carscope.method.sources import as_batch
@@ -30,8 +30,10 @@ class Pool:
             lambda rows: as_batch(examples.inputs(rows), len(rows)),
             kind=examples.kind,
             features=examples.features,
+            spell=lambda ids: [examples.features[token] for token in ids],
         )
         labels = np.eye(len(examples.classes), dtype=np.float32)[examples.labels]
+        labels[examples.labels == NO_LABEL] = np.nan
         scored, drawable = examples.rows(Split.TEST), examples.concept_rows()
         groups = np.arange(count) if examples.groups is None else examples.groups
         return cls(Inputs.of(source), scored, examples.classes, labels, groups, drawable)

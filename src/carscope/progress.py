@@ -36,6 +36,19 @@ def shown_on(target: Display) -> Iterator[None]:
         _display.reset(token)
 
 
+@contextmanager
+def part_of(done: int, total: int) -> Iterator[None]:
+    """Counts inside the block follow on from ``done`` of ``total``."""
+    outer = display()
+
+    class Part(Display):
+        def advance(self, own: int, _total: int, unit: str) -> None:
+            outer.advance(done + own, total, unit)
+
+    with shown_on(Part()):
+        yield
+
+
 def track(items: Sequence[T], unit: str) -> Iterator[T]:
     for done, item in enumerate(items):
         display().advance(done, len(items), unit)

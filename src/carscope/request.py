@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from carscope.cases._case import Sources, find_case
+from carscope.cases._case import Case, Sources, find_case, taken_by
 from carscope.discovery import members
 from carscope.errors import unknown
 from carscope.params import CASE_GROUPS, Params, resolve
@@ -35,8 +35,10 @@ class Request:
         ordered = _in_order(studies, case.studies)
         # One file of parameters may serve every case.
         own = {key: value for key, value in overrides.items() if _applies(key, case.settings)}
-        params = resolve(own, case.layers, case.defaults)
-        return cls(case_name, ordered, params, case.locate(data, home / "downloads" / case_name))
+        params = resolve_case(case, own)
+        settings = taken_by(case.locate, _settings(case, params))
+        sources = case.locate(data, home / "downloads" / case_name, **settings)
+        return cls(case_name, ordered, params, sources)
 
     def parameters(self) -> dict[str, Any]:
         """By their dotted keys, without those of other cases."""
@@ -44,22 +46,43 @@ class Request:
         return {key: value for key, value in self.params.flat().items() if _applies(key, own)}
 
     def case_settings(self) -> dict[str, Any]:
-        own = find_case(self.case).settings
-        return dict(getattr(self.params, own)) if own else {}
+        case = find_case(self.case)
+        return taken_by(case.read, _settings(case, self.params))
 
     def command(self) -> list[str]:
         """The shortest command line that asks for the same."""
         case, profile = find_case(self.case), self.params.profile
         words = ["carscope", "run", self.case]
-        if self.studies != case.studies:
+        if self.studies == _in_order(["all"], case.studies):
+            words += ["--study", "all"]
+        elif self.studies != case.studies:
             words += [word for study in self.studies for word in ("--study", study)]
         if profile != "quick":
             words += ["--profile", profile]
-        defaults = resolve({"profile": profile}, case.layers, case.defaults).flat()
-        for key, value in self.params.flat().items():
+        chosen = self.params.flat()
+        # The case's own settings may change the other defaults.
+        own = {key: value for key, value in chosen.items() if key.startswith(f"{case.settings}.")}
+        plain = resolve_case(case, {"profile": profile}).flat()
+        defaults = resolve_case(case, {"profile": profile, **own}).flat() | {
+            k: plain[k] for k in own
+        }
+        for key, value in chosen.items():
             if value != defaults[key]:
                 words += ["--set", f"{key}={as_text(value)}"]
         return words
+
+
+def resolve_case(case: Case, overrides: Mapping[str, Any]) -> Params:
+    if case.variant is None:
+        return resolve(overrides, case.layers, case.defaults)
+    layers, more = case.variant(resolve({**overrides, "layers": None}, case.layers, case.defaults))
+    return resolve(
+        overrides, layers, {name: {**own, **more} for name, own in case.defaults.items()}
+    )
+
+
+def _settings(case: Case, params: Params) -> dict[str, Any]:
+    return dict(getattr(params, case.settings)) if case.settings else {}
 
 
 def _applies(key: str, own_group: str) -> bool:

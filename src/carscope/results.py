@@ -117,6 +117,8 @@ class Result:
             )
         indexes = {name: self._read(name) for name in self._names("probes/", ".json")}
         by_layer = {index["probes"][0]["layer"]: name for name, index in indexes.items()}
+        if layer in self.manifest["parameters"]["layers"] and layer not in by_layer:
+            raise InputError(f"The probes of {layer!r} were too large to save. Pool that layer.")
         if layer not in by_layer:
             raise unknown("layer", layer, by_layer)
         if kind not in probe_format.KINDS:
@@ -129,7 +131,7 @@ class Result:
         return [n for n in self.manifest["files"] if n.startswith(prefix) and n.endswith(suffix)]
 
     def _read(self, name: str) -> Any:
-        return codecs.decode(name, self._contents.content(self.manifest["files"][name]))
+        return codecs.decode(name, b"".join(self._contents.chunks(self.manifest["files"][name])))
 
 
 def load(folder: str | os.PathLike[str]) -> Result:

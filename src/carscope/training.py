@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,11 +19,17 @@ from carscope.arrays import Array
 from carscope.devices import load_weights, place
 from carscope.errors import InputError
 from carscope.examples import Examples, Split
+from carscope.memory import Budget
 from carscope.seeds import derive_seed
 
 if TYPE_CHECKING:
     from carscope.params import TrainParams
 
+MIXED_PRECISION = {"cuda": torch.float16}
+OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "adam": torch.optim.Adam,
+    "sgd": partial(torch.optim.SGD, momentum=0.9),
+}
 # (model, inputs, labels) -> the mean loss
 Objective: TypeAlias = Callable[[Any, torch.Tensor, torch.Tensor], torch.Tensor]
 
@@ -34,6 +42,7 @@ class Recipe:
     examples: Examples
     params: TrainParams
     device: str
+    budget: Budget
 
 
 class Evaluation(NamedTuple):
@@ -74,10 +83,10 @@ def train(
     resume: TrainingState | None = None,
     after_epoch: Callable[[TrainingState], None] = lambda state: None,
 ) -> TrainingState:
-    """Minimise ``objective`` with Adam, until the validation loss stops improving."""
+    """Minimise ``objective``, until the validation loss stops improving."""
     torch.manual_seed(derive_seed(seed, "initial weights"))
     model = place(build(), device)
-    optimizer = torch.optim.Adam(
+    optimizer = OPTIMIZERS[params.optimizer](
         model.parameters(), lr=params.learning_rate, weight_decay=params.weight_decay
     )
     state = resume or TrainingState()
@@ -113,9 +122,10 @@ def train(
 def evaluate(model: nn.Module, examples: Examples, split: Split, device: str) -> Evaluation:
     model.eval()
     rows, losses, predicted = examples.rows(split), [], []
+    step = 8 if _is_photographs(examples) else 500
     with torch.no_grad():
-        for start in range(0, len(rows), 500):
-            inputs, labels = _batch(examples, rows[start : start + 500], device)
+        for start in range(0, len(rows), step):
+            inputs, labels = _batch(examples, rows[start : start + step], device)
             logits = model(inputs)
             losses.append(_array(cross_entropy(logits, labels, reduction="none")))
             predicted.append(_array(logits.argmax(dim=1)))
@@ -136,7 +146,7 @@ def evaluate(model: nn.Module, examples: Examples, split: Split, device: str) ->
 
 def _run_epoch(
     model: nn.Module,
-    optimizer: torch.optim.Adam,
+    optimizer: torch.optim.Optimizer,
     objective: Objective,
     examples: Examples,
     batch_size: int,
@@ -146,18 +156,29 @@ def _run_epoch(
     rows = examples.rows(Split.TRAIN, Split.RESAMPLED)
     rows = rows[torch.randperm(len(rows)).numpy()]
     total = torch.zeros((), device=device)
+    # Small networks gain nothing from it. A new scaler each epoch keeps resumption exact.
+    mixed = device in MIXED_PRECISION and _is_photographs(examples)
+    scaler = torch.amp.GradScaler(device if mixed else "cpu", enabled=mixed)
     for start in range(0, len(rows), batch_size):
-        inputs, labels = _batch(examples, rows[start : start + batch_size], device)
-        loss = objective(model, inputs, labels)
+        inputs, labels = _batch(examples, rows[start : start + batch_size], device, augmented=True)
+        with torch.autocast(device, MIXED_PRECISION[device]) if mixed else nullcontext():
+            loss = objective(model, inputs, labels)
         optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
         total += loss.detach() * len(labels)
     return total.item() / len(rows)
 
 
-def _batch(examples: Examples, rows: Array, device: str) -> tuple[torch.Tensor, torch.Tensor]:
-    inputs, labels = examples.inputs(rows), examples.labels[rows]
+def _is_photographs(examples: Examples) -> bool:
+    return not isinstance(examples.values, np.ndarray)
+
+
+def _batch(
+    examples: Examples, rows: Array, device: str, *, augmented: bool = False
+) -> tuple[torch.Tensor, torch.Tensor]:
+    inputs, labels = examples.inputs(rows, augmented=augmented), examples.labels[rows]
     return torch.from_numpy(inputs).to(device), torch.from_numpy(labels).to(device)
 
 
@@ -165,7 +186,7 @@ def _array(tensor: torch.Tensor) -> Array:
     return tensor.detach().cpu().numpy().copy(order="C")
 
 
-def _optimizer_arrays(optimizer: torch.optim.Adam) -> dict[str, Array]:
+def _optimizer_arrays(optimizer: torch.optim.Optimizer) -> dict[str, Array]:
     return {
         f"{index}.{name}": _array(value)
         for index, moments in optimizer.state_dict()["state"].items()
@@ -173,7 +194,7 @@ def _optimizer_arrays(optimizer: torch.optim.Adam) -> dict[str, Array]:
     }
 
 
-def _load_optimizer(optimizer: torch.optim.Adam, arrays: dict[str, Array]) -> None:
+def _load_optimizer(optimizer: torch.optim.Optimizer, arrays: dict[str, Array]) -> None:
     parameters = optimizer.param_groups[0]["params"]
     saved = optimizer.state_dict()
     for key, value in arrays.items():

@@ -6,13 +6,17 @@ from sklearn.svm import SVC
 
 import carscope
 from carscope.cases import _digit_network
+from carscope.discovery import members
 from support import finish, start
 
 pytestmark = pytest.mark.slow
 
 
 def test_the_papers_figures_on_real_mnist(mnist_folder, tmp_path):
-    finish(start(tmp_path / "home", "run", "mnist", "--data", mnist_folder, cwd=tmp_path))
+    # senn and contrastive, which each train another network, are tested on the small digits.
+    studies = set(members("carscope.studies")) - {"senn", "contrastive"}
+    words = [word for study in sorted(studies) for word in ("--study", study)]
+    finish(start(tmp_path / "home", "run", "mnist", "--data", mnist_folder, *words, cwd=tmp_path))
     result = carscope.load(tmp_path / "out/mnist")
     metrics = result.metrics
     assert metrics["global/r_tcar"] >= 0.98
@@ -24,6 +28,13 @@ def test_the_papers_figures_on_real_mnist(mnist_folder, tmp_path):
     assert set(result.verdicts["verdict"]) == {"cannot_tell"}  # each is a list of classes
     most_alike = result.tables["attribution_pairs"].nlargest(1, "r").iloc[0]
     assert (most_alike["concept"], most_alike["other_concept"]) == ("loop", "curvature")
+    assert metrics["kernels/accuracy/rbf"] > metrics["kernels/accuracy/sigmoid"]
+    assert metrics["set-size/accuracy/280"] > metrics["set-size/accuracy/10"]
+    assert metrics["overlap/r_truth"] > 0.98
+    assert metrics["isometry/density_change/rbf"] < 1e-9
+    assert (
+        metrics["adversarial/model_accuracy/100"] < metrics["adversarial/model_accuracy/0"] - 0.05
+    )
     weights = safetensors.torch.load_file(tmp_path / "out/mnist/weights.safetensors")
     _digit_network.mnist().load_state_dict(weights)
 

@@ -132,6 +132,7 @@ def test_another_set_size_retrains_nothing(warm_home, prefect_url, tmp_path):
     run_small(warm_home, tmp_path / "out", *changes, PREFECT_API_URL=prefect_url)
     assert computed(tmp_path / "out") == [
         "draw concept sets",
+        "check the disk",
         "activations (concept sets)",
         "fit conv2",
         "fit lin2",

@@ -55,7 +55,7 @@ def test_someone_elses_file_is_never_overwritten(write, tmp_path, name):
 def test_a_half_written_folder_is_refused_and_then_finished(write, monkeypatch):
     out = write({"metrics.json": {"run": 1}})
     with monkeypatch.context() as patch:
-        patch.setattr(Store, "content", lambda *_: 1 / 0)
+        patch.setattr(Store, "chunks", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             write({"metrics.json": {"run": 2}})
     with pytest.raises(InputError, match="was stopped"):

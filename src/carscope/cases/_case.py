@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
+from inspect import signature
+from io import BufferedReader
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -16,6 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from carscope.examples import Examples
+    from carscope.params import Params
 
 
 @dataclass(frozen=True)
@@ -26,22 +30,28 @@ class SourceFile:
     digest: str
 
     @classmethod
-    def at(cls, path: Path) -> SourceFile:
-        return cls(path.absolute(), hashlib.sha256(_read(path)).hexdigest())
+    def at(cls, path: Path, setting: str = "--data") -> SourceFile:
+        with _opened(path, setting) as file:
+            return cls(path.absolute(), hashlib.file_digest(file, "sha256").hexdigest())
 
     def read(self) -> bytes:
-        content = _read(self.path)
+        with _opened(self.path, "--data") as file:
+            content = file.read()
         if hashlib.sha256(content).hexdigest() != self.digest:
             raise InputError(f"{self.path} changed during the run. Run the command again.")
         return content
 
 
-@dataclass(frozen=True)
 class SourceFolder:
-    """Many raw files, by their paths within one folder."""
+    """Many raw files, by their paths within one folder.
 
-    path: Path
-    files: Mapping[str, SourceFile]
+    It has slots so that Prefect does not send every file's name as a parameter, past its limit.
+    """
+
+    __slots__ = ("files", "path")
+
+    def __init__(self, path: Path, files: Mapping[str, SourceFile]) -> None:
+        self.path, self.files = path, files
 
     @classmethod
     def at(cls, path: Path, names: Iterable[str]) -> SourceFolder:
@@ -69,9 +79,19 @@ class Case:
     concepts: Mapping[str, str]  # what each name means, for the report
     studies: tuple[str, ...]
     defaults: Mapping[str, Mapping[str, Any]]  # by profile
-    settings: str = ""  # the group of parameters that only this case has, which ``read`` is given
+    settings: str = ""  # the group of parameters that only this case has
     # (examples, concepts, seed) -> the same after what is fitted on training rows, such as scaling
     finish: Callable[[Examples, pd.DataFrame, int], tuple[Examples, pd.DataFrame]] | None = None
+    # the parameters -> the layers of the network that they choose, and more defaults
+    variant: Callable[[Params], tuple[tuple[str, ...], Mapping[str, Any]]] | None = None
+    featured: tuple[str, ...] = ()  # the concepts to attribute, where all would be too many
+
+
+def taken_by(function: Callable[..., Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """``locate`` and ``read`` get the settings that they name. Only ``locate`` names paths."""
+    named = signature(function).parameters
+    takes_all = any(parameter.kind == parameter.VAR_KEYWORD for parameter in named.values())
+    return {key: value for key, value in settings.items() if takes_all or key in named}
 
 
 def case_module(name: str) -> str:
@@ -85,8 +105,10 @@ def find_case(name: str) -> Case:
     return import_module(case_module(name)).CASE
 
 
-def _read(path: Path) -> bytes:
+@contextmanager
+def _opened(path: Path, setting: str) -> Iterator[BufferedReader]:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            yield file
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check --data.") from None
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check {setting}.") from None

@@ -84,11 +84,13 @@ def _column(table: Table, name: str, role: str, event: str) -> pd.Series:
     if role == "patient":
         return given
     cells = given.fillna("").str.lower().str.replace(r"\s+", " ", regex=True)
+    if role in ("t_stage", "outcome"):  # codes that were saved as decimals
+        cells = cells.str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
     if role in ("primary", "secondary"):
         cells = _pattern(cells, role)
     cells = cells.mask(cells.isin(MISSING) | cells.str.contains(UNKNOWN))
     if role == "t_stage":
-        cells = cells.mask(cells.str.fullmatch(r"[cp]?t?x|88|99")).str.removesuffix(".0")
+        cells = cells.mask(cells.str.fullmatch(r"[cp]?t?x|88|99"))
         parts = cells.str.extract(f"^{STAGE}$")
         values, wanted = "T" + parts[0] + parts[1], "a T stage, such as T2a"
     elif role == "outcome":

@@ -125,7 +125,7 @@ def encode(examples: Examples, truth: pd.DataFrame, seed: int) -> tuple[Examples
 
     rows = examples.rows(Split.TRAIN)
     table = pd.DataFrame(examples.values, columns=examples.features)
-    columns = {}
+    columns: dict[str, pd.Series] = {}
     for title in dict.fromkeys(name.partition(" = ")[0] for name in examples.features):
         block = table[[name for name in table if name.partition(" = ")[0] == title]]
         seen = block.iloc[rows]

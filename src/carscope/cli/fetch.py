@@ -21,7 +21,7 @@ def main(arguments: Namespace) -> None:
     examples, _ = case.read(sources)
     require_writable(out, "folder", "Choose another with --out.")
     targets: dict[Path, SourceFile] = {}
-    for source in sources.values():
+    for source in (sources[role] for role in sources if role != "weights"):
         files = source.files if isinstance(source, SourceFolder) else {source.path.name: source}
         targets |= {out / name: file for name, file in files.items()}
     for target, source in targets.items():

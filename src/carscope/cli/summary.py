@@ -19,7 +19,7 @@ def print_summary(manifest: Mapping[str, Any], metrics: Mapping[str, float], out
     if marks := marked(manifest.get("marks", ())):
         title += f" on {marks}"
     print(f"\n{title}, {parameters['profile']} profile, seed {parameters['seed']}\n")
-    if "usage" in manifest["studies"]:
+    if "tables/verdicts.csv" in manifest["files"]:
         with (out / "tables/verdicts.csv").open(encoding="utf-8-sig", newline="") as file:
             for row in csv.DictReader(file):
                 print(_printable(verdict_line({k: v.removeprefix("'") for k, v in row.items()})))

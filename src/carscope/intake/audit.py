@@ -18,6 +18,7 @@ from carscope.intake.concepts import Data, Definition
 from carscope.intake.problems import Problems
 from carscope.intake.register import Register
 from carscope.intake.sampling import Candidates, choose_scored, choose_sets
+from carscope.memory import Budget
 from carscope.method import survey
 from carscope.method.head import Head, recognise
 from carscope.method.inputs import Inputs
@@ -30,7 +31,6 @@ from carscope.params import AuditParams
 from carscope.pool import Pool
 from carscope.wording import listed
 
-LARGEST_ACTIVATIONS = 8e9  # bytes
 RETURNS = ("auto", "logits", "probabilities")
 
 
@@ -99,7 +99,7 @@ def prepare(
     labels = labelling.interpret(register.labels, data.labels, task, outputs, reading.classes)
     pool = Pool(register.inputs(), scored, labels.classes, labels.matrix, register.groups())
     layers = tuple(network.pooling)
-    widths = _widths(network, pool.inputs, len(np.union1d(scored, sets["row"])))
+    widths = _widths(network, pool.inputs)
     _note_labels(pool, labels, task, problems)
     about = {
         "architecture": type(unwrapped(model)).__name__,
@@ -157,6 +157,7 @@ def _network(
     inputs = register.inputs()
     large = survey.is_costly(inputs)
     batch_size = params.batch_size if params.batch_size != "auto" else 32 if large else 256
+    room = Budget(params.memory_gb).share if params.batch_size == "auto" else np.inf
     with trying(inputs):
         with borrowed(model) as inner, torch.no_grad():
             batch = survey.trial_batch(inputs, max(2, min(32, batch_size))).placed(inner)
@@ -166,7 +167,7 @@ def _network(
             task = labelling.infer_task(register.labels, outputs, squash)
         labelling.interpret(register.labels, register.data.labels, task, outputs, reading.classes)
         head = Head(task, recognise(values, squash, task, reading.returns), reading.output)
-        network = Network(model, {}, head, batch_size)
+        network = Network(model, {}, head, batch_size, room)
         survey.require_independent(network, inputs, [])
         layers = list(reading.layers) or survey.spread(network, inputs)
         pooling = by_layer(reading.pooling, layers, "auto")
@@ -194,21 +195,13 @@ def _require_reaches_output(network: Network, inputs: Inputs, layer: str) -> Non
         )
 
 
-def _widths(network: Network, inputs: Inputs, examples: int) -> dict[str, int]:
-    """Each layer's width, once it is known that every source gives the same and all will fit."""
+def _widths(network: Network, inputs: Inputs) -> dict[str, int]:
+    """Each layer's width, once it is known that every source gives the same."""
     firsts = inputs.take(np.repeat(np.unique(inputs.part, return_index=True)[1], 2))
     for start in range(0, len(firsts), 2):
         with trying(firsts.take([start, start + 1])):
             found = read(network, firsts.take([0, 1, start, start + 1]), list(network.pooling))[0]
-    widths = {layer: found[layer].shape[1] for layer in network.pooling}
-    if (size := 4 * examples * sum(widths.values())) > LARGEST_ACTIVATIONS:
-        widest = max(widths, key=widths.__getitem__)
-        raise InputError(
-            f"The activations of {examples:,} examples would take {size / 1e9:.0f} GB, and the "
-            f"limit is {LARGEST_ACTIVATIONS / 1e9:.0f} GB. Pool layer {widest!r}, which has "
-            f"{widths[widest]:,} values, or lower the parameter 'examples'."
-        )
-    return widths
+    return {layer: found[layer].shape[1] for layer in network.pooling}
 
 
 def _note_labels(pool: Pool, labels: labelling.Labels, task: str, problems: Problems) -> None:

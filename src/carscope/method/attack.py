@@ -1,8 +1,10 @@
 """Adversarial examples, by Captum's projected gradient descent."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -41,7 +43,7 @@ def attack(
 
     Values stay inside the range that the examples have, such as 0 to 1 for pixels.
     """
-    head, found = network.head or Head(), {}
+    head, found = network.head or Head(), dict[int, tuple[Array, ...]]()
 
     def loss(logits: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
         if head.task == "multilabel":
@@ -92,7 +94,7 @@ def _range(tap: Tap, inputs: Inputs) -> tuple[float, float]:
     return float(np.nanmin(ends)), float(np.nanmax(ends))
 
 
-def _require_gradient(run: partial[tuple[torch.Tensor, object]], clean: torch.Tensor) -> None:
+def _require_gradient(run: Callable[[torch.Tensor], Any], clean: torch.Tensor) -> None:
     points = clean.clone().requires_grad_()
     total = run(points)[0].sum()
     if not total.requires_grad or torch.autograd.grad(total, points, allow_unused=True)[0] is None:

@@ -113,7 +113,7 @@ def _explain(target: Target, tap: Tap, inputs: Inputs, path: Path) -> Attributio
     if path.method not in METHODS:
         raise unknown("attribution method", path.method, METHODS)
     require_count("n_steps", path.steps, least=2)
-    require_count("batch_size", tap.network.batch_size)
+    require_count("batch_size", tap.batch_size)
     first = _Points(target, tap, inputs.batch([0]), np.zeros(1, dtype=int))
     own_baselines = callable(path.baseline) or (
         np.ndim(as_numpy(path.baseline)) == first.ends.ndim and len(path.baseline) > 1
@@ -124,9 +124,7 @@ def _explain(target: Target, tap: Tap, inputs: Inputs, path: Path) -> Attributio
     maps: dict[int, Array] = {}
     change = np.empty(len(inputs))
     with _seeded(path.seed), torch.enable_grad():
-        for rows, batch in inputs.batches(
-            1 if alone else tap.network.batch_size // path.steps or 1
-        ):
+        for rows, batch in inputs.batches(1 if alone else tap.batch_size // path.steps or 1):
             points = _Points(target, tap, batch, rows)
             ends, index = points.ends, torch.arange(len(rows), device=points.ends.device)
             if callable(path.baseline):
@@ -145,7 +143,7 @@ def _explain(target: Target, tap: Tap, inputs: Inputs, path: Path) -> Attributio
                     starts,
                     additional_forward_args=index,
                     n_steps=path.steps,
-                    internal_batch_size=max(tap.network.batch_size, len(rows)),
+                    internal_batch_size=max(tap.batch_size, len(rows)),
                 )
             shares = shares.to(ends.dtype) if points.embedding is None else shares.sum(dim=-1)
             maps.update(zip(rows, as_numpy(shares), strict=True))

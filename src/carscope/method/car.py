@@ -130,7 +130,7 @@ class CAR(Probe):
 
     def _fit(self, gram: Gram, has_concept: Array) -> None:
         kernel, solver = self._solve(gram, np.arange(len(has_concept)), has_concept)
-        self.examples_ = np.array(gram.examples)
+        self.examples_: Any = gram.examples if gram.is_wide else np.array(gram.examples)
         self.has_concept_ = has_concept.astype(bool)
         self.support_, self.dual_coef_ = solver.support_, solver.dual_coef_
         self.intercept_ = solver.intercept_

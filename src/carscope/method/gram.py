@@ -9,22 +9,26 @@ from typing import Any
 import numpy as np
 
 from carscope.arrays import Array
+from carscope.method.stored_rows import BLOCK_VALUES, StoredRows, is_wide
 
-# Values held in float64 at once, per operand (32 MB).
-BLOCK_VALUES = 4_000_000
+NEGLIGIBLE = 1e-12  # of the largest eigenvalue
 
 
 class Products:
     """Inner products or distances between rows ``a`` and rows ``b``, each computed when first used.
 
-    They are accumulated in float64, a block of columns at a time.
+    They are accumulated in float64, a block of columns at a time, unless the layer has them stored.
     """
 
-    def __init__(self, a: Array, b: Array) -> None:
+    def __init__(self, a: Any, b: Any) -> None:
         self._a, self._b = a, b
+        shared = a.shared if isinstance(a, StoredRows) and isinstance(b, StoredRows) else None
+        self._shared = shared if shared and shared == b.shared and shared.covers(b) else None
 
     @cached_property
     def inner(self) -> Array:
+        if self._shared:
+            return self._shared.inner(self._a.ids, self._b.ids)
         total = np.zeros((len(self._a), len(self._b)))
         for left, right in self._blocks(centred=False):
             total += left @ right.T
@@ -32,6 +36,8 @@ class Products:
 
     @cached_property
     def squared_distances(self) -> Array:
+        if self._shared:
+            return self._shared.squared_distances(self._a.ids, self._b.ids)
         total = np.zeros((len(self._a), len(self._b)))
         # Uncentred, large activations would cancel in |a|² + |b|² - 2 a·b.
         for left, right in self._blocks(centred=True):
@@ -57,9 +63,19 @@ class Products:
 class Gram:
     """A set of examples with their inner products, shared by every probe, fold and trial."""
 
-    def __init__(self, examples: Array) -> None:
-        self.examples = examples
-        self.products = Products(examples, examples)
+    def __init__(self, examples: Any) -> None:
+        self.is_wide = is_wide(examples)
+        self.examples: Any = examples if self.is_wide else np.asarray(examples)
+        self.products = Products(self.examples, self.examples)
+
+    @cached_property
+    def span(self) -> tuple[Array, Array]:
+        """The eigenvectors of the inner products, and the roots of their eigenvalues."""
+        values, vectors = np.linalg.eigh(self.products.inner)
+        kept = values > NEGLIGIBLE * values[-1]
+        if not kept.any():  # a dead layer
+            return np.zeros((len(values), 1)), np.ones(1)
+        return np.ascontiguousarray(vectors[:, kept]), np.sqrt(values[kept])
 
     @cached_property
     def coordinates(self) -> Array:
@@ -67,6 +83,8 @@ class Gram:
 
         Inner products are unchanged, so an L2-penalised linear model makes the same predictions.
         """
+        if self.is_wide:
+            return self.span[0] * self.span[1]
         if self.examples.shape[1] <= len(self.examples):
             return self.examples
         # The R of a QR factorisation: R'R is the Gram matrix, without squaring its rounding error.
@@ -79,6 +97,8 @@ class Gram:
 
     @cached_property
     def _row_moments(self) -> Array:
+        if self.is_wide and self.examples.shared:
+            return self.examples.shared.moments(self.examples.ids)
         return np.array(
             [(row.mean(dtype=np.float64), row.var(dtype=np.float64)) for row in self.examples]
         )

@@ -70,7 +70,7 @@ def read(network: Network, inputs: Inputs, layers: Sequence[str]) -> tuple[dict[
 def batches(tap: Tap, inputs: Inputs) -> Iterator[tuple[Array, Batch]]:
     """Rows of ``inputs``, on the model's device and in its precision."""
     done = 0
-    for rows, batch in inputs.batches(tap.network.batch_size):
+    for rows, batch in inputs.batches(tap.batch_size):
         progress.display().advance(done, len(inputs), "examples")
         yield rows, batch.placed(tap.model)
         done += len(rows)

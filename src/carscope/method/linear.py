@@ -8,8 +8,9 @@ from sklearn.linear_model import SGDClassifier
 
 from carscope.arrays import Array
 from carscope.errors import require_count, unknown
-from carscope.method.gram import Gram, submatrix
+from carscope.method.gram import Gram, Products, submatrix
 from carscope.method.probe import FoldPredictor, Probe, require_positive
+from carscope.method.stored_rows import Combination
 
 LOSSES = ("hinge", "log_loss", "modified_huber", "squared_hinge")
 
@@ -17,10 +18,13 @@ LOSSES = ("hinge", "log_loss", "modified_huber", "squared_hinge")
 class LinearProbe(Probe):
     """A hyperplane. ``coef_`` (1, features) points towards the concept."""
 
-    coef_: Array
+    coef_: Any  # an array, or within a run a Combination
     intercept_: Array
 
     def _decide(self, activations: Array) -> Array:
+        if isinstance(self.coef_, Combination):
+            inner = Products(activations, self.coef_.examples).inner
+            return inner @ self.coef_.weights + self.intercept_[0]
         return activations @ self.coef_[0] + self.intercept_[0]
 
 
@@ -63,9 +67,14 @@ class CAV(LinearProbe):
         )
 
     def _fit(self, gram: Gram, has_concept: Array) -> None:
-        # One fit costs less than finding the examples' span, which pays only over many folds.
-        solver = self._solver().fit(gram.examples, has_concept)
+        # One fit costs less than finding the examples' span, unless they do not fit in memory.
+        solver = self._solver().fit(
+            gram.coordinates if gram.is_wide else gram.examples, has_concept
+        )
         self.coef_, self.intercept_, self.n_iter_ = solver.coef_, solver.intercept_, solver.n_iter_
+        if gram.is_wide:
+            vectors, lengths = gram.span
+            self.coef_ = Combination(vectors @ (solver.coef_[0] / lengths), gram.examples)
 
     def _fold_predictor(self, gram: Gram) -> FoldPredictor:
         coordinates = gram.coordinates
@@ -87,6 +96,11 @@ class MeanDifference(LinearProbe):
     """
 
     def _fit(self, gram: Gram, has_concept: Array) -> None:
+        if gram.is_wide:
+            weights = side_weights(has_concept)
+            self.coef_ = Combination(weights, gram.examples)
+            self.intercept_ = -weights[None] @ gram.products.inner @ np.abs(weights) / 2
+            return
         without, with_concept = (
             gram.examples[has_concept == side].mean(axis=0, dtype=np.float64) for side in (0, 1)
         )

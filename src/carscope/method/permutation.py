@@ -1,10 +1,11 @@
 """Permutation tests of a probe's accuracy, and their correction for many tests."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from threadpoolctl import threadpool_limits
 from carscope.arrays import Array
 from carscope.errors import InputError, require_count
 from carscope.method.gram import Gram
-from carscope.method.probe import Probe, as_numpy
+from carscope.method.probe import FoldPredictor, Probe, as_numpy
 
 
 @dataclass(frozen=True)
@@ -72,19 +73,27 @@ def permutation_test(
     probe = clone(probe)
     examples, has_concept = probe._check_training_data(X, y)
     test = PermutationTest(
-        probe, Gram(examples), has_concept, folds=cv, groups=groups, random_state=random_state
+        probe,
+        cache(partial(Gram, examples)),
+        has_concept,
+        folds=cv,
+        groups=groups,
+        random_state=random_state,
     )
     test.extend_to(n_permutations, n_jobs=n_jobs)
     return PermutationResult(test.score, np.array(test.null_scores), test.p_value)
 
 
 class PermutationTest:
-    """A test that can take more permutations later, as if it had run them all at once."""
+    """A test that can take more permutations later, as if it had run them all at once.
+
+    It asks for its ``gram`` each time, so that hundreds of tests need not hold one each.
+    """
 
     def __init__(
         self,
         probe: Probe,
-        gram: Gram,
+        gram: Callable[[], Gram],
         has_concept: Array,
         *,
         folds: int,
@@ -98,9 +107,9 @@ class PermutationTest:
         _check_enough(has_concept, self._groups, folds)
         stratified = StratifiedKFold(folds) if groups is None else StratifiedGroupKFold(folds)
         self._splitter, self._balanced = splitter or stratified, splitter is not None
-        self._predict = probe._fold_predictor(gram)
+        self._probe, self._gram = probe, gram
         self._random = check_random_state(random_state)
-        self.score = self._cross_validate(has_concept)
+        self.score = self._cross_validate(probe._fold_predictor(gram()), has_concept)
         self.null_scores: list[float] = []
 
     @property
@@ -116,22 +125,23 @@ class PermutationTest:
 
     def extend_to(self, n_permutations: int, *, n_jobs: int = 1) -> None:
         shuffled = [self._shuffle() for _ in range(n_permutations - len(self.null_scores))]
+        score = partial(self._cross_validate, self._probe._fold_predictor(self._gram()))
         with _mapper(n_jobs) as each:
-            self.null_scores += each(self._cross_validate, shuffled)
+            self.null_scores += each(score, shuffled)
 
     def _shuffle(self) -> Array:
         if self._groups is None:
             return self._has_concept[self._random.permutation(len(self._has_concept))]
         return shuffle_by_group(self._has_concept, self._groups, self._random)
 
-    def _cross_validate(self, labels: Array) -> float:
+    def _cross_validate(self, predict: FoldPredictor, labels: Array) -> float:
         accuracies, correct = [], np.empty(len(labels), dtype=bool)
         # The data were checked once; checking them again would cost as much as each small fit.
         with config_context(assume_finite=True, skip_parameter_validation=True):
             for train, test in self._splitter.split(labels, labels, self._groups):
                 seen = labels[train]
                 # Whole groups can leave a fold with one side only.
-                guess = self._predict(train, seen, test) if np.ptp(seen) else seen[0]
+                guess = predict(train, seen, test) if np.ptp(seen) else seen[0]
                 correct[test] = guess == labels[test]
                 accuracies.append(np.mean(correct[test]))
         if self._balanced:

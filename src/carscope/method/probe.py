@@ -13,7 +13,8 @@ from sklearn.utils.validation import validate_data
 
 from carscope.arrays import Array
 from carscope.errors import CarscopeError, InputError
-from carscope.method.gram import BLOCK_VALUES, Gram
+from carscope.method.gram import Gram
+from carscope.method.stored_rows import BLOCK_VALUES, StoredRows
 
 # (training rows, their 0/1 labels, test rows) -> whether each test row has the concept
 FoldPredictor: TypeAlias = Callable[[Array, Array, Array], Array]
@@ -87,6 +88,8 @@ class Probe(ClassifierMixin, BaseEstimator):
 
     def _check_activations(self, X: Any) -> Array:
         self._check_fitted()
+        if isinstance(X, StoredRows):  # checked when they were stored
+            return X  # type: ignore[return-value]
         with _as_input_error():
             return validate_data(self, _flattened(X), reset=False, dtype=[np.float64, np.float32])
 
@@ -109,6 +112,8 @@ def as_numpy(values: Any) -> Any:
 def in_blocks(function: Callable[[Array], Array], activations: Array) -> Array:
     """Apply ``function`` a block of rows at a time, to bound its float64 temporaries."""
     rows = min(2048, max(256, BLOCK_VALUES // activations.shape[1]))
+    if isinstance(activations, StoredRows):  # these bound themselves
+        rows = 1024
     starts = range(0, len(activations), rows)
     return np.concatenate([function(activations[start : start + rows]) for start in starts])
 

@@ -1,5 +1,6 @@
 """Hooks that read, and can move, the output of named layers."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -37,6 +38,7 @@ class Network:
     pooling: Mapping[str, str] = field(default_factory=dict)  # by layer; otherwise none
     head: Head | None = field(default_factory=Head)  # None where the output is not wanted
     batch_size: int = 256
+    room: float = math.inf  # bytes for one batch, which lower the batch size if need be
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Tap:
     """Runs the model, and returns its logits with the tapped layers' activations."""
 
     def __init__(self, network: Network, model: nn.Module, layers: Sequence[str]) -> None:
-        self.network, self.model = network, model
+        self.network, self.model, self.batch_size = network, model, network.batch_size
         self.addresses = {layer: Address.parse(layer, network.module) for layer in layers}
         for layer in layers:
             if network.pooling.get(layer, "none") not in POOLINGS:
@@ -126,6 +128,11 @@ class Tap:
             shape = (2, *two[:axis], *two[axis + 1 :])
             self.layouts[layer] = Layout(axis, channel_axis(shape, channels[:earlier]))
 
+    def fit_batches(self, inputs: Inputs) -> None:
+        size = bytes_per_example(self.model, inputs.batch([0, 0]).placed(self.model))
+        fitting = 2 ** int(math.log2(max(1, self.network.room / size)))
+        self.batch_size = min(self.batch_size, fitting)
+
     def hook(self, layer: str, _module: nn.Module, _inputs: Any, output: Any) -> Any:
         address = self.addresses[layer]
         self._calls[layer] += 1
@@ -154,6 +161,9 @@ def tapped(network: Network, layers: Sequence[str], inputs: Inputs) -> Iterator[
     """Hook ``layers`` and switch to evaluation mode, for the length of the block."""
     with borrowed(network.module) as model, ExitStack() as hooks:
         tap = Tap(network, model, list(dict.fromkeys(layers)))
+        if network.room < math.inf:
+            with suppress(RuntimeError):
+                tap.fit_batches(inputs)
         for layer, address in tap.addresses.items():
             if isinstance(address.module, torch.jit.ScriptModule):
                 raise InputError(f"Layer {layer!r} is TorchScript. Name the module around it.")
@@ -163,6 +173,21 @@ def tapped(network: Network, layers: Sequence[str], inputs: Inputs) -> Iterator[
             with suppress(RuntimeError):
                 tap.find_layouts(inputs)
         yield tap
+
+
+def bytes_per_example(model: nn.Module, batch: Batch) -> float:
+    """What a pass with gradients holds: every module's output, and half as much again."""
+    sizes = [tensor.nbytes for tensor in batch.tensors()]
+
+    def note(_module: nn.Module, _inputs: Any, output: Any) -> None:
+        sizes.extend(t.nbytes for t in tensors_in(output).values() if torch.is_tensor(t))
+
+    with ExitStack() as hooks, torch.no_grad():
+        for module in model.modules():
+            if not (module._modules or isinstance(module, torch.jit.ScriptModule)):
+                hooks.enter_context(module.register_forward_hook(note))
+        batch.run(model)
+    return 1.5 * sum(sizes) / batch.size
 
 
 def batch_axis(two: Sequence[int], three: Sequence[int]) -> int | None:

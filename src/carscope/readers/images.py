@@ -4,26 +4,25 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from carscope.errors import InputError
+from carscope.files import IMAGE_FORMATS
 from carscope.method.inputs import UnreadableError
 
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
-SUFFIXES = (".jpg", ".jpeg", ".jfif", ".tif", ".pgm", ".jp2", *(f".{f.lower()}" for f in FORMATS))
 MOST_PIXELS = 250_000_000
 
 
-def is_image(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES)
-
-
-def read_image(path: Path, mode: str = "RGB", bit_depth: int | None = None) -> Image.Image:
+def read_image(
+    source: Path | BinaryIO, mode: str = "RGB", bit_depth: int | None = None
+) -> Image.Image:
+    path = str(source) if isinstance(source, Path) else "It"
     try:
-        with _own_limit(), Image.open(path, formats=FORMATS) as file:
+        with _own_limit(), Image.open(source, formats=IMAGE_FORMATS) as file:
             if file.width * file.height > MOST_PIXELS:
                 raise InputError(
                     f"{path} has {file.width:,} x {file.height:,} pixels, over the limit of "
@@ -45,7 +44,13 @@ def read_image(path: Path, mode: str = "RGB", bit_depth: int | None = None) -> I
 
 
 def to_tensor(image: Image.Image, size: Sequence[int] | None) -> torch.Tensor:
-    """(channels, height, width) from 0 to 1, resized as torchvision's Resize and CenterCrop do."""
+    """(channels, height, width) from 0 to 1."""
+    pixels = np.atleast_3d(np.array(cropped(image, size)))
+    return torch.from_numpy(pixels).permute(2, 0, 1).float() / 255
+
+
+def cropped(image: Image.Image, size: Sequence[int] | None) -> Image.Image:
+    """As torchvision's Resize and CenterCrop do."""
     if size and len(size) == 2:
         image = image.resize((size[1], size[0]), Image.Resampling.BILINEAR)
     elif size:
@@ -53,10 +58,10 @@ def to_tensor(image: Image.Image, size: Sequence[int] | None) -> torch.Tensor:
         left, top = round((width - size[0]) / 2), round((height - size[0]) / 2)
         image = image.resize((width, height), Image.Resampling.BILINEAR)
         image = image.crop((left, top, left + size[0], top + size[0]))
-    return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1).float() / 255
+    return image
 
 
-def _eight_bits(image: Image.Image, path: Path, bit_depth: int | None) -> Image.Image:
+def _eight_bits(image: Image.Image, path: str, bit_depth: int | None) -> Image.Image:
     """Pillow's own conversion clips at 255, which turns most of such an image white."""
     values, full = np.array(image), 2 ** (bit_depth or 16) - 1
     if image.mode == "F" or values.min() < 0 or values.max() > full:

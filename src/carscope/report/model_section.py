@@ -81,10 +81,10 @@ def _trained(subject: Subject) -> Section:
     resampled = f", and {extra:,} more made from them to balance the classes," if extra else ""
     return Section(
         "The model",
-        f"It was trained on {sizes['train']:,} examples{resampled} for "
-        f"{epochs}. The weights of epoch {best} were kept, as it "
-        f"had the lowest loss on {sizes['validation']:,} validation examples. It classifies "
-        f"{subject.model['accuracy']:.1%} of {sizes['test']:,} test examples correctly."
+        f"{'Its head alone' if subject.model.get('frozen') else 'It'} was trained on "
+        f"{sizes['train']:,} examples{resampled} for {epochs}. The weights of epoch {best} were "
+        f"kept, as it had the lowest loss on {sizes['validation']:,} validation examples. It "
+        f"classifies {subject.model['accuracy']:.1%} of {sizes['test']:,} test examples correctly."
         f"{balanced} Those examples played no part in training or stopping, and none is scored by "
         "a probe that was fitted on it.",
         [

@@ -10,12 +10,12 @@ import pandas as pd
 
 from carscope.arrays import Array
 from carscope.errors import InputError
+from carscope.files import is_image
 from carscope.intake.concepts import Data
 from carscope.intake.problems import Problems
 from carscope.method.inputs import Source, UnreadableError
 from carscope.method.sources import from_arrays, from_images, from_table, from_texts, time_first
 from carscope.readers.decoding import decode, guess_remark, read_bytes
-from carscope.readers.images import is_image
 from carscope.readers.tables import LARGEST, Table, read_table
 from carscope.specs import schema, series
 from carscope.specs.places import Places, files_under, plain

@@ -18,6 +18,7 @@ PLUMBING = (
     "carscope.progress",
     "carscope.storage.keys",
     "carscope.storage.store",
+    "carscope.storage.streams",
     "carscope.tasks.cached",
 )
 # Libraries that compute or encode results: import name to distribution.
@@ -29,10 +30,13 @@ LIBRARIES = {
     "numpy": "numpy",
     "optuna": "optuna",
     "pandas": "pandas",
+    "PIL": "pillow",
     "safetensors": "safetensors",
     "scipy": "scipy",
     "sklearn": "scikit-learn",
+    "timm": "timm",
     "torch": "torch",
+    "torchvision": "torchvision",
     "wfdb": "wfdb",
 }
 
@@ -82,7 +86,12 @@ def versions() -> dict[str, str]:
     return {"carscope": __version__, "python": sys.version.split()[0], **found}
 
 
-version = cache(metadata.version)
+@cache
+def version(distribution: str) -> str:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:  # an optional extra
+        return "not installed"
 
 
 @cache

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from carscope.errors import CarscopeError
@@ -24,6 +25,16 @@ class Mirror:
         with self._at(name) as (system, path):
             system.makedirs(path.rpartition("/")[0], exist_ok=True)
             system.pipe_file(path, content)
+
+    def upload(self, local: Path, name: str) -> None:
+        with self._at(name) as (system, path):
+            system.makedirs(path.rpartition("/")[0], exist_ok=True)
+            system.put_file(str(local), path)
+
+    def download(self, name: str, local: Path) -> None:
+        """Nothing is written if the mirror lacks the file."""
+        with self._at(name) as (system, path), suppress(FileNotFoundError):
+            system.get_file(path, str(local))
 
     def delete(self, name: str) -> None:
         with self._at(name) as (system, path), suppress(FileNotFoundError):

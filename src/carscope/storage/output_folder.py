@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, Protocol
@@ -19,7 +19,7 @@ REMEDY = "Choose another folder with --out."
 
 
 class Contents(Protocol):
-    def content(self, digest: str) -> bytes: ...
+    def chunks(self, digest: str) -> Iterator[bytes]: ...
 
 
 class Written:
@@ -28,7 +28,10 @@ class Written:
     def __init__(self, folder: Path, files: Mapping[str, str]) -> None:
         self._paths = {digest: folder / name for name, digest in files.items()}
 
-    def content(self, digest: str) -> bytes:
+    def chunks(self, digest: str) -> Iterator[bytes]:
+        yield self._content(digest)
+
+    def _content(self, digest: str) -> bytes:
         path, remedy = self._paths[digest], "Restore it, or repeat the run to write it again."
         try:
             forms = [path.read_bytes()]
@@ -93,7 +96,7 @@ def write(folder: Path, store: Contents, manifest: Mapping[str, Any]) -> None:
             unfinished = {"complete": False, "files": {**earlier, **files}}
             _write_manifest(folder, unfinished)
         for name in changed:
-            write_atomically(folder / name, store.content(files[name]))
+            write_atomically(folder / name, store.chunks(files[name]))
         for name in stale:
             if digest_of(folder / name) == earlier[name]:
                 (folder / name).unlink()

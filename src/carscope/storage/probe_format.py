@@ -1,7 +1,11 @@
 """One layer's fitted probes as JSON and plain arrays."""
 
-from collections.abc import Mapping
+import json
+import math
+from collections.abc import Iterator, Mapping
 from typing import Any
+
+import numpy as np
 
 from carscope.arrays import Array
 from carscope.errors import InputError
@@ -9,19 +13,23 @@ from carscope.fitting import ProbeKey
 from carscope.method.car import CAR
 from carscope.method.linear import CAV, MeanDifference
 from carscope.method.probe import Probe
+from carscope.method.stored_rows import Combination, StoredRows
+from carscope.storage.streams import Streamed
 
 FORMAT_VERSION = 1
+LARGEST_SAVED = 2e9  # bytes for one layer
 KINDS: dict[str, type[Probe]] = {"car": CAR, "cav": CAV, "mean": MeanDifference}
 _ARRAYS = ("classes_", "intercept_", "coef_", "dual_coef_", "support_", "has_concept_")
 _NUMBERS = ("n_features_in_", "n_iter_", "gamma_", "density_gamma_")
 
 
 def pack(
-    probes: Mapping[ProbeKey, Probe], positions: Mapping[tuple[str, int], Array]
+    probes: Mapping[ProbeKey, Probe], positions: Mapping[tuple[str, int], Array], *, portable: bool
 ) -> tuple[dict[str, Any], dict[str, Array]]:
     """An index and arrays. A CAR keeps only its examples' positions in one shared matrix.
 
-    ``positions`` gives those for each (concept, repeat).
+    ``positions`` gives those for each (concept, repeat). Unless ``portable``, as an output folder
+    is, a wide layer's hyperplanes stay weights on those examples too.
     """
     entries = []
     arrays: dict[str, Array] = {}
@@ -30,13 +38,45 @@ def pack(
         numbers = {name: state[name] for name in _NUMBERS if name in state}
         entries.append({**key._asdict(), "settings": probe.get_params(), "fitted": numbers})
         arrays |= {f"{number}/{name}": state[name] for name in _ARRAYS if name in state}
-        if isinstance(probe, CAR):
+        if isinstance(coef := state.get("coef_"), Combination) and not portable:
+            del arrays[f"{number}/coef_"]
+            arrays[f"{number}/weights"] = coef.weights
+        if isinstance(probe, CAR) or f"{number}/weights" in arrays:
             arrays[f"{number}/positions"] = positions[key.concept, key.repeat]
     return {"format_version": FORMAT_VERSION, "probes": entries}, arrays
 
 
+def saved_size(width: int, examples: int, concepts: int) -> int:
+    return width * (4 * examples + 12 * concepts)
+
+
+def streamed(arrays: Mapping[str, Any]) -> Streamed:
+    """A safetensors file. The library's own writer needs every array in memory at once."""
+    # Widest types first, so that each array starts on a multiple of its size.
+    ordered = dict(sorted(arrays.items(), key=lambda item: (-item[1].dtype.itemsize, item[0])))
+    header, end = {}, 0
+    for name, array in ordered.items():
+        start, end = end, end + math.prod(array.shape) * array.dtype.itemsize
+        kind = (
+            "BOOL"
+            if array.dtype == bool
+            else f"{array.dtype.kind.upper()}{8 * array.dtype.itemsize}"
+        )
+        header[name] = {"dtype": kind, "shape": array.shape, "data_offsets": [start, end]}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+
+    def chunks() -> Iterator[bytes]:
+        yield len(text).to_bytes(8, "little") + text
+        for array in ordered.values():
+            for block in array.blocks() if isinstance(array, StoredRows) else [np.asarray(array)]:
+                yield block.tobytes()
+
+    return Streamed(8 + len(text) + end, chunks)
+
+
 def unpack(
-    index: Mapping[str, Any], arrays: Mapping[str, Array], examples: Array
+    index: Mapping[str, Any], arrays: Mapping[str, Array], examples: Any
 ) -> dict[ProbeKey, Probe]:
     if index["format_version"] > FORMAT_VERSION:
         raise InputError(
@@ -51,5 +91,7 @@ def unpack(
         probe.__dict__.update({name: value for name, value in state.items() if value is not None})
         if isinstance(probe, CAR):
             probe.examples_ = examples[arrays[f"{number}/positions"]]
+        elif (weights := arrays.get(f"{number}/weights")) is not None:
+            probe.coef_ = Combination(weights, examples[arrays[f"{number}/positions"]])
         probes[ProbeKey(*(entry[name] for name in ProbeKey._fields))] = probe
     return probes

@@ -38,7 +38,7 @@ def run(
     pairs, rows = list(product(activations.by_layer, with_holdouts(sets))), []
     for layer, (fitted, holdout) in progress.track(pairs, "concept sets"):
         drawn = holdout or fitted
-        gram = Gram(activations.of(layer, drawn.rows))
+        gram = Gram(activations.view(layer, drawn.rows))
         for kind, probe in unfitted_probes(
             car, cav, seed, layer, drawn.concept, drawn.repeat
         ).items():

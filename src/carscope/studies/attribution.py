@@ -38,17 +38,18 @@ GALLERY = 10  # examples
 def run(
     model: Network,
     pool: Pool,
-    test_activations: Activations,
+    activations: Activations,
     densities: Mapping[ProbeKey, CAR],
     attribution: AttributionParams,
+    featured: tuple[str, ...],
     seed: int,
 ) -> Findings:
-    members = pool.members(model.head or Head(), test_activations)
+    members = pool.members(model.head or Head(), activations)
     if not members.any():
         return Findings({}, {}, notes=["No example is in any class, so attribution did not run."])
     plan = plan_attribution(model, pool, members, attribution, seed)
     inputs, labels, kind, path = plan.inputs, plan.labels, plan.kind, plan.path
-    densities = _chosen(densities, attribution.concepts)
+    densities = _chosen(densities, attribution.concepts, featured)
     try:
         vanilla = attribute_class(model, inputs, labels, path).maps
         found = {
@@ -95,9 +96,13 @@ def run(
     return Findings(tables, metrics, arrays)
 
 
-def _chosen(densities: Mapping[ProbeKey, CAR], names: tuple[str, ...]) -> Mapping[ProbeKey, CAR]:
+def _chosen(
+    densities: Mapping[ProbeKey, CAR], names: tuple[str, ...], featured: tuple[str, ...]
+) -> Mapping[ProbeKey, CAR]:
     known = [key.concept for key in densities]
-    if names == ("all",):
+    if names == ("auto",) and featured:  # others stand in for any that the data lacks
+        names = tuple(sorted(known, key=lambda name: name not in featured)[: len(featured)])
+    elif names in (("auto",), ("all",)):
         return densities
     for name in names:
         if name not in known:

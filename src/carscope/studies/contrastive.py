@@ -76,11 +76,12 @@ def run(
     state = training.train(
         build, recipe.examples, recipe.params, seed=seed, device=recipe.device, objective=objective
     )
-    retrained = place(load_weights(build(), state.best_weights), recipe.device).network
+    both = place(load_weights(build(), state.best_weights), recipe.device)
+    retrained = both.get_submodule("network")
 
     rows, records, metrics = np.unique(sets["row"]), [], {}
     for name, module in {"without": model.module, "with": retrained}.items():
-        network = Network(module, batch_size=model.batch_size)
+        network = Network(module, room=model.room)
         hidden = read(network, pool.inputs.take(rows), [layer])[0][layer]
         for contest in contests(sets):
             drawn = contest.members

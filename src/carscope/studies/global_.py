@@ -9,7 +9,7 @@ import pandas as pd
 
 from carscope import progress
 from carscope.arrays import Array
-from carscope.concept_sets import each_set
+from carscope.concept_sets import ConceptSet, each_set
 from carscope.examples import Activations
 from carscope.fitting import ProbeKey, inside_region
 from carscope.method.head import Head
@@ -33,6 +33,7 @@ def run(
     sets: pd.DataFrame,
     activations: Activations,
     probes: Mapping[ProbeKey, Probe],
+    room: float,
 ) -> Findings:
     # An example counts once for each of its classes.
     places, labels = np.nonzero(pool.members(model.head or Head(), activations))
@@ -41,11 +42,25 @@ def run(
     rows, layers = pool.scored[places], list(activations.by_layer)
     draws = list(each_set(sets, "fit"))
 
-    def vector(layer: str, concept: str, repeat: int) -> Array:
-        return cast(LinearProbe, probes[ProbeKey(layer, concept, repeat, "cav")]).coef_[0]
+    def vector(layer: str, drawn: ConceptSet) -> Array:
+        probe = cast(LinearProbe, probes[ProbeKey(layer, drawn.concept, drawn.repeat, "cav")])
+        return np.asarray(probe.coef_)[0]
 
-    vectors = {n: np.stack([vector(n, d.concept, d.repeat) for d in draws]) for n in layers}
-    slopes = sensitivities(model, pool.inputs.take(rows), labels, vectors)
+    # As many concept vectors at a time as there is room for. Each lot is a pass of the model.
+    step = max(1, int(room // (12 * sum(map(activations.width, layers)))))
+    lots = [
+        sensitivities(
+            model,
+            pool.inputs.take(rows),
+            labels,
+            {n: np.stack([vector(n, d) for d in draws[start : start + step]]) for n in layers},
+        )
+        for start in range(0, len(draws), step)
+    ]
+    slopes = {
+        output: {layer: np.hstack([lot[output][layer] for lot in lots]) for layer in reached}
+        for output, reached in lots[0].items()
+    }
     parts = []
     for layer, (column, drawn) in progress.track(list(product(layers, enumerate(draws))), "probes"):
         region = probes[ProbeKey(layer, drawn.concept, drawn.repeat, "car")]

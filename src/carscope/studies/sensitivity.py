@@ -39,7 +39,9 @@ def run(
         return not_run("sensitivity", excess)
     cpu, inputs = torch.device("cpu"), pool.inputs.take(rows)
     local = {key.concept: Density(region, cpu) for key, region in densities.items()}
-    vectors = {name: _unit(probes[ProbeKey(layer, name, 0, "cav")].coef_)[0] for name in local}
+    vectors = {
+        name: _unit(np.asarray(probes[ProbeKey(layer, name, 0, "cav")].coef_))[0] for name in local
+    }
     figures = ("local_tcav", "tcav", "cosine", "cosine_to_cav")
     found = {figure: {name: np.empty(len(rows)) for name in local} for figure in figures}
     with tapped(model, [layer], inputs) as tap, torch.enable_grad():

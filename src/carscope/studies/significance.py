@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache, partial
 from itertools import product
 from typing import TYPE_CHECKING
 
@@ -41,8 +42,13 @@ def run(
         kind: {} for kind in significance.probes
     }
     pairs = list(product(fit_activations.by_layer, first_draws))
-    for layer, drawn in progress.track(pairs, "layer-concept pairs"):
-        gram = Gram(fit_activations.of(layer, drawn.rows))
+
+    @lru_cache(maxsize=1)
+    def gram_of(pair: int) -> Gram:
+        layer, drawn = pairs[pair]
+        return Gram(fit_activations.view(layer, drawn.rows))
+
+    for pair, (layer, drawn) in enumerate(progress.track(pairs, "layer-concept pairs")):
         probes = unfitted_probes(car, cav, seed, layer, drawn.concept, drawn.repeat)
         folds = significance.folds if drawn.folds is None else len(set(drawn.folds))
         grouped = drawn.folds is not None or len(set(drawn.groups)) < len(drawn.rows)
@@ -50,7 +56,7 @@ def run(
         for kind, family in families.items():
             test = family[layer, drawn.concept] = PermutationTest(
                 probes[kind],
-                gram,
+                partial(gram_of, pair),
                 drawn.has_concept,
                 folds=folds,
                 groups=drawn.groups if grouped else None,

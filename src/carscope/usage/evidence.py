@@ -60,7 +60,11 @@ class Evidence:
             return None
         probe = self._probes[ProbeKey(layer, concept, 0, "car")]
         assert isinstance(probe, CAR)
-        return probe if probe.kernel == "rbf" else CAR().fit(probe.examples_, probe.has_concept_)
+        return (
+            probe
+            if probe.kernel == "rbf"
+            else CAR().fit(np.asarray(probe.examples_), probe.has_concept_)
+        )
 
     def has(self, concept: str, rows: Array) -> Array:
         """As given where that is known, and otherwise by the region, if that can say."""

@@ -124,7 +124,7 @@ def _like_near_pairs(
 def _boundary_directions(region: CAR, values: Array, seed: int) -> Array:
     """The main directions (features, few) in which the region's decision changes, by weight."""
     sample = values[np.linspace(0, len(values) - 1, min(len(values), 400)).astype(int)]
-    support, centre = region.examples_[region.support_], values.mean(axis=0)
+    support, centre = np.asarray(region.examples_[region.support_]), values.mean(axis=0)
     pulls = np.exp(-region.gamma_ * Products(sample, support).squared_distances) * region.dual_coef_
     pulls = pulls.astype(values.dtype)
     gradients = pulls @ (support - centre) - pulls.sum(axis=1, keepdims=True) * (sample - centre)

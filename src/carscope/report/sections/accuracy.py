@@ -111,7 +111,7 @@ def _controls(subject: Subject) -> list[Table]:
         "Controls: the same region on raw inputs, and at each layer with random weights. Where "
         "they match the model, the concept is easy to see, and training need not have put it there."
     )
-    return [Table(caption, ["Concept", "Raw inputs", *subject.layers], cells)]
+    return [Table(caption, ["Concept", "Raw inputs", *table["layer"].unique()], cells)]
 
 
 def _finding(table: pd.DataFrame, layer: str) -> Finding:

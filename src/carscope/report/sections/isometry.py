@@ -66,7 +66,7 @@ def section(subject: Subject, findings: Findings) -> Section:
             "Rotating and shifting the layer leaves the density unchanged for "
             f"{fixed or 'no kernel'}.",
             (f"It changes for {moved}. " if moved else "")
-            + f"With gamma chosen again by scale, RBF's changes by {_change(density['rbf_scale'])}.",
+            + f"With gamma by scale, RBF's changes by {_change(density['rbf_scale'])}.",
         ),
     )
 

@@ -1,0 +1,54 @@
+"""A wide layer's activations to the inner products that all its probes share."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from carscope import progress
+from carscope.method import shared_products
+from carscope.method.stored_rows import WIDE
+from carscope.storage.store import Ref
+from carscope.tasks.cached import Files, Job, Run, cached_task
+from carscope.tasks.stored import PRODUCTS, SETS, Extracted, load_activations
+
+SAVING = 4  # how many times less work they must be than each set's own products
+
+
+def with_products(run: Run, extracted: Extracted, sets: Ref) -> Extracted:
+    """Only where the sets overlap enough for it to pay, as when there are many concepts."""
+    loaded, drawn = load_activations(run.store, extracted), run.store.read(sets, SETS)
+    wide = [layer for layer in loaded.by_layer if loaded.width(layer) > WIDE]
+    if not worth_sharing(drawn):
+        return extracted
+    found = {n: products(run, f"inner products {n}", extracted.at(n), sets) for n in wide}
+    return replace(extracted, products=found)
+
+
+def worth_sharing(sets: pd.DataFrame) -> bool:
+    fitted = sets["row"][sets["role"] == "fit"]
+    distinct = fitted.nunique()
+    return distinct <= shared_products.MOST_FITTED and len(fitted) >= SAVING * distinct
+
+
+@cached_task
+def products(job: Job, extracted: Extracted, sets: Ref) -> Files:
+    loaded, drawn = load_activations(job.store, extracted), job.store.read(sets, SETS)
+    (layer,) = loaded.by_layer.values()
+    ids = np.unique(drawn.loc[drawn["role"] == "fit", "row"])
+    fitted, centre = layer[loaded.positions(ids)], shared_products.centre_of(layer)
+
+    def part(number: int, tile: slice) -> Files:
+        progress.display().advance(tile.start, len(layer), "examples")
+        found = shared_products.centred_products(layer[tile], fitted, centre)
+        return {f"{PRODUCTS}/{number:06}.npy": found}
+
+    parts = [partial(part, *numbered) for numbered in enumerate(shared_products.tiles(len(layer)))]
+    facts = {
+        "ids": loaded.rows,
+        "fitted": ids,
+        "facts": shared_products.facts_of(layer, centre),
+        "centre_norm": np.array([centre @ centre]),
+    }
+    return {f"{PRODUCTS}.safetensors": facts, **job.in_parts(parts)}
