@@ -67,7 +67,8 @@ def audit(
     returns : "logits" or "probabilities". Needed only where that cannot be seen.
     output : the key or position of the predictions, if the model returns several tensors.
     sequence_first : the model takes (time, examples, ...). Examples are still given one a row.
-    studies : which to run. The default is all that apply.
+    studies : which to run, or "all". The default is usage, accuracy, significance, global and
+        attribution.
     params : any parameter of the command line, such as ``{"concepts.size": 100}``.
     name : the report's title. The default is the name of the model's class.
     """

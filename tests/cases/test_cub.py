@@ -52,11 +52,11 @@ def test_concepts_are_majority_votes_of_those_who_could_see(root):
 
 
 def test_a_table_gives_the_same_concepts_in_any_order(root, tmp_path):
-    table = pd.DataFrame({"Class_ID": [3, 1, 2], "class_name": "x", "has_colour::red": [0, 1, 0]})
+    table = pd.DataFrame({"Class ID": [3, 1, 2], "Remarks": "x", "has_colour::red": [0, 1, 0]})
     table.to_csv(tmp_path / "t.csv", index=False, sep=";")
     truth = read(root, concepts=str(tmp_path / "t.csv"))[1]
     assert truth.equals(read(root)[1][["has_colour::red"]])
-    table.assign(Class_ID=[2, 0, 1]).to_csv(tmp_path / "t.csv", index=False)
+    table.assign(**{"Class ID": [2, 0, 1]}).to_csv(tmp_path / "t.csv", index=False)
     with pytest.raises(InputError, match=r"no row with class_id 3.*start at 1"):
         read(root, concepts=str(tmp_path / "t.csv"))
 

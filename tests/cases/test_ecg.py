@@ -146,6 +146,12 @@ def test_kaggles_files_however_they_were_saved(kaggle, save):
     assert np.allclose(read(kaggle)[0].values, expected.values, atol=1e-7)
 
 
+def test_title_lines_are_passed_over(kaggle):
+    expected, path = read(kaggle)[0], kaggle / "mitbih_train.csv"
+    path.write_bytes(b"sep=,\nBeats, 2018" + b"," * 187 + b"\n\n" + path.read_bytes())
+    assert np.array_equal(read(kaggle)[0].values, expected.values)
+
+
 def test_bad_beat_files(kaggle):
     with pytest.raises(InputError, match="do not say whose"):
         read(kaggle, split="patient")

@@ -12,12 +12,11 @@ from carscope.cases._cub_index import REMEDY, names_by_id
 from carscope.errors import InputError, first_line
 from carscope.readers.decoding import decode
 from carscope.readers.tables import read_table
-from carscope.spelling import folded
+from carscope.spelling import canonical, folded
 
 NOT_VISIBLE = 1  # a certainty
 COMMON = 10 / 200  # Koh et al. keep an attribute that 10 of the 200 species have
 KEYS = ("image_id", "class_id")
-NOT_CONCEPTS = (*KEYS, "class_name")
 
 
 def from_attributes(
@@ -37,15 +36,16 @@ def from_attributes(
 
 def from_table(source: SourceFile, ids: Array, species: Array) -> tuple[pd.DataFrame, str]:
     """The concepts, and whether the table has a row for each "image" or each "class"."""
-    table = read_table(source.path, source.path.name, NOT_CONCEPTS, None, None)
+    table = read_table(source.path, source.path.name, KEYS, None, None)
     source.read()  # fails if the file has changed since its digest was taken
-    key = next((name for name in KEYS if table.has(name)), None)
+    spelt = {folded(name).replace(" ", "_"): name for name in table.frame}
+    key = next((name for name in KEYS if name in spelt), None)
     if key is None:
         raise InputError(
             f"{source.path} has no column class_id or image_id. Give one, numbered as in "
             "classes.txt or images.txt, and a column of 1 and 0 for each concept."
         )
-    keys, wanted = table.numbers(key), ids if key == "image_id" else species
+    keys, wanted = table.numbers(spelt[key]), ids if key == "image_id" else species
     if (bad := (keys.duplicated() | keys.isna()).to_numpy()).any():
         raise InputError(
             f"The {key} at {table.place(bad.argmax())} is empty or repeated. Correct it."
@@ -56,7 +56,11 @@ def from_table(source: SourceFile, ids: Array, species: Array) -> tuple[pd.DataF
             "concept is not known. The ids start at 1."
         )
     concepts = {}
-    for name in (name for name in table.frame if folded(name) not in NOT_CONCEPTS):
+    for name in (name for name in table.frame if name != spelt[key]):
+        has_flags = table.text(name).map(canonical).isin(["0", "1"]).any()
+        is_words = not has_flags and table.values(name).dtype != np.float64  # a name, or remarks
+        if is_words or name in map(spelt.get, KEYS):
+            continue
         values = concepts[name] = table.numbers(name)
         if (bad := (values.notna() & ~values.isin([0, 1])).to_numpy()).any():
             raise InputError(

@@ -9,12 +9,13 @@ import numpy as np
 SHORTEST, LONGEST = 4, 20  # words in a concept's sentence
 MATCHED = 0.25  # how far a sentence's partner may be from its length, as a share
 _BREAK = re.compile(r"<br\s*/?>", re.IGNORECASE)
+_TAG = re.compile(r"</?[a-z]+\s*/?>", re.IGNORECASE)
 _WORD = re.compile(r"n't|'(?:s|re|ve|ll|d|m)\b|[^\W_]+?(?=n't)|[^\W_]+")
 
 
 def words_of(text: str) -> list[str]:
     """Lower case, split as GloVe is, and without punctuation, which would give the source away."""
-    plain = html.unescape(_BREAK.sub(" ", text)).lower()
+    plain = html.unescape(_TAG.sub(" ", text)).lower()
     return _WORD.findall(plain.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
 
 
