@@ -34,7 +34,7 @@ def test_equals_scikit_learn(loops, kind, width):
 
 
 def started(X, y, count):
-    test = PermutationTest(MeanDifference(), Gram(X), y, folds=5, random_state=3)
+    test = PermutationTest(MeanDifference(), lambda: Gram(X), y, folds=5, random_state=3)
     test.extend_to(count)
     return test
 

@@ -28,8 +28,9 @@ def mlflow_of(home):
 
 
 def test_the_first_run_is_quiet_and_leaves_nothing_behind(first):
+    step = r"[\w ()]+: ((computed|done) in [\d.]+ s|\d+/\d+ [\w -]+)"
     for line in first.process.stderr.splitlines():
-        assert re.fullmatch(r"[\w ()]+: ((computed|done) in [\d.]+ s|\d+/\d+ [\w -]+)", line)
+        assert re.fullmatch(step + r"|This run needs up to \d+ MB of disk; .* is free\.", line)
     assert first.process.stdout.splitlines()[-1].endswith(str(first.out / "report.html"))
     assert servers_of(first.home) == []
     assert sorted(first.root.iterdir()) == [first.home, first.out]

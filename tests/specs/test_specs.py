@@ -202,7 +202,7 @@ def test_lines_of_text(planned, tmp_path):
     model = {"factory": "nets.py:words", "preprocess": "nets.py:as_bytes"}
     audit = planned(model, {"text": "t.txt"}, {"positives": [f"tea {n}" for n in range(12)]})
     assert bytes(seen(audit, "t.txt line 5").tolist()).rstrip(b"\0").decode() == "café 2"
-    assert "read as Windows-1252" in " ".join(audit.problems.notes())
+    assert "read as Windows-1252" in " ".join(audit.problems.notes(named=True))
 
 
 def test_a_table_with_words_gaps_and_several_labels(planned, tmp_path):

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from carscope.arrays import Array
+from carscope.arrays import Array, as_numpy
 from carscope.errors import InputError
 from carscope.method.inputs import Source
-from carscope.method.probe import as_numpy
 
 LARGEST_SIDE = 1_000_000  # examples offered; only a sample is read
 

@@ -6,12 +6,11 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from carscope.arrays import Array
+from carscope.arrays import Array, as_numpy
 from carscope.errors import InputError, user_code
 from carscope.intake.concepts import Data
 from carscope.intake.problems import Problems
 from carscope.method.inputs import Batch, Inputs, Source, UnreadableError
-from carscope.method.probe import as_numpy
 
 REREAD = 16  # examples a source, to catch even a random flip
 

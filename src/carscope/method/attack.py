@@ -11,12 +11,11 @@ import torch
 from captum.robust import PGD
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from carscope.arrays import Array
+from carscope.arrays import Array, as_numpy
 from carscope.method.attribution import NoGradientError, explained_input
 from carscope.method.head import Head
 from carscope.method.inputs import Batch, Inputs
 from carscope.method.layers import batches
-from carscope.method.probe import as_numpy
 from carscope.method.tap import Network, Tap, tapped
 
 REACH = 2.5  # the steps add up to this many radii, enough to cross the ball

@@ -10,14 +10,13 @@ import torch
 from captum.attr import GradientShap, IntegratedGradients
 from torch import nn
 
-from carscope.arrays import Array
+from carscope.arrays import Array, as_numpy
 from carscope.errors import InputError, require_count, unknown
 from carscope.method.car import CAR
 from carscope.method.density import Density
 from carscope.method.head import Head
 from carscope.method.inputs import Batch, Inputs, for_model, is_among
 from carscope.method.layers import require_finite
-from carscope.method.probe import as_numpy
 from carscope.method.sources import as_inputs
 from carscope.method.tap import Network, Tap, tapped
 

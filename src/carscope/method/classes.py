@@ -6,12 +6,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from carscope.arrays import Array
+from carscope.arrays import Array, as_numpy
 from carscope.errors import InputError
 from carscope.method.head import Head, recognise
 from carscope.method.inputs import Inputs
 from carscope.method.modules import borrowed
-from carscope.method.probe import as_numpy
 
 
 def classifier_head(model: nn.Module, inputs: Inputs, labels: Array, batch_size: int) -> Head:

@@ -8,10 +8,9 @@ import torch
 from torch import nn
 
 from carscope import progress
-from carscope.arrays import Array
+from carscope.arrays import Array, as_numpy
 from carscope.errors import InputError, unknown
 from carscope.method.inputs import Batch, Inputs
-from carscope.method.probe import as_numpy
 from carscope.method.sources import as_inputs
 from carscope.method.tap import Network, Tap, tapped
 from carscope.wording import listed

@@ -17,10 +17,10 @@ from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 from sklearn.utils import check_random_state
 from threadpoolctl import threadpool_limits
 
-from carscope.arrays import Array
+from carscope.arrays import Array, as_numpy
 from carscope.errors import InputError, require_count
 from carscope.method.gram import Gram
-from carscope.method.probe import FoldPredictor, Probe, as_numpy
+from carscope.method.probe import FoldPredictor, Probe
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from carscope.arrays import Array
+from carscope.arrays import Array, as_numpy
 from carscope.errors import CarscopeError, InputError
 from carscope.method.gram import Gram
 from carscope.method.stored_rows import BLOCK_VALUES, StoredRows
@@ -97,16 +97,6 @@ class Probe(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
-
-
-def as_numpy(values: Any) -> Any:
-    """A tensor as an array, whatever its device or precision. Anything else is unchanged."""
-    if not hasattr(values, "detach"):
-        return values
-    values = values.detach().cpu()
-    if values.is_floating_point() and values.element_size() < 4:
-        values = values.float()
-    return values.numpy()
 
 
 def in_blocks(function: Callable[[Array], Array], activations: Array) -> Array:

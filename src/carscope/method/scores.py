@@ -8,14 +8,14 @@ import pandas as pd
 import torch
 from torch import nn
 
-from carscope.arrays import Array
+from carscope.arrays import Array, as_numpy
 from carscope.errors import InputError, unknown
 from carscope.method.classes import class_indices, classifier_head, one_label_each
 from carscope.method.head import Head
 from carscope.method.inputs import Batch, Inputs
 from carscope.method.layers import batches, require_finite
 from carscope.method.linear import LinearProbe
-from carscope.method.probe import Probe, as_numpy
+from carscope.method.probe import Probe
 from carscope.method.sources import as_inputs
 from carscope.method.tap import Network, Tap, tapped
 

@@ -3,10 +3,9 @@
 import numpy as np
 from torch import nn
 
-from carscope.arrays import Array
+from carscope.arrays import Array, as_numpy
 from carscope.method.attribution import explained_input
 from carscope.method.inputs import Inputs
-from carscope.method.probe import as_numpy
 
 COLOURS = (1, 3)
 

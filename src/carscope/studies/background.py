@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from carscope import progress
-from carscope.arrays import Array
+from carscope.arrays import Array, as_numpy
 from carscope.examples import Activations
 from carscope.fitting import ProbeKey
 from carscope.method.head import Head
 from carscope.method.inputs import Batch, Inputs, Source
 from carscope.method.layers import read
-from carscope.method.probe import Probe, as_numpy
+from carscope.method.probe import Probe
 from carscope.method.sources import as_batch
 from carscope.method.tap import Network
 from carscope.pool import Pool

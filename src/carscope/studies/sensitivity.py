@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from carscope.arrays import as_numpy
 from carscope.examples import Activations
 from carscope.fitting import ProbeKey
 from carscope.memory import Budget
@@ -13,7 +14,7 @@ from carscope.method.car import CAR
 from carscope.method.density import Density
 from carscope.method.head import Head
 from carscope.method.layers import batches
-from carscope.method.probe import Probe, as_numpy
+from carscope.method.probe import Probe
 from carscope.method.scores import gradients
 from carscope.method.tap import Network, tapped
 from carscope.pool import Pool

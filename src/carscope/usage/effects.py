@@ -9,12 +9,11 @@ import numpy as np
 import torch
 from scipy.stats import t as student
 
-from carscope.arrays import Array
+from carscope.arrays import Array, as_numpy
 from carscope.method.folds import standard_error
 from carscope.method.head import Head
 from carscope.method.inputs import Inputs
 from carscope.method.layers import batches, require_finite
-from carscope.method.probe import as_numpy
 from carscope.method.tap import Network, tapped
 from carscope.usage.contrast import Contrast
 from carscope.usage.moves import Moves
