@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from carscope.gates import Gate
 from carscope.params import SharedParams
 from carscope.storage.store import Ref
 from carscope.tasks.cached import Run
 from carscope.tasks.fit import Densities, LayerProbes, export_probes, fit_probes, tune_densities
+from carscope.tasks.gate import check_gates
 from carscope.tasks.products import with_products
 from carscope.tasks.report import drawing_code, report
 from carscope.tasks.stored import NOTES
@@ -44,6 +46,7 @@ def analyse(
     background: Ref,
     studies: Sequence[str],
     params: SharedParams,
+    gates: Sequence[Gate] = (),
 ) -> Analysis:
     """``inputs`` is what studies may ask for, less the probes. ``background`` is the report's.
 
@@ -52,11 +55,14 @@ def analyse(
     sets, seed = inputs["sets"], params.seed
     everything = with_products(run, inputs["activations"], sets)
     fit = replace(everything, parts=fitting)
-    probes, tuning = {}, params.tuning if params.tuning.enabled else None
-    for layer in params.layers:
+    tuning = params.tuning if params.tuning.enabled else None
+
+    def fit_at(layer: str) -> LayerProbes:
         own = fit.at(layer)
         fitted = fit_probes(run, f"fit {layer}", own, sets, params.car, params.cav, tuning, seed)
-        probes[layer] = LayerProbes(fitted, own)
+        return LayerProbes(fitted, own)
+
+    probes = run.each(fit_at, params.layers)
     deepest = probes[params.layers[-1]]
     tuned = tune_densities(run, "tune densities", deepest, params.density.trials, seed)
     densities = Densities(deepest, tuned)
@@ -68,7 +74,10 @@ def analyse(
         "probes": probes,
         "densities": densities,
     }
-    findings = {name: run_study(run, name, {**inputs, **derived}, params) for name in studies}
+    findings = run.each(lambda name: run_study(run, name, {**inputs, **derived}, params), studies)
+    if gates:
+        needed = [findings[name] for name in dict.fromkeys(gate.study for gate in gates)]
+        findings = {"gates": check_gates(run, "check the gates", gates, needed), **findings}
     background |= tuned
     files = tabulate(run, "tabulate", background, findings) | saved.without(NOTES)
     return Analysis(files, background, findings, saved.only(NOTES))

@@ -7,6 +7,9 @@ from prefect import flow
 
 from carscope.flows.own_model import Order, audit_own_model
 from carscope.memory import Budget
+from carscope.storage.store import Ref
+from carscope.summary import raise_if_breached
+from carscope.tasks.cached import Run
 from carscope.tasks.orchestrated import PrefectRun
 from carscope.tasks.publish import published
 
@@ -17,9 +20,16 @@ from carscope.tasks.publish import published
     validate_parameters=False,
     persist_result=False,
 )
-def run_audit(order: Order, device: str, home: Path, out: Path) -> dict[str, Any]:
+def run_audit(order: Order, device: str, commit: str, home: Path, out: Path) -> dict[str, Any]:
     """Returns the manifest of the output folder."""
     run = PrefectRun.in_home(home, device, Budget(order.audit.params.memory_gb))
+    manifest = published(run, *audit_order(run, order), commit, home, out)
+    raise_if_breached(manifest, out)
+    return manifest
+
+
+def audit_order(run: Run, order: Order) -> tuple[dict[str, Any], list[str], Ref]:
+    """The manifest's description of the run, its notes, and the output folder's files."""
     analysis = audit_own_model(run, order)
     files = analysis.files | analysis.report(run, order.introduction())
-    return published(run, order.for_manifest(), analysis.notes(run), files, home, out)
+    return order.for_manifest() | {"source": order.source}, analysis.notes(run), files

@@ -10,6 +10,7 @@ from carscope.devices import choose_device
 from carscope.discovery import Code
 from carscope.flows.analysis import analyse
 from carscope.memory import Budget
+from carscope.provenance import commit_of
 from carscope.request import Request
 from carscope.storage.store import Ref
 from carscope.tasks.cached import Run
@@ -47,7 +48,7 @@ def run_case(request: Request, home: Path, out: Path) -> dict[str, Any]:
     """Returns the manifest of the output folder."""
     params = request.params
     run = PrefectRun.in_home(home, choose_device(params.device), Budget(params.memory_gb))
-    return published(run, *audit_case(run, request), home, out)
+    return published(run, *audit_case(run, request), commit_of(Path()), home, out)
 
 
 def audit_case(run: Run, request: Request) -> tuple[dict[str, Any], list[str], Ref]:
@@ -87,4 +88,5 @@ def audit_case(run: Run, request: Request) -> tuple[dict[str, Any], list[str], R
     about = describe(request, examples, model.weights, origin["marks"])
     introduction = introduce(request, origin, run.store.read(drawn, SETS)["concept"].unique())
     files = analysis.files | analysis.report(run, about | introduction) | model.weights
-    return about | {"title": introduction["title"]}, analysis.notes(run), files
+    source = {"model": f"trained by the {request.case} case", "data": introduction["title"]}
+    return about | {"title": introduction["title"], "source": source}, analysis.notes(run), files

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from carscope.flows.analysis import Analysis, analyse
+from carscope.gates import Gate
 from carscope.intake.audit import Audit
 from carscope.intake.identity import behaviour_digest, weights_digest
 from carscope.names import escape
@@ -21,10 +22,18 @@ from carscope.tasks.stored import FIT_ROWS, LOGITS, SETS, TEST_ROWS, TRUTH, Extr
 class Order:
     """An audit with its name and digests. It has slots so that Prefect does not walk the model."""
 
-    __slots__ = ("about", "audit", "digests", "model", "name", "pool", "studies")
+    __slots__ = ("about", "audit", "gates", "model", "name", "pool", "source", "studies")
 
-    def __init__(self, audit: Audit, name: str, studies: Sequence[str], command: list[str]) -> None:
-        self.audit, self.name, self.studies = audit, name, studies
+    def __init__(
+        self,
+        audit: Audit,
+        name: str,
+        studies: Sequence[str],
+        command: list[str],
+        gates: Sequence[Gate] = (),
+    ) -> None:
+        self.audit, self.name, self.studies, self.gates = audit, name, studies, gates
+        self.source: dict[str, str] = {}  # what a spec calls its model and data
         network, pool = audit.network, audit.pool
         weights = weights_digest(network.module)
         code = behaviour_digest(network, pool.inputs)
@@ -61,7 +70,8 @@ class Order:
     def fingerprint(self) -> str:
         notes = self.notes()
         asked = self.introduction(), self.for_manifest(), self.listings(), self.audit.truth, notes
-        return key_of(self.model, asked)
+        registered = self.source["model"].startswith("models:/") and self.source["model"]
+        return key_of(self.model, asked, self.gates, registered)
 
 
 def audit_own_model(run: Run, order: Order) -> Analysis:
@@ -91,4 +101,4 @@ def audit_own_model(run: Run, order: Order) -> Analysis:
         **dict.fromkeys(["recipe", "senn", "contrastive", "scenery"]),  # only a case has these
     }
     background = summary | stow(run, "list the examples", order.listings())
-    return analyse(run, inputs, parts, background, order.studies, audit.params)
+    return analyse(run, inputs, parts, background, order.studies, audit.params, order.gates)

@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field, fields, is_dataclass
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, TypeVar
 
 from carscope import progress
 from carscope.discovery import Code
@@ -14,6 +14,7 @@ from carscope.storage.store import Ref, Store
 from carscope.storage.streams import Kept
 
 P = ParamSpec("P")
+T = TypeVar("T")
 Files: TypeAlias = Mapping[str, Any]  # name to value; the extension picks the format
 
 
@@ -43,11 +44,17 @@ class Job:
 class Step:
     """One call of a task."""
 
-    function: str
+    code: Code
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
     name: str
     key: str
     stored: bool
     upstream: list[str]  # the keys of the tasks that made its inputs
+
+    @property
+    def function(self) -> str:
+        return self.code.path.partition(":")[2]
 
 
 @dataclass
@@ -61,6 +68,24 @@ class Run:
 
     def execute(self, step: Step, compute: Callable[[], str]) -> None:
         compute()
+
+    def produce(self, step: Step, here: Callable[[], Ref]) -> Ref:
+        """The output of a step that is not stored."""
+        return here()
+
+    def each(self, function: Callable[[str], T], names: Sequence[str]) -> dict[str, T]:
+        """Calls that do not depend on each other. In turn, as threads share torch's generator."""
+        return {name: function(name) for name in names}
+
+    def holding(self, step_key: str, name: str) -> AbstractContextManager[object]:
+        """So that a second run on this machine waits for the step, and reuses it."""
+        held = ExitStack()
+        try:
+            held.enter_context(self.store.lock(step_key, wait=False))
+        except BlockingIOError:
+            progress.display().note(f"Waiting for another run to finish '{name}'.")
+            held.enter_context(self.store.lock(step_key))
+        return held
 
 
 class CachedTask(Protocol[P]):
@@ -77,22 +102,21 @@ def cached_task(function: Callable[Concatenate[Job, P], Files]) -> CachedTask[P]
         output: Ref | None = None
         progress.display().start(name)
 
+        def here() -> Ref:
+            job = Job(run.store, run.device, key, run.budget)
+            return run.store.put(key, function(job, *args, **kwargs))
+
         def compute() -> str:
             nonlocal output, status
             if output is None:
-                files = function(Job(run.store, run.device, key, run.budget), *args, **kwargs)
-                output, status = run.store.put(key, files), "computed"
+                output, status = run.produce(step, here), "computed"
             return key
 
-        with ExitStack() as held:
-            try:
-                held.enter_context(run.store.lock(key, wait=False))
-            except BlockingIOError:
-                progress.display().note(f"Waiting for another run to finish '{name}'.")
-                held.enter_context(run.store.lock(key))
+        with run.holding(key, name):
             output = run.store.get(key)
-            upstream = list(_origins([args, kwargs]))
-            run.execute(Step(function.__name__, name, key, output is not None, upstream), compute)
+            upstream = sorted({key for ref in refs_in([args, kwargs]) for key in ref.origins})
+            step = Step(code, args, kwargs, name, key, output is not None, upstream)
+            run.execute(step, compute)
         if output is None:
             raise RuntimeError(f"Prefect reported '{name}' as done without running it.")
         seconds = round(time.perf_counter() - started, 3)
@@ -103,12 +127,11 @@ def cached_task(function: Callable[Concatenate[Job, P], Files]) -> CachedTask[P]
     return call
 
 
-def _origins(value: Any) -> Iterator[str]:
-    """Keys of the tasks that made the inputs, for the graph that Prefect draws."""
+def refs_in(value: Any) -> Iterator[Ref]:
     if isinstance(value, Ref):
-        yield from sorted(value.origins)
+        yield value
     elif is_dataclass(value) and not isinstance(value, Live):
-        yield from _origins([getattr(value, member.name) for member in fields(value)])
+        yield from refs_in([getattr(value, member.name) for member in fields(value)])
     elif isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _origins(item)
+            yield from refs_in(item)

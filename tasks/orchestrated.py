@@ -8,6 +8,7 @@ from typing import Any
 from prefect import Task
 from prefect.client.schemas.objects import State
 
+from carscope.devices import describe_hardware
 from carscope.memory import Budget
 from carscope.storage.store import Store
 from carscope.tasks.cached import Run, Step
@@ -21,6 +22,13 @@ class PrefectRun(Run):
     @classmethod
     def in_home(cls, home: Path, device: str, budget: Budget) -> "PrefectRun":
         return cls(Store.in_home(home), device, budget, home / "prefect" / "results")
+
+    def machine(self) -> dict[str, str]:
+        """What the model ran on."""
+        return {"device": self.device, "hardware": describe_hardware(self.device)}
+
+    def history(self) -> list[dict[str, Any]]:
+        return self.tasks
 
     def execute(self, step: Step, compute: Callable[[], str]) -> None:
         # The store decides. Prefect's own record would outlive a deleted or damaged file.

@@ -1,21 +1,23 @@
 """Describing a run, writing its output folder and recording it in MLflow."""
 
+import re
 import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from prefect import task
+from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
 from carscope import progress
 from carscope.cases._case import find_case
-from carscope.devices import describe_hardware
 from carscope.request import Request
 from carscope.storage import output_folder
 from carscope.storage.code_digest import versions
 from carscope.storage.keys import key_of
 from carscope.storage.store import Ref
+from carscope.summary import summary
 from carscope.tasks.cached import Run
 from carscope.tasks.orchestrated import PrefectRun
 from carscope.tasks.stored import WEIGHTS
@@ -48,10 +50,17 @@ def introduce(request: Request, origin: dict[str, Any], concepts: Iterable[str])
 
 
 def published(
-    run: PrefectRun, about: dict[str, Any], notes: list[str], files: Ref, home: Path, out: Path
+    run: PrefectRun,
+    about: dict[str, Any],
+    notes: list[str],
+    files: Ref,
+    commit: str,
+    home: Path,
+    out: Path,
 ) -> dict[str, Any]:
-    manifest = output_folder.new_manifest(about, run.device, notes, run.tasks, files)
-    manifest["hardware"] = describe_hardware(run.device)
+    about = about | {"source": about["source"] | {"commit": commit}}
+    manifest = output_folder.new_manifest(about, run.device, notes, run.history(), files)
+    manifest |= run.machine()
     upstream = [run.states[key] for key in files.origins]
     return publish(run, manifest, out, Tracking.configured(home), wait_for=upstream)
 
@@ -65,5 +74,14 @@ def publish(run: Run, manifest: dict[str, Any], out: Path, tracking: Tracking) -
     output_folder.write(out, run.store, manifest)
     manifest["mlflow_run_id"] = record(tracking, run.store, manifest)
     output_folder.write(out, run.store, manifest)
+    _attach_summary(manifest, out)
     progress.display().finish("record in MLflow", "done", time.perf_counter() - started)
     return manifest
+
+
+def _attach_summary(manifest: dict[str, Any], out: Path) -> None:
+    lines = [*summary(manifest, out), "", f"MLflow run {manifest['mlflow_run_id']}"]
+    # Indented as code, so that no name can be read as Markdown.
+    text = "\n".join(f"    {line}" for line in lines)
+    key = re.sub("[^a-z0-9]+", "-", f"carscope-{manifest['case']}".lower())
+    create_markdown_artifact(text, key=key, description="The run's summary")

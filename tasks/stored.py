@@ -5,10 +5,11 @@ It is apart from the tasks that write it, so that a reader's key does not cover 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,7 @@ from carscope.storage.store import Ref, Store
 
 if TYPE_CHECKING:
     from carscope.params import TrainParams
+    from carscope.studies._findings import Findings
 
 # What a model sees. The concepts are apart, so that changing them retrains nothing.
 EXAMPLES = ("values.npy", "labels.npy", "splits.npy", "groups.npy", "examples.json", "values.bin")
@@ -92,6 +94,13 @@ def load_activations(store: Store, extracted: Extracted) -> Activations:
         shared = SharedProducts(centred=centred, digest=ref.files[name], **facts)
         by_layer[layer] = replace(by_layer[layer], shared=shared)
     return Activations(rows, by_layer, logits)
+
+
+def finding_files(findings: Findings) -> dict[str, Any]:
+    metrics = {name: float(v) for name, v in findings.metrics.items() if math.isfinite(v)}
+    tables = {f"{name}.parquet": table for name, table in findings.tables.items()}
+    rest = {"metrics.json": metrics, "arrays.safetensors": findings.arrays, NOTES: findings.notes}
+    return tables | rest
 
 
 def load_tables(store: Store, ref: Ref) -> dict[str, pd.DataFrame]:

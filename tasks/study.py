@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +11,7 @@ from carscope.storage.store import Ref
 from carscope.tasks.cached import Files, Job, Run, cached_task
 from carscope.tasks.example_files import load_scenery
 from carscope.tasks.loading import load_network, load_pool
-from carscope.tasks.stored import NOTES, SETS, TRUTH, load_activations
+from carscope.tasks.stored import SETS, TRUTH, finding_files, load_activations
 
 if TYPE_CHECKING:
     from carscope.params import SharedParams
@@ -54,8 +53,4 @@ def study(job: Job, code: Code, inputs: Mapping[str, Any]) -> Files:
         name: LOADERS[name](job, value) if name in LOADERS else value
         for name, value in inputs.items()
     }
-    findings = code.load()(**arguments)
-    metrics = {name: float(v) for name, v in findings.metrics.items() if math.isfinite(v)}
-    tables = {f"{name}.parquet": table for name, table in findings.tables.items()}
-    rest = {"metrics.json": metrics, "arrays.safetensors": findings.arrays, NOTES: findings.notes}
-    return tables | rest
+    return finding_files(code.load()(**arguments))

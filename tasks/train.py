@@ -66,7 +66,8 @@ class Checkpoint:
         self._store, self._key = job.store, f"{job.key}-checkpoint"
 
     def load(self) -> training.TrainingState | None:
-        if (saved := self._store.get(self._key)) is None:
+        # Another worker may have got further than this one did.
+        if (saved := self._store.fetch(self._key) or self._store.get(self._key)) is None:
             return None
         state = training.TrainingState(self._store.read(saved, "epochs.json")["history"])
         for path, array in self._store.read(saved, "state.safetensors").items():

@@ -8,6 +8,9 @@ from hypothesis import settings
 from carscope import environment
 
 environment.set_defaults()
+os.environ["AWS_EC2_METADATA_DISABLED"] = (
+    "true"  # or S3's client would look for keys on the network
+)
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
 

@@ -3,10 +3,11 @@
 import difflib
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 
 class CarscopeError(Exception):
@@ -15,6 +16,14 @@ class CarscopeError(Exception):
 
 class InputError(CarscopeError, ValueError):
     """A bad argument, parameter or file. The command line exits with status 2."""
+
+
+class GateError(CarscopeError):
+    """A finished run that breaches a gate. The command line exits with status 3."""
+
+    def __init__(self, message: str, manifest: Mapping[str, Any]) -> None:
+        super().__init__(message)
+        self.manifest = manifest
 
 
 def unknown(kind: str, name: object, known: Iterable[str], *, where: str = "") -> InputError:

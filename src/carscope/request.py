@@ -28,14 +28,17 @@ class Request:
         case_name: str,
         studies: Sequence[str],
         overrides: Mapping[str, Any],
-        data: Path | None,
+        data: Path | Sources | None,
         home: Path,
     ) -> "Request":
+        """``data`` is where to look for the raw files, or the files as they were found before."""
         case = find_case(case_name)
         ordered = _in_order(studies, case.studies)
         # One file of parameters may serve every case.
         own = {key: value for key, value in overrides.items() if _applies(key, case.settings)}
         params = resolve_case(case, own)
+        if isinstance(data, Mapping):
+            return cls(case_name, ordered, params, data)
         settings = taken_by(case.locate, _settings(case, params))
         sources = case.locate(data, home / "downloads" / case_name, **settings)
         return cls(case_name, ordered, params, sources)

@@ -151,3 +151,10 @@ def load(folder: str | os.PathLike[str]) -> Result:
     if not manifest.get("complete"):
         raise InputError(f"The run that was writing {path} was stopped. Repeat it to finish.")
     return Result(manifest, output_folder.Written(path, manifest["files"]))
+
+
+def load_figures(uri: str) -> Result:
+    """The MLflow run ``runs:/ID``, with only its manifest, metrics and tables."""
+    from carscope.tracking.download import run_figures
+
+    return load(run_figures(uri))

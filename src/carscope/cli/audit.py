@@ -6,12 +6,12 @@ from pathlib import Path
 
 from carscope import environment, progress
 from carscope.cli import overrides
-from carscope.cli.running import run_once
-from carscope.cli.summary import print_summary
+from carscope.cli.running import conclude, run_once
 from carscope.cli.terminal import terminal
 from carscope.home import home
 from carscope.names import escape
 from carscope.params import AUDIT_KEYS
+from carscope.provenance import commit_of
 from carscope.specs.places import plain
 from carscope.specs.schema import read_spec
 from carscope.storage import output_folder
@@ -21,23 +21,22 @@ def main(arguments: Namespace) -> None:
     environment.set_defaults()
     path, folder = arguments.spec, home()
     spec, chosen = read_spec(path), overrides.from_assignments(arguments.set, AUDIT_KEYS)
-    name = spec.name or plain(path.stem)
     out = arguments.out or Path("out", escape(plain(path.stem)))
     output_folder.check_usable(out)
-    command = ["carscope", "audit", plain(path.name)]
-    for flag, values in {"--study": arguments.study, "--set": arguments.set}.items():
-        command += [word for value in values for word in (flag, value)]
     with terminal() as display, progress.shown_on(display):
         started = time.perf_counter()
         display.start("read the model and data")
-        from carscope.flows.own_model import Order
-        from carscope.specs.build import plan
+        from carscope.flows.from_spec import order_from
 
-        planned = plan(spec, path, chosen, arguments.study)
-        order = Order(planned.audit, name, planned.studies, command)
+        order, device = order_from(spec, path, chosen, arguments.study, command_of(path, arguments))
         display.finish("read the model and data", "done", time.perf_counter() - started)
-        flow = "carscope.flows.audit:run_audit"
-        manifest, metrics = run_once(
-            order.fingerprint(), flow, [order, planned.device], folder, out
-        )
-    print_summary(manifest, metrics, out)
+        flow, commit = "carscope.flows.audit:run_audit", commit_of(path.parent)
+        manifest = run_once(order.fingerprint(), flow, [order, device, commit], folder, out)
+    conclude(manifest, out)
+
+
+def command_of(path: Path, arguments: Namespace) -> list[str]:
+    command = ["carscope", "audit", plain(path.name)]
+    for flag, values in {"--study": arguments.study, "--set": arguments.set}.items():
+        command += [word for value in values for word in (flag, value)]
+    return command

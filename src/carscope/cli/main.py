@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from carscope import __version__
 from carscope.discovery import members
-from carscope.errors import CarscopeError, InputError
+from carscope.errors import CarscopeError, GateError, InputError
 
 
 class Parser(argparse.ArgumentParser):
@@ -24,7 +24,7 @@ def build_parser() -> Parser:
     parser = Parser(
         prog="carscope",
         description="Concept-based audits of PyTorch models, with Concept Activation Regions.",
-        epilog="Exit status: 0 done, 1 failed, 2 bad input.",
+        epilog="Exit status: 0 done, 1 failed, 2 bad input, 3 a gate was breached.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"carscope {__version__}")
@@ -50,7 +50,12 @@ def build_parser() -> Parser:
         takes_case.add_argument(
             "--data", type=_path, metavar="PATH", help="your own copy of the case's raw data"
         )
-    for runs_studies in (audit, run):
+    deploy = command("deploy", "register a case or a spec with Prefect, to run on workers")
+    deploy.add_argument(
+        "target", nargs="?", metavar="CASE|SPEC.yaml", help="default: each case that needs no data"
+    )
+    deploy.add_argument("--data", type=_path, metavar="PATH", help="a case's raw data, to upload")
+    for runs_studies in (audit, run, deploy):
         runs_studies.add_argument(
             "--study",
             action="append",
@@ -65,12 +70,22 @@ def build_parser() -> Parser:
             metavar="KEY=VALUE",
             help="one parameter, such as seed=1 or concepts.size=100; repeatable",
         )
-    run.add_argument(
-        "--profile", metavar="quick|paper", help="how much to compute (default: quick)"
-    )
-    run.add_argument("--params", type=_path, metavar="FILE", help="a YAML file of parameters")
+    for runs_case in (run, deploy):
+        runs_case.add_argument(
+            "--profile", metavar="quick|paper", help="how much to compute (default: quick)"
+        )
+        runs_case.add_argument(
+            "--params", type=_path, metavar="FILE", help="a YAML file of parameters"
+        )
     run.add_argument("--out", type=_path, metavar="DIR", help="output folder (default: out/CASE)")
     fetch.add_argument("--out", type=_path, metavar="DIR", help="folder (default: data/CASE)")
+
+    _schedule_flags(deploy)
+    _worker_flags(command("worker", "take deployed work from a pool until Ctrl-C"))
+
+    compare = command("compare", "show what differs between two runs")
+    compare.add_argument("runs", nargs=2, metavar="RUN", help="an output folder or MLflow run id")
+    compare.add_argument("--all", action="store_true", help="do not stop at 30 rows a list")
 
     ui = command("ui", "open the MLflow and Prefect UIs until Ctrl-C")
     ui.add_argument("--no-browser", action="store_true", help="only print their addresses")
@@ -83,6 +98,28 @@ def build_parser() -> Parser:
         "--days", type=float, default=30, help="unused for this long (default: 30; 0 for all)"
     )
     return parser
+
+
+def _schedule_flags(deploy: argparse.ArgumentParser) -> None:
+    deploy.add_argument("--name", help="the deployment's name (default: the case's or the spec's)")
+    when = deploy.add_mutually_exclusive_group()
+    when.add_argument("--cron", metavar="'0 2 * * *'", help="run on this schedule")
+    when.add_argument("--interval", metavar="TIME", help="run this often, such as 30m, 6h or 1d")
+    when.add_argument("--no-schedule", action="store_true", help="remove the schedule")
+    deploy.add_argument("--timezone", metavar="ZONE", help="such as Europe/Paris (default: UTC)")
+    deploy.add_argument(
+        "--wait", metavar="TIME", help="for a missing worker or server (default: 30m)"
+    )
+    deploy.add_argument("--webhook", metavar="URL", help="post failed runs here; 'none' to stop")
+
+
+def _worker_flags(worker: argparse.ArgumentParser) -> None:
+    worker.add_argument("--pool", required=True, choices=["cpu", "gpu"])
+    worker.add_argument("--name", help="as Prefect shows it (default: the host's and the pool's)")
+    worker.add_argument("--limit", type=int, default=1, help="steps at a time (default: 1)")
+    worker.add_argument(
+        "--allow-cpu", action="store_true", help="serve the gpu pool even if there is no GPU"
+    )
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -100,7 +137,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         import_module(f"carscope.cli.{arguments.command}").main(arguments)
     except CarscopeError as error:
         print(f"Error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
+        return 3 if isinstance(error, GateError) else 2 if isinstance(error, InputError) else 1
     except BrokenPipeError:  # as in `carscope run | head -1`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

@@ -7,15 +7,15 @@ from typing import Any
 
 from carscope import progress
 from carscope.discovery import Code
+from carscope.errors import GateError
 from carscope.storage import output_folder, receipts
-from carscope.storage.store import Ref, Store
+from carscope.storage.store import Store
+from carscope.summary import raise_if_breached, summary
 from carscope.tracking.location import Tracking
 
 
-def run_once(
-    asked: Any, flow: str, arguments: list[Any], home: Path, out: Path
-) -> tuple[dict[str, Any], dict[str, float]]:
-    """The manifest and the metrics. ``asked`` is everything that the results depend on."""
+def run_once(asked: Any, flow: str, arguments: list[Any], home: Path, out: Path) -> dict[str, Any]:
+    """Returns the manifest. ``asked`` is everything that the results depend on."""
     store, tracking = Store.in_home(home), Tracking.configured(home)
     with store.in_use():
         receipt = receipts.receipt_key(asked, tracking.uri)
@@ -26,7 +26,14 @@ def run_once(
         else:
             manifest = _run_flow(Code(flow), [*arguments, home, out.absolute()], home)
             receipts.remember(store, receipt, manifest)
-        return manifest, store.read(Ref(manifest["files"]), "metrics.json")
+        return manifest
+
+
+def conclude(manifest: dict[str, Any], out: Path) -> None:
+    print("", *summary(manifest, out), sep="\n")
+    print(f"\nMLflow run  {manifest['mlflow_run_id']} ('carscope ui' shows it)")
+    print(f"Report      {out / 'report.html'}")
+    raise_if_breached(manifest, out)
 
 
 def _run_flow(code: Code, arguments: list[Any], home: Path) -> dict[str, Any]:
@@ -43,6 +50,9 @@ def _run_flow(code: Code, arguments: list[Any], home: Path) -> dict[str, Any]:
         gc.enable()
         prefect.wait()
         progress.display().finish("start up", "done", time.perf_counter() - started)
-        manifest: dict[str, Any] = flow(*arguments)
+        try:
+            manifest: dict[str, Any] = flow(*arguments)
+        except GateError as breach:  # it fails the flow, and is raised again after the summary
+            manifest = dict(breach.manifest)
         prefect.drain(task_runs=len(manifest["tasks"]) + 1)
     return manifest

@@ -80,7 +80,7 @@ def prefect_server(home: Path) -> Iterator[Prefect]:
         try:
             yield prefect
         finally:
-            _send_last_events()
+            send_last_events()
 
 
 def _private(folder: Path) -> dict[str, str]:
@@ -129,8 +129,8 @@ def _close_abandoned_runs(before: datetime) -> None:
             )
 
 
-def _send_last_events() -> None:
-    """Prefect would do this at exit, when the server has gone."""
+def send_last_events() -> None:
+    """Prefect would do this at exit: too late for a private server, and never after a fork."""
     if "prefect.events.worker" in sys.modules:
         from prefect.events.worker import EventsWorker
         from prefect.logging.handlers import APILogWorker

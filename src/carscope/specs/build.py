@@ -53,14 +53,25 @@ def open_spec(spec: Spec, path: Path) -> Opened:
     return Opened(built, reader, audited, problems)
 
 
-def plan(spec: Spec, path: Path, overrides: Mapping[str, Any], studies: Sequence[str]) -> Planned:
+def plan(
+    spec: Spec,
+    path: Path,
+    overrides: Mapping[str, Any],
+    studies: Sequence[str],
+    device: str | None = None,
+) -> Planned:
+    """A worker names its ``device``, which then stands in for the parameter."""
     written = {"seed": spec.seed, "layers": spec.layers or None}
     chosen = collect(spec.params, AUDIT_KEYS, f" in {path}")
     if twice := [key for key, value in written.items() if value is not None and key in chosen]:
         raise InputError(f"{twice[0]} is set twice in {path}. Keep one.")
     params = resolve_audit(written | chosen | dict(overrides))
     wanted = audit_studies(studies or [folded(name) for name in spec.studies])
-    device, opened, model = choose_device(params.device), open_spec(spec, path), spec.model
+    device, opened, model = (
+        choose_device(device or params.device),
+        open_spec(spec, path),
+        spec.model,
+    )
     concepts = {
         name: definitions.define(name, concept, opened.audited, opened.reader, opened.problems)
         for name, concept in spec.concepts.items()

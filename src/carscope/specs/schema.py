@@ -151,6 +151,34 @@ class Concept(Part):
         return self
 
 
+class Gate(Part):
+    concept: Name | None = None
+    """With max_change, the default is every concept."""
+    must_be: Annotated[Literal["not_used", "used", "present"], Word] | None = None
+    layer: Name | None = None
+    """Where the concept must be present. The default is the deepest of the spec's layers."""
+    max_change: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """The most that any effect may differ from the baseline's."""
+    baseline: Text | None = None
+    """An output folder, runs:/ID, or a models:/ URI that this audit has judged as a deployment."""
+    allow_cannot_tell: bool = False
+
+    @model_validator(mode="after")
+    def _one_demand(self) -> Self:
+        if self._given("must_be", "max_change", "baseline") not in (
+            ["must_be"],
+            ["max_change", "baseline"],
+        ):
+            raise ValueError("Give either must_be, or max_change and baseline.")
+        if self.must_be and self.concept is None:
+            raise ValueError("must_be needs a concept.")
+        if self.layer is not None and self.must_be != "present":
+            raise ValueError(
+                "layer goes only with 'must_be: present'. Use is judged for the model."
+            )
+        return self
+
+
 class Spec(Part):
     """A carscope audit. Paths are relative to the spec's own file."""
 
@@ -163,6 +191,8 @@ class Spec(Part):
     """From 'carscope layers'. The default is a spread over depth."""
     pooling: Pooling | dict[str, Pooling] = "auto"
     concepts: dict[str, Concept] = {}
+    gates: list[Gate] = []
+    """Demands on the findings. A breach ends the run with exit status 3."""
     studies: Names = []
     seed: Annotated[int, Field(ge=0)] | None = None
     params: dict[str, Any] = {}
@@ -180,7 +210,7 @@ def read_spec(path: Path) -> Spec:
         # Of a union's failures, the one that got furthest is the one that was meant.
         problems = [p for p in error.errors() if p["loc"][:1] == error.errors()[0]["loc"][:1]]
         problem = max(problems, key=lambda p: (len(p["loc"]), p["type"] == "value_error"))
-        steps = [str(step) for step in problem["loc"]]
+        steps = [str(s + 1 if isinstance(s, int) else s) for s in problem["loc"]]
         place = ".".join(s for s in steps if "[" not in s and s not in ("constrained-str", "str"))
         message = problem["msg"].removeprefix("Value error, ").rstrip(".")
         if problem["type"] == "missing":

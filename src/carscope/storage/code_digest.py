@@ -1,9 +1,11 @@
 """Digests of the code that a task runs."""
 
 import ast
+import gc
 import hashlib
 import json
 import sys
+import threading
 from collections.abc import Iterator
 from functools import cache
 from importlib import metadata
@@ -21,6 +23,7 @@ PLUMBING = (
     "carscope.storage.streams",
     "carscope.tasks.cached",
 )
+SOURCE_SUFFIXES = (".py", ".html", ".css", ".js")
 # Libraries that compute or encode results: import name to distribution.
 LIBRARIES = {
     "captum": "captum",
@@ -39,6 +42,7 @@ LIBRARIES = {
     "torchvision": "torchvision",
     "wfdb": "wfdb",
 }
+_PARSING = threading.Lock()
 
 
 @cache
@@ -69,14 +73,28 @@ def package_digest(package: str) -> str:
     folder = _roots().get(package) or _roots()["carscope"].joinpath(*package.split(".")[1:])
     digest = hashlib.sha256()
     for path in sorted(folder.rglob("*")):
-        if path.suffix in (".py", ".html", ".css", ".js"):
+        if path.suffix in SOURCE_SUFFIXES:
             digest.update(str(path.relative_to(folder)).encode() + path.read_bytes())
     return digest.hexdigest()
 
 
 def installation() -> list[object]:
     """Changes with any file of carscope or the version of any library."""
-    return [versions(), [package_digest(package) for package in _roots()]]
+    return [versions(), source_digest()]
+
+
+def source_digest() -> str:
+    """Of all of carscope, and the same for an editable install as for its wheel."""
+    files = {
+        f"{package.replace('.', '/')}/{path.relative_to(folder).as_posix()}": path
+        for package, folder in _roots().items()
+        for path in folder.rglob("*")
+        if path.suffix in SOURCE_SUFFIXES
+    }
+    digest = hashlib.sha256()
+    for name, path in sorted(files.items()):
+        digest.update(name.encode() + path.read_bytes().replace(b"\r\n", b"\n"))
+    return digest.hexdigest()
 
 
 def versions() -> dict[str, str]:
@@ -116,8 +134,20 @@ def _parse(module: str) -> tuple[str, tuple[str, ...]]:
     path = _source(module)
     if path is None:
         raise ModuleNotFoundError(f"{module} has no source file.")
-    tree = _Executable().visit(ast.parse(path.read_bytes()))
+    tree = _Executable().visit(_syntax_tree(path.read_bytes()))
     return hashlib.sha256(ast.dump(tree).encode()).hexdigest(), tuple(_imports(tree))
+
+
+def _syntax_tree(source: bytes) -> ast.AST:
+    # Python 3.11 fails if a collection in mid-parse lets another thread parse too (gh-106905).
+    with _PARSING:
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return ast.parse(source)
+        finally:
+            if collecting:
+                gc.enable()
 
 
 def _imports(tree: ast.AST) -> Iterator[str]:

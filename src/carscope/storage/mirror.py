@@ -1,57 +1,73 @@
 """The store's files at an fsspec URL."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from carscope.errors import CarscopeError
+from carscope.errors import CarscopeError, first_line
+from carscope.patience import patiently
 from carscope.redaction import redacted
+
+T = TypeVar("T")
 
 
 class Mirror:
     """Writes need not be atomic here: a reader checks each file against its digest."""
 
     def __init__(self, url: str) -> None:
-        self._url = url
+        self._url, self._folders = url, set[str]()
 
     def read(self, name: str) -> bytes | None:
-        with self._at(name) as (system, path), suppress(FileNotFoundError):
-            return system.cat_file(path)
-        return None
+        return self._if_there(name, lambda system, path: system.cat_file(path))
 
-    def write(self, name: str, content: bytes) -> None:
-        with self._at(name) as (system, path):
-            system.makedirs(path.rpartition("/")[0], exist_ok=True)
-            system.pipe_file(path, content)
-
-    def upload(self, local: Path, name: str) -> None:
-        with self._at(name) as (system, path):
-            system.makedirs(path.rpartition("/")[0], exist_ok=True)
-            system.put_file(str(local), path)
+    def size(self, name: str) -> int | None:
+        return self._if_there(name, lambda system, path: system.size(path))
 
     def download(self, name: str, local: Path) -> None:
         """Nothing is written if the mirror lacks the file."""
-        with self._at(name) as (system, path), suppress(FileNotFoundError):
-            system.get_file(path, str(local))
+        self._if_there(name, lambda system, path: system.get_file(path, str(local)))
 
     def delete(self, name: str) -> None:
-        with self._at(name) as (system, path), suppress(FileNotFoundError):
-            system.rm_file(path)
+        self._if_there(name, lambda system, path: system.rm_file(path))
+
+    def upload(self, local: Path, name: str) -> None:
+        def put(system: Any, path: str) -> None:
+            if (folder := path.rpartition("/")[0]) not in self._folders:
+                system.makedirs(folder, exist_ok=True)
+                self._folders.add(folder)
+            system.put_file(str(local), path)
+
+        self._call(name, put)
 
     @cached_property
     def _root(self) -> tuple[Any, str]:
         import fsspec
 
-        return fsspec.url_to_fs(self._url)
+        # Other machines write here too, so no listing stays true.
+        return fsspec.url_to_fs(self._url, use_listings_cache=False)
 
-    @contextmanager
-    def _at(self, name: str) -> Iterator[tuple[Any, str]]:
+    def _if_there(self, name: str, action: Callable[[Any, str], T]) -> T | None:
+        def attempt(system: Any, path: str) -> T | None:
+            try:
+                return action(system, path)
+            except FileNotFoundError:
+                return None
+
+        return self._call(name, attempt)
+
+    def _call(self, name: str, action: Callable[[Any, str], T]) -> T:
         try:
             system, root = self._root
-            yield system, f"{root}/{name}"
+            return patiently(lambda: action(system, f"{root}/{name}"), "The store", _may_pass)
         except Exception as error:  # each fsspec back end has its own
             raise CarscopeError(
-                redacted(f"Cannot use the store at {self._url}: {error}. Check CARSCOPE_STORE.")
+                redacted(
+                    f"Cannot use the store at {self._url}: {first_line(error)}. Check "
+                    "CARSCOPE_STORE, its server and its credentials."
+                )
             ) from None
+
+
+def _may_pass(error: Exception) -> bool:
+    return not isinstance(error, PermissionError) and "Credentials" not in type(error).__name__

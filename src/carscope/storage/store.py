@@ -5,12 +5,14 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 from carscope.errors import CarscopeError, InputError
 from carscope.files import digest_of, locked, partial_in, write_atomically
@@ -19,7 +21,8 @@ from carscope.storage.mirror import Mirror
 from carscope.storage.streams import Kept, Streamed
 from carscope.wording import size_of
 
-LAYOUT = "v1"
+T = TypeVar("T")
+LAYOUT, TRANSFERS = "v1", 8
 CHUNK, CLOCK_TICK = 2**24, 50_000_000  # bytes; nanoseconds
 
 
@@ -59,12 +62,29 @@ class Store:
     def get(self, key: str) -> Ref | None:
         """The key's files, if every one of them is intact."""
         files = self.listed(key)
-        if files is not None and all(map(self.is_intact, files.values())):
-            with suppress(OSError):
-                os.utime(self._entry(key))  # for pruning by age
-        elif (files := self._fetch(key)) is None:
-            return None
+        if files is None or not all(map(self.is_intact, files.values())):
+            return self.fetch(key)
+        with suppress(OSError):
+            os.utime(self._entry(key))  # for pruning by age
         return Ref(files, frozenset({key}))
+
+    def fetch(self, key: str) -> Ref | None:
+        """The same from the mirror, whatever this folder lists."""
+        entry = (self._mirror and self._mirror.read(f"entries/{key}")) or b""
+        files = _unseal(key, entry)
+        if files is None or not all(_in_parallel(self._obtain, files.values())):
+            return None
+        write_atomically(self._entry(key), entry)
+        return Ref(files, frozenset({key}))
+
+    def share(self, key: str, new: Container[str] = ()) -> None:
+        """See that the mirror has an entry of this folder, and its files."""
+        if self._mirror:
+            _in_parallel(partial(self._send, new=new), (self.listed(key) or {}).values())
+            self._mirror.upload(self._entry(key), f"entries/{key}")
+
+    def share_files(self, digests: Iterable[str]) -> None:
+        _in_parallel(self._send, digests)
 
     def put(self, key: str, values: Mapping[str, Any]) -> Ref:
         files = {}
@@ -76,7 +96,11 @@ class Store:
             else:
                 content = codecs.encode(name, value)
                 files[name] = self._keep([content], len(content))
+        # Here first, so that the work is kept even if the mirror is down.
         self._write_entry(key, json.dumps([_seal(key, files), files]).encode())
+        if self._mirror:
+            # Sent whatever the mirror seems to have, which mends a file that is damaged there.
+            self.share(key, {files[n] for n, v in values.items() if not isinstance(v, Kept)})
         return Ref(files, frozenset({key}))
 
     def read(self, ref: Ref, name: str) -> Any:
@@ -91,12 +115,15 @@ class Store:
             yield from iter(partial(file.read, CHUNK), b"")
 
     def open(self, digest: str) -> BinaryIO:
-        if not self.is_intact(digest):
+        return self.path(digest).open("rb")
+
+    def path(self, digest: str) -> Path:
+        if not self._obtain(digest):
             raise CarscopeError(
                 f"{self._object(digest)} was damaged or deleted during the run. Run the command "
                 "again to recompute it."
             )
-        return self._object(digest).open("rb")
+        return self._object(digest)
 
     def free_space(self) -> tuple[float, str]:
         """In bytes, and a clause that says where, and what to do if it is too little."""
@@ -162,30 +189,34 @@ class Store:
                     digest.update(chunk)
                     file.write(chunk)
             kept = path.replace(self._object(digest.hexdigest()))
-        if self._mirror:
-            self._mirror.upload(kept, f"objects/{kept.name}")
         return kept.name
 
     def _write_entry(self, key: str, content: bytes) -> None:
         write_atomically(self._entry(key), content)
-        if self._mirror:
-            self._mirror.write(f"entries/{key}", content)
 
-    def _fetch(self, key: str) -> dict[str, str] | None:
-        if self._mirror is None:
-            return None
-        entry = self._mirror.read(f"entries/{key}") or b""
-        if (files := _unseal(key, entry)) is None:
-            return None
-        for digest in files.values():
-            if not self.is_intact(digest):
-                with partial_in(self.folder / "objects") as path:
-                    self._mirror.download(f"objects/{digest}", path)
-                    if digest_of(path) != digest:
-                        return None
-                    path.replace(self._object(digest))
-        write_atomically(self._entry(key), entry)
-        return files
+    def _send(self, digest: str, new: Container[str] = ()) -> None:
+        name, path = f"objects/{digest}", self.path(digest)
+        if self._mirror and (digest in new or self._mirror.size(name) != path.stat().st_size):
+            self._mirror.upload(path, name)
+
+    def _obtain(self, digest: str) -> bool:
+        """Whether the file is here and intact, after downloading it if need be."""
+        if (intact := self.is_intact(digest)) or self._mirror is None:
+            return intact
+        with partial_in(self.folder / "objects") as path:
+            self._mirror.download(f"objects/{digest}", path)
+            if intact := digest_of(path) == digest:
+                path.replace(self._object(digest))
+        return intact
+
+
+def _in_parallel(transfer: Callable[[str], T], digests: Iterable[str]) -> list[T]:
+    with ThreadPoolExecutor(TRANSFERS) as pool:
+        jobs = [pool.submit(copy_context().run, transfer, digest) for digest in set(digests)]
+        try:
+            return [job.result() for job in jobs]
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def _seal(key: str, files: object) -> str:

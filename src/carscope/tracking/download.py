@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from carscope import environment
-from carscope.errors import InputError, first_line
+from carscope.errors import InputError
 from carscope.home import home
-from carscope.redaction import redacted
+from carscope.tracking.calls import call_mlflow
 from carscope.tracking.location import Tracking
 
 
@@ -20,30 +20,45 @@ def run_folder(uri: str) -> Path:
     return download(uri.rstrip("/") + "/")
 
 
-def download(uri: str) -> Path:
+def run_figures(uri: str) -> Path:
+    """The same without its probes, weights and report, which may take gigabytes."""
+    folder = _scratch()
+    for name in ("manifest.json", "metrics.json", "tables"):
+        download(f"{uri.rstrip('/')}/{name}", folder)
+    return folder
+
+
+def download(uri: str, folder: Path | None = None) -> Path:
     """A ``runs:/`` or ``models:/`` URI's file or folder, in a place that goes with the process."""
-    environment.set_defaults(environment.NO_TELEMETRY)
+    tracking, target = existing_tracking(uri), folder or _scratch()
     from mlflow.artifacts import download_artifacts
 
+    with _pointing_at(tracking.uri):
+        return call_mlflow(
+            lambda: Path(download_artifacts(uri, dst_path=str(target))),
+            lambda reason: InputError(
+                f"Cannot fetch {uri} from MLflow at {tracking.uri}: {reason}. Check the URI and "
+                "MLFLOW_TRACKING_URI."
+            ),
+        )
+
+
+def existing_tracking(uri: str) -> Tracking:
+    """Call this before importing MLflow, which would make an empty database."""
+    environment.set_defaults(environment.NO_TELEMETRY)
     tracking = Tracking.configured(home())
     if tracking.database and not tracking.database.exists():
         raise InputError(
             f"Cannot fetch {uri}: there is no MLflow database at {tracking.database}. Set "
             "MLFLOW_TRACKING_URI to the server or database that holds it."
         )
-    target = tempfile.mkdtemp(prefix="carscope-")
-    atexit.register(shutil.rmtree, target, ignore_errors=True)
-    try:
-        with _pointing_at(tracking.uri):
-            return Path(download_artifacts(uri, dst_path=target))
-    except Exception as error:  # each store and artifact repository has its own
-        reason = first_line(error)
-        raise InputError(
-            redacted(
-                f"Cannot fetch {uri} from MLflow at {tracking.uri}: {reason}. Check the URI and "
-                "MLFLOW_TRACKING_URI."
-            )
-        ) from None
+    return tracking
+
+
+def _scratch() -> Path:
+    folder = tempfile.mkdtemp(prefix="carscope-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
 
 
 @contextmanager

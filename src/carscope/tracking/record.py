@@ -11,18 +11,19 @@ from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, Metric, Param
 from mlflow.exceptions import MlflowException
 
-from carscope.errors import CarscopeError, first_line
+from carscope.errors import CarscopeError
 from carscope.files import locked
 from carscope.privacy import is_per_example
-from carscope.redaction import redacted
 from carscope.request import as_text
 from carscope.storage import output_folder
 from carscope.storage.keys import key_of
 from carscope.storage.store import Ref, Store
 from carscope.storage.table_format import from_csv
+from carscope.tracking.calls import call_mlflow
 from carscope.tracking.curves import CURVES
 from carscope.tracking.database import ensure_database
 from carscope.tracking.location import Tracking
+from carscope.tracking.registry import VERSION
 
 FORMAT_VERSION = 1
 RESULT_TAG = "carscope.result"
@@ -32,32 +33,44 @@ TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}
 
 def record(tracking: Tracking, store: Store, manifest: Mapping[str, Any]) -> str:
     """The id of the run with these results, which is logged unless it is there already."""
-    result = key_of(manifest["case"], manifest["parameters"], manifest["files"])
-    try:
+    # Another version with the same weights is still another model to whoever compares them.
+    version = _model_version(manifest)
+    result = key_of(manifest["case"], manifest["parameters"], manifest["files"], *version)
+
+    def once() -> str:
         with locked(tracking.folder / ".carscope-record.lock"):
             ensure_database(tracking)
             client = MlflowClient(tracking.uri)
             experiment = _experiment(client, tracking, f"carscope-{manifest['case']}")
-            earlier = client.search_runs([experiment], f"tags.`{RESULT_TAG}` = '{result}'")
-            for run in earlier:
-                if run.info.status == "FINISHED":
-                    return run.info.run_id
-            for run in earlier:  # stopped while it was being logged
-                client.delete_run(run.info.run_id)
-            return _log(client, experiment, result, store, manifest)
-    except CarscopeError:
-        raise
-    except Exception as error:  # MLflow lets its databases' and artifact stores' errors through
-        reason = first_line(error)
-        if "Max retries exceeded" in reason:
-            reason = "it does not answer"
-        raise CarscopeError(
-            redacted(
-                f"Cannot record the run in MLflow at {tracking.uri}: {reason}. The "
-                "output folder is complete. Check MLFLOW_TRACKING_URI and its server or file, then "
-                "repeat the command: nothing will be recomputed."
-            )
-        ) from None
+            if earlier := _only_run(client, experiment, result):
+                return earlier
+            logged = _log(client, experiment, result, store, manifest)
+            return _only_run(client, experiment, result) or logged
+
+    return call_mlflow(
+        once,
+        lambda reason: CarscopeError(
+            f"Cannot record the run in MLflow at {tracking.uri}: {reason}. The output folder is "
+            "complete. Check MLFLOW_TRACKING_URI and its server or file, then repeat the command: "
+            "nothing will be recomputed."
+        ),
+    )
+
+
+def _only_run(client: MlflowClient, experiment: str, result: str) -> str | None:
+    """The first finished run. Any other was cut short, or came at the same time from elsewhere."""
+    runs = client.search_runs([experiment], f"tags.`{RESULT_TAG}` = '{result}'")
+    finished = [(r.info.end_time, r.info.run_id) for r in runs if r.info.status == "FINISHED"]
+    kept = min(finished)[1] if finished else None
+    for run in runs:
+        if run.info.run_id != kept:
+            client.delete_run(run.info.run_id)
+    return kept
+
+
+def _model_version(manifest: Mapping[str, Any]) -> tuple[str, ...]:
+    found = VERSION.fullmatch(manifest["source"]["model"])
+    return (found[1], f"v{found[2]}") if found else ()
 
 
 def _experiment(client: MlflowClient, tracking: Tracking, name: str) -> str:
@@ -95,7 +108,13 @@ def _log(
     }
     marks = manifest.get("marks", [])
     tags |= {f"carscope.{mark}": "true" for mark in marks}
-    name = "-".join([case, *marks, parameters["profile"], f"seed{parameters['seed']}", result[:6]])
+    source = manifest["source"]
+    tags |= {"carscope.model": source["model"], "carscope.data": source["data"]}
+    if commit := source["commit"]:
+        tags["mlflow.source.git.commit"] = commit.removesuffix("-dirty")
+        tags["mlflow.source.git.dirty"] = str(commit.endswith("-dirty")).lower()
+    title = [manifest.get("name", case)[:60], *_model_version(manifest)[1:], *marks]
+    name = "-".join([*title, parameters["profile"], f"seed{parameters['seed']}", result[:6]])
     run_id: str = client.create_run(experiment, tags=tags, run_name=name).info.run_id
     client.log_batch(
         run_id,

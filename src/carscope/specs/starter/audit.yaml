@@ -32,4 +32,8 @@ concepts:
   # smoker: {column: smoker}
   # ruler: {positives: concepts/ruler, negatives: concepts/no_ruler}
 
+# A breach ends the run with exit status 3.
+# gates:
+#   - {concept: dark, must_be: not_used}
+
 # params: {concepts.size: 100, examples: all}

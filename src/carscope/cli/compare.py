@@ -1,0 +1,50 @@
+"""``carscope compare``."""
+
+import re
+from argparse import Namespace
+from pathlib import Path
+
+from carscope import environment
+from carscope.comparison import Change, compare
+from carscope.errors import InputError
+from carscope.results import Result, load, load_figures
+from carscope.summary import printable
+from carscope.wording import counted, marked
+
+MOST_ROWS = 30
+
+
+def main(arguments: Namespace) -> None:
+    environment.set_defaults()
+    runs = [_opened(name) for name in arguments.runs]
+    for letter, name, run in zip("AB", arguments.runs, runs, strict=True):
+        marks = marked(run.manifest.get("marks", ()))
+        print(printable(f"{letter}  {name}{f' (on {marks})' if marks else ''}"))
+    found, most = compare(*runs), None if arguments.all else MOST_ROWS
+    _print("Inputs that differ", found.inputs, most)
+    _print("Verdicts that differ", found.verdicts, most)
+    _print(f"Figures whose intervals do not overlap, of {found.compared:,}", found.figures, most)
+    if found.unmatched:
+        print(f"  Not compared: {counted(found.unmatched, 'figure')} that only one run has.")
+    _print("Figures that differ and have no interval", found.headlines, most)
+
+
+def _opened(name: str) -> Result:
+    if name and Path(name).expanduser().is_dir():
+        return load(name)
+    if re.fullmatch(r"(runs:/)?[0-9a-f]{32}/?", name):
+        return load_figures(f"runs:/{name.removeprefix('runs:/')}")
+    raise InputError(
+        f"{name!r} is neither a folder nor an MLflow run id. Give an output folder, or the 32 "
+        "characters that a run prints at its end."
+    )
+
+
+def _print(title: str, changes: list[Change], most: int | None) -> None:
+    print(f"\n{title}{'' if changes else ': none'}")
+    rows = [[printable(cell) for cell in row] for row in [("", "A", "B"), *changes[:most]]]
+    widths = [max(len(row[column]) for row in rows) for column in range(3)]
+    for row in rows if changes else []:
+        print("", *map(str.ljust, row[:2], widths), row[2], sep="  ")
+    if most and len(changes) > most:
+        print(f"  and {len(changes) - most:,} more, which --all shows")

@@ -1,0 +1,1 @@
+"""Deployments, workers and automations on a team's Prefect server."""

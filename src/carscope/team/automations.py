@@ -1,0 +1,93 @@
+"""Prefect's automations for dead workers, missing workers and failed runs."""
+
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+from prefect.blocks.webhook import Webhook
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.events.schemas.automations import AutomationCore
+
+from carscope.team.names import CPU, SILENCE, TAG
+from carscope.team.schedules import as_time
+
+ENDS = ("Completed", "Failed", "Crashed", "Cancelled")
+# "text" is the field that chat services show.
+PAYLOAD = """{% set reason = event.resource.get("prefect.state-message", "") %}{
+"text": {{ ("carscope/" ~ deployment.name ~ ": " ~ reason) | tojson }},
+"deployment": {{ deployment.name | tojson }},
+"state": {{ event.resource["prefect.state-name"] | tojson }},
+"reason": {{ reason | tojson }},
+"flow_run_id": {{ flow_run.id | string | tojson }}
+}"""
+
+
+def watch_heartbeats(client: SyncPrefectClient) -> None:
+    trigger = _silence(("Pending", "heartbeat"), ("heartbeat", *ENDS), SILENCE, f"tag.{TAG}")
+    message = f"Its worker has been silent for {SILENCE} s, and is taken for dead."
+    _save(client, "carscope: dead workers", trigger, _change_to("CRASHED", message))
+
+
+def watch_start(client: SyncPrefectClient, name: str, deployment: UUID, wait: float) -> None:
+    """Once a run has started, it looks after its own steps."""
+    trigger = _silence(("Late",), ("Pending", *ENDS), wait, f"deployment.{deployment}")
+    action = _change_to("FAILED", no_worker(CPU, wait))
+    _save(client, f"carscope: {name} finds no worker", trigger, action)
+
+
+def notify(client: SyncPrefectClient, name: str, deployment: UUID, url: str | None) -> None:
+    """Without a ``url``, stop doing so. It may hold a token, so it is kept as a block's secret."""
+    title = f"carscope: {name} failed"
+    if url is None:
+        for earlier in client.read_automations_by_name(title):
+            client.delete_automation(earlier.id)
+        return
+    webhook = Webhook.model_validate({"url": url, "headers": {"Content-Type": "application/json"}})
+    block = webhook.save(f"carscope-{deployment}", overwrite=True)
+    trigger = _on(("Failed", "Crashed"), f"deployment.{deployment}")
+    action = {"type": "call-webhook", "block_document_id": block, "payload": PAYLOAD}
+    _save(client, title, trigger, action)
+
+
+def no_worker(pool: str, wait: float) -> str:
+    return (
+        f"No worker served the {pool} pool for {as_time(wait)}. Start one with 'carscope worker "
+        f"--pool {pool}'. Finished steps are kept."
+    )
+
+
+def _on(events: tuple[str, ...], related: str) -> dict[str, Any]:
+    return {
+        "type": "event",
+        "expect": [f"prefect.flow-run.{event}" for event in events],
+        "match": {"prefect.resource.id": "prefect.flow-run.*"},
+        "match_related": {"prefect.resource.id": f"prefect.{related}"},
+        "for_each": ["prefect.resource.id"],
+    }
+
+
+def _silence(
+    after: tuple[str, ...], expected: tuple[str, ...], seconds: float, related: str
+) -> dict[str, Any]:
+    start = _on(after, related)["expect"]
+    timing = {"after": start, "posture": "Proactive", "within": timedelta(seconds=seconds)}
+    return _on(expected, related) | timing
+
+
+def _change_to(state: str, message: str) -> dict[str, str]:
+    return {"type": "change-flow-run-state", "state": state, "message": message}
+
+
+def _save(
+    client: SyncPrefectClient, name: str, trigger: dict[str, Any], action: dict[str, Any]
+) -> None:
+    wanted = AutomationCore.model_validate({"name": name, "trigger": trigger, "actions": [action]})
+    if not (earlier := client.read_automations_by_name(name)):
+        client.create_automation(wanted)
+    # Updating one forgets the runs that it is watching.
+    elif _meaning(earlier[0]) != _meaning(wanted):
+        client.update_automation(earlier[0].id, wanted)
+
+
+def _meaning(automation: AutomationCore) -> Any:
+    return automation.model_dump(include={"trigger", "actions"})

@@ -1,0 +1,9 @@
+"""What carscope's objects are called on the Prefect server."""
+
+CPU, GPU = "cpu", "gpu"  # work pools
+WORKER_TYPE = "carscope"
+# A run mostly waits for its steps, so it must not take the place of one.
+RUNS, STEPS = "runs", "steps"  # work queues
+RUN_FLOW, STEP_FLOW = "carscope", "carscope-step"
+TAG = "carscope"
+HEARTBEAT, SILENCE = 30, 90  # seconds between a flow's heartbeats; without one, until it is dead

@@ -1,0 +1,61 @@
+"""The two work pools, and the deployments that take their steps."""
+
+from contextlib import suppress
+
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import WorkPoolCreate
+from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
+from prefect.workers.base import BaseJobConfiguration
+
+from carscope.errors import InputError
+from carscope.team.names import CPU, GPU, STEP_FLOW, STEPS, TAG, WORKER_TYPE
+
+PURPOSES = {CPU: "Whole runs, fitting and statistics", GPU: "Training, activations, attribution"}
+
+
+def ensure_pool(client: SyncPrefectClient, pool: str) -> None:
+    variables = BaseJobConfiguration.model_json_schema()
+    template = {"job_configuration": BaseJobConfiguration.json_template(), "variables": variables}
+    about = f"{PURPOSES[pool]}. Served by: carscope worker --pool {pool}"
+    wanted = WorkPoolCreate(
+        name=pool, type=WORKER_TYPE, description=about, base_job_template=template
+    )
+    with suppress(ObjectAlreadyExists):
+        client.create_work_pool(wanted)
+    if (kind := client.read_work_pool(pool).type) != WORKER_TYPE:
+        raise InputError(
+            f"The Prefect server already has a work pool {pool!r}, of type {kind!r}. carscope "
+            "needs that name: delete the pool, or use another server."
+        )
+
+
+def register_steps(client: SyncPrefectClient, build: str) -> None:
+    flow = client.create_flow_from_name(STEP_FLOW)
+    for pool, purpose in PURPOSES.items():
+        ensure_pool(client, pool)
+        client.create_deployment(
+            flow,
+            pool,
+            version=build,
+            description=f"{purpose}. Runs submit their steps here.",
+            entrypoint="carscope.flows.deployed.run_step",
+            work_pool_name=pool,
+            work_queue_name=STEPS,
+            tags=[TAG],
+            enforce_parameter_schema=False,
+        )
+
+
+def deployed_build(client: SyncPrefectClient) -> str | None:
+    """That of the last ``carscope deploy``, if there has been one."""
+    with suppress(ObjectNotFound):
+        return client.read_deployment_by_name(f"{STEP_FLOW}/{CPU}").version
+    return None
+
+
+def require_build(client: SyncPrefectClient, own: str) -> None:
+    if (wanted := deployed_build(client)) not in (None, own):
+        raise InputError(
+            f"This worker has carscope {own}, and the deployments were made with {wanted}. Install "
+            "that version here, or run 'carscope deploy' with this one and upgrade every worker."
+        )

@@ -1,0 +1,20 @@
+"""Imported once by the process that flows are forked from, as this takes longer than most steps."""
+
+import gc
+from contextlib import suppress
+from importlib import import_module
+
+from carscope.discovery import members
+from carscope.storage.code_digest import code_digest
+
+OURS = ["carscope.flows.deployed", "carscope.team.flow_process"]
+for package in ("carscope.studies", "carscope.report.sections"):
+    OURS += members(package).values()
+
+for module in OURS:
+    import_module(module)
+    code_digest(module)
+for library in ("optuna", "s3fs", "torch._dynamo"):  # the last comes with any optimizer
+    with suppress(ImportError):
+        import_module(library)
+gc.freeze()  # searching these objects for cycles would copy every page into every fork

@@ -1,0 +1,114 @@
+"""A spec's folder or a case's raw data, into the store and out again on a worker."""
+
+import os
+import shutil
+from collections.abc import Collection, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+from pathspec import GitIgnoreSpec
+
+from carscope.cases._case import SourceFile, SourceFolder, Sources
+from carscope.errors import CarscopeError, InputError
+from carscope.readers.decoding import decode, read_bytes
+from carscope.storage.keys import key_of
+from carscope.storage.output_folder import read_manifest
+from carscope.storage.store import CHUNK, Store
+from carscope.storage.streams import Kept, Streamed
+
+IGNORE_FILE = ".prefectignore"
+NEVER = [".*", "__pycache__/", "__MACOSX/", "node_modules/", "mlruns/"]  # dot files hold secrets
+
+
+def project_files(folder: Path, baselines: Collection[Path], home: Path) -> dict[str, Path]:
+    """All but what is ignored, virtual environments, and output folders that no gate names."""
+    path = folder / IGNORE_FILE
+    own = decode(read_bytes(path, 1_000_000), path)[0].splitlines() if path.exists() else []
+    try:
+        ignored, found = GitIgnoreSpec.from_lines([*NEVER, *own]), {}
+    except ValueError as error:
+        raise InputError(f"{path} is not in the form of a .gitignore: {error}.") from None
+
+    def is_wanted(child: Path) -> bool:
+        loops = child.parent.resolve().is_relative_to(child.resolve())
+        if loops or ignored.match_file(f"{child.relative_to(folder)}/") or child.resolve() == home:
+            return False
+        is_stale = _is_output(child) and child.resolve() not in baselines
+        return not (is_stale or (child / "pyvenv.cfg").exists() or (child / "conda-meta").exists())
+
+    for parent, children, names in os.walk(folder, followlinks=True):
+        children[:] = [child for child in children if is_wanted(Path(parent, child))]
+        for file in (Path(parent, name) for name in names):
+            name = file.relative_to(folder).as_posix()
+            if file.is_file() and not ignored.match_file(name):
+                found[name] = file
+    return dict(sorted(found.items()))
+
+
+def source_files(sources: Sources) -> dict[str, Path]:
+    """As ``file/ROLE/NAME`` and ``folder/ROLE/NAME/...``, from which ``sources_in`` reads them."""
+    found = {}
+    for role, source in sources.items():
+        name = f"{quote(role, safe='')}/{Path(os.path.normpath(source.path)).name}"
+        if isinstance(source, SourceFile):
+            found[f"file/{name}"] = source.path
+        else:
+            found |= {f"folder/{name}/{inner}": file.path for inner, file in source.files.items()}
+    return found
+
+
+def keep(store: Store, files: Mapping[str, Path]) -> str:
+    """The key of the files, which are uploaded unless the store has them."""
+    digests = {name: SourceFile.at(path, "its permissions").digest for name, path in files.items()}
+    values: dict[str, Any] = {
+        name: Kept(digests[name])
+        if store.is_intact(digests[name])
+        else Streamed(path.stat().st_size, partial(_chunks, path))
+        for name, path in files.items()
+    }
+    key = f"deployed-{key_of(digests)}"
+    if store.put(key, values).files != digests:
+        raise InputError("A file changed while it was being uploaded. Deploy again.")
+    return key
+
+
+def restore(store: Store, key: str, folder: Path) -> list[str]:
+    """Returns the files' names."""
+    if (kept := store.get(key)) is None:
+        raise CarscopeError(
+            "The deployment's files are not in this worker's store. Give every worker the "
+            "CARSCOPE_STORE that 'carscope deploy' had, or deploy again."
+        )
+    for name, digest in kept.files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            os.link(store.path(digest), folder / name)
+        except OSError:  # another disk
+            shutil.copyfile(store.path(digest), folder / name)
+    return list(kept.files)
+
+
+def sources_in(folder: Path, names: list[str]) -> Sources:
+    grouped: dict[tuple[str, str, Path], list[str]] = {}
+    for name in names:
+        kind, role, own, *inner = name.split("/")
+        source = kind, unquote(role), folder / kind / role / own
+        grouped.setdefault(source, []).append("/".join(inner))
+    return {
+        role: SourceFile.at(path) if kind == "file" else SourceFolder.at(path, inner)
+        for (kind, role, path), inner in grouped.items()
+    }
+
+
+def _is_output(folder: Path) -> bool:
+    try:
+        return bool(read_manifest(folder))
+    except InputError:
+        return False
+
+
+def _chunks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        yield from iter(partial(file.read, CHUNK), b"")

@@ -1,0 +1,78 @@
+"""Model versions in MLflow's registry: finding the one that an alias names, and tagging it."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from carscope.errors import CarscopeError, InputError
+from carscope.names import escape
+from carscope.tracking.calls import call_mlflow
+from carscope.tracking.download import existing_tracking
+
+T = TypeVar("T")
+VERSION = re.compile(r"models:/([^/@]+)/(\d+)/?")
+MOVING = re.compile(r"models:/([^/@]+)(?:@([^/]+)|/(latest|staging|production|archived))/?", re.I)
+
+
+def pinned(uri: str) -> str:
+    """``models:/NAME/VERSION`` for an alias, so that moving it cannot split a run in two."""
+    if not (found := MOVING.fullmatch(uri)):
+        return uri
+    name, alias, stage = found.groups()
+
+    def resolve(client: Any) -> str:
+        if alias:
+            return client.get_model_version_by_alias(name, alias).version
+        latest = client.get_latest_versions(name, None if stage.lower() == "latest" else [stage])
+        if not latest:
+            raise InputError(f"No version is registered as {uri}. Check model.weights.")
+        return max((version.version for version in latest), key=int)
+
+    return f"models:/{name}/{_ask(uri, resolve, InputError)}"
+
+
+def tag_version(uri: str, audit: str, tags: Mapping[str, str]) -> None:
+    """Replace this audit's tags on the version, if ``uri`` names one."""
+    if not (found := VERSION.fullmatch(uri)):
+        return
+    wanted = {_prefix(audit) + key: value for key, value in tags.items()}
+
+    def write(client: Any) -> None:
+        earlier = client.get_model_version(*found.groups()).tags
+        for key, value in wanted.items():
+            if earlier.get(key) != value:
+                client.set_model_version_tag(*found.groups(), key, value)
+        for key in earlier.keys() - wanted.keys():
+            if key.startswith(_prefix(audit)):
+                client.delete_model_version_tag(*found.groups(), key)
+
+    _ask(uri, write, CarscopeError)
+
+
+def audited_run(uri: str, audit: str) -> str:
+    """The run in which this audit last judged that version."""
+    found = VERSION.fullmatch(pinned(uri))
+    tags = _ask(uri, lambda c: c.get_model_version(*found.groups()).tags) if found else {}
+    if not (run := tags.get(f"{_prefix(audit)}run")):
+        raise InputError(
+            f"No deployed run of {audit!r} has audited {uri}, so it cannot be a baseline yet. Run "
+            "the deployment on that version without this gate, or name a runs:/ URI."
+        )
+    return f"runs:/{run}"
+
+
+def _prefix(audit: str) -> str:
+    return f"carscope/{escape(audit)}/"
+
+
+def _ask(uri: str, question: Callable[[Any], T], kind: type[CarscopeError] = InputError) -> T:
+    tracking = existing_tracking(uri)
+    from mlflow import MlflowClient
+
+    return call_mlflow(
+        lambda: question(MlflowClient(tracking.uri)),
+        lambda reason: kind(
+            f"Cannot use {uri} in MLflow at {tracking.uri}: {reason}. Check the URI and "
+            "MLFLOW_TRACKING_URI."
+        ),
+    )

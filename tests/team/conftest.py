@@ -1,0 +1,121 @@
+"""The real servers of infra/stack.py, with workers and clients that share no folder."""
+
+import importlib.util
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+from mlflow import MlflowClient
+
+from support import CARSCOPE, ROOT, environment, finish, start, wait_for
+
+_script = importlib.util.spec_from_file_location("stack", ROOT / "infra/stack.py")
+stack_script = importlib.util.module_from_spec(_script)
+_script.loader.exec_module(stack_script)
+SERVERS = ["postgres", "s3", "prefect", "mlflow"]
+
+
+class Team:
+    def __init__(self, root):
+        self.root, self.workers, self.printed = root, {}, []
+        self.stack = stack_script.Stack(root / "stack", any_ports=True)
+        self.settings = self.stack.for_clients()
+        self.prefect_only = {k: v for k, v in self.settings.items() if k.startswith("PREFECT")}
+        login = tuple(self.settings["PREFECT_API_AUTH_STRING"].split(":"))
+        self.api = httpx.Client(base_url=self.settings["PREFECT_API_URL"], auth=login, timeout=60)
+        self.mlflow = MlflowClient(self.settings["MLFLOW_TRACKING_URI"])
+
+    def carscope(self, *words, status=0, **changes):
+        done = finish(start(self.root / "laptop", *words, **self.settings | changes), status)
+        self.printed.append(done.stdout + done.stderr)
+        return done
+
+    def start_worker(self, name, pool):
+        words = [*CARSCOPE, "worker", "--pool", pool, "--name", name, "--allow-cpu"]
+        log = self.root / f"{name}.log"
+        with log.open("w") as file:
+            self.workers[name] = subprocess.Popen(
+                words,
+                env=environment(self.root / name, **self.settings),
+                cwd=self.root,
+                stdout=file,
+                stderr=file,
+                start_new_session=True,
+            )
+
+    def stop_worker(self, name, how=signal.SIGTERM):
+        worker = self.workers.pop(name)
+        family = psutil.Process(worker.pid).children(recursive=True)
+        worker.send_signal(how)
+        assert worker.wait(60) == (0 if how == signal.SIGTERM else -how)
+        wait_for(lambda: not any(map(is_running, family)), 30)
+
+    def ask(self, path, **body):
+        return self.api.post(path, json=body).raise_for_status().json()
+
+    def deployment(self, name):
+        return self.api.get(f"/deployments/name/carscope/{name}").raise_for_status().json()
+
+    def runs(self, **wanted):
+        found = self.ask("/flow_runs/filter", sort="EXPECTED_START_TIME_ASC")
+        return [run for run in found if wanted.items() <= run.items()]
+
+    def submit(self, name):
+        return self.ask(f"/deployments/{self.deployment(name)['id']}/create_flow_run")["id"]
+
+    def ending(self, run_id, seconds=400):
+        def final():
+            state = self.api.get(f"/flow_runs/{run_id}").json()["state"]
+            return state["type"] in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") and state
+
+        state = wait_for(final, seconds, pause=0.5)
+        return state["type"], state["message"]
+
+    def log(self, run_id):
+        found = self.ask("/logs/filter", logs={"flow_run_id": {"any_": [run_id]}})
+        return "\n".join(line["message"] for line in found)
+
+    def recorded(self, experiment):
+        return self.mlflow.search_runs(
+            [self.mlflow.get_experiment_by_name(experiment).experiment_id]
+        )
+
+
+def is_running(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@pytest.fixture(scope="module")
+def servers():
+    if not shutil.which("weed") and not os.environ.get("CI"):
+        pytest.skip("install PostgreSQL and SeaweedFS, as .ci/run does")
+    # Not pytest's folder: PostgreSQL runs as another user if the tests run as root.
+    with tempfile.TemporaryDirectory(prefix="carscope-team-") as root:
+        Path(root).chmod(0o711)
+        team = Team(Path(root))
+        try:
+            team.stack.up(SERVERS)
+            yield team
+        finally:
+            for worker in team.workers.values():
+                os.killpg(worker.pid, signal.SIGKILL)
+            team.stack.down(SERVERS)
+            for log in sorted(team.root.glob("**/*.log")):
+                if log.parent in (team.root, team.stack.folder):
+                    print(log.name, log.read_text(errors="replace")[-1500:])
+
+
+@pytest.fixture
+def team(servers, monkeypatch):
+    for name, value in servers.settings.items():
+        monkeypatch.setenv(name, value)
+    return servers

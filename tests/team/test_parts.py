@@ -1,0 +1,166 @@
+"""What deployments rest on, without the servers."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from ruamel.yaml import YAML
+
+from carscope import CarscopeError, patience
+from carscope.cases._case import SourceFile, SourceFolder
+from carscope.cli.main import main
+from carscope.discovery import Code
+from carscope.params import TrainParams
+from carscope.storage.keys import key_of
+from carscope.storage.store import Ref, Store
+from carscope.tasks.stored import Extracted, Training
+from carscope.team import snapshot
+from carscope.team.schedules import in_words, schedule_from
+from carscope.team.shipping import packed, unpacked
+from support import ROOT
+
+
+def test_arguments_reach_a_worker_unchanged():
+    ref = Ref({"b": "1", "a": "2"})
+    recipe = Training(Code("carscope.cases._digit_network:digits"), ref, ref, TrainParams(epochs=3))
+    sent = [recipe, {"z": Extracted([ref], {"x": ref}), "ref": ("conv1", 1e-5, None, True)}]
+    received = unpacked(json.loads(json.dumps(packed(sent))), None)
+    assert received == sent
+    assert key_of(received) == key_of(sent)
+
+
+@pytest.mark.parametrize("path", ["fractions:Fraction", "carscope.storage.store:Path"])
+def test_a_worker_builds_only_our_types(path):
+    with pytest.raises(CarscopeError, match="not one of carscope's types"):
+        unpacked({"object": [path, {"dict": {}}]}, None)
+
+
+def write(folder, names, text="x"):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def test_a_snapshot_leaves_out_secrets_environments_and_old_outputs(tmp_path):
+    project, wanted = tmp_path / "project", ["a b/猫.png", "model.py"]
+    write(project, [*wanted, ".env", ".git/config", "env/pyvenv.cfg", "raw/big.bin", "a b/x.tmp"])
+    write(project, ["out/manifest.json", "base/manifest.json"], '{"format_version":1,"files":{}}')
+    (project / ".prefectignore").write_bytes("raw/\r\n*.tmp\r\n".encode("utf-8-sig"))
+    (project / "loop").symlink_to(project)
+    files = snapshot.project_files(project, [project / "base"], tmp_path / "home")
+    assert list(files) == sorted([*wanted, "base/manifest.json"])
+
+    url = (tmp_path / "shared").as_uri()
+    key = snapshot.keep(Store(tmp_path / "laptop", url), files)
+    snapshot.restore(Store(tmp_path / "worker", url), key, tmp_path / "copy")
+    assert (tmp_path / "copy/a b/猫.png").read_text() == "x"
+
+
+def test_a_cases_raw_files_keep_their_names_and_digests(tmp_path):
+    write(tmp_path, ["rows.tsv", "birds/a/1.jpg", "birds/classes.txt"])
+    sources = {
+        "table/raw": SourceFile.at(tmp_path / "rows.tsv"),
+        "birds": SourceFolder.at(tmp_path / "birds", ["classes.txt", "a/1.jpg"]),
+    }
+    store, copy = Store(tmp_path / "store"), tmp_path / "copy"
+    names = snapshot.restore(store, snapshot.keep(store, snapshot.source_files(sources)), copy)
+    found = snapshot.sources_in(copy, names)
+    assert key_of(found) == key_of(sources)
+    assert [source.path.name for source in found.values()] == ["rows.tsv", "birds"]
+
+
+def test_work_outlives_a_mirror_that_is_down_and_is_shared_later(tmp_path):
+    (tmp_path / "shared").write_text("a file, where the mirror needs a folder")
+    store = Store(tmp_path / "one", (tmp_path / "shared").as_uri())
+    with pytest.raises(CarscopeError, match="Cannot use the store"):
+        store.put("key", {"a.json": 1})
+    (tmp_path / "shared").unlink()
+    store.share("key")
+    other = Store(tmp_path / "two", (tmp_path / "shared").as_uri())
+    assert other.read(store.get("key"), "a.json") == 1
+    assert other.get("key") == store.get("key")
+
+
+def test_only_a_passing_fault_is_waited_out(monkeypatch):
+    def failing(*errors):
+        pending = list(errors)
+
+        def action():
+            if pending:
+                raise pending.pop()
+            return "done"
+
+        return patience.patiently(action, "It", lambda error: isinstance(error, ConnectionError))
+
+    with pytest.raises(ConnectionError):
+        failing(ConnectionError())
+    monkeypatch.setattr(patience, "_seconds", 0.2)
+    assert failing(ConnectionError()) == "done"
+    with pytest.raises(PermissionError):
+        failing(PermissionError())
+    with pytest.raises(ConnectionError):
+        failing(ConnectionError(), ConnectionError())
+
+
+def test_schedules():
+    assert in_words(schedule_from(None, "90 M", None)) == "every 90m"
+    assert in_words(schedule_from("0 2 * * mon", None, "Asia/Tokyo")) == (
+        "at '0 2 * * mon' (Asia/Tokyo)"
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--cron", "0 25 * * *"], "minute, hour"),
+        (["--cron", "0 0 2 * * *"], "minute, hour"),
+        (["--cron", "0 2 * * *", "--timezone", "Europe/Pariss"], "Did you mean 'Europe/Paris'"),
+        (["--timezone", "UTC"], "goes with --cron"),
+        (["--interval", "6"], "with s, m, h or d"),
+        (["--wait", "1s"], "from 30s"),
+        (["--webhook", "hooks.example.org"], "http://"),
+    ],
+)
+def test_bad_flags_are_refused_before_any_server_is_asked(monkeypatch, capsys, words, message):
+    assert main(["deploy", "digits", *words]) == 2
+    assert "Set PREFECT_API_URL to" in capsys.readouterr().err
+    for name in ("PREFECT_API_URL", "CARSCOPE_STORE", "MLFLOW_TRACKING_URI"):
+        monkeypatch.setenv(name, "file:///unused")
+    assert main(["deploy", "digits", *words]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_compose_has_checks_loopback_ports_and_no_default_password():
+    text = (ROOT / "infra/compose.yaml").read_text()
+    services = YAML(typ="safe").load(text)["services"]
+    assert list(services) == ["postgres", "s3", "prefect", "mlflow", "cpu", "gpu"]
+    stages = re.findall(r"^FROM .* AS (\w+)", (ROOT / "infra/Dockerfile").read_text(), re.M)
+    for service in services.values():
+        assert service["healthcheck"]["test"]
+        assert all(port.startswith("127.0.0.1:") for port in service.get("ports", []))
+        assert "image" in service or service["build"]["target"] in stages
+        for name, value in service["environment"].items():
+            assert ":?" in value or not re.search("PASSWORD|KEY|AUTH", name)
+
+
+def test_the_images_files_are_all_sent_to_docker():
+    copied = re.findall(r"^COPY (.*) \S+$", (ROOT / "infra/Dockerfile").read_text(), re.M)
+    allowed = re.findall(r"^!(.*)", (ROOT / "infra/Dockerfile.dockerignore").read_text(), re.M)
+    for name in " ".join(copied).split():
+        assert (ROOT / name).exists()
+        assert any(own.startswith(name) for own in allowed)
+
+
+@pytest.mark.skipif(not shutil.which("docker-compose"), reason="needs docker-compose")
+def test_docker_compose_accepts_the_file_only_with_passwords(tmp_path):
+    script = [sys.executable, ROOT / "infra/stack.py", "secrets", tmp_path / "secrets"]
+    subprocess.run(script, check=True)
+    assert subprocess.run(script, capture_output=True).returncode == 1
+    (tmp_path / "empty").touch()
+    command = ["docker-compose", "-f", ROOT / "infra/compose.yaml", "--env-file"]
+    subprocess.run([*command, tmp_path / "secrets", "config", "--quiet"], check=True)
+    refused = subprocess.run([*command, tmp_path / "empty", "config"], capture_output=True)
+    assert b"run stack.py secrets" in refused.stderr

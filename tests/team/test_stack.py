@@ -1,0 +1,288 @@
+"""Deployments on the real stack. The tests share it, and each builds on those before it."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx
+import psycopg2
+import pytest
+import torch
+from planted import write_project
+from playwright.sync_api import expect, sync_playwright
+
+import carscope
+from carscope import CarscopeError
+from carscope.storage.store import Store
+from carscope.tracking.download import run_folder
+from support import ROOT, SMALL, computed, manifest, run_small, tables, wait_for
+
+pytestmark = pytest.mark.slow
+UNFINISHED = {"SCHEDULED", "PENDING", "RUNNING"}
+STUDY = ["--study", "accuracy"]
+
+
+def folder_of(message):
+    return run_folder(f"runs:/{message.rstrip('.').rpartition(' ')[2]}")
+
+
+def workers_in(out):
+    return {task["name"]: task["worker"] for task in manifest(out)["tasks"] if "worker" in task}
+
+
+@pytest.fixture
+def webhook():
+    posts = []
+
+    class Receiver(BaseHTTPRequestHandler):
+        def do_POST(self):
+            posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(204)
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/hook-token-51f3", posts
+        server.shutdown()
+
+
+def test_with_no_worker_at_all_a_run_fails_after_the_wait(team, tmp_path):
+    team.carscope("deploy", "shortcut", "--wait", "30s")
+    run = team.submit("shortcut")
+    run_small(tmp_path, team.root / "local", **team.prefect_only)
+    kind, message = team.ending(run)
+    assert (kind, message[:38]) == ("FAILED", "No worker served the cpu pool for 30s.")
+
+
+def test_with_no_gpu_worker_a_run_fails_and_leaves_nothing_queued(team):
+    team.start_worker("cpu-1", "cpu")
+    kind, message = team.ending(team.submit("shortcut"))
+    assert (kind, message[:38]) == ("FAILED", "No worker served the gpu pool for 30s.")
+    assert not {run["state_type"] for run in team.runs()} & UNFINISHED
+
+
+def test_a_schedule_fires_and_workers_give_a_local_runs_tables(team):
+    team.start_worker("gpu-1", "gpu")
+    team.start_worker("cpu-2", "cpu")
+    words = "deploy", "digits", *SMALL
+    team.carscope(*words, "--cron", "* * * * *", "--timezone", "Asia/Kolkata")
+    objects = [team.ask(f"/{kind}/count") for kind in ("deployments", "automations")]
+    assert "at '* * * * *' (Asia/Kolkata)" in team.carscope(*words).stdout
+    assert objects == [team.ask(f"/{kind}/count") for kind in ("deployments", "automations")]
+    wanted = {"deployment_id": team.deployment("digits")["id"], "state_type": "RUNNING"}
+    (run,) = wait_for(lambda: team.runs(**wanted, auto_scheduled=True), 180, pause=0.5)
+    team.carscope(*words, "--no-schedule")
+    kind, message = team.ending(run["id"])
+    assert kind == "COMPLETED", message
+
+    out = folder_of(message)
+    assert tables(out) == tables(team.root / "local")
+    workers = workers_in(out)
+    for step in ("train", "activations (test split)", "study attribution"):
+        assert workers[step] == "gpu-1"
+    assert {workers[s] for s in ("fit conv2", "fit lin2", "study significance")} <= {
+        "cpu-1",
+        "cpu-2",
+    }
+    assert set(workers.values()) == {"gpu-1", "cpu-1", "cpu-2"}
+    (artifact,) = team.ask("/artifacts/filter", flow_runs={"id": {"any_": [run["id"]]}})
+    assert "Held-out concept accuracy" in artifact["data"]
+    team.stop_worker("cpu-2")
+
+
+def test_another_worker_resumes_a_killed_ones_training(team, tmp_path):
+    long = [*SMALL, *STUDY, "--set", "train.epochs=150", "--set", "train.patience=150"]
+    team.carscope("deploy", "digits", "--name", "long", *long)
+    run = team.submit("long")
+
+    def epochs_uploaded():
+        store = Store(team.root / "gpu-1/store")
+        for entry in store.folder.glob("entries/*-checkpoint"):
+            with suppress(CarscopeError, OSError):  # the next epoch has replaced it
+                saved = store.get(entry.name)
+                return saved and len(store.read(saved, "epochs.json")["history"]) > 5
+        return False
+
+    wait_for(epochs_uploaded, pause=0.05)
+    team.stop_worker("gpu-1", signal.SIGKILL)
+    team.start_worker("gpu-2", "gpu")
+    run_small(tmp_path, tmp_path / "out", *long, **team.prefect_only)
+    kind, message = team.ending(run)
+    assert kind == "COMPLETED", message
+
+    killed, resumed = team.runs(name="train")[-2:]
+    assert killed["state"]["message"].startswith("Its worker has been silent")
+    assert int(team.log(resumed["id"]).partition("Resuming after epoch ")[2].split(".")[0]) >= 5
+    assert workers_in(folder_of(message))["train"] == "gpu-2"
+    assert tables(folder_of(message)) == tables(tmp_path / "out")
+
+
+def test_outages_lose_no_work_and_the_run_is_recorded_once(team):
+    team.carscope("deploy", "digits", "--name", "seed1", *SMALL, *STUDY, "--set", "seed=1")
+    before, steps = len(team.recorded("carscope-digits")), len(team.runs())
+    run = team.submit("seed1")
+    team.stack.down(["mlflow"])
+    wait_for(lambda: team.runs(name="train", state_type="RUNNING"), pause=0.1)
+    team.stack.down(["s3"])
+
+    def waiting_for(service):
+        running = team.runs(state_type="RUNNING")
+        return any(f"{service} does not answer" in team.log(own["id"]) for own in running)
+
+    wait_for(lambda: waiting_for("The store"), pause=1)
+    team.stack.up(["s3"])
+    wait_for(lambda: waiting_for("MLflow"), 240, pause=1)
+    team.stack.up(["mlflow"])
+    kind, message = team.ending(run)
+    assert kind == "COMPLETED", message
+    names = [own["name"] for own in team.runs()[steps:]]
+    assert len(names) == len(set(names))  # no step ran twice
+
+    again = team.ending(team.submit("seed1"))[1]
+    assert again.startswith("Computed 0 of")
+    assert again[-33:] == message[-33:]
+    assert len(team.recorded("carscope-digits")) == before + 1
+    assert carscope.load(folder_of(message)).tables["accuracy"].size
+
+
+def test_a_shortcut_moved_to_the_alias_breaches_its_gate_until_replaced(team, tmp_path, webhook):
+    spec, (url, posts) = write_project(tmp_path / "my project", "models:/skin@candidate"), webhook
+    (spec.parent / ".env").write_text("TOKEN=private")
+    team.mlflow.create_registered_model("skin")
+    for name in ("clean", "shortcut"):
+        logged = team.mlflow.create_run("0").info
+        team.mlflow.log_artifact(logged.run_id, spec.parent / f"{name}.safetensors", "model")
+        team.mlflow.create_model_version("skin", f"{logged.artifact_uri}/model", logged.run_id)
+
+    def audit(version):
+        team.mlflow.set_registered_model_alias("skin", "candidate", version)
+        run = team.submit("planted")
+        return *team.ending(run), team.mlflow.get_model_version("skin", version).tags, run
+
+    team.mlflow.set_registered_model_alias("skin", "candidate", "1")
+    assert "Putting 8 files" in team.carscope("deploy", spec, "--webhook", url).stderr
+    shutil.rmtree(spec.parent)
+
+    kind, message, tags, _ = audit("2")
+    assert kind == "FAILED"
+    assert message.startswith("Gate breached: mark must be not used, but it is used: +0.")
+    assert tags["carscope/planted/verdict/mark"] == "used"
+    assert tags["carscope/planted/gates"] == "breached"
+
+    *repeated, run = audit("2")
+    assert repeated == [kind, message, tags]
+    assert ": cached in" in team.log(run)
+    assert ": computed in" not in team.log(run)
+
+    kind, _, clean, _ = audit("1")
+    assert (kind, clean["carscope/planted/gates"]) == ("COMPLETED", "passed")
+    wait_for(lambda: len(posts) >= 2)
+    assert [(post["deployment"], post["reason"]) for post in posts] == [("planted", message)] * 2
+    assert len(team.recorded("carscope-audit-planted")) == 2
+
+    ids = [own["carscope/planted/run"] for own in (clean, tags)]
+    lines = [line.split() for line in team.carscope("compare", *ids).stdout.splitlines()]
+    assert ["model", "models:/skin/1", "models:/skin/2"] in lines
+    assert ["use", "of", "mark", "not_used", "used"] in lines
+
+    gate = "[{max_change: 0.1, baseline: 'models:/skin/1'}]"
+    spec = write_project(tmp_path / "local", "models:/skin/2", gate)
+    done = team.carscope("audit", spec, "--out", tmp_path / "out", status=3)
+    assert "mark must stay within 0.1 of the baseline, but its largest move" in done.stderr
+    assert "study accuracy" not in computed(tmp_path / "out")  # the workers' results are shared
+
+
+def test_two_runs_line_up_in_mlflow_and_the_report_opens(team):
+    runs = team.recorded("carscope-audit-planted")[-2:]
+    ids, experiment = [run.info.run_id for run in runs], runs[0].info.experiment_id
+    base, login = team.stack.url("mlflow"), team.settings["MLFLOW_TRACKING_PASSWORD"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_context(
+            http_credentials={"username": "carscope", "password": login},
+            viewport={"width": 1280, "height": 1500},
+        ).new_page()
+        page.route(lambda url: not url.startswith((base, "blob:")), lambda route: route.abort())
+        page.goto(f'{base}/#/compare-runs?runs={json.dumps(ids)}&experiments=["{experiment}"]')
+        expect(page.get_by_text("Comparing 2 Runs")).to_be_visible(timeout=90_000)
+        for run in runs:
+            expect(page.get_by_role("row", name="Run Name")).to_contain_text(run.info.run_name)
+        row = page.get_by_role("row", name="concept/mark/1/effect/malignant")
+        for run in runs:
+            expect(row).to_contain_text(
+                f"{run.data.metrics['concept/mark/1/effect/malignant']:.4f}"[:3]
+            )
+        if picture := os.environ.get("CARSCOPE_SCREENSHOT"):
+            page.get_by_text("Visualizations").click()
+            page.wait_for_timeout(1000)
+            page.screenshot(path=picture)
+
+        page.goto(f"{base}/#/experiments/{experiment}/runs/{ids[0]}/artifacts")
+        page.get_by_text("report.html").first.click(timeout=60_000)
+        report = page.frame_locator("iframe")
+        expect(report.get_by_text("‘mark’ must be not used.")).to_be_visible(timeout=60_000)  # noqa: RUF001
+
+
+def test_dvc_pushes_to_the_same_server(team, tmp_path):
+    def dvc(*words):
+        subprocess.run([sys.executable, "-m", "dvc", "-q", *words], cwd=tmp_path, check=True)
+
+    dvc("init", "--no-scm")
+    dvc("remote", "add", "--local", "--default", "team", "s3://carscope/dvc")
+    (tmp_path / "data.txt").write_text("simulated")
+    dvc("add", "data.txt")
+    dvc("push")
+    shutil.rmtree(tmp_path / ".dvc/cache")
+    (tmp_path / "data.txt").unlink()
+    dvc("pull")
+    assert (tmp_path / "data.txt").read_text() == "simulated"
+
+
+def test_a_worker_that_cannot_do_the_work_is_refused(team, tmp_path):
+    if not torch.cuda.is_available():
+        assert "--allow-cpu" in team.carscope("worker", "--pool", "gpu", status=2).stderr
+    other = shutil.copytree(ROOT / "src/carscope", tmp_path / "carscope")
+    for name in ("flows", "tasks"):
+        shutil.copytree(ROOT / name, other / name)
+    start = other / "__init__.py"
+    start.write_text(start.read_text().replace(carscope.__version__, "9.9"))
+    refusal = team.carscope("worker", "--pool", "cpu", status=2, PYTHONPATH=str(tmp_path)).stderr
+    assert "This worker has carscope 9.9+" in refusal
+    assert f"made with {carscope.__version__}+" in refusal
+
+
+def test_strangers_are_refused_and_no_secret_is_shown(team):
+    stack, (_, _, _, _, filer, *_) = team.stack, team.stack.inner_ports
+    for login in (None, ("carscope", "wrong")):
+        answers = [
+            httpx.post(f"{stack.url('prefect')}/api/deployments/filter", auth=login),
+            httpx.get(
+                f"{stack.url('mlflow')}/api/2.0/mlflow/experiments/get?experiment_id=0", auth=login
+            ),
+            httpx.get(f"{stack.url('s3')}/carscope/store/v1/entries/reachable", auth=login),
+            httpx.get(f"http://127.0.0.1:{filer}/buckets/carscope/store/v1/entries/reachable"),
+        ]
+        assert {answer.status_code for answer in answers} <= {400, 401, 403}
+    with pytest.raises(psycopg2.OperationalError, match="password"):
+        psycopg2.connect(host="127.0.0.1", port=stack.ports["postgres"], user="carscope")
+    for name in ("PREFECT_API_AUTH_STRING", "AWS_SECRET_ACCESS_KEY"):
+        assert "credentials" in team.carscope("deploy", status=1, **{name: "a:wrong"}).stderr
+
+    logs = [*team.root.glob("*.log"), *stack.folder.glob("*.log")]
+    shown = [*team.printed, *(log.read_text(errors="replace") for log in logs)]
+    shown += [team.log(run["id"]) + json.dumps(run) for run in team.runs()]
+    shown += [
+        json.dumps(team.ask(f"/{k}/filter")) for k in ("deployments", "automations", "artifacts")
+    ]
+    for run in team.recorded("carscope-digits") + team.recorded("carscope-audit-planted"):
+        out = run_folder(f"runs:/{run.info.run_id}")
+        shown += [str(run.data), *((out / n).read_text() for n in ("manifest.json", "report.html"))]
+    assert len(logs) == 8
+    for secret in [*stack.secrets.values(), "hook-token-51f3"]:
+        assert [text[:200] for text in shown if secret in text] == []
