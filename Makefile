@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: run test test-slow lint install
+.PHONY: run test test-slow bench lint install
 
 run: $(READY)
 	$(BIN)/carscope run $(ARGS)
@@ -13,6 +13,9 @@ test: $(READY)
 
 test-slow: $(READY)
 	$(PYTEST) -m slow $(ARGS)
+
+bench: $(READY)
+	$(BIN)/python benchmarks/speed/run.py $(ARGS)
 
 # mypy and import-linter cannot follow the editable install, so they read an assembled copy.
 lint: $(READY)

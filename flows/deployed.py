@@ -14,7 +14,7 @@ from carscope import progress
 from carscope.devices import choose_device, describe_hardware
 from carscope.errors import CarscopeError
 from carscope.flows.audit import audit_order
-from carscope.flows.case import audit_case
+from carscope.flows.built_in import audit_case
 from carscope.flows.own_model import Order
 from carscope.flows.targets import Target
 from carscope.home import home

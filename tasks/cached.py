@@ -9,6 +9,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, TypeVar
 from carscope import progress
 from carscope.discovery import Code
 from carscope.memory import Budget
+from carscope.method.multiplying import products_on
 from carscope.storage.keys import Live, key_of
 from carscope.storage.store import Ref, Store
 from carscope.storage.streams import Kept
@@ -104,7 +105,8 @@ def cached_task(function: Callable[Concatenate[Job, P], Files]) -> CachedTask[P]
 
         def here() -> Ref:
             job = Job(run.store, run.device, key, run.budget)
-            return run.store.put(key, function(job, *args, **kwargs))
+            with products_on(run.device if run.device == "cuda" else None):
+                return run.store.put(key, function(job, *args, **kwargs))
 
         def compute() -> str:
             nonlocal output, status

@@ -1,8 +1,7 @@
-"""Describing a run, writing its output folder and recording it in MLflow."""
+"""Writing a run's output folder, and recording it in MLflow."""
 
 import re
 import time
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,42 +10,13 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
 from carscope import progress
-from carscope.cases._case import find_case
-from carscope.request import Request
 from carscope.storage import output_folder
-from carscope.storage.code_digest import versions
-from carscope.storage.keys import key_of
 from carscope.storage.store import Ref
 from carscope.summary import summary
 from carscope.tasks.cached import Run
 from carscope.tasks.orchestrated import PrefectRun
-from carscope.tasks.stored import WEIGHTS
 from carscope.tracking.location import Tracking
 from carscope.tracking.record import record
-
-
-def describe(request: Request, examples: Ref, weights: Ref, marks: list[str]) -> dict[str, Any]:
-    """What was asked for and what it ran on, for the report and the manifest."""
-    weights_digest = weights.files[WEIGHTS]
-    raw = {f"data/{role}": source.digest for role, source in request.sources.items()}
-    return {
-        "case": request.case,
-        "marks": marks,
-        "studies": list(request.studies),
-        "command": request.command(),
-        "parameters": request.parameters(),
-        "digests": {**raw, "examples": key_of(examples), "weights": weights_digest},
-        "versions": versions(),
-    }
-
-
-def introduce(request: Request, origin: dict[str, Any], concepts: Iterable[str]) -> dict[str, Any]:
-    case = find_case(request.case)
-    return {
-        "title": origin["title"] or case.title,
-        "credit": origin["credit"] or case.credit,
-        "concepts": {name: case.concepts.get(name, "") for name in concepts},
-    }
 
 
 def published(

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from carscope.flows.case import audit_case
+from carscope.flows.built_in import audit_case
 from carscope.memory import Budget
 from carscope.request import Request
 from carscope.results import Result

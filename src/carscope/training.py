@@ -20,6 +20,7 @@ from carscope.devices import load_weights, place
 from carscope.errors import InputError
 from carscope.examples import Examples, Split
 from carscope.memory import Budget
+from carscope.method.shrinking import fitting_size
 from carscope.seeds import derive_seed
 
 if TYPE_CHECKING:
@@ -89,7 +90,7 @@ def train(
     optimizer = OPTIMIZERS[params.optimizer](
         model.parameters(), lr=params.learning_rate, weight_decay=params.weight_decay
     )
-    state = resume or TrainingState()
+    state, at_once = resume or TrainingState(), params.batch_size
     if state.history:
         load_weights(model, state.weights)
         _load_optimizer(optimizer, state.optimizer)
@@ -99,7 +100,9 @@ def train(
             break
         progress.display().advance(epoch - 1, params.epochs, "epochs")
         torch.manual_seed(derive_seed(seed, "epoch", epoch))
-        train_loss = _run_epoch(model, optimizer, objective, examples, params.batch_size, device)
+        train_loss, at_once = _run_epoch(
+            model, optimizer, objective, examples, params.batch_size, at_once, device
+        )
         loss, accuracy, _ = evaluate(model, examples, Split.VALIDATION, device)
         if not math.isfinite(train_loss + loss):
             raise InputError(f"Training diverged in epoch {epoch}. Lower train.learning_rate.")
@@ -121,14 +124,19 @@ def train(
 
 def evaluate(model: nn.Module, examples: Examples, split: Split, device: str) -> Evaluation:
     model.eval()
-    rows, losses, predicted = examples.rows(split), [], []
-    step = 8 if _is_photographs(examples) else 500
-    with torch.no_grad():
+    rows = examples.rows(split)
+
+    @torch.no_grad()
+    def score(step: int) -> tuple[list[Array], list[Array]]:
+        losses, predicted = [], []
         for start in range(0, len(rows), step):
             inputs, labels = _batch(examples, rows[start : start + step], device)
             logits = model(inputs)
             losses.append(_array(cross_entropy(logits, labels, reduction="none")))
             predicted.append(_array(logits.argmax(dim=1)))
+        return losses, predicted
+
+    losses, predicted = fitting_size(score, 8 if _is_photographs(examples) else 500)[0]
     truth = examples.labels[rows]
     correct = np.concatenate(predicted) == truth
     # Weighted as resampling weights training, or stopping would favour the commonest class.
@@ -150,8 +158,10 @@ def _run_epoch(
     objective: Objective,
     examples: Examples,
     batch_size: int,
+    at_once: int,
     device: str,
-) -> float:
+) -> tuple[float, int]:
+    """The mean loss, and how much of a batch fitted on the device ``at_once``."""
     model.train()
     rows = examples.rows(Split.TRAIN, Split.RESAMPLED)
     rows = rows[torch.randperm(len(rows)).numpy()]
@@ -159,16 +169,24 @@ def _run_epoch(
     # Small networks gain nothing from it. A new scaler each epoch keeps resumption exact.
     mixed = device in MIXED_PRECISION and _is_photographs(examples)
     scaler = torch.amp.GradScaler(device if mixed else "cpu", enabled=mixed)
-    for start in range(0, len(rows), batch_size):
-        inputs, labels = _batch(examples, rows[start : start + batch_size], device, augmented=True)
-        with torch.autocast(device, MIXED_PRECISION[device]) if mixed else nullcontext():
-            loss = objective(model, inputs, labels)
+
+    def accumulate(inputs: torch.Tensor, labels: torch.Tensor, size: int) -> torch.Tensor:
         optimizer.zero_grad()
-        scaler.scale(loss).backward()
+        summed = torch.zeros((), device=device)
+        for part, own in zip(inputs.split(size), labels.split(size), strict=True):
+            with torch.autocast(device, MIXED_PRECISION[device]) if mixed else nullcontext():
+                loss = objective(model, part, own)
+            scaler.scale(loss * (len(own) / len(labels))).backward()
+            summed += loss.detach() * len(own)
+        return summed
+
+    for start in range(0, len(rows), batch_size):
+        batch = _batch(examples, rows[start : start + batch_size], device, augmented=True)
+        summed, at_once = fitting_size(partial(accumulate, *batch), at_once)
         scaler.step(optimizer)
         scaler.update()
-        total += loss.detach() * len(labels)
-    return total.item() / len(rows)
+        total += summed
+    return total.item() / len(rows), at_once
 
 
 def _is_photographs(examples: Examples) -> bool:

@@ -5,7 +5,7 @@ from captum.attr import IntegratedGradients
 from torch import nn
 
 from carscope import CAR, CAV, CarscopeError, activations, attribute
-from carscope.method.attribution import Path, attribute_class
+from carscope.method.attribution import Path, attribute_all
 from carscope.method.sources import as_inputs
 from carscope.method.tap import Network
 
@@ -35,12 +35,8 @@ def test_vanilla_equals_captum_on_the_class_probability(audit):
     _, model, inputs = audit
     labels = torch.arange(7) % 3
     expected = IntegratedGradients(lambda x: model(x).softmax(1)).attribute(inputs, target=labels)
-    found = attribute_class(
-        Network(model),
-        as_inputs(model, inputs),
-        labels.numpy(),
-        Path("integrated_gradients", 50, 0),
-    )
+    path = Path("integrated_gradients", 50, 0)
+    (found,) = attribute_all(Network(model), as_inputs(model, inputs), [], "", path, labels.numpy())
     assert np.stack(found.maps) == pytest.approx(expected.detach().numpy(), abs=1e-6)
 
 

@@ -16,6 +16,7 @@ from carscope.method.attribution import NoGradientError, explained_input
 from carscope.method.head import Head
 from carscope.method.inputs import Batch, Inputs
 from carscope.method.layers import batches
+from carscope.method.shrinking import shrinks_batches
 from carscope.method.tap import Network, Tap, tapped
 
 REACH = 2.5  # the steps add up to this many radii, enough to cross the ball
@@ -28,6 +29,7 @@ class Attacked:
     distances: Array  # each example's largest change in any input
 
 
+@shrinks_batches
 def attack(
     network: Network,
     inputs: Inputs,

@@ -1,28 +1,33 @@
-"""Which input features carry a concept, or a class, through Captum."""
+"""Which input features carry a concept, or a class."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
-from captum.attr import GradientShap, IntegratedGradients
 from torch import nn
 
+from carscope import progress
 from carscope.arrays import Array, as_numpy
 from carscope.errors import InputError, require_count, unknown
 from carscope.method.car import CAR
 from carscope.method.density import Density
 from carscope.method.head import Head
 from carscope.method.inputs import Batch, Inputs, for_model, is_among
+from carscope.method.integrating import integrate
 from carscope.method.layers import require_finite
+from carscope.method.shrinking import shrinks_batches
 from carscope.method.sources import as_inputs
-from carscope.method.tap import Network, Tap, tapped
+from carscope.method.tap import Network, Tap, bytes_per_example, tapped
 
 METHODS = ("integrated_gradients", "gradient_shap")
-# (logits, activations by layer, the examples' rows) -> one number an example
-Target: TypeAlias = Callable[[torch.Tensor, dict[str, torch.Tensor], torch.Tensor], torch.Tensor]
+# (logits, activations by layer, the examples' rows) -> for each target, one number an example
+Target: TypeAlias = Callable[
+    [torch.Tensor, dict[str, torch.Tensor], torch.Tensor], list[torch.Tensor]
+]
+CACHED_BYTES, FEWEST_POINTS = 16e6, 10
 
 
 class NoGradientError(InputError):
@@ -71,36 +76,40 @@ def attribute(
     method : "integrated_gradients" or "gradient_shap".
     baseline : the input without information: a number, one example, or one for each input.
     n_steps : points between baseline and input. GradientShap draws them from ``random_state``.
-    batch_size : points that go through the model at once.
+    batch_size : the most points that go through the model at once.
     """
     if not isinstance(probe, CAR):
         raise InputError(f"Attribution needs a concept density: pass a fitted CAR, not {probe!r}.")
     network = Network(model, {layer: pooling}, None, batch_size)
     path = Path(method, n_steps, random_state, baseline)
-    maps = attribute_concept(network, as_inputs(model, inputs), probe, layer, path).maps
+    maps = attribute_all(network, as_inputs(model, inputs), [probe], layer, path)[0].maps
     if len({values.shape for values in maps}) > 1:
         raise InputError("The examples differ in size. Pad them alike, or pass one at a time.")
     return np.stack(maps)
 
 
-def attribute_concept(
-    network: Network, inputs: Inputs, probe: CAR, layer: str, path: Path
-) -> Attributions:
-    with tapped(network, [layer], inputs) as tap:
-        density = Density(probe, for_model(tap.model, torch.zeros(1)).device)
-        return _explain(lambda logits, hidden, rows: density(hidden[layer]), tap, inputs, path)
-
-
-def attribute_class(network: Network, inputs: Inputs, classes: Array, path: Path) -> Attributions:
-    """Vanilla attribution: each feature's share of the probability of the example's class."""
+@shrinks_batches
+def attribute_all(
+    network: Network,
+    inputs: Inputs,
+    probes: Sequence[CAR],
+    layer: str,
+    path: Path,
+    classes: Array | None = None,
+) -> list[Attributions]:
+    """For each probe's density. Then, given ``classes``, for each example's class's probability."""
     head = network.head or Head()
+    with tapped(network, [layer] if probes else [], inputs) as tap:
+        densities = [Density(p, for_model(tap.model, torch.zeros(1)).device) for p in probes]
 
-    def own_class(logits: torch.Tensor, hidden: Any, rows: torch.Tensor) -> torch.Tensor:
-        own = torch.from_numpy(classes)[rows.cpu()].to(logits.device)
-        return head.response(logits).gather(1, own[:, None])[:, 0]
+        def targets(logits: torch.Tensor, hidden: Any, rows: torch.Tensor) -> list[torch.Tensor]:
+            values = [density(hidden[layer]) for density in densities]
+            if classes is not None:
+                own = torch.from_numpy(classes)[rows.cpu()].to(logits.device)
+                values.append(head.response(logits).gather(1, own[:, None])[:, 0])
+            return values
 
-    with tapped(network, [], inputs) as tap:
-        return _explain(own_class, tap, inputs, path)
+        return _explain(targets, tap, inputs, path)
 
 
 def explained_input(model: nn.Module, batch: Batch) -> torch.Tensor:
@@ -108,7 +117,7 @@ def explained_input(model: nn.Module, batch: Batch) -> torch.Tensor:
     return next(tensor for tensor in batch.tensors() if not is_among(tensor, side))
 
 
-def _explain(target: Target, tap: Tap, inputs: Inputs, path: Path) -> Attributions:
+def _explain(target: Target, tap: Tap, inputs: Inputs, path: Path) -> list[Attributions]:
     if path.method not in METHODS:
         raise unknown("attribution method", path.method, METHODS)
     require_count("n_steps", path.steps, least=2)
@@ -120,10 +129,13 @@ def _explain(target: Target, tap: Tap, inputs: Inputs, path: Path) -> Attributio
     # GradientShap treats several baselines as one pool, so an example with its own goes alone.
     # So does a sentence, whose padding would get a share.
     alone = (path.method == "gradient_shap" and own_baselines) or first.embedding is not None
+    first.require_gradient()
+    chunk = _chunk(tap, inputs)
     maps: dict[int, Array] = {}
-    change = np.empty(len(inputs))
+    changes: dict[int, Array] = {}
     with _seeded(path.seed), torch.enable_grad():
         for rows, batch in inputs.batches(1 if alone else tap.batch_size // path.steps or 1):
+            progress.display().advance(len(maps), len(inputs), "examples")
             points = _Points(target, tap, batch, rows)
             ends, index = points.ends, torch.arange(len(rows), device=points.ends.device)
             if callable(path.baseline):
@@ -131,30 +143,48 @@ def _explain(target: Target, tap: Tap, inputs: Inputs, path: Path) -> Attributio
             else:
                 baselines = _baselines(path.baseline, (len(inputs), *ends.shape[1:]))[rows]
             starts = for_model(tap.model, baselines).to(ends.dtype)
-            points.require_gradient(index)
+            with torch.no_grad():
+                change = torch.stack(points(ends, index)) - torch.stack(points(starts, index))
             if path.method == "gradient_shap":
-                shares = GradientShap(points).attribute(
-                    ends, starts[:1], path.steps, additional_forward_args=index
-                )
+                shares = _gradient_shap(points, len(change), starts[:1], path.steps)
             else:
-                shares = IntegratedGradients(points).attribute(
-                    ends,
-                    starts,
-                    additional_forward_args=index,
-                    n_steps=path.steps,
-                    internal_batch_size=max(tap.batch_size, len(rows)),
+                shares = integrate(
+                    points, tap.model, starts, ends, path.steps, max(chunk, len(rows))
                 )
             shares = shares.to(ends.dtype) if points.embedding is None else shares.sum(dim=-1)
-            maps.update(zip(rows, as_numpy(shares), strict=True))
-            with torch.no_grad():
-                change[rows] = as_numpy(points(ends, index) - points(starts, index))
-    ordered = [maps[row] for row in range(len(inputs))]
-    require_finite(np.array([values.sum() for values in ordered]), "attributions", inputs)
-    return Attributions(ordered, change)
+            maps.update(zip(rows, as_numpy(shares.transpose(0, 1)), strict=True))
+            changes.update(zip(rows, as_numpy(change.T), strict=True))
+    order = range(len(inputs))
+    require_finite(np.array([maps[row].sum() for row in order]), "attributions", inputs)
+    by_target = np.array([changes[row] for row in order], dtype=np.float64).T
+    return [Attributions([maps[row][n] for row in order], own) for n, own in enumerate(by_target)]
+
+
+def _chunk(tap: Tap, inputs: Inputs) -> int:
+    """How many points go through the model at once. A CPU is faster on few that stay in cache."""
+    batch = inputs.batch([0, 0]).placed(tap.model)
+    if batch.tensors()[0].device.type != "cpu":
+        return tap.batch_size
+    # The tap has had its pass, so it lets this one by.
+    fitting = int(CACHED_BYTES / bytes_per_example(tap.model, batch))
+    return min(tap.batch_size, max(FEWEST_POINTS, fitting))
+
+
+def _gradient_shap(points: "_Points", count: int, start: torch.Tensor, steps: int) -> torch.Tensor:
+    from captum.attr import GradientShap
+
+    index, state = torch.arange(len(points.ends), device=start.device), np.random.get_state()
+
+    def shares(number: int) -> torch.Tensor:
+        np.random.set_state(state)  # the same points for every target
+        method = GradientShap(lambda *arguments: points(*arguments)[number])
+        return method.attribute(points.ends, start, steps, additional_forward_args=index)
+
+    return torch.stack([shares(number) for number in range(count)])
 
 
 class _Points:
-    """The target as a function of one input, or of its embeddings, with the others held fixed."""
+    """The targets as functions of one input, or of its embeddings, with the others held fixed."""
 
     def __init__(self, target: Target, tap: Tap, batch: Batch, rows: Array) -> None:
         self._target, self._tap, self._batch = target, tap, batch.placed(tap.model)
@@ -164,7 +194,7 @@ class _Points:
         if self.embedding is not None:
             self.ends = self.embedding(self.ends).detach()
 
-    def __call__(self, points: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+    def __call__(self, points: torch.Tensor, index: torch.Tensor) -> list[torch.Tensor]:
         batch = self._batch.take(index)
         varied = explained_input(self._tap.model, batch)
         if self.embedding is None:
@@ -182,13 +212,14 @@ class _Points:
                 outputs = self._tap(batch)
         return self._target(*outputs, self._rows[index.cpu()])
 
-    def require_gradient(self, index: torch.Tensor) -> None:
+    @torch.enable_grad()
+    def require_gradient(self) -> None:
         points = self.ends[:1].clone().requires_grad_()
-        value = self(points, index[:1]).sum()
-        if (
-            not value.requires_grad
-            or torch.autograd.grad(value, points, allow_unused=True)[0] is None
-        ):
+        for value in self(points, torch.zeros(1, dtype=torch.long)):
+            if value.requires_grad:
+                slopes = torch.autograd.grad(value, points, allow_unused=True, retain_graph=True)
+                if slopes[0] is not None:
+                    continue
             raise NoGradientError(
                 "No gradient reaches the model's first input. Remove any detach() or no_grad() on "
                 "the way to it."

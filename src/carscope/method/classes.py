@@ -11,12 +11,15 @@ from carscope.errors import InputError
 from carscope.method.head import Head, recognise
 from carscope.method.inputs import Inputs
 from carscope.method.modules import borrowed
+from carscope.method.shrinking import fitting_size
 
 
 def classifier_head(model: nn.Module, inputs: Inputs, labels: Array, batch_size: int) -> Head:
     with borrowed(model) as inner, torch.no_grad():
-        _, batch = next(inputs.batches(batch_size))
-        values, squash = Head().watch(inner, batch.placed(inner))
+        values, squash = fitting_size(
+            lambda size: Head().watch(inner, next(inputs.batches(size))[1].placed(inner)),
+            batch_size,
+        )[0]
     if labels.max() >= max(2, values.shape[1]):
         raise InputError(
             f"The labels go up to {labels.max()}, but the model has {values.shape[1]} outputs. "

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from carscope.arrays import Array
+from carscope.method.multiplying import row_products
 from carscope.method.stored_rows import BLOCK_VALUES, StoredRows, is_wide
 
 NEGLIGIBLE = 1e-12  # of the largest eigenvalue
@@ -31,7 +32,7 @@ class Products:
             return self._shared.inner(self._a.ids, self._b.ids)
         total = np.zeros((len(self._a), len(self._b)))
         for left, right in self._blocks(centred=False):
-            total += left @ right.T
+            total += row_products(left, right)
         return total
 
     @cached_property
@@ -41,7 +42,7 @@ class Products:
         total = np.zeros((len(self._a), len(self._b)))
         # Uncentred, large activations would cancel in |a|² + |b|² - 2 a·b.
         for left, right in self._blocks(centred=True):
-            total -= 2 * (left @ right.T)
+            total -= 2 * row_products(left, right)
             total += np.einsum("ij,ij->i", left, left)[:, None]
             total += np.einsum("ij,ij->i", right, right)
         if self._a is self._b:

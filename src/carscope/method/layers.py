@@ -11,6 +11,7 @@ from carscope import progress
 from carscope.arrays import Array, as_numpy
 from carscope.errors import InputError, unknown
 from carscope.method.inputs import Batch, Inputs
+from carscope.method.shrinking import shrinks_batches
 from carscope.method.sources import as_inputs
 from carscope.method.tap import Network, Tap, tapped
 from carscope.wording import listed
@@ -48,6 +49,7 @@ def by_layer(
     return {layer: pooling.get(layer, default) for layer in layers}
 
 
+@shrinks_batches
 def read(network: Network, inputs: Inputs, layers: Sequence[str]) -> tuple[dict[str, Array], Array]:
     """Each layer's activations, and the logits if the network has a head."""
     found: dict[str, Array] = {}

@@ -1,5 +1,8 @@
 """Probes that model a concept as one direction."""
 
+from collections.abc import Sequence
+from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -9,10 +12,12 @@ from sklearn.linear_model import SGDClassifier
 from carscope.arrays import Array
 from carscope.errors import require_count, unknown
 from carscope.method.gram import Gram, Products, submatrix
-from carscope.method.probe import FoldPredictor, Probe, require_positive
+from carscope.method.lockstep import decisions
+from carscope.method.probe import Fold, FoldPredictor, Probe, require_positive
 from carscope.method.stored_rows import Combination
 
 LOSSES = ("hinge", "log_loss", "modified_huber", "squared_hinge")
+TOGETHER = 40  # the fewest fits that are faster in lockstep
 
 
 class LinearProbe(Probe):
@@ -87,6 +92,24 @@ class CAV(LinearProbe):
             return coordinates[test] @ solver.coef_[0] + solver.intercept_[0] > 0
 
         return predict
+
+    def _predict_folds(self, gram: Gram, folds: Sequence[Fold], each: Any = map) -> list[Array]:
+        in_turn, found = partial(super()._predict_folds, gram), dict[int, Array]()
+        count, width = gram.examples.shape
+        suits = width > count and self.loss == "hinge" and isinstance(self.random_state, Integral)
+        sizes = np.array([len(fold.train) for fold in folds])
+        for size in np.unique(sizes) if suits else []:
+            (numbers,) = np.nonzero(sizes == size)
+            if len(numbers) < TOGETHER:
+                continue
+            values = decisions(self._solver(), gram.products.inner, [folds[n] for n in numbers])
+            done = {n: v > 0 for n, v in zip(numbers, values, strict=True) if v is not None}
+            # A later scikit-learn may take other steps, and its answer is the one that counts.
+            if done and np.array_equal(done[first := min(done)], in_turn([folds[first]])[0]):
+                found |= done
+        rest = [number for number in range(len(folds)) if number not in found]
+        found |= zip(rest, in_turn([folds[number] for number in rest], each), strict=True)
+        return [found[number] for number in range(len(folds))]
 
 
 class MeanDifference(LinearProbe):

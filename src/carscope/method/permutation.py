@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 from joblib import effective_n_jobs
 from scipy.stats import false_discovery_control
-from sklearn import config_context
 from sklearn.base import clone
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 from sklearn.utils import check_random_state
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from carscope.arrays import Array, as_numpy
 from carscope.errors import InputError, require_count
 from carscope.method.gram import Gram
-from carscope.method.probe import FoldPredictor, Probe
+from carscope.method.probe import Fold, Probe
+
+AT_ONCE = 200  # permutations whose folds are held together
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ class PermutationTest:
         self._splitter, self._balanced = splitter or stratified, splitter is not None
         self._probe, self._gram = probe, gram
         self._random = check_random_state(random_state)
-        self.score = self._cross_validate(probe._fold_predictor(gram()), has_concept)
+        self.score = self._scores([has_concept])[0]
         self.null_scores: list[float] = []
 
     @property
@@ -125,25 +126,33 @@ class PermutationTest:
 
     def extend_to(self, n_permutations: int, *, n_jobs: int = 1) -> None:
         shuffled = [self._shuffle() for _ in range(n_permutations - len(self.null_scores))]
-        score = partial(self._cross_validate, self._probe._fold_predictor(self._gram()))
         with _mapper(n_jobs) as each:
-            self.null_scores += each(score, shuffled)
+            for start in range(0, len(shuffled), AT_ONCE):
+                self.null_scores += self._scores(shuffled[start : start + AT_ONCE], each)
 
     def _shuffle(self) -> Array:
         if self._groups is None:
             return self._has_concept[self._random.permutation(len(self._has_concept))]
         return shuffle_by_group(self._has_concept, self._groups, self._random)
 
-    def _cross_validate(self, predict: FoldPredictor, labels: Array) -> float:
+    def _scores(self, labellings: Sequence[Array], each: Any = map) -> list[float]:
+        folds = [
+            [
+                Fold(train, y[train], test)
+                for train, test in self._splitter.split(y, y, self._groups)
+            ]
+            for y in labellings
+        ]
+        # Whole groups can leave a fold with one side only.
+        two_sided = [fold for own in folds for fold in own if np.ptp(fold.has_concept)]
+        guesses = iter(self._probe._predict_folds(self._gram(), two_sided, each))
+        return [self._score(y, own, guesses) for y, own in zip(labellings, folds, strict=True)]
+
+    def _score(self, labels: Array, folds: Sequence[Fold], guesses: Iterator[Array]) -> float:
         accuracies, correct = [], np.empty(len(labels), dtype=bool)
-        # The data were checked once; checking them again would cost as much as each small fit.
-        with config_context(assume_finite=True, skip_parameter_validation=True):
-            for train, test in self._splitter.split(labels, labels, self._groups):
-                seen = labels[train]
-                # Whole groups can leave a fold with one side only.
-                guess = predict(train, seen, test) if np.ptp(seen) else seen[0]
-                correct[test] = guess == labels[test]
-                accuracies.append(np.mean(correct[test]))
+        for _, seen, test in folds:
+            correct[test] = (next(guesses) if np.ptp(seen) else seen[0]) == labels[test]
+            accuracies.append(np.mean(correct[test]))
         if self._balanced:
             # Shuffled groups of unequal size leave one side larger, and so easy to guess.
             return float(correct[labels == 0].mean() + correct[labels == 1].mean()) / 2
@@ -210,13 +219,18 @@ def _check_enough(has_concept: Array, groups: Array | None, folds: int) -> None:
         )
 
 
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()  # finding them takes as long as a small test
+
+
 @contextmanager
 def _mapper(n_jobs: int) -> Iterator[Any]:
     """``map`` on threads: the solvers release the GIL, and threads cannot outlive a killed run."""
     pool = ThreadPoolExecutor(min(effective_n_jobs(n_jobs), os.cpu_count() or 1))
     try:
         # The matrices are too small for BLAS threads to help.
-        with threadpool_limits(1, user_api="blas"):
+        with _thread_pools().limit(limits=1, user_api="blas"):
             yield map if n_jobs == 1 else pool.map
     finally:
         pool.shutdown(cancel_futures=True)

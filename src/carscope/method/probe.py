@@ -1,11 +1,12 @@
 """What every probe shares: input checks, and the two-class estimator interface."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Real
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
+from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.multiclass import check_classification_targets
@@ -18,6 +19,12 @@ from carscope.method.stored_rows import BLOCK_VALUES, StoredRows
 
 # (training rows, their 0/1 labels, test rows) -> whether each test row has the concept
 FoldPredictor: TypeAlias = Callable[[Array, Array, Array], Array]
+
+
+class Fold(NamedTuple):
+    train: Array
+    has_concept: Array  # of the training rows
+    test: Array
 
 
 class UnfittedProbeError(CarscopeError, NotFittedError):
@@ -63,6 +70,17 @@ class Probe(ClassifierMixin, BaseEstimator):
     def _fold_predictor(self, gram: Gram) -> FoldPredictor:
         """A thread-safe function that fits on some rows of ``gram`` and predicts others."""
         raise NotImplementedError
+
+    def _predict_folds(self, gram: Gram, folds: Sequence[Fold], each: Any = map) -> list[Array]:
+        """``each`` is ``map``, perhaps on threads."""
+        predict = self._fold_predictor(gram)
+
+        def unchecked(fold: Fold) -> Array:
+            # The data were checked once. Doing so again would cost as much as each small fit.
+            with config_context(assume_finite=True, skip_parameter_validation=True):
+                return predict(*fold)
+
+        return list(each(unchecked, folds))
 
     def _check_training_data(self, X: Any, y: Any) -> tuple[Array, Array]:
         self._check_settings()

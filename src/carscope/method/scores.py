@@ -16,6 +16,7 @@ from carscope.method.inputs import Batch, Inputs
 from carscope.method.layers import batches, require_finite
 from carscope.method.linear import LinearProbe
 from carscope.method.probe import Probe
+from carscope.method.shrinking import shrinks_batches
 from carscope.method.sources import as_inputs
 from carscope.method.tap import Network, Tap, tapped
 
@@ -67,6 +68,7 @@ def tcav(
     return share_by_label(slopes[layer][:, 0] > 0, as_numpy(labels)).rename("tcav")
 
 
+@shrinks_batches
 def sensitivities(
     network: Network,
     inputs: Inputs,

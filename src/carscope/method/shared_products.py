@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from carscope.arrays import Array
+from carscope.method.multiplying import row_products
 from carscope.method.stored_rows import StoredRows
 
 # Fixed, so that the sums round alike under any memory budget.
@@ -75,5 +76,5 @@ def centred_products(rows: StoredRows, fitted: StoredRows, centre: Array) -> Arr
         columns = slice(start, start + COLUMNS)
         left = rows[:, columns] - centre[columns]
         for tile in tiles(len(fitted)):
-            total[:, tile] += left @ (fitted[tile, columns] - centre[columns]).T
+            total[:, tile] += row_products(left, fitted[tile, columns] - centre[columns])
     return total

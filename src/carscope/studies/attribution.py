@@ -9,17 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from carscope import progress
 from carscope.arrays import Array
 from carscope.errors import unknown
 from carscope.examples import Activations
 from carscope.fitting import ProbeKey
-from carscope.method.attribution import (
-    Attributions,
-    NoGradientError,
-    attribute_class,
-    attribute_concept,
-)
+from carscope.method.attribution import Attributions, NoGradientError, attribute_all
 from carscope.method.car import CAR
 from carscope.method.head import Head
 from carscope.method.inputs import Inputs
@@ -51,14 +45,13 @@ def run(
     inputs, labels, kind, path = plan.inputs, plan.labels, plan.kind, plan.path
     densities = _chosen(densities, attribution.concepts, featured)
     try:
-        vanilla = attribute_class(model, inputs, labels, path).maps
-        found = {
-            key: attribute_concept(model, inputs, densities[key], key.layer, path)
-            for key in progress.track(list(densities), "concepts")
-        }
+        *each, own = attribute_all(
+            model, inputs, [*densities.values()], activations.deepest, path, labels
+        )
     except NoGradientError as error:
         return Findings({}, {}, notes=[f"Attribution did not run. {error}"])
 
+    found, vanilla = dict(zip(densities, each, strict=True)), own.maps
     maps = {key.concept: attributions.maps for key, attributions in found.items()}
     by_concept = pd.DataFrame(
         {

@@ -10,7 +10,7 @@ import pandas as pd
 
 from carscope.examples import Activations
 from carscope.fitting import ProbeKey
-from carscope.method.attribution import NoGradientError, attribute_concept
+from carscope.method.attribution import NoGradientError, attribute_all
 from carscope.method.car import CAR
 from carscope.method.folds import share_interval
 from carscope.method.head import Head
@@ -77,8 +77,8 @@ def run(
     source = plan.inputs.sources[plan.inputs.part[0]]
     sizes = []
     try:
-        for region in densities.values():
-            maps = attribute_concept(model, plan.inputs, region, layer, plan.path).maps
+        for found in attribute_all(model, plan.inputs, [*densities.values()], layer, plan.path):
+            maps = found.maps
             names = source.features or [f"feature {n}" for n in range(len(maps[0]))]
             # A category's one-hot columns, named "feature = level", count as one feature.
             whole = pd.DataFrame(np.transpose(maps)).groupby(

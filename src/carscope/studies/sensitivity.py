@@ -16,6 +16,7 @@ from carscope.method.head import Head
 from carscope.method.layers import batches
 from carscope.method.probe import Probe
 from carscope.method.scores import gradients
+from carscope.method.shrinking import shrinks_batches
 from carscope.method.tap import Network, tapped
 from carscope.pool import Pool
 from carscope.studies._class_scores import agreement, class_cells
@@ -45,21 +46,30 @@ def run(
     }
     figures = ("local_tcav", "tcav", "cosine", "cosine_to_cav")
     found = {figure: {name: np.empty(len(rows)) for name in local} for figure in figures}
-    with tapped(model, [layer], inputs) as tap, torch.enable_grad():
-        for chunk, batch in batches(tap, inputs):
-            slope = gradients(tap, batch, labels[chunk], ("probability",))["probability", layer]
-            if slope is None:
-                return not_run("sensitivity", f"no gradient reaches {layer} from the output")
-            rising = _unit(as_numpy(slope))
-            # In float64, as far from a concept's examples its density is all but flat.
-            hidden = torch.tensor(activations.of(layer, rows[chunk]), dtype=torch.float64)
-            for name, density in local.items():
-                (towards,) = torch.autograd.grad(density(hidden.requires_grad_()).sum(), hidden)
-                direction = _unit(towards.numpy())
-                found["cosine"][name][chunk] = cosine = np.einsum("ij,ij->i", direction, rising)
-                found["local_tcav"][name][chunk] = np.where(np.isnan(cosine), np.nan, cosine > 0)
-                found["tcav"][name][chunk] = rising @ vectors[name] > 0
-                found["cosine_to_cav"][name][chunk] = direction @ vectors[name]
+
+    @shrinks_batches
+    def fill(network: Network) -> bool:
+        with tapped(network, [layer], inputs) as tap, torch.enable_grad():
+            for chunk, batch in batches(tap, inputs):
+                slope = gradients(tap, batch, labels[chunk], ("probability",))["probability", layer]
+                if slope is None:
+                    return False
+                rising = _unit(as_numpy(slope))
+                # In float64, as far from a concept's examples its density is all but flat.
+                hidden = torch.tensor(activations.of(layer, rows[chunk]), dtype=torch.float64)
+                for name, density in local.items():
+                    (towards,) = torch.autograd.grad(density(hidden.requires_grad_()).sum(), hidden)
+                    direction = _unit(towards.numpy())
+                    found["cosine"][name][chunk] = cosine = np.einsum("ij,ij->i", direction, rising)
+                    found["local_tcav"][name][chunk] = np.where(
+                        np.isnan(cosine), np.nan, cosine > 0
+                    )
+                    found["tcav"][name][chunk] = rising @ vectors[name] > 0
+                    found["cosine_to_cav"][name][chunk] = direction @ vectors[name]
+        return True
+
+    if not fill(model):
+        return not_run("sensitivity", f"no gradient reaches {layer} from the output")
     members = np.eye(len(pool.classes), dtype=bool)[labels]
     flags = {figure: pd.DataFrame(columns) for figure, columns in found.items()}
     table = class_cells(flags, truth.iloc[rows], members, pool)

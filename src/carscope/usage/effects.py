@@ -14,6 +14,7 @@ from carscope.method.folds import standard_error
 from carscope.method.head import Head
 from carscope.method.inputs import Inputs
 from carscope.method.layers import batches, require_finite
+from carscope.method.shrinking import shrinks_batches
 from carscope.method.tap import Network, tapped
 from carscope.usage.contrast import Contrast
 from carscope.usage.moves import Moves
@@ -83,7 +84,8 @@ def estimate(
 def through_layer(network: Network, inputs: Inputs, layer: str) -> Respond:
     """Make the move at the layer, and let the rest of the model run on."""
 
-    def respond(moves: Moves, targets: Array, resamples: Array) -> Array:
+    @shrinks_batches
+    def respond(network: Network, moves: Moves, targets: Array, resamples: Array) -> Array:
         def edit(rows: Array, _layer: str, values: torch.Tensor) -> torch.Tensor:
             return torch.from_numpy(moves.of(targets[rows], resamples[rows])).to(values)
 
@@ -96,7 +98,7 @@ def through_layer(network: Network, inputs: Inputs, layer: str) -> Respond:
         require_finite(logits, f"outputs after a move at layer {layer!r}", chosen)
         return logits
 
-    return respond
+    return partial(respond, network)
 
 
 def at_output(logits: Array) -> Respond:

@@ -1,0 +1,35 @@
+"""What a benchmark is."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from materials import Materials
+
+# Sets up, untimed, and returns the work to time. The work returns its answer.
+Side = Callable[[Materials], Callable[[], Any]]
+
+
+@dataclass(frozen=True)
+class Contest:
+    title: str
+    goal: str
+    ours: Side
+    baseline: Side
+    agreement: Callable[[Any, Any], str]  # how well the answers agree; exits if they do not
+    repeats: int = 1  # the median counts, after one run to warm up
+    scale: float = 1  # where the baseline does only part of the work
+    all_cores: bool = False
+
+
+def require(agrees: bool, how: str) -> str:
+    if not agrees:
+        raise SystemExit(f"The answers do not agree: {how}.")
+    return how
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    started = time.perf_counter()
+    answer = work()
+    return time.perf_counter() - started, answer
