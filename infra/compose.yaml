@@ -3,7 +3,7 @@
 name: carscope
 
 x-s3-keys: &s3-keys
-  AWS_ACCESS_KEY_ID: ${S3_ACCESS_KEY:?run stack.py secrets}
+  AWS_ACCESS_KEY_ID: carscope
   AWS_SECRET_ACCESS_KEY: ${S3_SECRET_KEY:?run stack.py secrets}
 
 x-s3: &s3

@@ -33,7 +33,6 @@ STAGES = (("postgres", "s3"), ("prefect", "mlflow"), ("cpu", "gpu"))
 SERVICES = [service for stage in STAGES for service in stage]
 SECRETS = (
     "POSTGRES_PASSWORD",
-    "S3_ACCESS_KEY",
     "S3_SECRET_KEY",
     "S3_SIGNING_KEY",
     "PREFECT_PASSWORD",
@@ -70,7 +69,7 @@ class Stack:
             "MLFLOW_TRACKING_PASSWORD": self.secrets["MLFLOW_PASSWORD"],
             "CARSCOPE_STORE": "s3://carscope/store",
             "AWS_ENDPOINT_URL": self.url("s3"),
-            "AWS_ACCESS_KEY_ID": self.secrets["S3_ACCESS_KEY"],
+            "AWS_ACCESS_KEY_ID": "carscope",
             "AWS_SECRET_ACCESS_KEY": self.secrets["S3_SECRET_KEY"],
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
@@ -85,13 +84,14 @@ class Stack:
                 self.await_health(service)
                 print(service, "is up", *[self.url(service)] if service in HEALTH else [])
 
-    def down(self, services: Sequence[str]) -> None:
+    def down(self, services: Sequence[str], timeout: float = STOP_TIMEOUT) -> None:
         for service in reversed(SERVICES):
             if service in services and (pid := self.pid(service)):
                 # For PostgreSQL, SIGTERM would wait for every client to leave.
                 os.kill(pid, signal.SIGINT if service == "postgres" else signal.SIGTERM)
-                if not within(STOP_TIMEOUT, lambda: not self.pid(service)):  # noqa: B023
+                if not within(timeout, lambda: not self.pid(service)):  # noqa: B023
                     os.killpg(pid, signal.SIGKILL)
+                    within(STOP_TIMEOUT, lambda: not self.pid(service))  # noqa: B023
                 print(service, "is down")
 
     def pid(self, service: str) -> int | None:

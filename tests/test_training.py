@@ -111,3 +111,22 @@ def test_the_gpu_explains_as_the_cpu_does(digit_examples):
     place(model, choose_device("auto"))
     for found, expected in zip(explain(), on_cpu, strict=True):
         assert found == pytest.approx(expected, abs=1e-3)
+
+
+def test_gradients_are_accumulated_when_a_batch_does_not_fit(digit_examples):
+    def trained(most):
+        def limit(_module, inputs):
+            if len(inputs[0]) > most:
+                raise torch.OutOfMemoryError("simulated")
+
+        def build():
+            model = nn.Sequential(nn.Flatten(), nn.Linear(64, 10))
+            model.register_forward_pre_hook(limit)
+            return model
+
+        params = TrainParams(epochs=2, optimizer="sgd", learning_rate=0.1, batch_size=100)
+        return training.train(build, digit_examples[0], params, seed=0, device="cpu")
+
+    whole, parts = trained(1000), trained(13)
+    assert parts.history == [pytest.approx(epoch, abs=1e-5) for epoch in whole.history]
+    assert parts.weights["1.weight"] == pytest.approx(whole.weights["1.weight"], abs=1e-5)

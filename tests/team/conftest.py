@@ -108,7 +108,7 @@ def servers():
         finally:
             for worker in team.workers.values():
                 os.killpg(worker.pid, signal.SIGKILL)
-            team.stack.down(SERVERS)
+            team.stack.down(SERVERS, timeout=3)
             for log in sorted(team.root.glob("**/*.log")):
                 if log.parent in (team.root, team.stack.folder):
                     print(log.name, log.read_text(errors="replace")[-1500:])

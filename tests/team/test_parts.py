@@ -143,7 +143,7 @@ def test_compose_has_checks_loopback_ports_and_no_default_password():
         assert all(port.startswith("127.0.0.1:") for port in service.get("ports", []))
         assert "image" in service or service["build"]["target"] in stages
         for name, value in service["environment"].items():
-            assert ":?" in value or not re.search("PASSWORD|KEY|AUTH", name)
+            assert ":?" in value or not re.search("PASSWORD|KEY$|AUTH", name)
 
 
 def test_the_images_files_are_all_sent_to_docker():

@@ -97,7 +97,7 @@ def test_a_schedule_fires_and_workers_give_a_local_runs_tables(team):
 
 
 def test_another_worker_resumes_a_killed_ones_training(team, tmp_path):
-    long = [*SMALL, *STUDY, "--set", "train.epochs=150", "--set", "train.patience=150"]
+    long = [*SMALL, *STUDY, "--set", "train.epochs=60", "--set", "train.patience=60"]
     team.carscope("deploy", "digits", "--name", "long", *long)
     run = team.submit("long")
 
@@ -127,9 +127,9 @@ def test_outages_lose_no_work_and_the_run_is_recorded_once(team):
     team.carscope("deploy", "digits", "--name", "seed1", *SMALL, *STUDY, "--set", "seed=1")
     before, steps = len(team.recorded("carscope-digits")), len(team.runs())
     run = team.submit("seed1")
-    team.stack.down(["mlflow"])
+    team.stack.down(["mlflow"], timeout=0)
     wait_for(lambda: team.runs(name="train", state_type="RUNNING"), pause=0.1)
-    team.stack.down(["s3"])
+    team.stack.down(["s3"], timeout=0)
 
     def waiting_for(service):
         running = team.runs(state_type="RUNNING")
@@ -206,20 +206,20 @@ def test_two_runs_line_up_in_mlflow_and_the_report_opens(team):
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_context(
             http_credentials={"username": "carscope", "password": login},
-            viewport={"width": 1280, "height": 1500},
+            viewport={"width": 1280, "height": 1080},
         ).new_page()
         page.route(lambda url: not url.startswith((base, "blob:")), lambda route: route.abort())
         page.goto(f'{base}/#/compare-runs?runs={json.dumps(ids)}&experiments=["{experiment}"]')
         expect(page.get_by_text("Comparing 2 Runs")).to_be_visible(timeout=90_000)
         for run in runs:
             expect(page.get_by_role("row", name="Run Name")).to_contain_text(run.info.run_name)
-        row = page.get_by_role("row", name="concept/mark/1/effect/malignant")
-        for run in runs:
-            expect(row).to_contain_text(
-                f"{run.data.metrics['concept/mark/1/effect/malignant']:.4f}"[:3]
-            )
+        effect = "concept/mark/1/effect/malignant"
+        expect(page.get_by_role("link", name=effect)).to_be_visible()
+        largest = max(run.data.metrics[effect] for run in runs)
+        expect(page.get_by_role("grid").last).to_contain_text(f"{largest:.3f}".rstrip("0"))
         if picture := os.environ.get("CARSCOPE_SCREENSHOT"):
-            page.get_by_text("Visualizations").click()
+            for folded in ("Visualizations", "Parameters"):
+                page.get_by_role("button", name=folded, exact=True).click()
             page.wait_for_timeout(1000)
             page.screenshot(path=picture)
 

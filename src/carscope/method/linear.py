@@ -99,7 +99,7 @@ class CAV(LinearProbe):
         suits = width > count and self.loss == "hinge" and isinstance(self.random_state, Integral)
         sizes = np.array([len(fold.train) for fold in folds])
         for size in np.unique(sizes) if suits else []:
-            (numbers,) = np.nonzero(sizes == size)
+            numbers: list[int] = np.flatnonzero(sizes == size).tolist()
             if len(numbers) < TOGETHER:
                 continue
             values = decisions(self._solver(), gram.products.inner, [folds[n] for n in numbers])
