@@ -1,11 +1,15 @@
+import base64
 import json
 import re
 from html.parser import HTMLParser
+from io import BytesIO
 
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
+from carscope.report.drawing import data_uri
 from carscope.report.labelling import numbered, short
 from carscope.report.page import render
 from carscope.report.parts import Subject, correlation
@@ -89,3 +93,16 @@ def test_mirror_images_cancel_when_pooled_but_not_within_an_example():
     concept = vanilla * [[1], [-1]]
     assert pearson(concept, vanilla) == pytest.approx(0)
     assert _median_absolute_r(concept, vanilla) == pytest.approx(1)
+
+
+def test_photographs_go_into_the_page_as_jpeg_and_small_pictures_as_they_are():
+    def png(side):
+        noise, buffer = (
+            np.random.default_rng(0).integers(256, size=(side // 8, side // 8, 3)),
+            BytesIO(),
+        )
+        Image.fromarray(noise.astype(np.uint8)).resize((side, side)).save(buffer, "PNG")
+        return buffer.getvalue()
+
+    assert data_uri(png(64)) == f"data:image/png;base64,{base64.b64encode(png(64)).decode()}"
+    assert len(data_uri(png(800))) < len(png(800)) / 2

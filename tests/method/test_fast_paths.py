@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import torch
 from captum.attr import IntegratedGradients
+from scipy.optimize import brentq
 from sklearn.linear_model import SGDClassifier
 from sklearn.model_selection import permutation_test_score
 from torch import nn
 
 import carscope
-from carscope.method import integrating, linear
+from carscope.method import integrating, libsvm, linear
 from carscope.method.gram import Products
 from carscope.method.lockstep import FEWEST, decisions
 from carscope.method.multiplying import products_on
@@ -142,3 +143,21 @@ def test_batches_shrink_when_memory_runs_out():
     model.most = 0
     with pytest.raises(carscope.CarscopeError, match="on a single example"):
         explain()
+
+
+def test_libsvm_is_called_directly_with_the_pinned_scikit_learn():
+    assert libsvm._can_go_directly()
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1, 1e4), (1e-22, 0), (1e19, 0)])
+def test_predictions_follow_the_exact_decision_values_up_to_the_boundary(scale, shift):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(60, 300)) + np.tile([[0], [0.3]], (30, 1))
+    probe = carscope.CAR().fit((scale * X + shift).astype(np.float32), [0, 1] * 30)
+
+    def between(shares):
+        return (scale * (X[0] + np.outer(shares, X[1] - X[0])) + shift).astype(np.float32)
+
+    edge = brentq(lambda share: probe.decision_function(between([share]))[0], 0, 1)
+    points = between(edge + np.outer([-1, 1], np.logspace(-8, 0, 400)).ravel())
+    assert np.array_equal(probe.predict(points), probe.decision_function(points) >= 0)

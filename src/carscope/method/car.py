@@ -8,8 +8,10 @@ from sklearn.svm import SVC
 
 from carscope.arrays import Array
 from carscope.errors import InputError, require_count, unknown
+from carscope.method import screening
 from carscope.method.gram import Gram, Products, submatrix
 from carscope.method.kernels import FORMULAS, RADIAL, Kernel
+from carscope.method.libsvm import Solution, solve
 from carscope.method.linear import side_weights
 from carscope.method.probe import FoldPredictor, Probe, in_blocks, require_positive
 
@@ -122,9 +124,12 @@ class CAR(Probe):
             return float(self.gamma)
         return 1 / spread if spread > 0 else 1.0
 
-    def _solve(self, gram: Gram, rows: Array, has_concept: Array) -> tuple[Kernel, SVC]:
+    def _kernel_matrix(self, gram: Gram, rows: Array) -> tuple[Kernel, Array]:
         kernel = self._kernel(self._gamma(gram, rows))
-        matrix = kernel(submatrix(kernel.argument(gram.products), rows, rows))
+        return kernel, kernel(submatrix(kernel.argument(gram.products), rows, rows))
+
+    def _solve(self, gram: Gram, rows: Array, has_concept: Array) -> tuple[Kernel, SVC]:
+        kernel, matrix = self._kernel_matrix(gram, rows)
         solver = SVC(kernel="precomputed", C=self.C, max_iter=self._most_iterations)
         return kernel, solver.fit(matrix, has_concept)
 
@@ -143,16 +148,29 @@ class CAR(Probe):
 
     def predict(self, X: Any) -> Array:
         """``classes_[1]`` for activations inside the region, ``classes_[0]`` for the rest."""
-        inside = _inside(self.decision_function(X))
-        return self.classes_[inside.astype(int)]
+        activations = self._check_activations(X)
+        values = np.full(len(activations), np.nan)
+        if self.kernel == "rbf" and screening.suits(activations, self.examples_):
+            region = self.examples_[self.support_], self.dual_coef_[0], self.intercept_[0]
+            values = screening.screened(activations, *region, self.gamma_)
+        if len(unsure := np.flatnonzero(np.isnan(values))):
+            rest = activations if len(unsure) == len(values) else activations[unsure]
+            values[unsure] = in_blocks(self._decide, rest)
+        return self.classes_[_inside(values).astype(int)]
 
     def _fold_predictor(self, gram: Gram) -> FoldPredictor:
         argument = self._kernel(1.0).argument(gram.products)
 
         def predict(train: Array, has_concept: Array, test: Array) -> Array:
-            kernel, solver = self._solve(gram, train, has_concept)
-            to_support = kernel(submatrix(argument, test, train[solver.support_]))
-            return _inside(to_support @ solver.dual_coef_[0] + solver.intercept_[0])
+            # Other kernels may overflow or stall, which only SVC reports.
+            if self.kernel in RADIAL and self._most_iterations < 0:
+                kernel, matrix = self._kernel_matrix(gram, train)
+                found = solve(matrix, has_concept, self.C)
+            else:
+                kernel, solver = self._solve(gram, train, has_concept)
+                found = Solution(solver.support_, solver.dual_coef_[0], solver.intercept_[0])
+            to_support = kernel(submatrix(argument, test, train[found.support]))
+            return _inside(to_support @ found.weights + found.intercept)
 
         return predict
 

@@ -1,5 +1,6 @@
 """The look that all figures share."""
 
+import base64
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
+from PIL import Image
 
 from carscope.report.labelling import short
 from carscope.report.parts import Picture
@@ -21,6 +23,7 @@ INK, MUTED, RULE = "#1c2430", "#5b6675", "#dde2e8"
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 BLUE, ORANGE, GREY = "#0072b2", "#e69f00", "#9aa3ad"
 SIGNED = LinearSegmentedColormap.from_list("signed", ["#14508c", "white", "#b2182b"], N=255)
+LARGEST_PNG = 100_000  # bytes
 STYLE = {
     "font.size": 9,
     "text.color": INK,
@@ -78,6 +81,17 @@ def picture(figure: Figure, name: str, description: str) -> Picture:
     frame = Bbox.from_extents(0, -strip, width, height) if strip else None
     figure.savefig(buffer, format="png", dpi=200, bbox_inches=frame, metadata={"Software": None})
     return Picture(name, buffer.getvalue(), description)
+
+
+def data_uri(png: bytes) -> str:
+    """For the page, where photographs take a fifth of the room as JPEG. figures/ keeps the PNG."""
+    kind, content = "png", png
+    if len(png) > LARGEST_PNG:
+        buffer = io.BytesIO()
+        Image.open(io.BytesIO(png)).convert("RGB").save(buffer, "JPEG", quality=85, subsampling=0)
+        if buffer.tell() < len(png) / 2:
+            kind, content = "jpeg", buffer.getvalue()
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def name_ticks(axes: Axes, names: Iterable[str], start: float = 0, fontsize: float = 9) -> None:

@@ -14,7 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from carscope.discovery import members
 from carscope.privacy import PER_EXAMPLE_TABLES
 from carscope.report import model_section
-from carscope.report.drawing import house_style
+from carscope.report.drawing import data_uri, house_style
 from carscope.report.labelling import numbered
 from carscope.report.parts import Figure, Section, Subject, Table
 from carscope.request import as_text
@@ -43,7 +43,7 @@ def render(subject: Subject, findings: Mapping[str, Findings]) -> tuple[str, dic
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    templates.filters["data_uri"] = data_uri
     templates.filters["as_text"] = as_text
     templates.tests["figure"] = lambda block: isinstance(block, Figure)
     templates.tests["table"] = lambda block: isinstance(block, Table)

@@ -29,6 +29,7 @@ MOST_CONCEPTS, MOST_FEATURES = 8, 12  # in a figure
 ROWS = 5  # examples in one picture
 WEAK = 0.25  # the paper's bound on |r| with vanilla attribution
 STRONG = 0.5
+OPEN_TEXTS = 2  # for each concept; the rest are folded away
 
 
 def section(subject: Subject, findings: Findings) -> Section:
@@ -130,7 +131,9 @@ def _shown(subject: Subject, findings: Findings, names: list[str]) -> list[Figur
             for concept, rows in tokens.groupby("concept", sort=False)
         }
         caption = "Red tokens push towards the concept and blue away, on each text's own scale."
-        return [Passages(caption, texts)]
+        first = {concept: own[:OPEN_TEXTS] for concept, own in texts.items()}
+        rest = {concept: own[OPEN_TEXTS:] for concept, own in texts.items() if own[OPEN_TEXTS:]}
+        return [Passages(caption, first), *[Passages(caption, rest, "More texts")] * bool(rest)]
     kind = "image" if "image/0" in findings.arrays else "series"
     if f"{kind}/0" not in findings.arrays:
         return []
@@ -153,6 +156,8 @@ def _shown(subject: Subject, findings: Findings, names: list[str]) -> list[Figur
         "away. The examples are drawn at random, with the classes in turn. Each map has its own "
         "scale, so compare patterns and not strengths."
     )
+    if kind == "series" or len(shown) > 5:  # half of the page would be too narrow
+        return [Figure(caption, galleries, "wide")]
     return [Figure(caption, galleries, "medium" if len(galleries) > 1 else "single")]
 
 

@@ -17,7 +17,10 @@ def section(subject: Subject, findings: Findings) -> Section:
         [findings.metrics.get(f"background/{name}{end}", math.nan) for end in ("_original", "")]
         for name in ("r_tcar", "model_accuracy")
     )
-    how = listed(f"{o.examples:,} by {OUTLINES[o.outline]}" for o in outlines.itertuples())
+    how = listed(
+        f"by {OUTLINES[o.outline]}" + f" for {o.examples:,}" * (len(outlines) > 1)
+        for o in outlines.itertuples()
+    )
     caveat = " A box keeps some of the old background, so this is a milder test than a mask's."
     figure, axes = canvas(4.2, 3.0, "TCAR for each class and concept")
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
@@ -32,7 +35,7 @@ def section(subject: Subject, findings: Findings) -> Section:
         pictures.append(strip("image", rows, "Examples", "background-examples"))
     return Section(
         "Do the class scores survive a new background?",
-        f"Each test subject is cut out ({how}) and pasted on one of "
+        f"Each test subject is cut out {how}, and pasted on one of "
         f"{counted(outlines['scenes'].iloc[0], 'scene')}."
         + (caveat if "box" in set(outlines["outline"]) else ""),
         [

@@ -74,4 +74,6 @@ def section(subject: Subject, findings: Findings) -> Section:
 def _change(value: float) -> str:
     if math.isnan(value):
         return ""
-    return "rounding only" if value < ROUNDING else f"{100 * value:.3g}%"
+    if value < ROUNDING:
+        return "rounding only"
+    return f"{100 * value:.2g}%" if value < 0.1 else f"{value:,.0%}"
