@@ -18,7 +18,7 @@ class Contest:
     ours: Side
     baseline: Side
     agreement: Callable[[Any, Any], str]  # how well the answers agree; exits if they do not
-    repeats: int = 1  # the median counts, after one run to warm up
+    repeats: int = 1  # the fastest counts, as a shared machine only ever adds time
     scale: float = 1  # where the baseline does only part of the work
     all_cores: bool = False
 

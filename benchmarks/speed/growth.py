@@ -7,7 +7,7 @@ import torch
 from materials import Materials
 from torch import nn
 
-import carscope
+from carscope import audit as run_audit
 
 BASE = {"examples": 5000, "concepts": 4, "width": 2048, "size": 100}
 NAMES = {
@@ -29,7 +29,7 @@ def audit(examples: int, concepts: int, width: int, size: int) -> Callable[[Mate
             "studies": ["accuracy", "significance", "global", "attribution"],
             "params": {"examples": "all", "concepts.size": size},
         }
-        return lambda: carscope.audit(model, inputs, concepts=masks, **options).notes
+        return lambda: run_audit(model, inputs, concepts=masks, **options).notes
 
     return side
 

@@ -15,6 +15,7 @@ from scipy.stats import ttest_ind
 from torch.utils.data import DataLoader
 
 import carscope
+from carscope import audit as run_audit
 from carscope.method.attribution import Path, attribute_all
 from carscope.method.sources import as_inputs
 from carscope.method.tap import Network
@@ -33,7 +34,7 @@ def captum_maps(model: Any, images: Any, labels: Any, sets: Any, gammas: Any, si
 
     functions = [(density(*own), None) for own in zip(sets, gammas, strict=True)]
     functions.append((lambda x: model(x).softmax(dim=1), torch.from_numpy(labels)))
-    # Four examples, and so 200 points, a call: the fastest of 1, 2, 4, 10 and 20.
+    # Four examples a call, and so 200 points. No other size was reliably faster.
     parts = [slice(start, start + 4) for start in range(0, len(images), 4)]
     maps = [
         IntegratedGradients(function).attribute(
@@ -84,7 +85,7 @@ def our_tcav(materials: Materials) -> Callable[[], Any]:
     params = {"significance.probes": "cav", "concepts.repeats": 1, "density.trials": 1}
 
     def audit() -> Any:
-        result = carscope.audit(
+        result = run_audit(
             model,
             inputs,
             np.full(len(inputs), target),
@@ -144,7 +145,7 @@ def passes(name: str, network: Any, images: Any, layers: Any, size: int) -> Cont
     def same(ours: Any, theirs: Any) -> str:
         return require(np.allclose(ours, theirs, atol=1e-4), "same outputs")
 
-    return Contest(f"Activations, {name}", "0.83x", side(True), side(False), same, repeats=5)
+    return Contest(f"Activations, {name}", "0.83x", side(True), side(False), same, repeats=7)
 
 
 CONTESTS = {

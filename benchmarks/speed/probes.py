@@ -47,7 +47,7 @@ def permutations(kind: str, layer: str, size: str, goal: str, count: int, timed:
         ours,
         baseline,
         lambda a, b: require(np.array_equal(a[: len(b)], b), "same scores"),
-        repeats=3 if layer == "lin2" else 1,
+        repeats=2 if layer == "wide" else 3,
         scale=(count + 1) / (timed + 1),
     )
 
@@ -126,7 +126,7 @@ CONTESTS = {
         predicting(carscope.CAR()),
         predicting(SVC()),
         lambda a, b: require(np.array_equal(a, b), "same predictions"),
-        repeats=3,
+        repeats=5,
     ),
     "width": Contest(
         "Density width, 4 concepts, 400 x 2,304",

@@ -3,9 +3,10 @@
 import argparse
 import multiprocessing
 import os
-import statistics
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, wait
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,31 +25,41 @@ class Measured(NamedTuple):
     gigabytes: float  # at the peak, with the libraries, the data and any child process
 
 
-def perform(group: str, name: str, side: str, materials: Materials, repeats: int) -> Any:
+@cache
+def set_up(group: str, name: str, side: str, materials: Materials) -> Callable[[], Any]:
     module = import_module(group)
-    set_up = getattr(module.CONTESTS[name], side) if side else module.SIDES[name]
-    work = set_up(materials)
-    runs = [timed(work) for _ in range(repeats + (repeats > 1))][-repeats:]
-    return statistics.median(seconds for seconds, _ in runs), runs[-1][1]
+    return (getattr(module.CONTESTS[name], side) if side else module.SIDES[name])(materials)
 
 
-def measure(*arguments: Any, all_cores: bool) -> Measured:
-    """In a new process, so that neither side inherits the other's memory or caches."""
+def perform(*arguments: Any) -> tuple[float, Any]:
+    return timed(set_up(*arguments))
+
+
+def measure(sides: list[tuple[Any, ...]], repeats: int, all_cores: bool) -> list[Measured]:
+    """Each side in a process of its own. They take turns, as a machine's speed drifts."""
     os.environ.update(dict.fromkeys(THREADS, str(os.cpu_count() if all_cores else 1)))
-    peak, own = 0, psutil.Process()
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        job = pool.submit(perform, *arguments)
-        while wait([job], 0.1).not_done:
-            with suppress(psutil.Error):
-                peak = max(peak, sum(p.memory_info().rss for p in own.children(recursive=True)))
-    return Measured(*job.result(), peak / 1e9)
+    runs: list[list[Measured]] = [[] for _ in sides]
+    with ExitStack() as stack:
+        spawn = multiprocessing.get_context("spawn")
+        pools = [stack.enter_context(ProcessPoolExecutor(1, spawn)) for _ in sides]
+        for pool, side, own in [*zip(pools, sides, runs, strict=True)] * repeats:
+            process, peak = psutil.Process(pool.submit(os.getpid).result()), 0
+            job = pool.submit(perform, *side)
+            while not (peak and job.done()):
+                with suppress(psutil.Error):
+                    family = [process, *process.children(recursive=True)]
+                    peak = max(peak, sum(member.memory_info().rss for member in family))
+                wait([job], 0.2)
+            own.append(Measured(*job.result(), peak / 1e9))
+    return [
+        Measured(min(r.seconds for r in own), own[0].answer, max(r.gigabytes for r in own))
+        for own in runs
+    ]
 
 
 def row(group: str, name: str, contest: Contest, materials: Materials) -> list[str]:
-    ours, theirs = (
-        measure(group, name, side, materials, contest.repeats, all_cores=contest.all_cores)
-        for side in ("ours", "baseline")
-    )
+    sides = [(group, name, side, materials) for side in ("ours", "baseline")]
+    ours, theirs = measure(sides, contest.repeats, contest.all_cores)
     seconds = theirs.seconds * contest.scale
     return [
         contest.title,
@@ -67,7 +78,7 @@ def grow(materials: Materials) -> None:
     print_row(["Audit", "Time", "Against the first", "Peak GB"], header=True)
     found: dict[str, Measured] = {}
     for name in growth.SIDES:
-        found[name] = own = measure("growth", name, "", materials, 1, all_cores=True)
+        found[name] = own = measure([("growth", name, "", materials)], 1, all_cores=True)[0]
         sizes = [f"{count:,} {growth.NAMES[key]}" for key, count in growth.BASE.items()]
         title = ", ".join(sizes) if name == "base" else f"Ten times the {growth.NAMES[name]}"
         ratio = own.seconds / found["base"].seconds
@@ -99,9 +110,8 @@ def main() -> None:
     print(describe_hardware("cpu"))
     header = ["Work", "Threads", "carscope", "Baseline", "Ratio", "Goal", "Peak GB", "Agreement"]
     print_row(header, header=True)
-    for name, (group, contest) in contests.items():
-        if name in names:
-            print_row(row(group, name, contest, materials))
+    for name in filter(contests.__contains__, names):
+        print_row(row(contests[name][0], name, contests[name][1], materials))
     if "growth" in names:
         grow(materials)
 

@@ -34,14 +34,14 @@ def command(words: Callable[[Materials, Path], list[Any]], trained: bool = False
     def side(materials: Materials) -> Callable[[], Any]:
         def work() -> Any:
             out = materials.folder / "out"
-            out.mkdir(exist_ok=True)
+            shutil.rmtree(out, ignore_errors=True)
+            out.mkdir()
             with tempfile.TemporaryDirectory() as home:
                 if trained:
                     shutil.copytree(materials.folder / "home/store", Path(home, "store"))
                 run(words(materials, out), Path(home))
             return json.loads((out / "metrics.json").read_text())
 
-        shutil.rmtree(materials.folder / "out", ignore_errors=True)
         return work
 
     return side

@@ -131,10 +131,11 @@ def _explain(target: Target, tap: Tap, inputs: Inputs, path: Path) -> list[Attri
     alone = (path.method == "gradient_shap" and own_baselines) or first.embedding is not None
     first.require_gradient()
     chunk = _chunk(tap, inputs)
+    together = (tap.batch_size // path.steps or 1) if path.method == "gradient_shap" else chunk
     maps: dict[int, Array] = {}
     changes: dict[int, Array] = {}
     with _seeded(path.seed), torch.enable_grad():
-        for rows, batch in inputs.batches(1 if alone else tap.batch_size // path.steps or 1):
+        for rows, batch in inputs.batches(1 if alone else together):
             progress.display().advance(len(maps), len(inputs), "examples")
             points = _Points(target, tap, batch, rows)
             ends, index = points.ends, torch.arange(len(rows), device=points.ends.device)
@@ -148,9 +149,7 @@ def _explain(target: Target, tap: Tap, inputs: Inputs, path: Path) -> list[Attri
             if path.method == "gradient_shap":
                 shares = _gradient_shap(points, len(change), starts[:1], path.steps)
             else:
-                shares = integrate(
-                    points, tap.model, starts, ends, path.steps, max(chunk, len(rows))
-                )
+                shares = integrate(points, tap.model, starts, ends, path.steps, chunk)
             shares = shares.to(ends.dtype) if points.embedding is None else shares.sum(dim=-1)
             maps.update(zip(rows, as_numpy(shares.transpose(0, 1)), strict=True))
             changes.update(zip(rows, as_numpy(change.T), strict=True))

@@ -37,27 +37,41 @@ def integrate(
 ) -> torch.Tensor:
     """Of shape (targets, *ends.shape), from at most ``chunk`` points at a time."""
     places, weights = (torch.tensor(v).to(ends) for v in _quadrature(steps))
-    span, index, total = ends - starts, torch.arange(len(ends), device=ends.device), 0
-    for part in torch.arange(steps).tensor_split(-(-steps * len(ends) // chunk)):
-        along = places[part].reshape(-1, *[1] * ends.ndim)
-        points = (starts + along * span).flatten(0, 1).requires_grad_()
-        with _watching(model, points) as openings:
-            values = targets(points, index.repeat(len(part)))
-        opening = next((o for o in openings if _is_only_way(o, values)), None)
+    parts = torch.arange(steps).tensor_split(-(-steps // chunk))
+
+    def of_examples(index: torch.Tensor) -> torch.Tensor:
+        span = ends[index] - starts[index]
+        path = starts[index] + places.reshape(-1, *[1] * ends.ndim) * span
+        slopes = [_slopes(targets, model, path[part], index, weights[part]) for part in parts]
+        return torch.stack(slopes).sum(dim=0) * span
+
+    examples = torch.arange(len(ends), device=ends.device).split(max(1, chunk // steps))
+    return torch.cat([of_examples(index) for index in examples], dim=1)
+
+
+def _slopes(
+    targets: Targets,
+    model: nn.Module,
+    path: torch.Tensor,
+    index: torch.Tensor,
+    weights: torch.Tensor,
+) -> torch.Tensor:
+    """By target, the weighted sum of the gradients along ``path`` (steps, examples, ...)."""
+    points = path.flatten(0, 1).requires_grad_()
+    with _watching(model, points) as openings:
+        values = targets(points, index.repeat(len(path)))
+    opening = next((o for o in openings if _is_only_way(o, values)), None)
+    slopes = [_mean_slope(v, opening.output if opening else points, weights) for v in values]
+    if opening:
+        # Its backward pass is linear and the same at every point, so the sum over the points can
+        # go first. In a small image model, that pass is most of the work.
+        anywhere = path[0].detach().clone().requires_grad_()
+        output = opening.module.forward(anywhere)
         slopes = [
-            _mean_slope(v, opening.output if opening else points, weights[part]) for v in values
+            s if s is None else torch.autograd.grad(output, anywhere, s, retain_graph=True)[0]
+            for s in slopes
         ]
-        if opening:
-            # Its backward pass is linear and the same at every point, so the sum over the points
-            # can go first. In a small image model, that pass is most of the work.
-            one = ends.clone().requires_grad_()
-            output = opening.module.forward(one)
-            slopes = [
-                s if s is None else torch.autograd.grad(output, one, s, retain_graph=True)[0]
-                for s in slopes
-            ]
-        total += torch.stack([torch.zeros_like(ends) if s is None else s for s in slopes])  # type: ignore[assignment]
-    return total * span
+    return torch.stack([torch.zeros_like(path[0]) if s is None else s for s in slopes])
 
 
 @cache

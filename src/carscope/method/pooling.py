@@ -36,8 +36,9 @@ class Pooled:
         self._layout, self._output = layout, output
         # A copy, so that an in-place ReLU cannot overwrite what was read.
         precise = torch.promote_types(output.dtype, torch.float32)
-        values = output.movedim(layout.batch_axis, 0).to(precise, copy=True)
-        self._pooling = pooling if values.ndim > 2 else "none"
+        self._pooling = pooling if output.ndim > 2 else "none"
+        order = torch.contiguous_format if self._pooling == "none" else torch.preserve_format
+        values = output.movedim(layout.batch_axis, 0).to(precise, copy=True, memory_format=order)
         if self._pooling == "none":
             self._shape, self.values = values.shape, values.reshape(len(values), -1)
             return
