@@ -10,6 +10,7 @@ from torch import nn
 from carscope import audit as run_audit
 
 BASE = {"examples": 5000, "concepts": 4, "width": 2048, "size": 100}
+GROWN = ("examples", "concepts", "width")
 NAMES = {
     "examples": "audited examples",
     "concepts": "concepts",
@@ -34,4 +35,4 @@ def audit(examples: int, concepts: int, width: int, size: int) -> Callable[[Mate
     return side
 
 
-SIDES = {"base": audit(**BASE)} | {name: audit(**BASE | {name: 10 * BASE[name]}) for name in BASE}
+SIDES = {"base": audit(**BASE)} | {name: audit(**BASE | {name: 10 * BASE[name]}) for name in GROWN}

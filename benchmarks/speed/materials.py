@@ -70,12 +70,12 @@ class Materials:
         )
         return model.to(memory_format=torch.channels_last)
 
-    def enlarged(self, rows: Any, images: Any = None) -> Any:
+    def enlarged(self, rows: Any, images: Any = None, side: int = 224) -> Any:
         """Digits at the size and in the colours of photographs."""
         import torch
 
         small = torch.from_numpy((self["images"] if images is None else images)[rows])
-        return torch.nn.functional.interpolate(small, 224, mode="bilinear").expand(-1, 3, -1, -1)
+        return torch.nn.functional.interpolate(small, side, mode="bilinear").expand(-1, 3, -1, -1)
 
 
 SIDES = np.repeat([1, 0], 200)  # of each of the sets

@@ -12,6 +12,7 @@ from captum.concept import TCAV, Concept
 from contest import Contest, require
 from materials import LAYERS, SIDES, Materials, resnet
 from scipy.stats import ttest_ind
+from sklearn.exceptions import ConvergenceWarning
 from torch.utils.data import DataLoader
 
 import carscope
@@ -73,7 +74,7 @@ def tcav_materials(materials: Materials) -> tuple[Any, list[Any], list[Any], Any
     concepts = [np.flatnonzero(labels == digit)[:SET_SIZE] for digit in range(10)]
     others = random.permutation(np.arange(1000, 60_000))[: SET_SIZE * (RANDOM_SETS + 1)]
     rows = np.concatenate([*concepts, others, np.arange(60_000, 60_100)])
-    *sets, first, second = materials.enlarged(rows).split(SET_SIZE)
+    *sets, first, second = materials.enlarged(rows, side=112).split(SET_SIZE)
     with torch.no_grad():
         target = model(first[:16]).argmax(dim=1).mode().values.item()
     return model, sets[:10], sets[10:], torch.cat([first, second]), target
@@ -85,6 +86,7 @@ def our_tcav(materials: Materials) -> Callable[[], Any]:
     params = {"significance.probes": "cav", "concepts.repeats": 1, "density.trials": 1}
 
     def audit() -> Any:
+        warnings.simplefilter("ignore", ConvergenceWarning)  # Captum's fits stop at the same bound
         result = run_audit(
             model,
             inputs,
@@ -158,7 +160,7 @@ CONTESTS = {
         repeats=3,
     ),
     "tcav": Contest(
-        "TCAV with significance, 10 concepts, 3 ResNet-18 layers",
+        "TCAV with significance, 10 concepts, 3 ResNet-18 layers, 112 pixels",
         "5x",
         our_tcav,
         captums_tcav,

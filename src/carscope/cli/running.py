@@ -2,6 +2,7 @@
 
 import gc
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,7 @@ def _run_flow(code: Code, arguments: list[Any], home: Path) -> dict[str, Any]:
         # cost seconds, during the imports and again at exit.
         gc.disable()
         flow = code.load()
+        _make_database(home)
         gc.freeze()
         gc.enable()
         prefect.wait()
@@ -56,3 +58,11 @@ def _run_flow(code: Code, arguments: list[Any], home: Path) -> dict[str, Any]:
             manifest = dict(breach.manifest)
         prefect.drain(task_runs=len(manifest["tasks"]) + 1)
     return manifest
+
+
+def _make_database(home: Path) -> None:
+    """While Prefect's server is still starting. A fault is reported when the run is recorded."""
+    from carscope.tracking.database import ensure_database
+
+    with suppress(Exception):
+        ensure_database(Tracking.configured(home))

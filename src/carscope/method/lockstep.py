@@ -14,6 +14,7 @@ from carscope.arrays import Array
 from carscope.method.probe import Fold
 
 FEWEST = 8  # fits; with no more than this left, scikit-learn is faster at each in turn
+RARE = 0.005  # of the last epoch's steps violated the margin
 
 
 def decisions(solver: SGDClassifier, inner: Array, folds: Sequence[Fold]) -> list[Array | None]:
@@ -48,27 +49,59 @@ class _Fits:
         self._signs = np.array([2.0 * fold.has_concept - 1 for fold in folds]).T
         self.sums = np.zeros((len(folds), len(inner)))  # of each fit's sum with each example
         self.bias, self._squared_length = np.zeros(len(folds)), np.zeros(len(folds))
-        self.rate, self._time = 0.0, alpha**-0.75
+        self.rate, self._time, self._violated = 0.0, alpha**-0.75, 1.0
 
     def epoch(self, shuffle: Array) -> Array:
         """Returns each fit's mean objective, which decides when it stops."""
         self._rows, self._signs = rows, signs = self._rows[shuffle], self._signs[shuffle]
         rates = np.append(self.rate, 1 / (self._alpha * (self._time + np.arange(len(rows)))))
-        sums, bias, count = self.sums, self.bias, len(self._own)
-        cells, additions = rows + count * np.arange(len(sums)), rows + count * (signs < 0)
-        products, margins = np.empty(rows.shape), np.empty(rows.shape)
-        for step, sign in enumerate(signs):
-            products[step] = product = sums.take(cells[step])
-            margins[step] = margin = sign * (rates[step] * product + bias)
-            (violating,) = (margin <= 1).nonzero()
-            sums[violating] += self._signed.take(additions[step].take(violating), axis=0)
-            bias[violating] += rates[step + 1] * sign.take(violating)
-        growth = (margins <= 1) * (2 * signs * products + self._own[rows])
-        lengths = np.cumsum(np.vstack([self._squared_length, growth]), axis=0)
-        self._squared_length, self.rate = lengths[-1], rates[-1]
+        walk = self._by_violation if self._violated < RARE else self._by_step
+        products, margins = walk(rates)
+        violated = margins <= 1
+        steps, fits = violated.nonzero()
+        growth = 2 * signs[steps, fits] * products[steps, fits] + self._own[rows[steps, fits]]
+        # By step, the penalty that a unit of squared length costs from then on.
+        ahead = np.append(np.cumsum(self._alpha / 2 * rates[-2::-1] ** 2)[::-1], 0)
+        costs = 1 - margins[steps, fits] + growth * ahead[steps + 1]
+        total = self._squared_length * ahead[0] + np.bincount(fits, costs, len(self.bias))
+        self._squared_length += np.bincount(fits, growth, len(self.bias))
+        self.rate, self._violated = rates[-1], len(steps) / violated.size
         self._time += len(rows)
-        penalty = self._alpha / 2 * rates[:-1, None] ** 2 * lengths[:-1]
-        return (np.maximum(1 - margins, 0) + penalty).mean(axis=0)
+        return total / len(rows)
+
+    def _by_step(self, rates: Array) -> tuple[Array, Array]:
+        """Each step's inner product and margin, as they were when it was taken."""
+        cells = self._cells()
+        products, margins = np.empty(cells.shape), np.empty(cells.shape)
+        additions = self._rows + len(self._own) * (self._signs < 0)
+        for step, sign in enumerate(self._signs):
+            products[step] = product = self.sums.take(cells[step])
+            margins[step] = margin = sign * (rates[step] * product + self.bias)
+            (fits,) = (margin <= 1).nonzero()
+            self.sums[fits] += self._signed.take(additions[step].take(fits), axis=0)
+            self.bias[fits] += rates[step + 1] * sign.take(fits)
+        return products, margins
+
+    def _by_violation(self, rates: Array) -> tuple[Array, Array]:
+        """The same, going straight from each fit's violation to its next."""
+        cells, signs, steps = self._cells(), self._signs, np.arange(len(self._rows))[:, None]
+        products = self.sums.take(cells)
+        margins = signs * (rates[:-1, None] * products + self.bias)
+        fits, pending = np.arange(len(self.bias)), margins <= 1
+        while (going := pending.any(axis=0)).any():
+            fits, first = fits[going], pending[:, going].argmax(axis=0)
+            sign, later = signs[first, fits], steps > first
+            self.sums[fits] += self._signed[self._rows[first, fits] + len(self._own) * (sign < 0)]
+            self.bias[fits] += rates[first + 1] * sign
+            product = self.sums.take(cells[:, fits])
+            margin = signs[:, fits] * (rates[:-1, None] * product + self.bias[fits])
+            products[:, fits] = np.where(later, product, products[:, fits])
+            margins[:, fits] = np.where(later, margin, margins[:, fits])
+            pending = later & (margin <= 1)
+        return products, margins
+
+    def _cells(self) -> Array:
+        return self._rows + len(self._own) * np.arange(len(self.bias))
 
     def keep(self, going: Array) -> None:
         self.numbers, self.sums, self.bias = self.numbers[going], self.sums[going], self.bias[going]

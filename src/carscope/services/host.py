@@ -5,6 +5,7 @@
 The OS drops a lease when its holder dies, so not even ``kill -9`` strands the server.
 """
 
+import gc
 import os
 import runpy
 import signal
@@ -31,6 +32,7 @@ def main() -> None:
     if os.getpgrp() != os.getpid():
         raise SystemExit("The host signals its whole process group, so it must lead its own.")
     _, lease, *sys.argv = sys.argv
+    gc.set_threshold(100_000)  # by default, collections take seconds of the imports
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # it may be inherited as ignored
     threading.Thread(target=_stop_when_unused, args=[Path(lease)], daemon=True).start()
     try:

@@ -106,6 +106,7 @@ def _launch(folder: Path, port: int) -> tuple[list[str], Mapping[str, str]]:
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": url,
         "PREFECT_SERVER_UI_API_URL": "/api",
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui"),
+        "PREFECT_API_BLOCKS_REGISTER_ON_START": "false",  # none is used, and it takes seconds
         # Whole seconds: Prefect rounds a fraction down to 0, and then spins on one core.
         "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
     }
