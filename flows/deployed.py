@@ -70,7 +70,7 @@ def _whole_run(target: Target, wait: float, store: Store) -> str:
         run = remote(request.params.memory_gb)
         outputs = audit_case(run, request)
     else:
-        order, weights = target.order(store, FILES.absolute(), "cpu")
+        order, weights = target.order(store, FILES.absolute())
         subject = {"target": target.model_dump(), "weights": weights, "read": _read(order)}
         run = remote(order.audit.params.memory_gb, **subject)
         outputs = audit_order(run, order)
@@ -112,7 +112,7 @@ def _one_step(key: str, store: Store, station: Station) -> str:
     def own_copy() -> dict[str, Any]:
         subject = order["subject"]
         target = Target(**subject["target"])
-        built = target.order(store, FILES.absolute(), device, subject["weights"])[0]
+        built = target.order_for_step(store, FILES.absolute(), device, subject["weights"])
         if other := [name for name, own in _read(built).items() if own != subject["read"][name]]:
             raise CarscopeError(
                 f"Worker {station.name} reads other {listed(other)} than the run did. Check that "

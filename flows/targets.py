@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from carscope.flows.from_spec import order_from, with_pinned_model
 from carscope.flows.own_model import Order
 from carscope.request import Request
-from carscope.specs.schema import read_spec
+from carscope.specs.schema import Spec, read_spec
 from carscope.storage.store import Store
 from carscope.team.snapshot import restore, sources_in
 
@@ -29,12 +29,18 @@ class Target(BaseModel):
         given = sources_in(folder, restore(store, self.files, folder)) if self.files else None
         return Request.checked(self.case, self.studies, self.settings, given, home)
 
-    def order(
-        self, store: Store, folder: Path, device: str, weights: str | None = None
-    ) -> tuple[Order, str | None]:
-        """With the ``weights`` that it has, which are those of one version if given an alias."""
+    def order(self, store: Store, folder: Path) -> tuple[Order, str | None]:
+        """With its weights, which are those of one version if the spec names an alias."""
+        spec = with_pinned_model(self._spec(store, folder))
+        asked = self.settings, self.studies, self.command, "cpu"
+        return order_from(spec, folder / self.spec, *asked)[0], spec.model.weights
+
+    def order_for_step(self, store: Store, folder: Path, device: str, weights: str | None) -> Order:
+        """With the run's weights, and without gates, whose baselines no step needs."""
+        spec = with_pinned_model(self._spec(store, folder), weights)
+        asked = self.settings, self.studies, self.command, device
+        return order_from(spec.model_copy(update={"gates": []}), folder / self.spec, *asked)[0]
+
+    def _spec(self, store: Store, folder: Path) -> Spec:
         restore(store, self.files, folder)
-        path = folder / self.spec
-        spec = with_pinned_model(read_spec(path), weights)
-        order = order_from(spec, path, self.settings, self.studies, self.command, device)[0]
-        return order, spec.model.weights
+        return read_spec(folder / self.spec)

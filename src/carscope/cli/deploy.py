@@ -126,7 +126,7 @@ def _spec(path: Path, arguments: Namespace, store: Store) -> tuple[str, Target]:
     with TemporaryDirectory(dir=home()) as copy:
         # The copy first, or modules imported from the original would hide what it lacks.
         try:
-            uploaded = target.order(store, Path(copy), "cpu")[0]
+            uploaded = target.order(store, Path(copy))[0]
         except InputError as error:
             uploaded, failure = None, str(error).replace(copy, "the upload")
         asked = target.settings, target.studies, target.command, "cpu"
