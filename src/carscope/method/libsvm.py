@@ -40,5 +40,6 @@ def _can_go_directly() -> bool:
     points = np.random.default_rng(0).normal(size=(30, 3))
     problem = np.exp(points @ points.T / 9), (points[:, 0] > points[:, 1] ** 2).astype(int), 2.0
     with suppress(Exception):
-        return all(map(np.array_equal, _directly(*problem), _through_svc(*problem)))
+        pairs = zip(_directly(*problem), _through_svc(*problem), strict=True)
+        return all(np.array_equal(np.asarray(a), np.asarray(b)) for a, b in pairs)
     return False

@@ -8,10 +8,10 @@ ROWS, NARROWEST = 512, 256  # a block that stays in cache; below that width, not
 SINGLE = np.finfo(np.float32)
 
 
-def suits(activations: object, examples: object) -> bool:
+def suits(activations: Array, examples: object) -> bool:
     arrays = activations, examples
     are_single = all(isinstance(a, np.ndarray) and a.dtype == np.float32 for a in arrays)
-    return are_single and np.shape(activations)[1] >= NARROWEST  # type: ignore[arg-type]
+    return are_single and activations.shape[1] >= NARROWEST
 
 
 def screened(
