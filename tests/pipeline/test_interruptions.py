@@ -20,9 +20,9 @@ def prints(text):
 
 MOMENTS = {
     "Prefect's first migration": exists("prefect/prefect.db"),
+    "MLflow's first migration": exists("mlflow/.*.db"),
     "training": exists("store/v1/entries/*-checkpoint"),
     "permutations": prints("study accuracy"),
-    "MLflow's first migration": exists("mlflow/.*.db"),
 }
 
 
@@ -30,6 +30,8 @@ MOMENTS = {
 def test_stopping_again_and_again_changes_nothing(first, tmp_path, how):
     home, out = tmp_path / "home", tmp_path / "out"
     for moment, wait in MOMENTS.items():
+        if moment.startswith("MLflow"):  # it goes on beside Prefect's, and may have ended first
+            (home / "mlflow/mlflow.db").unlink(missing_ok=True)
         process = start(home, "run", *SMALL, "--out", out)
         wait(home, process)
         os.killpg(process.pid, how)

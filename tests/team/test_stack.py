@@ -223,7 +223,8 @@ def test_two_runs_line_up_in_mlflow_and_the_report_opens(team):
             page.wait_for_timeout(1000)
             page.screenshot(path=picture)
 
-        page.goto(f"{base}/#/experiments/{experiment}/runs/{ids[0]}/artifacts")
+        breached = max(runs, key=lambda run: run.data.metrics[effect]).info.run_id
+        page.goto(f"{base}/#/experiments/{experiment}/runs/{breached}/artifacts")
         page.get_by_text("report.html").first.click(timeout=60_000)
         report = page.frame_locator("iframe")
         expect(report.get_by_text("‘mark’ must be not used.")).to_be_visible(timeout=60_000)  # noqa: RUF001
