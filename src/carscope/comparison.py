@@ -6,7 +6,7 @@ from typing import Any
 
 from carscope.request import as_text
 from carscope.results import Result
-from carscope.wording import listed
+from carscope.wording import decimals, listed
 
 ABSENT = "-"
 # Each table with intervals: the columns that name a row, and its figure.
@@ -28,7 +28,8 @@ class Figure:
     high: float
 
     def __str__(self) -> str:
-        return f"{self.value:z.3f} ({self.low:z.3f} to {self.high:z.3f})"
+        value, low, high = decimals(self.value, self.low, self.high, sign="-")
+        return f"{value} ({low} to {high})"
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from carscope.names import escape
 from carscope.studies._findings import Findings
 from carscope.usage.trial import MOST_CLASSES
 from carscope.usage.verdicts import CANNOT_TELL
-from carscope.wording import listed
+from carscope.wording import decimals, effect_phrase, listed
 
 CELL = ["layer", "concept", "label"]
 COLUMNS = ["gate", "concept", "demand", "outcome", "breached", "detail"]
@@ -82,11 +82,8 @@ def _verdict(gate: Gate, concept: str, tables: Tables) -> Outcome:
     if doubt := _doubt(concept, tables):
         return CANNOT_TELL, doubt
     row = _of(concept, tables["verdicts"]).iloc[0]
-    return MET if row["verdict"] == gate.must_be else NOT_MET, (
-        f"it is {row['verdict'].replace('_', ' ')}: {row['effect']:+z.3f} "
-        f"({row['effect_low']:+z.3f} to {row['effect_high']:+z.3f}) on {row['label']} at "
-        f"{row['layer']}"
-    )
+    outcome = MET if row["verdict"] == gate.must_be else NOT_MET
+    return outcome, f"it is {row['verdict'].replace('_', ' ')}: {effect_phrase(row)}"
 
 
 def _change(gate: Gate, concept: str, tables: Tables) -> Outcome:
@@ -102,11 +99,8 @@ def _change(gate: Gate, concept: str, tables: Tables) -> Outcome:
     moves = (effects["effect"] - effects["effect_before"]).abs()
     largest = ""
     if moves.notna().any():
-        cell, (old, new) = cells.loc[moves.idxmax()], effects.loc[moves.idxmax()]
-        largest = (
-            f"its largest move is from {old:+z.3f} to {new:+z.3f}, on {cell['label']} at "
-            f"{cell['layer']}"
-        )
+        cell, (old, new) = cells.loc[moves.idxmax()], decimals(*effects.loc[moves.idxmax()])
+        largest = f"its largest move is from {old} to {new}, on {cell['label']} at {cell['layer']}"
     if (moves > gate.max_change).any():
         return NOT_MET, largest
     if moves.isna().any():

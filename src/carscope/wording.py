@@ -30,12 +30,27 @@ def marked(marks: Iterable[str]) -> str:
     return listed(words[mark] for mark in marks)
 
 
+def are_tiny(*values: float) -> bool:
+    """Whether three decimals would show next to nothing of them, as in a quantity's own units."""
+    return 0 < max(map(abs, values)) < 0.005
+
+
+def decimals(*values: float, sign: str = "+") -> list[str]:
+    return [f"{value:{sign}z{'.2e' if are_tiny(*values) else '.3f'}}" for value in values]
+
+
+def effect_phrase(row: Any) -> str:
+    """For a row of the verdicts table. An effect too small to count may read as zero."""
+    values = [float(row[name]) for name in ("effect", "effect_low", "effect_high")]
+    effect, low, high = (
+        decimals(*values) if row["verdict"] == "used" else [f"{v:+z.3f}" for v in values]
+    )
+    return f"{effect} ({low} to {high}) on {row['label']} at {row['layer']}"
+
+
 def verdict_line(row: Mapping[str, Any]) -> str:
     """A row of the verdicts table, for a terminal."""
     start = f"{row['concept']}: {row['verdict']}"
     if row["verdict"] == "cannot_tell":
         return f"{start}, as {row['reason']}"
-    effect, low, high = (float(row[name]) for name in ("effect", "effect_low", "effect_high"))
-    return (
-        f"{start}, {effect:+z.3f} ({low:+z.3f} to {high:+z.3f}) on {row['label']} at {row['layer']}"
-    )
+    return f"{start}, {effect_phrase(row)}"

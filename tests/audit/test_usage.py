@@ -1,5 +1,7 @@
 """Verdicts on models whose true effects are known by editing the input."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -172,6 +174,14 @@ def test_a_regressions_effect_is_in_its_own_units():
     result = usage(model, inputs, model(inputs).detach(), concepts={"c": has})
     assert verdict(result)["effect_low"] < 150 < verdict(result)["effect_high"]
     assert verdict(result)["verdict"] == "used"
+
+
+def test_a_used_effect_in_tiny_units_does_not_read_as_zero(tmp_path):
+    model, has = Reader(lambda x: 1e-4 * x[:, 0] + 5e-5 * x[:, 1]), chance(0.5, 1)
+    inputs = marked(examples(), has)
+    result = usage(model, inputs, model(inputs).detach(), concepts={"c": has})
+    assert re.search(r"c: used, \+1\.[45]\de-04 \(", str(result))
+    assert re.search(r"by 1\.[45]\de\N{MINUS SIGN}04 \(", result.save(tmp_path).read_text())
 
 
 def test_few_patients_widen_the_interval_and_the_bound_is_a_parameter():

@@ -12,7 +12,7 @@ from carscope.report.labelling import short
 from carscope.report.parts import Figure, Picture, Section, Subject, Table, Verdict
 from carscope.studies._findings import Findings
 from carscope.usage.contrast import INSEPARABLE
-from carscope.wording import counted, listed, quoted
+from carscope.wording import are_tiny, counted, decimals, listed, quoted
 
 WORDS = {"used": "Used", "cannot_tell": "Cannot tell", "not_used": "Not used"}
 COLOURS = {"used": "#b2182b", "cannot_tell": ORANGE, "not_used": BLUE}
@@ -80,9 +80,8 @@ def _verdict(subject: Subject, row: Any) -> Verdict:
     if row.verdict == "used":
         verb, sign = ("raises", 1) if row.effect > 0 else ("lowers", -1)
         low, high = sorted([sign * row.effect_low, sign * row.effect_high])
-        outcome = (
-            f"{verb} {output} by {_number(sign * row.effect)} ({_number(low)} to {_number(high)})"
-        )
+        size, least, most = _numbers(row, sign * row.effect, low, high)
+        outcome = f"{verb} {output} by {size} ({least} to {most})"
         sentence = f"{encoded}, and {outcome}." if encoded else f"{outcome}."
     elif row.verdict == "not_used":
         lead = f"{encoded}, {'and' if 'not' in encoded.split()[:2] else 'but'} " if encoded else ""
@@ -136,8 +135,14 @@ def _encoded(subject: Subject, concept: str) -> str:
 
 
 def _figure(row: Any) -> str:
-    interval = f" ({_number(row.effect_low)}\xa0to {_number(row.effect_high)})"
-    return _number(row.effect) + interval
+    effect, low, high = _numbers(row, row.effect, row.effect_low, row.effect_high)
+    return f"{effect} ({low}\xa0to {high})"
+
+
+def _numbers(row: Any, *values: float) -> list[str]:
+    if row.verdict == "used" and are_tiny(*values):
+        return [text.replace("-", "\N{MINUS SIGN}") for text in decimals(*values, sign="-")]
+    return [_number(value) for value in values]
 
 
 def _number(value: float) -> str:
