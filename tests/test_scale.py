@@ -1,5 +1,6 @@
 """Layers that stay on disk give the same answers, within the memory budget."""
 
+import gc
 import shutil
 import subprocess
 import sys
@@ -141,8 +142,21 @@ def test_too_little_disk_is_refused_before_training(tmp_path, monkeypatch):
         run_here(tmp_path, "digits", ["accuracy"], settings=SMALL)
 
 
+def test_an_audit_leaves_no_activations_to_the_garbage_collector():
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        audit(wide_model(), rows(80, 4), layers="1", pooling="none", studies=["attribution"])
+        gc.collect()
+        held = [o for o in gc.get_referents(*gc.garbage) if type(o) in (torch.Tensor, np.ndarray)]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    assert [own.shape for own in held if own.shape[1:] == (17_000,)] == []
+
+
 PROGRAM = """
-import resource, warnings, torch, carscope
+import re, warnings, torch, carscope
 from torch import nn
 warnings.simplefilter("ignore")
 torch.manual_seed(0)
@@ -154,12 +168,14 @@ params = {"memory_gb": 2, "examples": "all", "concepts.size": 40, "concepts.repe
     "attribution.examples": 1, "attribution.steps": 4}
 result = carscope.audit(model, inputs, concepts=concepts, layers="1", params=params)
 assert any("usage study leaves out 1, as it needs memory_gb" in note for note in result.notes)
-print(result.metrics["accuracy/car/1"], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+# Not ru_maxrss, which starts from the parent's.
+peak = re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1]
+print(result.metrics["accuracy/car/1"], peak)
 """
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss has other units")
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_layer_larger_than_the_budget_stays_inside_it():
     # 1,200 x 460,800 values are 2.2 GB.
     accuracy, kilobytes = subprocess.check_output([sys.executable, "-c", PROGRAM], cwd=ROOT).split()

@@ -73,7 +73,7 @@ class Tap:
         self.layouts = dict.fromkeys(layers, Layout())
         self.real: dict[str, torch.Tensor | None] = {}  # each layer's mask, in the last pass
         self._calls: dict[str, int] = {}
-        self._visit: Callable[[str, torch.Tensor], torch.Tensor | None] = lambda layer, output: None
+        self._visit: Callable[[str, torch.Tensor], torch.Tensor | None] = _ignore
 
     def __call__(
         self, batch: Batch, edit: Edit | None = None
@@ -101,7 +101,10 @@ class Tap:
         self._calls, self._visit = dict.fromkeys(self.addresses, 0), visit
         self.real = dict.fromkeys(self.addresses, real_positions(self.model, batch))
         head = self.network.head
-        logits = head.run(self.model, batch) if head else batch.run(self.model)
+        try:
+            logits = head.run(self.model, batch) if head else batch.run(self.model)
+        finally:
+            self._visit = _ignore  # or a cycle holds the activations until the next collection
         for layer, address in self.addresses.items():
             _check_calls(address, self._calls[layer])
         return logits
@@ -195,6 +198,10 @@ def batch_axis(two: Sequence[int], three: Sequence[int]) -> int | None:
     pairs = list(zip(two, three, strict=False))
     grown = [axis for axis, (before, after) in enumerate(pairs) if before != after]
     return grown[0] if len(grown) == 1 and pairs[grown[0]] == (2, 3) else None
+
+
+def _ignore(layer: str, output: torch.Tensor) -> None:
+    return None
 
 
 def _check_calls(address: Address, calls: int) -> None:
