@@ -1,7 +1,7 @@
 """The paper's four main MNIST studies, as one would write them without carscope.
 
-It reads the concept sets that carscope drew, so that the answers can be compared. It does less
-than carscope: class scores only at the deepest layer, for one draw, and no report.
+It reads the concept sets and density widths of carscope's run, so that the answers can be compared.
+It does less: class scores only at the deepest layer, for one draw, and no report.
 """
 
 import json
@@ -20,9 +20,9 @@ from sklearn.model_selection import permutation_test_score
 from sklearn.svm import SVC
 
 
-def main(materials: Materials, drawn: Path, answer: Path) -> None:
+def main(materials: Materials, tables: Path, answer: Path) -> None:
     model, images, labels = materials.model(), materials["images"], materials["labels"][60_000:]
-    sets, truth = pd.read_csv(drawn), materials["truth"][60_000:]
+    sets, truth = pd.read_csv(tables / "concept_sets.csv"), materials["truth"][60_000:]
     rows = np.union1d(sets["row"], np.arange(60_000, 70_000))
     parts: dict[str, list[torch.Tensor]] = {layer: [] for layer in LAYERS}
     with torch.no_grad():
@@ -64,10 +64,14 @@ def main(materials: Materials, drawn: Path, answer: Path) -> None:
         shares = pd.DataFrame(np.transpose(own)).groupby(labels).mean().to_numpy().ravel()
         figures[f"global/r_{name}"] = np.corrcoef(shares, true)[0, 1]
 
-    fitted, gammas = [examples("lin2", concept, 0, "fit") for concept in CONCEPTS], []
+    fitted = [examples("lin2", concept, 0, "fit") for concept in CONCEPTS]
     for X, y in fitted:
         distances = euclidean_distances(X, squared=True)
-        gammas.append(plain_width(X, y, lambda gamma, squared=distances: np.exp(-gamma * squared)))
+        plain_width(X, y, lambda gamma, squared=distances: np.exp(-gamma * squared))
+    # Many widths tie for the best accuracy, and the maps depend on which is taken. So the search
+    # above counts for its time, and the "width" benchmark judges its answer.
+    chosen = pd.read_csv(tables / "density_trials.csv").query("chosen").set_index("concept")
+    gammas = chosen.loc[list(CONCEPTS), "gamma"].tolist()
     points, sides = [X[np.argsort(y)] for X, y in fitted], np.repeat([0, 1], 200)
     *maps, vanilla = captum_maps(model, images[60_000:], labels, points, gammas, sides)
     correlations = [np.corrcoef(own.ravel(), vanilla.ravel())[0, 1] for own in maps]

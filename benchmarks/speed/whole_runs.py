@@ -53,8 +53,8 @@ def our_mnist(materials: Materials, out: Path) -> list[Any]:
 
 def plain_mnist(materials: Materials) -> Callable[[], Any]:
     script, folder = Path(__file__).with_name("plain_mnist.py"), materials.folder
-    drawn = shutil.copy(folder / "out/tables/concept_sets.csv", folder)
-    words = [sys.executable, script, folder, drawn, folder / "out/metrics.json"]
+    ours = shutil.copytree(folder / "out", folder / "ours", dirs_exist_ok=True)
+    words = [sys.executable, script, folder, ours / "tables", folder / "out/metrics.json"]
     return command(lambda *_: words)(materials)
 
 
@@ -62,8 +62,8 @@ def same_figures(ours: Any, theirs: Any) -> str:
     exact = [*(f"accuracy/car/{layer}" for layer in LAYERS), "global/r_tcar"]
     gap = max(abs(ours[name] - theirs[name]) for name in exact)
     mine, other = (own["attribution/max_r_vanilla"] for own in (ours, theirs))
-    how = f"same CAR accuracies and r(TCAR); attribution's r {mine:.3f} against {other:.3f}"
-    return require(gap < 1e-6 and abs(mine - other) < 0.03, how)
+    how = f"same CAR accuracies and r(TCAR); attribution's r {mine:.4f} against {other:.4f}"
+    return require(gap < 1e-6 and abs(mine - other) < 1e-3, how)
 
 
 def starting(words: list[str]) -> Any:
