@@ -10,11 +10,12 @@ import pytest
 from PIL import Image
 
 from carscope.report.drawing import data_uri
-from carscope.report.labelling import numbered, short
+from carscope.report.labelling import numbered, short, wrapped
 from carscope.report.page import render
 from carscope.report.parts import Subject, correlation
 from carscope.studies._findings import Findings, pearson
 from carscope.studies.attribution import _median_absolute_r
+from carscope.summary import summary
 from support import ROOT
 
 NAME = "<script>$a_$</script> {{ 7 * 7 }}"
@@ -82,6 +83,26 @@ def test_a_name_that_cannot_be_drawn_has_one_number_in_every_figure():
             "3. ?",
             "a very \N{HORIZONTAL ELLIPSIS}e indeed",
         ]
+
+
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [
+        ("loop", ["loop"]),
+        ("has_back_pattern::solid", ["has_back_", "pattern::", "solid"]),
+        ("supraventricular", ["supraventri", "cular"]),
+    ],
+)
+def test_a_long_title_is_wrapped_whole(name, lines):
+    assert wrapped(name, 11) == lines
+
+
+def test_one_failed_test_among_many_shows_in_the_terminal(tmp_path):
+    metrics = {"significance/cav/share_significant": 219 / 220}
+    (tmp_path / "metrics.json").write_text(json.dumps(metrics))
+    parameters = {"layers": ["a"], "profile": "quick", "seed": 0}
+    manifest = {"case": "cub", "parameters": parameters, "files": [], "studies": [], "notes": []}
+    assert summary(manifest, tmp_path)[-1].split() == ["Pass", "rate,", "CAV", "0.9955"]
 
 
 def test_rounding_claims_no_perfect_score():

@@ -64,7 +64,7 @@ def _lines(manifest: Mapping[str, Any], out: Path) -> Iterator[str]:
         "model/r2": "Model's R squared",
         "global/r_tcar": f"r(TCAR, truth) at {layers[-1]}",
         "global/r_tcav": f"r(TCAV, truth) at {layers[-1]}",
-        **{f"significance/{k}/share_significant": f"Significant, {v}" for k, v in PROBES.items()},
+        **{f"significance/{k}/share_significant": f"Pass rate, {v}" for k, v in PROBES.items()},
         "attribution/max_r_vanilla": "Pooled |r| with vanilla, max",
         **{
             n: f"Accuracy for grade {n.rpartition('/')[2]}"
@@ -77,7 +77,7 @@ def _lines(manifest: Mapping[str, Any], out: Path) -> Iterator[str]:
     }
     for name, title in figures.items():
         if name in metrics:
-            yield f"{title:<29} {metrics[name]:>7{'.0%' if 'share' in name else '.4f'}}"
+            yield f"{title:<29} {metrics[name]:>7.4f}"
     yield from (f"Note: {note}" for note in manifest["notes"])
     if "gates/breached" in metrics:
         yield ""

@@ -9,7 +9,7 @@ from scipy.ndimage import uniform_filter
 
 from carscope.arrays import Array
 from carscope.report.drawing import INK, RULE, SIGNED, picture
-from carscope.report.labelling import short
+from carscope.report.labelling import short, wrapped
 from carscope.report.parts import Picture
 
 SMALL = 32  # pixels a side; larger maps are smoothed, as single pixels cannot be seen
@@ -19,14 +19,15 @@ def gallery(
     kind: str, stacks: Sequence[Array], labels: Sequence[str], names: Sequence[str], number: int
 ) -> Picture:
     """Each stack is an example and then its maps, with the channels first in each."""
-    titles = short(names, 11)
     large = kind == "series" or max(stacks[0].shape[2:]) > SMALL
     width, height = (1.9, 0.8) if kind == "series" else (1.15, 1.15) if large else (0.72, 0.72)
     row_labels = [short([label], 14)[0] for label in labels]
     margin = 0.12 + 0.068 * max(map(len, row_labels))
-    titles = titles if kind == "series" else ["input", *titles]
-    figure = Figure(figsize=(width * len(titles) + margin, height * len(stacks) + 0.3))
-    grid = _grid(figure, len(stacks), len(titles), margin / figure.get_figwidth())
+    titles = [wrapped(name, 16 if large else 11) for name in short(names, 32)]
+    titles = titles if kind == "series" else [["input"], *titles]
+    above = 0.15 + 0.13 * max(map(len, titles))
+    figure = Figure(figsize=(width * len(titles) + margin, height * len(stacks) + above + 0.02))
+    grid = _grid(figure, len(stacks), len(titles), margin / figure.get_figwidth(), above)
     for cells, stack, label in zip(grid, stacks, row_labels, strict=True):
         cells[0].set_ylabel(label, rotation=0, va="center", ha="right", fontsize=8)
         if kind == "image":
@@ -37,7 +38,7 @@ def gallery(
             else:
                 _draw_series(cell, stack[0], values)
     for cell, title in zip(grid[0], titles, strict=True):
-        cell.set_title(title, loc="center", fontsize=8, fontweight="normal")
+        cell.set_title("\n".join(title), loc="center", fontsize=8, fontweight="normal")
     description = f"Saliency of each concept for examples of classes {', '.join(labels)}"
     return picture(figure, f"attribution-gallery-{number}", description)
 
@@ -55,9 +56,10 @@ def draw_image(axes: Axes, image: Array) -> None:
         axes.imshow(shown[0], cmap="gray_r" if small else "gray", vmin=0, vmax=1)
 
 
-def _grid(figure: Figure, rows: int, columns: int, left: float) -> Array:
-    """Framed cells, under a line for titles."""
-    edges = {"left": left, "right": 0.995, "bottom": 0.01, "top": 1 - 0.28 / figure.get_figheight()}
+def _grid(figure: Figure, rows: int, columns: int, left: float, above: float = 0.28) -> Array:
+    """Framed cells, under ``above`` inches for titles."""
+    top = 1 - above / figure.get_figheight()
+    edges = {"left": left, "right": 0.995, "bottom": 0.01, "top": top}
     layout = {"wspace": 0.06, "hspace": 0.06, **edges}
     grid = figure.subplots(rows, columns, squeeze=False, gridspec_kw=layout)
     for cell in grid.flat:

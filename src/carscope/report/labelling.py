@@ -1,5 +1,6 @@
 """Users' names in figures, which have little room and one font."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -33,6 +34,11 @@ def short(names: Iterable[str], room: int = 16) -> list[str]:
         f"{numbers.get(name, place)}. {label}" if counts[label] > 1 or drawn != name else label
         for place, (name, drawn, label) in enumerate(zip(given, drawable, cut, strict=True), 1)
     ]
+
+
+def wrapped(name: str, room: int) -> list[str]:
+    """Lines that fit, broken after a space or punctuation where there is any."""
+    return re.findall(rf".{{1,{room}}}$|.{{1,{room - 1}}}[\W_]|.{{{room}}}", name)
 
 
 def _drawable(name: str) -> str:
