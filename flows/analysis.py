@@ -24,7 +24,7 @@ class Analysis:
     files: Ref
     background: Ref
     findings: Mapping[str, Ref]
-    unsaved: Ref  # notes on probes that were too large to save
+    exported: Ref  # for its notes on the probes
 
     def report(self, run: Run, about: Mapping[str, Any]) -> Ref:
         return report(
@@ -34,7 +34,7 @@ class Analysis:
     def notes(self, run: Run) -> list[str]:
         return [
             note
-            for ref in (self.background, self.unsaved, *self.findings.values())
+            for ref in (self.background, self.exported, *self.findings.values())
             for note in run.store.read(ref, NOTES)
         ]
 

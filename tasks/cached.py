@@ -1,6 +1,7 @@
 """Turning a function that returns files into a task cached in the store."""
 
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field, fields, is_dataclass
@@ -105,7 +106,12 @@ def cached_task(function: Callable[Concatenate[Job, P], Files]) -> CachedTask[P]
 
         def here() -> Ref:
             job = Job(run.store, run.device, key, run.budget)
-            with products_on(run.device if run.device == "cuda" else None):
+            with (
+                products_on(run.device if run.device == "cuda" else None),
+                warnings.catch_warnings(),
+            ):
+                # SGD says this for each of thousands of fits. export_probes says it once.
+                warnings.filterwarnings("ignore", "Maximum number of iteration reached")
                 return run.store.put(key, function(job, *args, **kwargs))
 
         def compute() -> str:

@@ -14,6 +14,7 @@ from carscope.concept_sets import each_set
 from carscope.fitting import ProbeKey, fit_layer
 from carscope.method.car import CAR
 from carscope.method.kernels import RADIAL
+from carscope.method.linear import CAV
 from carscope.method.probe import Probe
 from carscope.names import file_stem
 from carscope.seeds import derive_seed
@@ -22,6 +23,7 @@ from carscope.storage.store import Ref, Store
 from carscope.storage.table_format import to_csv
 from carscope.tasks.cached import Files, Job, cached_task
 from carscope.tasks.stored import NOTES, SETS, Extracted, load_activations
+from carscope.wording import listed
 
 if TYPE_CHECKING:
     from carscope.params import CarParams, CavParams, TuningParams
@@ -98,7 +100,11 @@ def export_probes(
     tuned = densities.load(job.store)
     notes: list[str] = []
     files: dict[str, object] = {NOTES: notes}
+    unsettled = []
     for position, (layer, probes) in enumerate(layers.items()):
+        fitted = probes.load(job.store)
+        if any(isinstance(p, CAV) and p.n_iter_ == p.max_iter for p in fitted.values()):
+            unsettled.append(layer)
         stored = load_activations(job.store, probes.activations).view(layer, rows)
         if (
             probe_format.saved_size(stored.shape[1], len(rows), len(drawn))
@@ -106,13 +112,18 @@ def export_probes(
         ):
             notes.append(f"The probes of {layer} are not saved, as they would take over 2 GB.")
             continue
-        first = {k: tuned.get(k, p) for k, p in probes.load(job.store).items() if k.repeat == 0}
+        first = {k: tuned.get(k, p) for k, p in fitted.items() if k.repeat == 0}
         index, arrays = probe_format.pack(first, positions, portable=True)
         stem = f"probes/{file_stem(position, layer)}"
         files |= {
             f"{stem}.json": index,
             f"{stem}.safetensors": probe_format.streamed(arrays | {"examples": stored}),
         }
+    if unsettled:
+        notes.append(
+            f"Some CAVs at {listed(unsettled)} had not converged at their last epoch, so their "
+            "accuracy and TCAV scores are less sure. Large activations need a larger cav.alpha."
+        )
     trials = pd.concat([job.store.read(probes.fitted, PROBE_TRIALS) for probes in layers.values()])
     return files | ({"tables/probe_trials.csv": to_csv(trials)} if len(trials) else {})
 

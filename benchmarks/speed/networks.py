@@ -12,7 +12,6 @@ from captum.concept import TCAV, Concept
 from contest import Contest, require
 from materials import LAYERS, SIDES, Materials, resnet
 from scipy.stats import ttest_ind
-from sklearn.exceptions import ConvergenceWarning
 from torch.utils.data import DataLoader
 
 import carscope
@@ -86,7 +85,6 @@ def our_tcav(materials: Materials) -> Callable[[], Any]:
     params = {"significance.probes": "cav", "concepts.repeats": 1, "density.trials": 1}
 
     def audit() -> Any:
-        warnings.simplefilter("ignore", ConvergenceWarning)  # Captum's fits stop at the same bound
         result = run_audit(
             model,
             inputs,

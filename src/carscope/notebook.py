@@ -128,7 +128,7 @@ def _run(order: Order, device: str) -> Result:
     run = Run(store, device, budget)
     analysis, introduction = audit_own_model(run, order), order.introduction()
     store.keep_only(
-        analysis.files, analysis.background, analysis.unsaved, *analysis.findings.values()
+        analysis.files, analysis.background, analysis.exported, *analysis.findings.values()
     )
     manifest = new_manifest(
         order.for_manifest(), device, analysis.notes(run), run.tasks, analysis.files

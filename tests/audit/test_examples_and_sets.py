@@ -192,3 +192,19 @@ def test_a_folder_from_before_audits_has_the_summary_tables():
     assert "accuracy_low" in result.concepts
     assert result.verdicts.empty
     assert list(result.scores["tcar"]) == list(result.tables["global"]["tcar"])
+
+
+@pytest.mark.parametrize(("alpha", "unsettled"), [(0.01, True), (1e4, False)])
+def test_cavs_that_do_not_converge_get_one_note_and_no_warnings(alpha, unsettled, recwarn):
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(200, 200), torch.nn.Linear(200, 3))
+    result = carscope.audit(
+        model,
+        1e4 * rows(80, 200),
+        concepts={"c": np.arange(80) % 2 == 0},
+        layers=["0"],
+        studies=["accuracy", "significance"],
+        params=QUICK | {"cav.alpha": alpha},
+    )
+    assert sum("CAVs at 0 had not converged" in note for note in result.notes) == unsettled
+    assert not [w for w in recwarn if "iteration" in str(w.message)]
