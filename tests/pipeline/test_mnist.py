@@ -13,8 +13,8 @@ pytestmark = pytest.mark.slow
 
 
 def test_the_papers_figures_on_real_mnist(mnist_folder, tmp_path):
-    # senn and contrastive, which each train another network, are tested on the small digits.
-    studies = set(members("carscope.studies")) - {"senn", "contrastive"}
+    # These have no figure to meet here, and are tested on the small digits.
+    studies = set(members("carscope.studies")) - {"senn", "contrastive", "tuning", "sensitivity"}
     words = [word for study in sorted(studies) for word in ("--study", study)]
     finish(start(tmp_path / "home", "run", "mnist", "--data", mnist_folder, *words, cwd=tmp_path))
     result = carscope.load(tmp_path / "out/mnist")
