@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from carscope import __version__
+from carscope.cli.stopping import stoppable
 from carscope.discovery import members
 from carscope.errors import CarscopeError, GateError, InputError
 
@@ -131,10 +131,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 0
         if os.name != "posix":
             raise CarscopeError("The command line needs Linux or macOS. On Windows, use WSL.")
-        # SIGINT too: a command that a script starts with & inherits it as ignored.
-        for stop in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(stop, signal.default_int_handler)
-        import_module(f"carscope.cli.{arguments.command}").main(arguments)
+        with stoppable():
+            import_module(f"carscope.cli.{arguments.command}").main(arguments)
     except CarscopeError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 3 if isinstance(error, GateError) else 2 if isinstance(error, InputError) else 1
