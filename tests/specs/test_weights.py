@@ -1,3 +1,6 @@
+import io
+import json
+import zipfile
 from argparse import Namespace
 from pathlib import Path
 
@@ -97,3 +100,91 @@ def test_tied_weights_need_be_saved_only_once(tmp_path):
     safetensors.torch.save_model(saved, tmp_path / "w")
     load_into(model, tmp_path / "w", "w", False)
     assert torch.equal(model[1].weight, saved[0].weight)
+
+
+def exported(model, example, change=lambda members: members):
+    """A pt2 file's bytes, after ``change`` to its members by their names below the top folder."""
+    torch.export.save(torch.export.export(model, (example,)), saved := io.BytesIO())
+    with zipfile.ZipFile(saved) as archive:
+        members = {name.split("/", 1)[1]: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(changed := io.BytesIO(), "w") as archive:
+        for name, data in change(members).items():
+            archive.writestr(f"archive/{name}", data)
+    return changed.getvalue()
+
+
+def exported_mlp(change):
+    model = mlp()
+    model.load_state_dict(STATE)
+    return exported(model, torch.ones(2, 4), change)
+
+
+def pickled(value):
+    torch.save(value, saved := io.BytesIO())
+    return saved.getvalue()
+
+
+CONFIG = "data/weights/model_weights_config.json"
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_a_pt2_file_gives_what_pytorch_reads_from_it(tmp_path, dtype):
+    def network():
+        model = nn.Sequential(nn.Conv2d(3, 3, 2), nn.BatchNorm2d(3), nn.Conv2d(3, 3, 2))
+        model.to(dtype, memory_format=torch.channels_last)
+        model[2].weight = model[0].weight
+        both = torch.randn(6, dtype=dtype)
+        model[0].bias, model[2].bias = nn.Parameter(both[:3]), nn.Parameter(both[3:])
+        model.register_buffer("nothing", torch.ones(0, 2))
+        return model
+
+    saved, model, example = network(), network(), torch.randn(2, 3, 5, 5, dtype=dtype)
+    saved(example)
+    (path := tmp_path / "w.pt2").write_bytes(exported(saved.eval(), example))
+    load_into(model, path, "w", False)
+    torch.testing.assert_close(model.state_dict(), saved.state_dict(), rtol=0, atol=0)
+    theirs = torch.export.load(path).state_dict
+    torch.testing.assert_close(model.state_dict(), theirs, rtol=0, atol=0)
+
+
+def test_a_pt2_file_from_a_gpu_needs_none(tmp_path):
+    def as_from_a_gpu(members):
+        assert b'"cpu"' in members[CONFIG]
+        return members | {CONFIG: members[CONFIG].replace(b'"cpu"', b'"cuda"')}
+
+    assert loaded(tmp_path / "w.pt2", exported_mlp(as_from_a_gpu))
+
+
+@pytest.mark.parametrize("name", ["data/weights/model.pt", "serialized_state_dict.pt"])
+def test_a_pt2_file_with_one_state_dict_as_older_ones_have(tmp_path, name):
+    assert loaded(tmp_path / "w.pt2", exported_mlp(lambda members: {name: pickled(STATE)}))
+
+
+def test_a_pt2_files_objects_are_not_run(tmp_path):
+    class Touches:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "touched",)
+
+    def in_the_example(members):
+        assert "data/sample_inputs/model.pt" in members
+        return members | {"data/sample_inputs/model.pt": pickled((Touches(),))}
+
+    def in_a_weight(members):
+        config = json.loads(members[CONFIG])
+        (entry := config["config"]["0.weight"])["use_pickle"] = True
+        weight = f"data/weights/{entry['path_name']}"
+        return members | {CONFIG: json.dumps(config), weight: pickled(Touches())}
+
+    assert loaded(tmp_path / "w.pt2", exported_mlp(in_the_example))
+    with pytest.raises(InputError, match="allow_pickle"):
+        loaded(tmp_path / "w.pt2", exported_mlp(in_a_weight))
+    assert not (tmp_path / "touched").exists()
+
+
+def test_a_pt2_file_that_is_cut_short(tmp_path):
+    def short_weight(members):
+        return members | {"data/weights/weight_0": members["data/weights/weight_0"][:-4]}
+
+    for damaged in (exported_mlp(short_weight), exported_mlp(dict)[:-200]):
+        with pytest.raises(InputError, match="damaged"):
+            loaded(tmp_path / "w.pt2", damaged)

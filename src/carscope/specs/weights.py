@@ -2,8 +2,9 @@
 
 import warnings
 from collections.abc import Mapping
+from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import safetensors.torch
 import torch
@@ -11,6 +12,7 @@ from torch import nn
 
 from carscope.errors import InputError, first_line
 from carscope.method.modules import unwrapped
+from carscope.specs.exported import exported_weights, is_exported
 from carscope.wording import listed
 
 # Where training frameworks keep the weights in a checkpoint, in order of preference.
@@ -78,18 +80,10 @@ def _read(path: Path, name: str, allow_pickle: bool) -> Any:
         with warnings.catch_warnings(action="ignore"):
             if start[8:9] == b"{":
                 return safetensors.torch.load_file(path)
-            if path.suffix == ".pt2":
-                return torch.export.load(path).state_dict
+            if is_exported(path):
+                return exported_weights(path, lambda data: _unpickled(BytesIO(data), allow_pickle))
             with path.open("rb") as file:
-                if allow_pickle:
-                    return torch.load(file, map_location="cpu", weights_only=False)
-                zipped = start.startswith(b"PK")
-                others = (
-                    torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipped else []
-                )
-                stand_ins = [(type("Inert", (_Inert,), {}), other) for other in others]
-                with torch.serialization.safe_globals([*stand_ins]):
-                    return torch.load(file, map_location="cpu", weights_only=True)
+                return _unpickled(file, allow_pickle)
     except Exception as error:  # a damaged file can fail anywhere in a decoder
         if "weights_only" in str(error) and start.startswith((b"PK", b"\x80")):
             raise _pickled(name) from None
@@ -99,6 +93,18 @@ def _read(path: Path, name: str, allow_pickle: bool) -> Any:
             f"{name} is damaged, or is not a safetensors file or a state dict ({reason:.200}). "
             "Save it with torch.save(model.state_dict(), path)."
         ) from None
+
+
+def _unpickled(file: BinaryIO, allow_pickle: bool) -> Any:
+    if allow_pickle:
+        return torch.load(file, map_location="cpu", weights_only=False)
+    zipped = file.read(2) == b"PK"
+    file.seek(0)
+    others = torch.serialization.get_unsafe_globals_in_checkpoint(file) if zipped else []
+    file.seek(0)
+    stand_ins = [(type("Inert", (_Inert,), {}), other) for other in others]
+    with torch.serialization.safe_globals([*stand_ins]):
+        return torch.load(file, map_location="cpu", weights_only=True)
 
 
 def _pickled(name: str) -> InputError:
@@ -119,7 +125,9 @@ def _unnested(saved: Any, name: str) -> tuple[dict[str, torch.Tensor], list[str]
     nests = [key for key, value in members.items() if _is_state(value)]
     chosen = next((key for key in NESTS if key in nests), nests[0] if len(nests) == 1 else None)
     if chosen is None:
-        if not nests and any(isinstance(members.get(key), _Inert) for key in NESTS):
+        beside_tensors = any(map(torch.is_tensor, members.values()))
+        wanted = members if beside_tensors else NESTS
+        if not nests and any(isinstance(members.get(key), _Inert) for key in wanted):
             raise _pickled(name)
         held = f"several ({listed(map(str, nests))})" if nests else "none"
         raise InputError(f"{name} must hold one state dict, and holds {held}. Save it by itself.")
