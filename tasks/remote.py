@@ -90,7 +90,8 @@ class RemoteRun(PrefectRun):
                 break
             progress.display().note(f"{step.name}: lost its worker. {state.message}")
         if not state.is_completed():
-            how = f"crashed {ATTEMPTS} times" if state.is_crashed() else str(state.name).lower()
+            ended = "was cancelled" if state.is_cancelled() else "failed"
+            how = f"crashed {ATTEMPTS} times" if state.is_crashed() else ended
             raise CarscopeError(f"The step '{step.name}' {how}. {state.message or ''}".strip())
         output, machine = (self.store.fetch(step.key + end) for end in ("", "-machine"))
         if output is None or machine is None:

@@ -123,6 +123,18 @@ def test_another_worker_resumes_a_killed_ones_training(team, tmp_path):
     assert tables(folder_of(message)) == tables(tmp_path / "out")
 
 
+def test_cancelling_a_run_ends_its_training_and_is_no_crash(team):
+    endless = ["--set", "train.epochs=9000", "--set", "train.patience=9000"]
+    team.carscope("deploy", "digits", "--name", "endless", *SMALL, *STUDY, *endless)
+    before, run = len(team.runs()), team.submit("endless")
+    (step,) = wait_for(lambda: team.runs(name="train", state_type="RUNNING"), pause=0.5)
+    team.ask(f"/flow_runs/{run}/set_state", state={"type": "CANCELLING"})
+    # A worker prints this once the step's process has gone.
+    wait_for(lambda: "train: Cancelled after" in (team.root / "gpu-2.log").read_text(), pause=0.5)
+    assert [team.ending(own)[0] for own in (run, step["id"])] == ["CANCELLED"] * 2
+    assert {own["state_type"] for own in team.runs()[before:]} <= {"CANCELLED", "COMPLETED"}
+
+
 def test_outages_lose_no_work_and_the_run_is_recorded_once(team):
     team.carscope("deploy", "digits", "--name", "seed1", *SMALL, *STUDY, "--set", "seed=1")
     before, steps = len(team.recorded("carscope-digits")), len(team.runs())

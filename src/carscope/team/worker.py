@@ -14,9 +14,10 @@ from typing import Any
 import anyio
 import httpx
 from prefect.client.orchestration import get_client
+from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun
 from prefect.exceptions import ObjectNotFound
-from prefect.states import Cancelled, Crashed
+from prefect.states import Cancelled, Cancelling, Crashed
 from prefect.workers.base import BaseJobConfiguration, BaseWorker, BaseWorkerResult
 
 from carscope.summary import printable
@@ -86,12 +87,23 @@ class Worker(BaseWorker[BaseJobConfiguration, Any, BaseWorkerResult]):
                 state = Cancelled()
             except httpx.HTTPError:
                 continue
-            if state and (state.is_cancelling() or state.is_cancelled() or state.is_crashed()):
+            if state and (state.is_cancelling() or state.is_cancelled()):
+                process.kill()  # asked to end, it would report a crash
+                await self._cancel_steps(flow_run)
                 if state.is_cancelling():
                     await self.client.set_flow_run_state(flow_run.id, Cancelled(), force=True)
+            elif state and state.is_crashed():
                 process.terminate()
                 if not await _ends_within(process, GRACE):
                     process.kill()
+
+    async def _cancel_steps(self, flow_run: FlowRun) -> None:
+        """A step's own worker then ends it."""
+        own = FlowRunFilter.model_validate({"parent_flow_run_id": {"any_": [flow_run.id]}})
+        for step in await self.client.read_flow_runs(flow_run_filter=own):
+            if step.state and not step.state.is_final():
+                cancelling: Any = Cancelling(message="Its run was cancelled.")
+                await self.client.set_flow_run_state(step.id, cancelling)
 
 
 async def serve(pool: str, limit: int, station: Station, scratch: Path) -> None:
