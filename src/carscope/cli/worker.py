@@ -68,8 +68,9 @@ async def _until_stopped(pool: str, limit: int, station: Station, scratch: Path)
 
 
 def _gpu(allow_cpu: bool) -> str:
-    # In another process, as this one never needs PyTorch's memory.
-    device = subprocess.check_output([sys.executable, "-P", "-c", FIND_DEVICE], text=True).strip()
+    # In another process, as this one never needs PyTorch's memory. Ctrl-C must not reach it.
+    words = [sys.executable, "-P", "-c", FIND_DEVICE]
+    device = subprocess.check_output(words, text=True, start_new_session=True).strip()
     if device == "cpu":
         if not allow_cpu:
             raise InputError(
