@@ -1,5 +1,6 @@
 """Other ways to ask whether a concept is used. Each gives a call, and the target's effect."""
 
+import random
 import tempfile
 
 import numpy as np
@@ -37,13 +38,14 @@ def tcar(scores: pd.DataFrame, name: str, layer: str) -> tuple[bool, float]:
 
 def captum_tcav(trial: Trial, layer: str, seed: int) -> dict[str, tuple[bool, float]]:
     """Kim et al.'s test: the concept against random sets, beside one random set against others."""
-    random = np.random.default_rng(seed)
+    draws = np.random.default_rng(seed)
+    random.seed(seed)  # Captum splits each set with it
     torch.manual_seed(seed)
     np.random.seed(seed)
     made: list[Concept] = []
 
     def concept(inputs: np.ndarray) -> Concept:
-        chosen = torch.from_numpy(random.permutation(inputs)[:SET_SIZE])
+        chosen = torch.from_numpy(draws.permutation(inputs)[:SET_SIZE])
         made.append(Concept(len(made), f"set{len(made)}", DataLoader(chosen, batch_size=SET_SIZE)))
         return made[-1]
 

@@ -1,5 +1,6 @@
 """Activations, attribution and TCAV, against a bare pass and Captum."""
 
+import random
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -69,9 +70,9 @@ def same_maps(ours: Any, theirs: Any) -> str:
 
 def tcav_materials(materials: Materials) -> tuple[Any, list[Any], list[Any], Any, int]:
     """Each digit is a concept. The class is the one that ResNet-18 most often calls a digit."""
-    labels, random, model = materials["labels"][:60_000], np.random.default_rng(0), resnet()
+    labels, draws, model = materials["labels"][:60_000], np.random.default_rng(0), resnet()
     concepts = [np.flatnonzero(labels == digit)[:SET_SIZE] for digit in range(10)]
-    others = random.permutation(np.arange(1000, 60_000))[: SET_SIZE * (RANDOM_SETS + 1)]
+    others = draws.permutation(np.arange(1000, 60_000))[: SET_SIZE * (RANDOM_SETS + 1)]
     rows = np.concatenate([*concepts, others, np.arange(60_000, 60_100)])
     *sets, first, second = materials.enlarged(rows, side=112).split(SET_SIZE)
     with torch.no_grad():
@@ -108,6 +109,8 @@ def captums_tcav(materials: Materials) -> Callable[[], Any]:
     pairs = [[own, other] for own in [*every[:10], every[-1]] for other in every[10:-1]]
 
     def interpret() -> Any:
+        random.seed(0)  # Captum splits each set with it
+        np.random.seed(0)
         with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
             tcav = TCAV(model, BLOCKS, save_path=folder)
             found = tcav.interpret(inputs, pairs, target=target)
