@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import carscope
-from carscope.params import PATH_KEYS
+from carscope.config.params import PATH_KEYS
 from carscope.report.parts import correlation
-from carscope.results import Result
-from carscope.wording import marked
+from carscope.results.result import Result
+from carscope.util.wording import marked
 
 PAGE = Path(__file__).parent.parent / "docs/reproduction.md"
 START, END = "<!-- tables -->\n", "<!-- end of tables -->\n"

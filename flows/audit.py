@@ -1,35 +1,83 @@
-"""Run a spec's audit under Prefect, and record it in MLflow."""
+"""The one path that every audit takes: prepare, extract, fit, study, judge and tabulate."""
 
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-from prefect import flow
-
-from carscope.flows.own_model import Order, audit_own_model
-from carscope.memory import Budget
+from carscope.flows.plan import AuditPlan, PreparedAudit
 from carscope.storage.store import Ref
-from carscope.summary import raise_if_breached
-from carscope.tasks.cached import Run
-from carscope.tasks.orchestrated import PrefectRun
-from carscope.tasks.publish import published
+from carscope.tasks.extract import extract
+from carscope.tasks.fit import Densities, LayerProbes, export_probes, fit_probes, tune_densities
+from carscope.tasks.gate import check_gates
+from carscope.tasks.products import with_products
+from carscope.tasks.report import drawing_code, report
+from carscope.tasks.runtime.caching import Run
+from carscope.tasks.stored.files import LOGITS, NOTES, StoredActivations, shard_names
+from carscope.tasks.study import run_study
+from carscope.tasks.tabulate import tabulate
 
 
-@flow(
-    name="carscope-audit",
-    flow_run_name="{order.about[case]}-seed{order.audit.params.seed}",
-    validate_parameters=False,
-    persist_result=False,
-)
-def run_audit(order: Order, device: str, commit: str, home: Path, out: Path) -> dict[str, Any]:
-    """Returns the manifest of the output folder."""
-    run = PrefectRun.in_home(home, device, Budget(order.audit.params.memory_gb))
-    manifest = published(run, *audit_order(run, order), commit, home, out)
-    raise_if_breached(manifest, out)
-    return manifest
+@dataclass(frozen=True)
+class AuditOutputs:
+    """All of a run's results but the report, which a notebook draws only when it is wanted."""
+
+    prepared: PreparedAudit
+    files: Ref
+    background: Ref  # what the report says of the model and the examples
+    findings: Mapping[str, Ref]
+    notes: list[str]
+
+    @property
+    def description(self) -> dict[str, Any]:
+        return {**self.prepared.about, **self.prepared.for_manifest}
+
+    def report(self, run: Run) -> Ref:
+        about = {**self.prepared.about, **self.prepared.for_report}
+        return report(
+            run, "report", about, self.background, self.findings, self.notes, drawing_code()
+        )
 
 
-def audit_order(run: Run, order: Order) -> tuple[dict[str, Any], list[str], Ref]:
-    """The manifest's description of the run, its notes, and the output folder's files."""
-    analysis = audit_own_model(run, order)
-    files = analysis.files | analysis.report(run, order.introduction())
-    return order.for_manifest() | {"source": order.source}, analysis.notes(run), files
+def run_audit(run: Run, plan: AuditPlan) -> AuditOutputs:
+    prepared, params = plan.prepare(run), plan.params
+    model, sets, seed = prepared.inputs.model, prepared.inputs.sets, params.seed
+    assert model and sets  # noqa: PT018
+
+    # In two parts, so that a new concept does not send the audited examples through again.
+    name, examples, rows = prepared.scored
+    parts = [extract(run, name, model, examples, rows, params.layers)]
+    background = prepared.summarise(parts[0].only(*shard_names(parts[0], LOGITS)))
+    if prepared.concept_examples:
+        name, examples, rows = prepared.concept_examples
+        parts.insert(0, extract(run, name, model, examples, rows, params.layers))
+    activations = with_products(run, StoredActivations(parts), sets)
+
+    def fit_at(layer: str) -> LayerProbes:
+        own, tuning = activations.at(layer), params.tuning if params.tuning.enabled else None
+        fitted = fit_probes(run, f"fit {layer}", own, sets, params.car, params.cav, tuning, seed)
+        return LayerProbes(fitted, own)
+
+    probes = run.each(fit_at, params.layers)
+    deepest = probes[params.layers[-1]]
+    tuned = tune_densities(run, "tune densities", deepest, params.density.trials, seed)
+    densities = Densities(deepest, tuned)
+    saved = export_probes(run, "export probes", probes, densities, sets)
+
+    inputs = replace(
+        prepared.inputs,
+        activations=activations,
+        probes=probes,
+        densities=densities,
+        budget=run.budget,
+    )
+    findings = run.each(lambda study: run_study(run, study, inputs, params), plan.studies)
+    if plan.gates:
+        needed = [findings[study] for study in dict.fromkeys(gate.study for gate in plan.gates)]
+        findings = {"gates": check_gates(run, "check the gates", plan.gates, needed), **findings}
+
+    background |= tuned
+    files = tabulate(run, "tabulate", background, findings) | saved.without(NOTES) | prepared.saved
+    notes = [
+        n for ref in (background, saved, *findings.values()) for n in run.store.read(ref, NOTES)
+    ]
+    return AuditOutputs(prepared, files, background, findings, notes)

@@ -5,18 +5,21 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from carscope.flows.from_spec import order_from, with_pinned_model
-from carscope.flows.own_model import Order
-from carscope.request import Request
+from carscope.cases.request import Request
+from carscope.errors import InputError
+from carscope.flows.model_plan import ModelPlan
+from carscope.flows.spec_plan import plan_from_spec, with_pinned_model
 from carscope.specs.schema import Spec, read_spec
-from carscope.storage.store import Store
+from carscope.storage.disk import DiskStore
 from carscope.team.snapshot import restore, sources_in
+
+FORMAT_VERSION = 1
 
 
 class Target(BaseModel):
     """A case or a spec. Prefect stores this, so a later release must still read it."""
 
-    format_version: int = 1
+    format_version: int = FORMAT_VERSION
     case: str = ""
     spec: str = ""  # its name among the files
     files: str = ""  # their key in the store
@@ -25,22 +28,31 @@ class Target(BaseModel):
     command: list[str] = []  # the same audit, without a deployment
     commit: str = ""
 
-    def request(self, store: Store, folder: Path, home: Path) -> Request:
+    def require_readable(self) -> None:
+        if not 1 <= self.format_version <= FORMAT_VERSION:
+            raise InputError(
+                f"This deployment has format {self.format_version}, and this carscope reads up to "
+                f"{FORMAT_VERSION}. Upgrade carscope on the workers, or deploy it again."
+            )
+
+    def request(self, store: DiskStore, folder: Path, home: Path) -> Request:
         given = sources_in(folder, restore(store, self.files, folder)) if self.files else None
         return Request.checked(self.case, self.studies, self.settings, given, home)
 
-    def order(self, store: Store, folder: Path) -> tuple[Order, str | None]:
-        """With its weights, which are those of one version if the spec names an alias."""
+    def plan(self, store: DiskStore, folder: Path) -> tuple[ModelPlan, str | None]:
+        """The spec's plan, and the URI of its weights with any alias resolved to a version."""
         spec = with_pinned_model(self._spec(store, folder))
         asked = self.settings, self.studies, self.command, "cpu"
-        return order_from(spec, folder / self.spec, *asked)[0], spec.model.weights
+        return plan_from_spec(spec, folder / self.spec, *asked)[0], spec.model.weights
 
-    def order_for_step(self, store: Store, folder: Path, device: str, weights: str | None) -> Order:
-        """With the run's weights, and without gates, whose baselines no step needs."""
+    def plan_for_step(
+        self, store: DiskStore, folder: Path, device: str, weights: str | None
+    ) -> ModelPlan:
+        """The same plan on a worker: with the run's weights, and without the gates."""
         spec = with_pinned_model(self._spec(store, folder), weights)
         asked = self.settings, self.studies, self.command, device
-        return order_from(spec.model_copy(update={"gates": []}), folder / self.spec, *asked)[0]
+        return plan_from_spec(spec.model_copy(update={"gates": []}), folder / self.spec, *asked)[0]
 
-    def _spec(self, store: Store, folder: Path) -> Spec:
+    def _spec(self, store: DiskStore, folder: Path) -> Spec:
         restore(store, self.files, folder)
         return read_spec(folder / self.spec)

@@ -1,4 +1,4 @@
-"""Examples to concept sets."""
+"""The task that draws a case's concept sets."""
 
 from __future__ import annotations
 
@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from carscope import concept_sets
-from carscope.examples import Split
+from carscope.cases import sampling
+from carscope.data.examples import Split
 from carscope.storage.store import Ref
-from carscope.tasks.cached import Files, Job, cached_task
-from carscope.tasks.example_files import load_examples
-from carscope.tasks.stored import FIT_ROWS, NOTES, ORIGIN, SETS, TEST_ROWS, TRUTH
+from carscope.tasks.runtime.caching import Files, Job, cached_task
+from carscope.tasks.stored.examples import load_examples
+from carscope.tasks.stored.files import FIT_ROWS, NOTES, ORIGIN, SETS, TEST_ROWS, TRUTH
 
 if TYPE_CHECKING:
-    from carscope.params import ConceptParams
+    from carscope.config.params import ConceptParams
 
 
-@cached_task
+@cached_task()
 def draw_sets(job: Job, data: Ref, params: ConceptParams, seed: int) -> Files:
     examples = load_examples(job.store, data)
-    drawn = concept_sets.draw(
+    drawn = sampling.draw(
         examples,
         job.store.read(data, TRUTH),
         size=params.size,

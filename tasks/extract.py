@@ -1,30 +1,35 @@
-"""A model and examples to cached activations."""
+"""The task that runs examples through the model and stores their activations."""
 
 from functools import partial
 
 import numpy as np
 
-from carscope import progress
 from carscope.errors import InputError
-from carscope.method.inputs import Inputs
-from carscope.method.layers import read
-from carscope.method.tap import Network
-from carscope.storage.keys import Live
+from carscope.model.activations import read
+from carscope.model.inputs import Inputs
+from carscope.model.tap import Network
+from carscope.storage.keys import InProcess
 from carscope.storage.store import Ref
-from carscope.tasks.cached import Files, Job, cached_task
-from carscope.tasks.loading import load_network, load_pool
-from carscope.tasks.stored import LOGITS, ROWS, Model, layer_file
+from carscope.tasks.runtime.caching import Files, Job, cached_task
+from carscope.tasks.stored.files import LOGITS, ROWS, StoredModel, layer_file
+from carscope.tasks.stored.loading import load_dataset, load_network
+from carscope.team.names import GPU
+from carscope.util import progress
 
 SHARD_BYTES, MOST_ROWS = 100e6, 16_384
 
 
-@cached_task
+@cached_task(GPU)
 def extract(
-    job: Job, model: Model | Live, data: Ref | Live, rows: Ref, layers: tuple[str, ...]
+    job: Job,
+    model: StoredModel | InProcess,
+    data: Ref | InProcess,
+    rows: Ref,
+    layers: tuple[str, ...],
 ) -> Files:
-    """In shards, each stored when it is done, so that a killed run goes on from the last."""
+    """Each shard is stored when it is done, so that a killed run resumes after the last."""
     (chosen,) = (np.asarray(job.store.read(rows, name)) for name in rows.files)
-    network, inputs = load_network(job, model), load_pool(job.store, data).inputs.take(chosen)
+    network, inputs = load_network(job, model), load_dataset(job.store, data).inputs.take(chosen)
     widths = layer_widths(network, inputs, layers)
     # A power of two, as batch sizes mostly are.
     step = int(

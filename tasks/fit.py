@@ -1,4 +1,4 @@
-"""Activations and concept sets to fitted probes, and their densities' widths."""
+"""The tasks that fit probes, tune their densities and export them."""
 
 from __future__ import annotations
 
@@ -9,24 +9,25 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from carscope import progress
-from carscope.concept_sets import each_set
-from carscope.fitting import ProbeKey, fit_layer
-from carscope.method.car import CAR
-from carscope.method.kernels import RADIAL
-from carscope.method.linear import CAV
-from carscope.method.probe import Probe
-from carscope.names import file_stem
-from carscope.seeds import derive_seed
+from carscope.data.concept_sets import each_set
+from carscope.probes.car import CAR
+from carscope.probes.fitting import ProbeKey, fit_layer
+from carscope.probes.kernels import RADIAL
+from carscope.probes.linear import CAV
+from carscope.probes.probe import Probe
 from carscope.storage import probe_format
 from carscope.storage.store import Ref, Store
 from carscope.storage.table_format import to_csv
-from carscope.tasks.cached import Files, Job, cached_task
-from carscope.tasks.stored import NOTES, SETS, Extracted, load_activations
-from carscope.wording import listed
+from carscope.tasks.runtime.caching import Files, Job, cached_task
+from carscope.tasks.stored.files import NOTES, SETS, StoredActivations, load_activations
+from carscope.team.names import CPU
+from carscope.util import progress
+from carscope.util.names import file_stem
+from carscope.util.seeds import derive_seed
+from carscope.util.wording import listed
 
 if TYPE_CHECKING:
-    from carscope.params import CarParams, CavParams, TuningParams
+    from carscope.config.params import CarParams, CavParams, TuningParams
 
 TRIALS, PROBE_TRIALS = "density_trials.parquet", "probe_trials.parquet"
 
@@ -36,7 +37,7 @@ class LayerProbes:
     """One layer's fitted probes, with the activations that they were fitted on."""
 
     fitted: Ref
-    activations: Extracted
+    activations: StoredActivations
 
     def load(self, store: Store) -> dict[ProbeKey, Probe]:
         (examples,) = load_activations(store, self.activations).by_layer.values()
@@ -59,10 +60,10 @@ class Densities:
         return regions
 
 
-@cached_task
+@cached_task(CPU)
 def fit_probes(
     job: Job,
-    activations: Extracted,
+    activations: StoredActivations,
     sets: Ref,
     car: CarParams,
     cav: CavParams,
@@ -77,7 +78,7 @@ def fit_probes(
     return {"probes.json": index, "probes.safetensors": arrays, PROBE_TRIALS: trials}
 
 
-@cached_task
+@cached_task(CPU)
 def tune_densities(job: Job, probes: LayerProbes, trials: int, seed: int) -> Files:
     regions = _first_regions(probes.load(job.store))
     records = []
@@ -89,7 +90,7 @@ def tune_densities(job: Job, probes: LayerProbes, trials: int, seed: int) -> Fil
     return {TRIALS: pd.DataFrame(records, columns=columns)}
 
 
-@cached_task
+@cached_task()
 def export_probes(
     job: Job, layers: Mapping[str, LayerProbes], densities: Densities, sets: Ref
 ) -> Files:

@@ -1,4 +1,4 @@
-"""Putting what is known of a user's audit into the store."""
+"""The tasks that store a user's concept sets and assess the user's model."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,27 +6,32 @@ from typing import Any
 import numpy as np
 
 from carscope.intake.assessment import assess
-from carscope.storage.keys import Live
+from carscope.storage.keys import InProcess
 from carscope.storage.store import Ref
-from carscope.tasks.cached import Files, Job, cached_task
-from carscope.tasks.stored import LOGITS, NOTES, SUMMARY, load_shards
+from carscope.tasks.runtime.caching import Files, Job, cached_task
+from carscope.tasks.stored.files import LOGITS, NOTES, SUMMARY, load_shards
 
 
-@cached_task
-def stow(job: Job, files: Files) -> Files:
+@cached_task()
+def store_files(job: Job, files: Files) -> Files:
     return files
 
 
-@cached_task
+@cached_task()
 def assess_model(
-    job: Job, model: Live, pool: Live, scored: Ref, about: Mapping[str, Any], notes: list[str]
+    job: Job,
+    model: InProcess,
+    dataset: InProcess,
+    scored: Ref,
+    about: Mapping[str, Any],
+    notes: list[str],
 ) -> Files:
     logits = np.asarray(load_shards(job.store, [scored], LOGITS))
-    figures, doubts = assess(pool.value, model.value.head, logits, about["order_assumed"])
+    figures, doubts = assess(dataset.value, model.value.kind, logits, about["order_assumed"])
     summary = {
         **about,
         **figures,
-        "labelled": pool.value.labelled,
+        "labelled": dataset.value.labelled,
         "examples": {"test": len(logits)},
     }
     return {

@@ -1,17 +1,17 @@
-"""Raw files to examples with a validation split."""
+"""The task that reads a case's raw files and sets aside a validation split."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from carscope.cases._case import Sources
-from carscope.discovery import Code
-from carscope.splitting import with_validation
-from carscope.tasks.cached import Files, Job, cached_task
-from carscope.tasks.example_files import example_files
-from carscope.tasks.stored import TRUTH
+from carscope.data.raw_files import Sources
+from carscope.data.splitting import with_validation
+from carscope.tasks.runtime.caching import Files, Job, cached_task
+from carscope.tasks.stored.examples import example_files
+from carscope.tasks.stored.files import TRUTH
+from carscope.util.discovery import Code
 
 
-@cached_task
+@cached_task()
 def prepare(
     job: Job,
     code: Code,

@@ -1,4 +1,4 @@
-"""A wide layer's activations to the inner products that all its probes share."""
+"""The task that computes a wide layer's inner products once, for all its probes."""
 
 from dataclasses import replace
 from functools import partial
@@ -6,18 +6,19 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from carscope import progress
-from carscope.method import shared_products
-from carscope.method.stored_rows import WIDE
+from carscope.probes.fast import shared_products
+from carscope.probes.fast.stored_rows import WIDE
 from carscope.storage.store import Ref
-from carscope.tasks.cached import Files, Job, Run, cached_task
-from carscope.tasks.stored import PRODUCTS, SETS, Extracted, load_activations
+from carscope.tasks.runtime.caching import Files, Job, Run, cached_task
+from carscope.tasks.stored.files import PRODUCTS, SETS, StoredActivations, load_activations
+from carscope.team.names import CPU
+from carscope.util import progress
 
 SAVING = 4  # how many times less work they must be than each set's own products
 
 
-def with_products(run: Run, extracted: Extracted, sets: Ref) -> Extracted:
-    """Only where the sets overlap enough for it to pay, as when there are many concepts."""
+def with_products(run: Run, extracted: StoredActivations, sets: Ref) -> StoredActivations:
+    """Add the wide layers' inner products, if the concept sets overlap enough to save work."""
     loaded, drawn = load_activations(run.store, extracted), run.store.read(sets, SETS)
     wide = [layer for layer in loaded.by_layer if loaded.width(layer) > WIDE]
     if not worth_sharing(drawn):
@@ -32,8 +33,8 @@ def worth_sharing(sets: pd.DataFrame) -> bool:
     return distinct <= shared_products.MOST_FITTED and len(fitted) >= SAVING * distinct
 
 
-@cached_task
-def products(job: Job, extracted: Extracted, sets: Ref) -> Files:
+@cached_task(CPU)
+def products(job: Job, extracted: StoredActivations, sets: Ref) -> Files:
     loaded, drawn = load_activations(job.store, extracted), job.store.read(sets, SETS)
     (layer,) = loaded.by_layer.values()
     ids = np.unique(drawn.loc[drawn["role"] == "fit", "row"])

@@ -9,14 +9,14 @@ from prefect import task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
-from carscope import progress
+from carscope.report.summary import summary
 from carscope.storage import output_folder
 from carscope.storage.store import Ref
-from carscope.summary import summary
-from carscope.tasks.cached import Run
-from carscope.tasks.orchestrated import PrefectRun
+from carscope.tasks.runtime.caching import Run
+from carscope.tasks.runtime.prefect_run import PrefectRun
 from carscope.tracking.location import Tracking
 from carscope.tracking.record import record
+from carscope.util import progress
 
 
 def published(

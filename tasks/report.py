@@ -1,16 +1,16 @@
-"""Findings to the tables, metrics, report and figures of an output folder."""
+"""The task that draws the report and its figures."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from carscope.discovery import Code, members
 from carscope.report.page import render
-from carscope.report.parts import Subject
+from carscope.report.parts import ReportedRun
 from carscope.storage.code_digest import package_digest
 from carscope.storage.store import Ref
-from carscope.studies._findings import Findings
-from carscope.tasks.cached import Files, Job, cached_task
-from carscope.tasks.stored import NOTES, SUMMARY, load_tables
+from carscope.studies.shared.findings import Findings
+from carscope.tasks.runtime.caching import Files, Job, cached_task
+from carscope.tasks.stored.files import NOTES, SUMMARY, load_tables
+from carscope.util.discovery import Code, members
 
 
 def drawing_code() -> list[object]:
@@ -19,7 +19,7 @@ def drawing_code() -> list[object]:
     return [package_digest("carscope.report"), *(Code(f"{name}:section") for name in sections)]
 
 
-@cached_task
+@cached_task()
 def report(
     job: Job,
     about: Mapping[str, Any],
@@ -39,7 +39,7 @@ def report(
         )
         for name, ref in studies.items()
     }
-    subject = Subject(
+    subject = ReportedRun(
         **about,
         classes=read(inputs, "examples.json")["classes"],
         model=read(inputs, SUMMARY),

@@ -1,42 +1,43 @@
-"""Saying how much disk a run needs, and refusing one that cannot fit, before the long steps."""
+"""The task that checks the disk and memory that a run needs, before its long steps."""
 
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
-from carscope import progress
+from carscope.data.dataset import AuditDataset
 from carscope.errors import InputError
-from carscope.method.stored_rows import WIDE
-from carscope.method.tap import Network, bytes_per_example
-from carscope.pool import Pool
-from carscope.storage.keys import Live
+from carscope.model.tap import Network, bytes_per_example
+from carscope.probes.fast.stored_rows import WIDE
+from carscope.storage.keys import InProcess
 from carscope.storage.probe_format import LARGEST_SAVED, saved_size
 from carscope.storage.store import Ref
-from carscope.tasks.cached import Files, Job, cached_task
 from carscope.tasks.extract import layer_widths
 from carscope.tasks.products import worth_sharing
-from carscope.tasks.stored import SETS, TEST_ROWS, Training
+from carscope.tasks.runtime.caching import Files, Job, cached_task
+from carscope.tasks.stored.files import SETS, TEST_ROWS, StoredRecipe
 from carscope.tasks.train import load_recipe
-from carscope.wording import size_of
+from carscope.team.names import GPU
+from carscope.util import progress
+from carscope.util.wording import size_of
 
 COPIES = 4  # of an output: in the store, its folder, MLflow, and on the way there
 SMALL_FILES = 20e6  # bytes: tables, the report and its figures
 MATRICES = 6  # of a concept set's products, held at once
 
 
-@cached_task
+@cached_task(GPU)
 def plan_resources(
-    job: Job, model: Training | Live, widths: Mapping[str, int | None], drawn: Ref
+    job: Job, model: StoredRecipe | InProcess, widths: Mapping[str, int | None], drawn: Ref
 ) -> Files:
     """Cached, so that a resumed run is not asked again for the space that it has already filled.
 
     A case's ``widths`` are None, and are measured here on its untrained network.
     """
     sets, weights = job.store.read(drawn, SETS), 0
-    if isinstance(model, Training):
+    if isinstance(model, StoredRecipe):
         recipe = load_recipe(job, model)
-        module, inputs = recipe.build(), Pool.of(recipe.examples).inputs
+        module, inputs = recipe.build(), AuditDataset.of(recipe.examples).inputs
         weights = sum(value.nbytes for value in module.state_dict().values())
         widths = layer_widths(Network(module), inputs, tuple(widths))
         if job.device == "cpu" and all(w.requires_grad for w in module.parameters()):

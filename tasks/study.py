@@ -1,56 +1,136 @@
-"""Running any study on the inputs that it names."""
+"""Running any study on the arguments that it names."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from carscope.discovery import Code, members
+import pandas as pd
+
+from carscope.config.memory import Budget
+from carscope.probes.fitted import FittedAudit
+from carscope.storage.keys import InProcess
 from carscope.storage.store import Ref
-from carscope.tasks.cached import Files, Job, Run, cached_task
-from carscope.tasks.example_files import load_scenery
-from carscope.tasks.loading import load_network, load_pool
-from carscope.tasks.stored import SETS, TRUTH, finding_files, load_activations
+from carscope.tasks.runtime.caching import Files, Job, Run, cached_task
+from carscope.tasks.stored.examples import load_scenery
+from carscope.tasks.stored.files import SETS, TRUTH, finding_files, load_activations
+from carscope.tasks.stored.loading import load_dataset, load_network
+from carscope.team.names import CPU, GPU
+from carscope.util.discovery import Code, all_studies
 
 if TYPE_CHECKING:
-    from carscope.params import SharedParams
+    from carscope.config.params import SharedParams
+    from carscope.data.dataset import AuditDataset
+    from carscope.data.examples import Activations
+    from carscope.data.scenery import Scenery
+    from carscope.model.tap import Network
+    from carscope.probes.car import CAR
+    from carscope.probes.fitting import ProbeKey
+    from carscope.probes.probe import Probe
+    from carscope.tasks.fit import Densities, LayerProbes
+    from carscope.tasks.stored.files import StoredActivations, StoredModel, StoredRecipe
+    from carscope.training.loop import Recipe
 
-RECIPE = "carscope.tasks.train:load_recipe"
-# How to read each input that lives in the store. Parameters are passed as they are.
-LOADERS: dict[str, Callable[[Job, Any], Any]] = {
-    "model": load_network,
-    "pool": lambda job, data: load_pool(job.store, data),
-    "truth": lambda job, data: job.store.read(data, TRUTH),
-    "sets": lambda job, sets: job.store.read(sets, SETS),
-    **dict.fromkeys(
-        ["activations", "fit_activations"],
-        lambda job, extracted: load_activations(job.store, extracted),
-    ),
-    "probes": lambda job, layers: {
-        key: probe for probes in layers.values() for key, probe in probes.load(job.store).items()
-    },
-    "scenery": lambda job, data: data and load_scenery(job.store, data),
-    "room": lambda job, _: job.budget.share,
-    # By name, so that other studies' keys do not cover the code of training.
-    "recipe": lambda job, order: order and Code(RECIPE).load()(job, order),
-    "densities": lambda job, densities: densities.load(job.store),
-}
+T = TypeVar("T")
 
 
-def run_study(run: Run, name: str, inputs: Mapping[str, Any], params: SharedParams) -> Ref:
-    code = Code(f"{members('carscope.studies')[name]}:run")
-    available = {**dict(params), "budget": run.budget, "room": None, **inputs}
-    needed = {
-        argument: available[argument] for argument in inspect.signature(code.load()).parameters
-    }
-    return study(run, f"study {name}", code, needed)
+@dataclass(frozen=True)
+class StudyInputs:
+    """What studies may use, as it lies in the store. A study's key sees only what it names."""
+
+    model: StoredModel | InProcess | None = None
+    dataset: Ref | InProcess | None = None
+    truth: Ref | None = None
+    sets: Ref | None = None
+    activations: StoredActivations | None = None
+    probes: dict[str, LayerProbes] | None = None
+    densities: Densities | None = None
+    recipe: StoredRecipe | None = None
+    scenery: Ref | None = None
+    featured: tuple[str, ...] | None = None
+    budget: Budget | None = None
 
 
-@cached_task
-def study(job: Job, code: Code, inputs: Mapping[str, Any]) -> Files:
-    arguments = {
-        name: LOADERS[name](job, value) if name in LOADERS else value
-        for name, value in inputs.items()
-    }
-    return finding_files(code.load()(**arguments))
+@dataclass(frozen=True)
+class StudyArguments:
+    """Loads each argument that a study can name."""
+
+    job: Job
+    stored: StudyInputs
+
+    def audit(self) -> FittedAudit:
+        return FittedAudit(*(getattr(self, field.name)() for field in fields(FittedAudit)))
+
+    def model(self) -> Network:
+        return load_network(self.job, _given(self.stored.model))
+
+    def dataset(self) -> AuditDataset:
+        return load_dataset(self.job.store, _given(self.stored.dataset))
+
+    def truth(self) -> pd.DataFrame:
+        return self.job.store.read(_given(self.stored.truth), TRUTH)
+
+    def sets(self) -> pd.DataFrame:
+        return self.job.store.read(_given(self.stored.sets), SETS)
+
+    def activations(self) -> Activations:
+        return load_activations(self.job.store, _given(self.stored.activations))
+
+    def probes(self) -> dict[ProbeKey, Probe]:
+        layers = _given(self.stored.probes).values()
+        return {key: probe for own in layers for key, probe in own.load(self.job.store).items()}
+
+    def densities(self) -> dict[ProbeKey, CAR]:
+        """Each concept's region at the deepest layer, with its width tuned."""
+        return _given(self.stored.densities).load(self.job.store)
+
+    def recipe(self) -> Recipe | None:
+        """How a case's model was trained. A user's model has none."""
+        # Loaded by name, so that other studies' keys do not cover the training code.
+        load = Code("carscope.tasks.train:load_recipe").load()
+        return load(self.job, self.stored.recipe) if self.stored.recipe else None
+
+    def scenery(self) -> Scenery | None:
+        return load_scenery(self.job.store, self.stored.scenery) if self.stored.scenery else None
+
+    def featured(self) -> tuple[str, ...]:
+        return self.stored.featured or ()
+
+    def budget(self) -> Budget:
+        return self.job.budget
+
+    def room(self) -> float:
+        """The budget's share in bytes. It is not in the key, so it must not change results."""
+        return self.job.budget.share
+
+
+def run_study(run: Run, name: str, inputs: StudyInputs, params: SharedParams) -> Ref:
+    code = Code(f"{all_studies()[name]}:run")
+    names = list(inspect.signature(code.load()).parameters)
+    # An audit of a user's model lacks the parameters of the studies that train a network.
+    settings = {n: getattr(params, n, None) for n in names if not hasattr(StudyArguments, n)}
+    needed = {*names, *(field.name for field in fields(FittedAudit) if "audit" in names)}
+    unused: dict[str, Any] = {f.name: None for f in fields(inputs) if f.name not in needed}
+    task = model_study if needed & {"model", "recipe"} else study
+    return task(run, f"study {name}", code, replace(inputs, **unused), settings)
+
+
+@cached_task(CPU)
+def study(job: Job, code: Code, inputs: StudyInputs, settings: dict[str, Any]) -> Files:
+    return _call(code, StudyArguments(job, inputs), settings)
+
+
+@cached_task(GPU)
+def model_study(job: Job, code: Code, inputs: StudyInputs, settings: dict[str, Any]) -> Files:
+    return _call(code, StudyArguments(job, inputs), settings)
+
+
+def _call(code: Code, arguments: StudyArguments, settings: dict[str, Any]) -> Files:
+    names = inspect.signature(code.load()).parameters.keys() - settings.keys()
+    return finding_files(code.load()(**settings, **{n: getattr(arguments, n)() for n in names}))
+
+
+def _given(value: T | None) -> T:
+    assert value is not None
+    return value

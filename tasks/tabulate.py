@@ -1,17 +1,17 @@
-"""Findings to the tables and metrics of an output folder."""
+"""The task that writes the output folder's tables and metrics."""
 
 from collections.abc import Mapping
 
 from carscope.storage.store import Ref
 from carscope.storage.table_format import to_csv
-from carscope.tasks.cached import Files, Job, cached_task
-from carscope.tasks.stored import SUMMARY, load_tables
+from carscope.tasks.runtime.caching import Files, Job, cached_task
+from carscope.tasks.stored.files import SUMMARY, load_tables
 from carscope.tracking.curves import CURVES
 
 MODEL_FIGURES = ("accuracy", "balanced_accuracy", "rmse", "r2")
 
 
-@cached_task
+@cached_task()
 def tabulate(job: Job, inputs: Ref, studies: Mapping[str, Ref]) -> Files:
     tables, model = load_tables(job.store, inputs), job.store.read(inputs, SUMMARY)
     metrics = {f"model/{name}": model[name] for name in MODEL_FIGURES if name in model}

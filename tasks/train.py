@@ -1,25 +1,27 @@
-"""Examples to a trained model."""
+"""The task that trains a case's model, with a checkpoint after each epoch."""
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import nn
 
-from carscope import training
-from carscope.devices import load_weights, place
-from carscope.examples import Split
-from carscope.frozen import without_frozen_layers
-from carscope.tasks.cached import Files, Job, cached_task
-from carscope.tasks.example_files import load_examples
-from carscope.tasks.stored import HISTORY, NETWORK, START, SUMMARY, WEIGHTS, Training
+from carscope.data.examples import Split
+from carscope.model.devices import load_weights, place
+from carscope.storage.disk import DiskStore
+from carscope.tasks.runtime.caching import Files, Job, cached_task
+from carscope.tasks.stored.examples import load_examples
+from carscope.tasks.stored.files import HISTORY, NETWORK, START, SUMMARY, WEIGHTS, StoredRecipe
+from carscope.team.names import GPU
+from carscope.training import loop
+from carscope.training.frozen import without_frozen_layers
 
 
-@cached_task
-def train(job: Job, order: Training, seed: int) -> Files:
-    whole, checkpoint = load_recipe(job, order), Checkpoint(job)
+@cached_task(GPU)
+def train(job: Job, stored: StoredRecipe, seed: int) -> Files:
+    whole, checkpoint = load_recipe(job, stored), Checkpoint(job)
     recipe, frozen = without_frozen_layers(whole, seed)
     examples = recipe.examples
-    state = training.train(
+    state = loop.train(
         recipe.build,
         examples,
         recipe.params,
@@ -29,7 +31,7 @@ def train(job: Job, order: Training, seed: int) -> Files:
         after_epoch=checkpoint.save,
     )
     model = place(load_weights(recipe.build(), state.best_weights), job.device)
-    tested = training.evaluate(model, examples, Split.TEST, job.device)
+    tested = loop.evaluate(model, examples, Split.TEST, job.device)
     summary = {
         "accuracy": tested.accuracy,
         "balanced_accuracy": tested.balanced_accuracy,
@@ -45,16 +47,16 @@ def train(job: Job, order: Training, seed: int) -> Files:
     return files
 
 
-def load_recipe(job: Job, order: Training) -> training.Recipe:
-    examples = load_examples(job.store, order.examples)
+def load_recipe(job: Job, stored: StoredRecipe) -> loop.Recipe:
+    examples = load_examples(job.store, stored.examples)
 
     def build() -> nn.Module:
-        model = order.network.load()(**examples.network_arguments)
-        start = {name: torch.tensor(v) for name, v in job.store.read(order.start, START).items()}
+        model = stored.network.load()(**examples.network_arguments)
+        start = {name: torch.tensor(v) for name, v in job.store.read(stored.start, START).items()}
         assert not model.load_state_dict(start, strict=False).unexpected_keys
         return model
 
-    return training.Recipe(build, examples, order.params, job.device, job.budget)
+    return loop.Recipe(build, examples, stored.params, job.device, job.budget)
 
 
 class Checkpoint:
@@ -63,20 +65,21 @@ class Checkpoint:
     PARTS = ("weights", "best_weights", "optimizer")
 
     def __init__(self, job: Job) -> None:
+        assert isinstance(job.store, DiskStore)  # only cases train, and they always have one
         self._store, self._key = job.store, f"{job.key}-checkpoint"
 
-    def load(self) -> training.TrainingState | None:
+    def load(self) -> loop.TrainingState | None:
         # Another worker may have got further than this one did.
         if (saved := self._store.fetch(self._key) or self._store.get(self._key)) is None:
             return None
-        state = training.TrainingState(self._store.read(saved, "epochs.json")["history"])
+        state = loop.TrainingState(self._store.read(saved, "epochs.json")["history"])
         for path, array in self._store.read(saved, "state.safetensors").items():
             part, _, name = path.partition("/")
             if part in self.PARTS:
                 getattr(state, part)[name] = array
         return state
 
-    def save(self, state: training.TrainingState) -> None:
+    def save(self, state: loop.TrainingState) -> None:
         arrays = {f"{p}/{name}": v for p in self.PARTS for name, v in getattr(state, p).items()}
         # Both files name their task, so no other entry shares them and they are safe to delete.
         arrays["task"] = np.frombuffer(self._key.encode(), np.uint8)

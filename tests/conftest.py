@@ -1,11 +1,12 @@
 import os
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import settings
 
-from carscope import environment
+from carscope.config import environment
 
 environment.set_defaults()
 os.environ["AWS_EC2_METADATA_DISABLED"] = (
@@ -58,11 +59,25 @@ def loops():
 def digit_examples():
     from dataclasses import replace
 
-    from carscope.cases._case import find_case
-    from carscope.examples import Split
+    from carscope.cases.case import find_case
+    from carscope.data.examples import Split
 
     case = find_case("digits")
     examples, truth = case.read(case.locate(None, Path("unused")))
     splits = examples.splits.copy()
     splits[examples.rows(Split.TRAIN)[::10]] = Split.VALIDATION
     return replace(examples, splits=splits), truth
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    """A PYTHONPATH under which carscope is the last release."""
+    folder = tmp_path_factory.mktemp("release")
+    words = ["git", "archive", "151249a118969963dcbe781530f8cb49d393d1c9", "src", "flows", "tasks"]
+    archive = subprocess.run(words, cwd=Path(__file__).parent.parent, capture_output=True)
+    if archive.returncode and not os.environ.get("CI"):
+        pytest.skip("needs a clone with the project's history")
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
+    for name in ("flows", "tasks"):
+        (folder / name).rename(folder / "src/carscope" / name)
+    return str(folder / "src")

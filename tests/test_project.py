@@ -1,13 +1,16 @@
+import doctest
 import re
 import subprocess
 import sys
 import tomllib
+from collections import Counter
 
+import pytest
 from ruamel.yaml import YAML
 
 import carscope
-from carscope.discovery import members
-from carscope.params import AUDIT_KEYS, KEYS
+from carscope.config.params import AUDIT_KEYS, KEYS
+from carscope.util.discovery import all_cases, all_studies
 from support import ROOT
 
 
@@ -15,7 +18,9 @@ def test_every_package_is_in_the_wheel():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     folders = [path.parent.relative_to(ROOT / "src") for path in (ROOT / "src").rglob("*.py")]
     found = {".".join(folder.parts) for folder in folders}
-    assert set(listed) == found | {"carscope.flows", "carscope.tasks"}
+    outside = [path.parent for name in ("flows", "tasks") for path in (ROOT / name).rglob("*.py")]
+    found |= {".".join(["carscope", *folder.relative_to(ROOT).parts]) for folder in outside}
+    assert set(listed) == found
 
 
 def test_every_public_name_loads_and_is_documented():
@@ -32,10 +37,10 @@ def test_every_parameter_is_documented():
 
 def test_every_case_is_a_dvc_stage_and_every_case_and_study_is_documented():
     stages = [YAML().load(ROOT / name)["stages"] for name in ("dvc.yaml", "pipelines/dvc.yaml")]
-    assert set(members("carscope.cases")) <= {name for own in stages for name in own}
-    for kind in ("cases", "studies"):
+    assert set(all_cases()) <= {name for own in stages for name in own}
+    for kind, names in {"cases": all_cases(), "studies": all_studies()}.items():
         manual = (ROOT / f"docs/{kind}.md").read_text()
-        assert [name for name in members(f"carscope.{kind}") if f"`{name}`" not in manual] == []
+        assert [name for name in names if f"`{name}`" not in manual] == []
 
 
 def test_the_manuals_python_runs():
@@ -55,3 +60,22 @@ def test_the_library_does_not_import_the_services():
         "print(sorted({'prefect', 'mlflow', 'dvc'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize("name", sorted(set(carscope.__all__) - {"CarscopeError"}))
+def test_every_public_function_has_an_example_that_runs(name):
+    tests = doctest.DocTestFinder().find(getattr(carscope, name), globs={})
+    results = [doctest.DocTestRunner().run(test) for test in tests]
+    assert sum(result.attempted for result in results) > 0
+    assert sum(result.failed for result in results) == 0
+
+
+def test_the_root_holds_only_public_modules_and_no_class_name_is_used_twice():
+    assert {path.stem for path in (ROOT / "src/carscope").glob("*.py")} == {
+        "__init__",
+        "__main__",
+        "errors",
+    }
+    files = [path for name in ("src", "flows", "tasks") for path in (ROOT / name).rglob("*.py")]
+    names = Counter(re.findall(r"(?m)^class (\w+)", "".join(path.read_text() for path in files)))
+    assert [name for name, count in names.items() if count > 1] == []

@@ -9,7 +9,7 @@ from torch import nn
 from worlds import WORLDS, Sample, World, train
 
 from carscope import Concept
-from carscope.arrays import Array
+from carscope.util.arrays import Array
 
 TARGET = 1  # the class that the mark goes with
 # The share of the target class, and of the others, that has the mark in training.

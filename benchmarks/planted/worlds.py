@@ -11,7 +11,7 @@ import torch
 from sklearn.datasets import load_digits
 from torch import nn
 
-from carscope.arrays import Array
+from carscope.util.arrays import Array
 
 PER_PATIENT = 5
 

@@ -62,7 +62,7 @@ class Materials:
         import safetensors.torch
         import torch
 
-        from carscope.cases._digit_network import mnist
+        from carscope.cases.digits.network import mnist
 
         model = mnist().eval()
         model.load_state_dict(

@@ -10,16 +10,16 @@ import numpy as np
 import torch
 from captum.attr import IntegratedGradients
 from captum.concept import TCAV, Concept
-from contest import Contest, require
 from materials import LAYERS, SIDES, Materials, resnet
 from scipy.stats import ttest_ind
+from scoring import Contest, require
 from torch.utils.data import DataLoader
 
 import carscope
 from carscope import audit as run_audit
-from carscope.method.attribution import Path, attribute_all
-from carscope.method.sources import as_inputs
-from carscope.method.tap import Network
+from carscope.explain.attribution import IntegrationPath, attribute_all
+from carscope.model.sources import as_inputs
+from carscope.model.tap import Network
 
 EXPLAINED, BLOCKS = slice(60_000, 60_500), ["layer2", "layer3", "layer4"]
 SET_SIZE, RANDOM_SETS = 50, 10
@@ -55,7 +55,7 @@ def attributing(ours: bool) -> Callable[[Materials], Callable[[], Any]]:
         if not ours:
             gammas = [region.density_gamma_ for region in regions]
             return lambda: captum_maps(model, images, labels, sets, gammas, SIDES)
-        path, inputs = Path("integrated_gradients", 50, 0), as_inputs(model, images)
+        path, inputs = IntegrationPath("integrated_gradients", 50, 0), as_inputs(model, images)
         return lambda: np.array(
             [a.maps for a in attribute_all(Network(model), inputs, regions, "lin2", path, labels)]
         )

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 from carscope.errors import CarscopeError
 
 if TYPE_CHECKING:
+    from carscope.api.audit import audit
+    from carscope.api.layers import layers
+    from carscope.explain.attribution import attribute
+    from carscope.explain.scores import tcar, tcav
     from carscope.intake.concepts import Concept
-    from carscope.layer_list import layers
-    from carscope.method.attribution import attribute
-    from carscope.method.car import CAR
-    from carscope.method.layers import activations
-    from carscope.method.linear import CAV, MeanDifference
-    from carscope.method.permutation import permutation_test
-    from carscope.method.scores import tcar, tcav
-    from carscope.notebook import audit
-    from carscope.results import load
+    from carscope.model.activations import activations
+    from carscope.probes.car import CAR
+    from carscope.probes.linear import CAV, MeanDifference
+    from carscope.probes.permutation import permutation_test
+    from carscope.results.result import load
 
 __version__ = "0.1.0"
 
@@ -40,18 +40,18 @@ __all__ = [
 
 # torch and scikit-learn take seconds to import, so each name loads on first use.
 _MODULES = {
-    "CAR": "method.car",
-    "CAV": "method.linear",
+    "CAR": "probes.car",
+    "CAV": "probes.linear",
     "Concept": "intake.concepts",
-    "MeanDifference": "method.linear",
-    "activations": "method.layers",
-    "attribute": "method.attribution",
-    "audit": "notebook",
-    "layers": "layer_list",
-    "load": "results",
-    "permutation_test": "method.permutation",
-    "tcar": "method.scores",
-    "tcav": "method.scores",
+    "MeanDifference": "probes.linear",
+    "activations": "model.activations",
+    "attribute": "explain.attribution",
+    "audit": "api.audit",
+    "layers": "api.layers",
+    "load": "results.result",
+    "permutation_test": "probes.permutation",
+    "tcar": "explain.scores",
+    "tcav": "explain.scores",
 }
 
 

@@ -10,12 +10,13 @@ from PIL import Image
 from runs import page_of, run_here
 
 import carscope
-from carscope import training
-from carscope.cases import _bird_network, cub
+from carscope.cases import cub
+from carscope.cases.cub import network
+from carscope.config.params import TrainParams
+from carscope.data.examples import Split
+from carscope.data.splitting import with_validation
 from carscope.errors import InputError
-from carscope.examples import Split
-from carscope.params import TrainParams
-from carscope.splitting import with_validation
+from carscope.loop import loop
 
 
 @pytest.fixture
@@ -121,8 +122,8 @@ def test_the_networks_are_timms_with_random_weights(name, side, widths, tmp_path
         timm.create_model(cub._cub_files.MODELS[name]).eval(),
     )
     torch.save(theirs.state_dict(), tmp_path / "own.pth")
-    start = _bird_network.pretrained(tmp_path / "own.pth", model)
-    ours, images = _bird_network.build(model, 3, True), torch.rand(2, 3, side, side)
+    start = network.pretrained(tmp_path / "own.pth", model)
+    ours, images = network.build(model, 3, True), torch.rand(2, 3, side, side)
     ours.load_state_dict({key: torch.tensor(value) for key, value in start.items()}, strict=False)
     found = carscope.activations(ours, images, cub.INCEPTION if side == 299 else cub.RESNET)
     assert [values.shape[1] for values in found.values()] == widths
@@ -133,12 +134,12 @@ def test_the_networks_are_timms_with_random_weights(name, side, widths, tmp_path
         expected.numpy(), rel=1e-3, abs=1e-3 * expected.max().item()
     )
     with pytest.raises(InputError, match="does not fit resnet18"):
-        _bird_network.pretrained(tmp_path / "own.pth", "resnet18")
+        network.pretrained(tmp_path / "own.pth", "resnet18")
 
 
 @pytest.mark.parametrize("precision", [{}, {"cpu": torch.bfloat16}], ids=["full", "mixed"])
 def test_augmented_training_with_sgd_resumes_exactly(root, monkeypatch, precision):
-    monkeypatch.setattr(training, "MIXED_PRECISION", precision)
+    monkeypatch.setattr(loop, "MIXED_PRECISION", precision)
     examples, truth = read(root)
     examples = with_validation(examples, truth, 0.1, 0)
     assert not np.array_equal(examples.inputs([0], augmented=True), examples.inputs([0]))
@@ -150,7 +151,7 @@ def test_augmented_training_with_sgd_resumes_exactly(root, monkeypatch, precisio
             )
 
         params = TrainParams(optimizer="sgd", epochs=epochs, batch_size=8, learning_rate=0.5)
-        return training.train(build, examples, params, seed=0, device="cpu", **options)
+        return loop.train(build, examples, params, seed=0, device="cpu", **options)
 
     straight = train(3)
     assert train(3, resume=train(1)).history == straight.history

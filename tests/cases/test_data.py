@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from carscope.cases import _files, mnist
+from carscope.cases import downloads, mnist
 from carscope.cli.main import main
+from carscope.data.examples import Split
 from carscope.errors import CarscopeError, InputError
-from carscope.examples import Split
 from support import refusing, serving
 
 
@@ -91,7 +91,7 @@ def test_download_falls_back_checks_and_repairs(copy, mnist_folder, tmp_path, mo
 def test_a_download_with_the_wrong_checksum_is_not_kept(tmp_path):
     (tmp_path / "file").write_bytes(b"wrong")
     with serving(tmp_path) as url, pytest.raises(CarscopeError, match="wrong checksum"):
-        _files.download([url + "file"], tmp_path / "kept", b"right".__eq__)
+        downloads.download([url + "file"], tmp_path / "kept", b"right".__eq__)
     assert not (tmp_path / "kept").exists()
 
 

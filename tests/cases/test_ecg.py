@@ -8,10 +8,11 @@ import pytest
 from runs import prepared, run_here
 
 import carscope
-from carscope.cases import _ecg_network, ecg
-from carscope.cases._ecg_records import cut_beats
+from carscope.cases import ecg
+from carscope.cases.ecg import network
+from carscope.cases.ecg.records import cut_beats
+from carscope.data.examples import Split
 from carscope.errors import CarscopeError, InputError
-from carscope.examples import Split
 from support import serving
 
 FEW = ("100", "106", "201", "202", "208", "213", "119", "116", "101")
@@ -175,7 +176,7 @@ def test_download(archive, records, tmp_path, monkeypatch):
 
 
 def test_the_network_is_the_papers():
-    found = carscope.activations(_ecg_network.build(), np.ones((2, 1, 187), "f"), ecg.CASE.layers)
+    found = carscope.activations(network.build(), np.ones((2, 1, 187), "f"), ecg.CASE.layers)
     assert [values.shape[1] for values in found.values()] == [16 * 93, 64 * 46, 2944, 32]
 
 

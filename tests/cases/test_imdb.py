@@ -6,12 +6,13 @@ import pytest
 import torch
 from runs import page_of, run_here
 
-from carscope.cases import _text_files, _text_network, imdb
-from carscope.cases._adjectives import POSITIVE
-from carscope.cases._case import SourceFile
-from carscope.cases._sentences import words_of
+from carscope.cases import imdb
+from carscope.cases.imdb import files, network
+from carscope.cases.imdb.adjectives import POSITIVE
+from carscope.cases.imdb.sentences import words_of
+from carscope.data.examples import Split
+from carscope.data.raw_files import SourceFile
 from carscope.errors import InputError
-from carscope.examples import Split
 
 
 @pytest.fixture(scope="module")
@@ -120,11 +121,11 @@ def test_the_sentences_differ_by_the_word_and_not_by_length(folder):
 )
 def test_a_word_list_however_it_was_saved(tmp_path, content):
     (tmp_path / "words").write_bytes(content)
-    assert _text_files.word_list(SourceFile.at(tmp_path / "words")) == {"good", "fine"}
+    assert files.word_list(SourceFile.at(tmp_path / "words")) == {"good", "fine"}
 
 
 def test_padding_changes_nothing():
-    model = _text_network.build(10, 4).eval()
+    model = network.build(10, 4).eval()
     assert torch.allclose(
         model(torch.tensor([[3, 4]])), model(torch.tensor([[3, 4, 0, 0, 0, 0, 0]])), atol=1e-6
     )

@@ -6,16 +6,17 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from carscope.cases import _seer_simulation, seer
+from carscope.cases import seer
+from carscope.cases.seer import simulation
+from carscope.config.params import SeerParams
+from carscope.data.examples import Split
 from carscope.errors import InputError
-from carscope.examples import Split
-from carscope.params import SeerParams
 
 
 @pytest.fixture(scope="module")
 def patients():
     """Simulated, with enough deaths for a small table."""
-    cohort = _seer_simulation.cohort()
+    cohort = simulation.cohort()
     return pd.concat([cohort[:400], cohort[cohort["outcome"] == 1][-40:]], ignore_index=True)
 
 

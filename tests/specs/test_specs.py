@@ -13,7 +13,7 @@ from PIL import Image
 from ruamel.yaml import YAML
 
 from carscope.errors import InputError
-from carscope.specs.build import plan
+from carscope.specs.build import build_audit
 from carscope.specs.schema import json_schema, read_spec
 from support import ROOT
 
@@ -56,14 +56,14 @@ def planned(tmp_path):
     def planned(model, data, concept, **more):
         spec = {"model": model, "data": data, "concepts": {"c": concept}, **more}
         (tmp_path / "s.yaml").write_text(json.dumps(spec))
-        return plan(read_spec(tmp_path / "s.yaml"), tmp_path / "s.yaml", {}, []).audit
+        return build_audit(read_spec(tmp_path / "s.yaml"), tmp_path / "s.yaml", {}, []).audit
 
     return planned
 
 
 def seen(audit, name):
     """What the model is given for the example of that name."""
-    inputs = audit.pool.inputs
+    inputs = audit.dataset.inputs
     (row,) = [row for row in range(len(inputs)) if inputs.name(row) == name]
     return inputs.batch([row]).tensors()[0][0]
 
@@ -144,7 +144,7 @@ def test_image_folders_with_strays_damage_and_mixed_sizes(planned, tmp_path):
         planned(model, data, {"positives": "with"})
     model["preprocess"] = {"size": 8, "mean": [0.1, 0.2, 0.3], "std": 2}
     audit = planned(model, data, {"positives": "with"})
-    assert audit.pool.classes == ("cat", "dog")
+    assert audit.dataset.classes == ("cat", "dog")
     assert audit.problems.table().groupby("problem")["example"].agg(list).to_dict() == {
         "stray": ["photos/.DS_Store", "with/._2-0.PNG", "with/notes.txt"],
         "unreadable": ["with/broken.jpg"],
@@ -168,7 +168,7 @@ def test_a_concepts_copies_keep_their_patients_even_outside_the_sample(planned, 
         params={"examples": 5},
     )
     first = audit.sets.query("repeat == 0")
-    numbers = [int(audit.pool.inputs.name(row).split("-")[1][:-4]) for row in first["row"]]
+    numbers = [int(audit.dataset.inputs.name(row).split("-")[1][:-4]) for row in first["row"]]
     assert first.groupby(np.array(numbers) // 4)["group"].nunique().tolist() == [1] * 10
     with pytest.raises(InputError, match="no partner"):
         planned(
@@ -216,10 +216,10 @@ def test_a_table_with_words_gaps_and_several_labels(planned, tmp_path):
         planned(model, data, {"column": "smoker"})
     audit = planned(model | {"preprocess": "nets.py:coded"}, data, {"column": "smoker"})
     assert seen(audit, "t.csv line 2").tolist() == pytest.approx([*table.loc[0, [*"cba"]], 1])
-    assert (audit.network.head.task, audit.pool.classes) == ("multilabel", ("x", "y", "z"))
+    assert (audit.network.head.task, audit.dataset.classes) == ("multilabel", ("x", "y", "z"))
     data = {"table": "t.csv", "input": [*"abcx"], "label": "smoker"}
     model |= {"arguments": {"outputs": 2}, "classes": ["yes", "no"]}
-    assert planned(model, data, {"where": "a > 0"}).pool.labels[:2].tolist() == [[1, 0], [0, 1]]
+    assert planned(model, data, {"where": "a > 0"}).dataset.labels[:2].tolist() == [[1, 0], [0, 1]]
     assert audit.problems.rows == [("unknown", "c", "t.csv line 5", "")]
 
 

@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from mlflow.utils.validation import _validate_metric_name
 
 import carscope
-from carscope.cases import _digit_network
+from carscope.cases.digits import network
+from carscope.data.examples import Split
 from carscope.errors import InputError
-from carscope.examples import Split
-from carscope.names import escape
 from carscope.storage import output_folder
-from carscope.storage.store import Store
+from carscope.storage.disk import DiskStore
 from carscope.storage.table_format import from_csv, to_csv
+from carscope.util.names import escape
 from support import ROOT
 
 FORMAT_1 = ROOT / "tests/formats/output-1"
@@ -24,7 +24,7 @@ FORMAT_1 = ROOT / "tests/formats/output-1"
 
 @pytest.fixture
 def write(tmp_path):
-    store = Store(tmp_path / "store")
+    store = DiskStore(tmp_path / "store")
 
     def write(files):
         manifest = {"files": store.put("key", files).files}
@@ -55,7 +55,7 @@ def test_someone_elses_file_is_never_overwritten(write, tmp_path, name):
 def test_a_half_written_folder_is_refused_and_then_finished(write, monkeypatch):
     out = write({"metrics.json": {"run": 1}})
     with monkeypatch.context() as patch:
-        patch.setattr(Store, "chunks", lambda *_: 1 / 0)
+        patch.setattr(DiskStore, "chunks", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             write({"metrics.json": {"run": 2}})
     with pytest.raises(InputError, match="was stopped"):
@@ -65,7 +65,7 @@ def test_a_half_written_folder_is_refused_and_then_finished(write, monkeypatch):
 
 def test_format_1_opens_and_its_probes_score_as_they_did(digit_examples):
     examples, _ = digit_examples
-    result, model = carscope.load(FORMAT_1), _digit_network.digits()
+    result, model = carscope.load(FORMAT_1), network.digits()
     model.load_state_dict(safetensors.torch.load_file(FORMAT_1 / "weights.safetensors"))
     rows = examples.rows(Split.TEST)
     inputs, labels = examples.inputs(rows), examples.labels[rows]

@@ -10,10 +10,10 @@ from sklearn.metrics import jaccard_score
 from sklearn.svm import SVC
 
 import carscope
-from carscope.cases import _digit_network
-from carscope.examples import Split
-from carscope.studies import _senn
+from carscope.cases.digits import network
+from carscope.data.examples import Split
 from carscope.studies.contrastive import concept_loss
+from carscope.studies.shared import senn_network
 
 SETTINGS = {
     "layers": "conv1,lin2",
@@ -37,7 +37,7 @@ def result(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def model(result):
-    model = _digit_network.digits().eval()
+    model = network.digits().eval()
     digest = result.manifest["files"]["weights.safetensors"]
     model.load_state_dict(safetensors.torch.load(result._contents.content(digest)))
     return model
@@ -155,7 +155,7 @@ def test_the_contrastive_loss_is_equation_6():
 def test_senns_instability_is_its_jacobians_difference():
     torch.manual_seed(0)
     model, image, signs = (
-        _senn.Senn((1, 8, 8), 3),
+        senn_network.Senn((1, 8, 8), 3),
         torch.rand(1, 1, 8, 8),
         torch.tensor([[1.0, -1, 1]]),
     )
@@ -164,7 +164,7 @@ def test_senns_instability_is_its_jacobians_difference():
     )
     expected = signs @ (whole - model.relevances(image)[0].T @ through_concepts)
     varied = image.clone().requires_grad_()
-    found = _senn.instability(model.concepts(image), model.relevances(varied), varied, signs)
+    found = senn_network.instability(model.concepts(image), model.relevances(varied), varied, signs)
     assert torch.allclose(found, expected, atol=1e-7)
 
 

@@ -9,30 +9,34 @@ import sys
 import pytest
 from ruamel.yaml import YAML
 
-from carscope import CarscopeError, patience
-from carscope.cases._case import SourceFile, SourceFolder
+from carscope import CarscopeError
 from carscope.cli.main import main
-from carscope.discovery import Code
-from carscope.params import TrainParams
+from carscope.config.params import TrainParams
+from carscope.data.raw_files import SourceFile, SourceFolder
+from carscope.storage.disk import DiskStore
 from carscope.storage.keys import key_of
-from carscope.storage.store import Ref, Store
-from carscope.tasks.stored import Extracted, Training
+from carscope.storage.store import Ref
+from carscope.tasks.stored.files import StoredActivations, StoredRecipe
 from carscope.team import snapshot
 from carscope.team.schedules import in_words, schedule_from
-from carscope.team.shipping import packed, unpacked
+from carscope.team.serialisation import packed, unpacked
+from carscope.util import retrying
+from carscope.util.discovery import Code
 from support import ROOT
 
 
 def test_arguments_reach_a_worker_unchanged():
     ref = Ref({"b": "1", "a": "2"})
-    recipe = Training(Code("carscope.cases._digit_network:digits"), ref, ref, TrainParams(epochs=3))
-    sent = [recipe, {"z": Extracted([ref], {"x": ref}), "ref": ("conv1", 1e-5, None, True)}]
+    recipe = StoredRecipe(
+        Code("carscope.cases.digits.network:digits"), ref, ref, TrainParams(epochs=3)
+    )
+    sent = [recipe, {"z": StoredActivations([ref], {"x": ref}), "ref": ("conv1", 1e-5, None, True)}]
     received = unpacked(json.loads(json.dumps(packed(sent))), None)
     assert received == sent
     assert key_of(received) == key_of(sent)
 
 
-@pytest.mark.parametrize("path", ["fractions:Fraction", "carscope.storage.store:Path"])
+@pytest.mark.parametrize("path", ["fractions:Fraction", "carscope.storage.disk:Path"])
 def test_a_worker_builds_only_our_types(path):
     with pytest.raises(CarscopeError, match="not one of carscope's types"):
         unpacked({"object": [path, {"dict": {}}]}, None)
@@ -54,8 +58,8 @@ def test_a_snapshot_leaves_out_secrets_environments_and_old_outputs(tmp_path):
     assert list(files) == sorted([*wanted, "base/manifest.json"])
 
     url = (tmp_path / "shared").as_uri()
-    key = snapshot.keep(Store(tmp_path / "laptop", url), files)
-    snapshot.restore(Store(tmp_path / "worker", url), key, tmp_path / "copy")
+    key = snapshot.keep(DiskStore(tmp_path / "laptop", url), files)
+    snapshot.restore(DiskStore(tmp_path / "worker", url), key, tmp_path / "copy")
     assert (tmp_path / "copy/a b/猫.png").read_text() == "x"
 
 
@@ -65,7 +69,7 @@ def test_a_cases_raw_files_keep_their_names_and_digests(tmp_path):
         "table/raw": SourceFile.at(tmp_path / "rows.tsv"),
         "birds": SourceFolder.at(tmp_path / "birds", ["classes.txt", "a/1.jpg"]),
     }
-    store, copy = Store(tmp_path / "store"), tmp_path / "copy"
+    store, copy = DiskStore(tmp_path / "store"), tmp_path / "copy"
     names = snapshot.restore(store, snapshot.keep(store, snapshot.source_files(sources)), copy)
     found = snapshot.sources_in(copy, names)
     assert key_of(found) == key_of(sources)
@@ -74,12 +78,12 @@ def test_a_cases_raw_files_keep_their_names_and_digests(tmp_path):
 
 def test_work_outlives_a_mirror_that_is_down_and_is_shared_later(tmp_path):
     (tmp_path / "shared").write_text("a file, where the mirror needs a folder")
-    store = Store(tmp_path / "one", (tmp_path / "shared").as_uri())
+    store = DiskStore(tmp_path / "one", (tmp_path / "shared").as_uri())
     with pytest.raises(CarscopeError, match="Cannot use the store"):
         store.put("key", {"a.json": 1})
     (tmp_path / "shared").unlink()
     store.share("key")
-    other = Store(tmp_path / "two", (tmp_path / "shared").as_uri())
+    other = DiskStore(tmp_path / "two", (tmp_path / "shared").as_uri())
     assert other.read(store.get("key"), "a.json") == 1
     assert other.get("key") == store.get("key")
 
@@ -93,11 +97,11 @@ def test_only_a_passing_fault_is_waited_out(monkeypatch):
                 raise pending.pop()
             return "done"
 
-        return patience.patiently(action, "It", lambda error: isinstance(error, ConnectionError))
+        return retrying.with_retries(action, "It", lambda error: isinstance(error, ConnectionError))
 
     with pytest.raises(ConnectionError):
         failing(ConnectionError())
-    monkeypatch.setattr(patience, "_seconds", 0.2)
+    monkeypatch.setattr(retrying, "_seconds", 0.2)
     assert failing(ConnectionError()) == "done"
     with pytest.raises(PermissionError):
         failing(PermissionError())

@@ -19,7 +19,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import carscope
 from carscope import CarscopeError
-from carscope.storage.store import Store
+from carscope.storage.disk import DiskStore
 from carscope.tracking.download import run_folder
 from support import ROOT, SMALL, computed, manifest, run_small, tables, wait_for
 
@@ -102,7 +102,7 @@ def test_another_worker_resumes_a_killed_ones_training(team, tmp_path):
     run = team.submit("long")
 
     def epochs_uploaded():
-        store = Store(team.root / "gpu-1/store")
+        store = DiskStore(team.root / "gpu-1/store")
         for entry in store.folder.glob("entries/*-checkpoint"):
             with suppress(CarscopeError, OSError):  # the next epoch has replaced it
                 saved = store.get(entry.name)
@@ -255,6 +255,20 @@ def test_dvc_pushes_to_the_same_server(team, tmp_path):
     (tmp_path / "data.txt").unlink()
     dvc("pull")
     assert (tmp_path / "data.txt").read_text() == "simulated"
+
+
+def test_a_deployment_of_the_last_release_runs_and_a_newer_format_is_refused(team, release):
+    team.carscope("deploy", "digits", "--name", "released", *SMALL, *STUDY, PYTHONPATH=release)
+    team.carscope("deploy", "shortcut")  # tells the server which build the workers now have
+    kind, message = team.ending(team.submit("released"))
+    assert kind == "COMPLETED", message
+    assert tables(folder_of(message))["accuracy.csv"] == tables(team.root / "local")["accuracy.csv"]
+
+    deployment = team.deployment("released")
+    newer = {"target": deployment["parameters"]["target"] | {"format_version": 2}}
+    run = team.ask(f"/deployments/{deployment['id']}/create_flow_run", parameters=newer)
+    kind, message = team.ending(run["id"])
+    assert (kind, message[:28]) == ("FAILED", "This deployment has format 2")
 
 
 def test_a_worker_that_cannot_do_the_work_is_refused(team, tmp_path):

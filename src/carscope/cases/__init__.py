@@ -1,1 +1,1 @@
-"""Built-in audits. Each file here defines a ``CASE``, and imports nothing slow at its top."""
+"""Built-in audits. Each folder defines a ``CASE`` in its ``__init__``, without slow imports."""

@@ -4,17 +4,18 @@ import time
 from argparse import Namespace
 from pathlib import Path
 
-from carscope import environment, progress
 from carscope.cli import overrides
 from carscope.cli.running import conclude, run_once
 from carscope.cli.terminal import terminal
-from carscope.home import home
-from carscope.names import escape
-from carscope.params import AUDIT_KEYS
-from carscope.provenance import commit_of
-from carscope.specs.places import plain
+from carscope.config import environment
+from carscope.config.home import home
+from carscope.config.params import AUDIT_KEYS
+from carscope.specs.paths import plain
 from carscope.specs.schema import read_spec
 from carscope.storage import output_folder
+from carscope.tracking.provenance import commit_of
+from carscope.util import progress
+from carscope.util.names import escape
 
 
 def main(arguments: Namespace) -> None:
@@ -26,12 +27,14 @@ def main(arguments: Namespace) -> None:
     with terminal() as display, progress.shown_on(display):
         started = time.perf_counter()
         display.start("read the model and data")
-        from carscope.flows.from_spec import order_from
+        from carscope.flows.spec_plan import plan_from_spec
 
-        order, device = order_from(spec, path, chosen, arguments.study, command_of(path, arguments))
+        plan, device = plan_from_spec(
+            spec, path, chosen, arguments.study, command_of(path, arguments)
+        )
         display.finish("read the model and data", "done", time.perf_counter() - started)
-        flow, commit = "carscope.flows.audit:run_audit", commit_of(path.parent)
-        manifest = run_once(order.fingerprint(), flow, [order, device, commit], folder, out)
+        commit = commit_of(path.parent)
+        manifest = run_once(plan.fingerprint(), lambda: (plan, device), commit, folder, out)
     conclude(manifest, out)
 
 

@@ -2,14 +2,14 @@
 
 from argparse import Namespace
 
+from carscope.config.home import home
 from carscope.errors import InputError
-from carscope.home import home
+from carscope.storage.disk import DiskStore
 from carscope.storage.pruning import prune, usage
-from carscope.storage.store import Store
 
 
 def main(arguments: Namespace) -> None:
-    store = Store.in_home(home())
+    store = DiskStore.in_home(home())
     if arguments.action == "prune":
         if not arguments.days >= 0:
             raise InputError(f"--days must be 0 or more, not {arguments.days:g}.")

@@ -4,12 +4,11 @@ import re
 from argparse import Namespace
 from pathlib import Path
 
-from carscope import environment
-from carscope.comparison import Change, compare
+from carscope.config import environment
 from carscope.errors import InputError
-from carscope.results import Result, load, load_figures
-from carscope.summary import printable
-from carscope.wording import counted, marked
+from carscope.gates.comparison import Change, compare
+from carscope.results.result import Result, load, load_figures
+from carscope.util.wording import counted, marked, printable
 
 MOST_ROWS = 30
 

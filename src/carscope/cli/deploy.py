@@ -9,23 +9,24 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from carscope import environment, progress
 from carscope.cli import overrides
 from carscope.cli.audit import command_of
 from carscope.cli.run import requested
 from carscope.cli.terminal import terminal
-from carscope.discovery import members
+from carscope.config import environment
+from carscope.config.home import home
+from carscope.config.params import AUDIT_KEYS, PATH_KEYS
 from carscope.errors import InputError
-from carscope.home import home
-from carscope.params import AUDIT_KEYS, PATH_KEYS
-from carscope.provenance import commit_of
-from carscope.specs.places import Places, plain
+from carscope.specs.paths import SpecFolder, plain
 from carscope.specs.schema import read_spec
-from carscope.storage.store import Store
+from carscope.storage.disk import DiskStore
 from carscope.team import snapshot
 from carscope.team.build import this_build
 from carscope.team.connection import connect, require_settings
-from carscope.wording import counted, size_of
+from carscope.tracking.provenance import commit_of
+from carscope.util import progress
+from carscope.util.discovery import all_cases
+from carscope.util.wording import counted, size_of
 
 if TYPE_CHECKING:
     from carscope.flows.targets import Target
@@ -40,6 +41,7 @@ def main(arguments: Namespace) -> None:
     require_settings()
     from prefect.client.orchestration import get_client
 
+    from carscope.flows.targets import Target
     from carscope.team import automations, deployments, pools
 
     options, store = _options(arguments), connect(home())
@@ -53,6 +55,8 @@ def main(arguments: Namespace) -> None:
         for name, target in targets.items():
             earlier = deployments.find(client, name)
             kept = earlier.parameters["target"] if earlier and not arguments.target else None
+            if kept:
+                Target(format_version=kept.get("format_version", 1)).require_readable()
             print(deployments.register(client, name, kept or target.model_dump(), options))
     print(f"To start one now: prefect deployment run carscope/{next(iter(targets))}")
 
@@ -76,23 +80,23 @@ def _is_web_address(text: str) -> bool:
         return False
 
 
-def _targets(arguments: Namespace, store: Store) -> dict[str, Target]:
+def _targets(arguments: Namespace, store: DiskStore) -> dict[str, Target]:
     from carscope.flows.targets import Target
 
     if arguments.target is None:
         _refuse(
             arguments, FLAGS, "needs a case or a spec. Name one, as in 'carscope deploy digits'"
         )
-        return {n: Target(case=n) for n in members("carscope.cases") if n not in NEED_DATA}
+        return {n: Target(case=n) for n in all_cases() if n not in NEED_DATA}
     if arguments.name is not None and _as_name(arguments.name) != arguments.name:
         raise InputError("--name takes letters, digits, '.', '_' and '-'. Choose another.")
     path = Path(arguments.target).expanduser()
-    is_spec = arguments.target not in members("carscope.cases") and (path.suffix or path.is_file())
+    is_spec = arguments.target not in all_cases() and (path.suffix or path.is_file())
     name, target = _spec(path, arguments, store) if is_spec else _case(arguments, store)
     return {arguments.name or _as_name(name): target}
 
 
-def _case(arguments: Namespace, store: Store) -> tuple[str, Target]:
+def _case(arguments: Namespace, store: DiskStore) -> tuple[str, Target]:
     from carscope.flows.targets import Target
 
     request, chosen = requested(arguments.target, arguments, home())
@@ -103,14 +107,14 @@ def _case(arguments: Namespace, store: Store) -> tuple[str, Target]:
     return request.case, Target(case=request.case, files=files, **asked)
 
 
-def _spec(path: Path, arguments: Namespace, store: Store) -> tuple[str, Target]:
-    """It is built once from the upload, so that a fault shows now and not in the night."""
-    from carscope.flows.from_spec import order_from
+def _spec(path: Path, arguments: Namespace, store: DiskStore) -> tuple[str, Target]:
+    """Upload a spec and build it from the upload, so that faults show before it is scheduled."""
+    from carscope.flows.spec_plan import plan_from_spec
     from carscope.flows.targets import Target
 
     _refuse(arguments, ("data", "profile", "params"), "is for cases. Use the spec's keys or --set")
     spec, folder = read_spec(path), path.absolute().parent
-    baselines = [Places(folder).path(g.baseline).resolve() for g in spec.gates if g.baseline]
+    baselines = [SpecFolder(folder).path(g.baseline).resolve() for g in spec.gates if g.baseline]
     target = Target(
         spec=path.name,
         files=_upload(store, snapshot.project_files(folder, baselines, home())),
@@ -126,20 +130,20 @@ def _spec(path: Path, arguments: Namespace, store: Store) -> tuple[str, Target]:
     with TemporaryDirectory(dir=home()) as copy:
         # The copy first, or modules imported from the original would hide what it lacks.
         try:
-            uploaded = target.order(store, Path(copy))[0]
+            uploaded = target.plan(store, Path(copy))[0]
         except InputError as error:
             uploaded, failure = None, str(error).replace(copy, "the upload")
         asked = target.settings, target.studies, target.command, "cpu"
-        original = order_from(spec, path, *asked)[0]
+        original = plan_from_spec(spec, path, *asked)[0]
     if uploaded is None:
         raise InputError(f"The spec works here, but would not on a worker. {failure} {advice}")
-    if uploaded.pool.digest != original.pool.digest:
+    if uploaded.dataset.digest != original.dataset.digest:
         raise InputError(f"A worker would not find all of the spec's examples. {advice}")
     _require_auto(original.audit.params.device)
     return spec.name or plain(path.stem), target
 
 
-def _upload(store: Store, files: dict[str, Path]) -> str:
+def _upload(store: DiskStore, files: dict[str, Path]) -> str:
     size = size_of(sum(path.stat().st_size for path in files.values()))
     progress.display().note(f"Putting {counted(len(files), 'file')} ({size}) in the store.")
     return snapshot.keep(store, files)

@@ -4,8 +4,8 @@ import shlex
 from argparse import Namespace
 
 from carscope.errors import InputError
-from carscope.files import require_writable, write_atomically
 from carscope.specs.starter import starter_files
+from carscope.util.files import require_writable, write_atomically
 
 
 def main(arguments: Namespace) -> None:

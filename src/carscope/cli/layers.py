@@ -3,7 +3,7 @@
 from argparse import Namespace
 from contextlib import suppress
 
-from carscope import environment
+from carscope.config import environment
 from carscope.errors import InputError
 from carscope.specs.schema import read_spec
 
@@ -12,22 +12,26 @@ def main(arguments: Namespace) -> None:
     environment.set_defaults()
     spec = read_spec(arguments.spec)
 
-    from carscope.intake.register import Register
-    from carscope.layer_list import layer_table
-    from carscope.method.head import Head
-    from carscope.method.survey import spread
-    from carscope.method.tap import Network
+    from carscope.api.layers import layer_table
+    from carscope.intake.registry import ExampleRegistry
+    from carscope.model.head import Head
+    from carscope.model.output_kinds import REGRESSION
+    from carscope.model.tap import Network
+    from carscope.model.trial_passes import spread
     from carscope.specs.build import open_spec
 
     opened = open_spec(spec, arguments.spec)
-    register, source = Register(opened.audited.data, opened.problems), opened.audited.data.source
+    registry, source = (
+        ExampleRegistry(opened.audited.data, opened.problems),
+        opened.audited.data.source,
+    )
     for index in range(0, source.length, max(1, source.length // 8)):
-        register.admit(source, index)
-    register.require_some()
-    model, inputs = opened.built.module, register.inputs()
+        registry.admit(source, index)
+    registry.require_some()
+    model, inputs = opened.built.module, registry.inputs()
     table, defaults = layer_table(model, inputs), []
     with suppress(InputError):  # the list is most needed when the spec is not yet right
-        defaults = spread(Network(model, head=Head("regression", output=spec.model.output)), inputs)
+        defaults = spread(Network(model, head=Head(REGRESSION, output=spec.model.output)), inputs)
     widths = [max([len(column), *map(len, table[column])]) for column in ("layer", "type")]
     print(f"  {'layer':<{widths[0]}}  {'type':<{widths[1]}}  shape for one example")
     for layer, kind, shape in table.itertuples(index=False):

@@ -10,8 +10,8 @@ from typing import NoReturn
 
 from carscope import __version__
 from carscope.cli.stopping import stoppable
-from carscope.discovery import members
 from carscope.errors import CarscopeError, GateError, InputError
+from carscope.util.discovery import all_cases, all_studies
 
 
 class Parser(argparse.ArgumentParser):
@@ -33,7 +33,7 @@ def build_parser() -> Parser:
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
-    cases, studies = (", ".join(members(f"carscope.{kind}")) for kind in ("cases", "studies"))
+    cases, studies = ", ".join(all_cases()), ", ".join(all_studies())
     init = command("init", "write a commented spec that works, to start from")
     init.add_argument("folder", nargs="?", type=_path, default=Path(), metavar="DIR")
     audit = command("audit", "audit your own model, as a spec describes it, and write a report")

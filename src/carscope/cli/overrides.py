@@ -1,6 +1,5 @@
 """Reading parameters from a YAML file and from ``--set``."""
 
-import codecs
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,8 +7,9 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from carscope.config.params import KEYS, TEXT_KEYS, check_key, collect
+from carscope.data.readers.decoding import decode
 from carscope.errors import InputError, invalid_yaml
-from carscope.params import KEYS, TEXT_KEYS, check_key, collect
 
 LARGEST_FILE = 1_000_000
 
@@ -22,7 +22,8 @@ def from_file(path: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check --params.") from None
     if len(content) > LARGEST_FILE:
         raise InputError(f"{path} is over 1 MB, too large for parameters. Check --params.")
-    document = _parse(_decode(content), str(path))
+    # Every key is ASCII, so a comment in an unusual encoding need not stop the run.
+    document = _parse(decode(content, path, errors="replace")[0], str(path))
     if not isinstance(document, Mapping | None):
         raise InputError(f"{path} must hold 'key: value' lines, such as 'seed: 1'.")
     return collect(document or {}, KEYS, f" in {path}")
@@ -38,13 +39,6 @@ def from_assignments(assignments: Iterable[str], keys: Sequence[str] = KEYS) -> 
         is_names = key in TEXT_KEYS and not text.startswith("[") and text not in ("null", "~")
         found[key] = text.strip("'\"") if is_names else _parse(text, f"--set {key}")
     return found
-
-
-def _decode(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", errors="replace")
-    # Every key and valid value is ASCII, so another encoding can differ only in comments.
-    return content.decode("utf-8-sig", errors="replace")
 
 
 def _parse(text: str, origin: str) -> Any:

@@ -4,14 +4,16 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from carscope import environment, progress
+from carscope.cases.request import Request
 from carscope.cli import overrides
 from carscope.cli.running import conclude, run_once
 from carscope.cli.terminal import terminal
+from carscope.config import environment
+from carscope.config.home import home
 from carscope.errors import InputError
-from carscope.home import home
-from carscope.request import Request
 from carscope.storage import output_folder
+from carscope.tracking.provenance import commit_of
+from carscope.util import progress
 
 
 def main(arguments: Namespace) -> None:
@@ -22,12 +24,19 @@ def main(arguments: Namespace) -> None:
         out = arguments.out or Path("out", request.case)
         output_folder.check_usable(out)
         asked = request.case, request.studies, request.params, request.sources
-        manifest = run_once(asked, "carscope.flows.case:run_case", [request], folder, out)
+        manifest = run_once(asked, lambda: _plan(request), commit_of(Path()), folder, out)
     conclude(manifest, out)
 
 
+def _plan(request: Request) -> tuple[Any, str]:
+    from carscope.flows.case_plan import CasePlan
+    from carscope.model.devices import choose_device
+
+    return CasePlan(request), choose_device(request.params.device)
+
+
 def requested(case: str, arguments: Namespace, folder: Path) -> tuple[Request, dict[str, Any]]:
-    """With the parameters that were chosen, by their dotted keys."""
+    """The request, and the parameters that the user set, by their dotted keys."""
     chosen = overrides.from_file(arguments.params) if arguments.params else {}
     if arguments.profile is not None:
         chosen["profile"] = arguments.profile

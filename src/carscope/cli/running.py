@@ -2,22 +2,28 @@
 
 import gc
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from carscope import progress
-from carscope.discovery import Code
 from carscope.errors import GateError
+from carscope.report.summary import raise_if_breached, summary
 from carscope.storage import output_folder, receipts
-from carscope.storage.store import Store
-from carscope.summary import raise_if_breached, summary
+from carscope.storage.disk import DiskStore
 from carscope.tracking.location import Tracking
+from carscope.util import progress
+
+if TYPE_CHECKING:
+    from carscope.flows.plan import AuditPlan
+
+# Gives the plan and its device. It is not called for a repeated run, which must import little.
+PlanMaker = Callable[[], tuple["AuditPlan", str]]
 
 
-def run_once(asked: Any, flow: str, arguments: list[Any], home: Path, out: Path) -> dict[str, Any]:
+def run_once(asked: Any, plan: PlanMaker, commit: str, home: Path, out: Path) -> dict[str, Any]:
     """Returns the manifest. ``asked`` is everything that the results depend on."""
-    store, tracking = Store.in_home(home), Tracking.configured(home)
+    store, tracking = DiskStore.in_home(home), Tracking.configured(home)
     with store.in_use():
         receipt = receipts.receipt_key(asked, tracking.uri)
         manifest = receipts.recall(store, receipt)
@@ -25,7 +31,7 @@ def run_once(asked: Any, flow: str, arguments: list[Any], home: Path, out: Path)
             output_folder.write(out, store, manifest)
             progress.display().note("Nothing to compute: this run was done before.")
         else:
-            manifest = _run_flow(Code(flow), [*arguments, home, out.absolute()], home)
+            manifest = _run_flow(plan, commit, home, out.absolute())
             receipts.remember(store, receipt, manifest)
         return manifest
 
@@ -37,7 +43,7 @@ def conclude(manifest: dict[str, Any], out: Path) -> None:
     raise_if_breached(manifest, out)
 
 
-def _run_flow(code: Code, arguments: list[Any], home: Path) -> dict[str, Any]:
+def _run_flow(plan: PlanMaker, commit: str, home: Path, out: Path) -> dict[str, Any]:
     from carscope.services.prefect_server import prefect_server
 
     started = time.perf_counter()
@@ -46,14 +52,15 @@ def _run_flow(code: Code, arguments: list[Any], home: Path) -> dict[str, Any]:
         # The libraries create millions of objects that never die. Searching them for cycles would
         # cost seconds, during the imports and again at exit.
         gc.disable()
-        flow = code.load()
+        from carscope.flows.local import run_locally
+
         _make_database(home)
         gc.freeze()
         gc.enable()
         prefect.wait()
         progress.display().finish("start up", "done", time.perf_counter() - started)
         try:
-            manifest: dict[str, Any] = flow(*arguments)
+            manifest = run_locally(*plan(), commit, home, out)
         except GateError as breach:  # it fails the flow, and is raised again after the summary
             manifest = dict(breach.manifest)
         prefect.drain(task_runs=len(manifest["tasks"]) + 1)
@@ -61,7 +68,7 @@ def _run_flow(code: Code, arguments: list[Any], home: Path) -> dict[str, Any]:
 
 
 def _make_database(home: Path) -> None:
-    """While Prefect's server is still starting. A fault is reported when the run is recorded."""
+    """Create MLflow's database while Prefect starts. Recording the run reports any fault."""
     from carscope.tracking.database import ensure_database
 
     with suppress(Exception):

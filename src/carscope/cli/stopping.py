@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM end a command in one way, wherever they land."""
+"""Making Ctrl-C and SIGTERM stop a command cleanly at any point."""
 
 import signal
 import sys
@@ -10,12 +10,12 @@ REMINDER = 0.5  # seconds
 
 
 class Stopped(KeyboardInterrupt):
-    """If a plain one leaves an ``exec``, ``python -m`` dies by signal even though it was caught."""
+    """A subclass, as ``python -m`` dies by signal after a plain interrupt inside ``exec``."""
 
 
 @contextmanager
 def stoppable() -> Iterator[None]:
-    """Libraries swallow an interrupt, or raise something else, above all while being imported."""
+    """Keep raising ``Stopped`` after a signal, as libraries may swallow or replace it."""
     asked, report_unraisable = False, sys.unraisablehook
 
     def stop(number: int, frame: FrameType | None) -> None:

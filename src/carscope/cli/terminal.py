@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from carscope.progress import Display
+from carscope.util.progress import Display
 
 LINE_INTERVAL = 5  # seconds between plain lines about one step
 

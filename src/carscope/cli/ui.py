@@ -5,10 +5,10 @@ import webbrowser
 from argparse import Namespace
 from contextlib import suppress
 
-from carscope import environment
-from carscope.home import home
-from carscope.redaction import redacted
+from carscope.config import environment
+from carscope.config.home import home
 from carscope.services.prefect_server import prefect_server
+from carscope.util.redaction import redacted
 
 
 def main(arguments: Namespace) -> None:

@@ -11,20 +11,20 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from carscope import environment
+from carscope.config import environment
+from carscope.config.home import home
 from carscope.errors import CarscopeError, InputError, require_count
-from carscope.home import home
 from carscope.team.build import this_build
 from carscope.team.connection import connect, require_settings
-from carscope.team.names import GPU, HEARTBEAT
-from carscope.team.station import Station
+from carscope.team.names import GPU, HEARTBEAT, WorkPool
+from carscope.team.worker_info import WorkerInfo
 
 PACE = {  # in seconds
     "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT),
     "PREFECT_WORKER_HEARTBEAT_SECONDS": "10",
     "PREFECT_WORKER_QUERY_SECONDS": "1",
 }
-FIND_DEVICE = "from carscope.devices import choose_device; print(choose_device('auto'))"
+FIND_DEVICE = "from carscope.model.devices import choose_device; print(choose_device('auto'))"
 
 
 def main(arguments: Namespace) -> None:
@@ -32,11 +32,13 @@ def main(arguments: Namespace) -> None:
     environment.set_defaults(PACE)
     require_settings()
     require_count("--limit", arguments.limit)
-    pool, folder = arguments.pool, home()
+    pool, folder = WorkPool(arguments.pool), home()
     name = arguments.name or f"{socket.gethostname()}-{pool}-{os.getpid()}"
     if {"/", "%"} & set(name):
         raise InputError("--name cannot hold / or %. Choose another.")
-    station = Station(name, _gpu(arguments.allow_cpu) if pool == GPU else "cpu", this_build())
+    worker_info = WorkerInfo(
+        name, _gpu(arguments.allow_cpu) if pool == GPU else "cpu", this_build()
+    )
     os.environ["CARSCOPE_HOME"] = str(folder)  # each flow works in a folder of its own
     connect(folder)
     from prefect.client.orchestration import get_client
@@ -44,23 +46,24 @@ def main(arguments: Namespace) -> None:
     from carscope.team.pools import ensure_pool, require_build
 
     with get_client(sync_client=True) as client:
-        require_build(client, station.build)
+        require_build(client, worker_info.build)
         ensure_pool(client, pool)
     print(
-        f"Serving the {pool} pool on {station.device}, with carscope {station.build}.", flush=True
+        f"Serving the {pool} pool on {worker_info.device}, with carscope {worker_info.build}.",
+        flush=True,
     )
     # Beside the store, so that a deployment's files can be links to it.
     with TemporaryDirectory(prefix="work-", dir=folder, ignore_cleanup_errors=True) as scratch:
         try:
-            asyncio.run(_until_stopped(pool, arguments.limit, station, Path(scratch)))
+            asyncio.run(_until_stopped(pool, arguments.limit, worker_info, Path(scratch)))
         except* CarscopeError as errors:
             raise _first(errors) from None
 
 
-async def _until_stopped(pool: str, limit: int, station: Station, scratch: Path) -> None:
+async def _until_stopped(pool: str, limit: int, worker_info: WorkerInfo, scratch: Path) -> None:
     from carscope.team.worker import serve
 
-    work = asyncio.ensure_future(serve(pool, limit, station, scratch))
+    work = asyncio.ensure_future(serve(pool, limit, worker_info, scratch))
     for stop in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(stop, work.cancel)
     with suppress(asyncio.CancelledError):

@@ -1,1 +1,1 @@
-"""From a user's model, examples and concepts to a checked audit."""
+"""Checking a user's model, examples and concepts against each other."""

@@ -1,32 +1,34 @@
-"""How well a user's model does on the audited examples, which also shows mislabelled outputs."""
+"""Measuring a user's model's accuracy, which also reveals classes in the wrong order."""
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from carscope.arrays import Array
+from carscope.data.dataset import AuditDataset
 from carscope.errors import InputError
-from carscope.method.head import Head
-from carscope.pool import Pool
-from carscope.wording import listed
+from carscope.model.output_kinds import (
+    OutputKind,
+)
+from carscope.util.arrays import Array
+from carscope.util.wording import listed
 
 MISMATCH = 0.2  # accuracy that another order of the classes would add
 
 
 def assess(
-    pool: Pool, head: Head, logits: Array, order_assumed: bool
+    dataset: AuditDataset, kind: OutputKind, logits: Array, order_assumed: bool
 ) -> tuple[dict[str, float], list[str]]:
     """Figures by name, and notes."""
-    labels = pool.labels[pool.scored]
+    labels = dataset.labels[dataset.scored]
     known = np.isfinite(labels).all(axis=1)
     if not known.any():
         return {}, []
     labels, logits = labels[known].astype(np.float64), logits[known]
-    if head.task == "regression":
+    if not kind.has_classes:
         error, spread = ((logits - labels) ** 2).mean(), labels.var(axis=0).mean()
         fit = {"r2": float(1 - error / spread)} if spread else {}
         return {"rmse": float(np.sqrt(error)), **fit}, []
-    predicted = head.predictions(logits)
-    if head.task == "multilabel":
+    predicted = kind.predictions(logits)
+    if not kind.exclusive:
         return {"accuracy": float((predicted == (labels == 1)).mean())}, []
     confusion = labels.T @ predicted / len(labels)
     accuracy = float(np.mean(predicted.argmax(axis=1) == labels.argmax(axis=1)))
@@ -40,7 +42,7 @@ def assess(
             "Check the labels, the weights and the preprocessing."
         )
         return {"accuracy": accuracy}, [doubt] if accuracy - chance < 0.1 * (1 - chance) else []
-    order = listed(repr(pool.classes[label]) for label in np.argsort(by_output))
+    order = listed(repr(dataset.classes[label]) for label in np.argsort(by_output))
     message = (
         f"The model gets {accuracy:.0%} of the labels right, and would get {best:.0%} if its "
         f"outputs were {order}. Check the labels, and list the model's order in classes."

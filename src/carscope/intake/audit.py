@@ -11,32 +11,36 @@ import pandas as pd
 import torch
 from torch import nn
 
-from carscope.arrays import Array
+from carscope.config.memory import Budget
+from carscope.config.params import AuditParams
+from carscope.data.dataset import AuditDataset
 from carscope.errors import CarscopeError, InputError, first_line, unknown
 from carscope.intake import labels as labelling
 from carscope.intake.concepts import Data, Definition
 from carscope.intake.problems import Problems
-from carscope.intake.register import Register
+from carscope.intake.registry import ExampleRegistry
 from carscope.intake.sampling import Candidates, choose_scored, choose_sets
-from carscope.memory import Budget
-from carscope.method import survey
-from carscope.method.head import Head, recognise
-from carscope.method.inputs import Inputs
-from carscope.method.layers import by_layer, read
-from carscope.method.modules import borrowed, unwrapped
-from carscope.method.pooling import POOLINGS
-from carscope.method.tap import Network
-from carscope.names import distinct
-from carscope.params import AuditParams
-from carscope.pool import Pool
-from carscope.wording import listed
+from carscope.model import trial_passes
+from carscope.model.activations import by_layer, read
+from carscope.model.head import Head, recognise
+from carscope.model.inputs import Inputs
+from carscope.model.modules import borrowed, unwrapped
+from carscope.model.output_kinds import (
+    OUTPUT_KINDS,
+    OutputKind,
+)
+from carscope.model.pooling import POOLINGS
+from carscope.model.tap import Network
+from carscope.util.arrays import Array
+from carscope.util.names import distinct
+from carscope.util.wording import listed
 
 RETURNS = ("auto", "logits", "probabilities")
 
 
 @dataclass(frozen=True)
-class Reading:
-    """What the user says about the model. The rest is found by trial."""
+class ModelSettings:
+    """The user's settings for the model. Trial passes decide whatever is left on auto."""
 
     layers: Sequence[str] = ()
     pooling: str | Mapping[str, str] = "auto"
@@ -46,7 +50,7 @@ class Reading:
     output: str = ""
     folder_classes: Sequence[str] = ()  # an ImageFolder's, which are used only if they fit
 
-    def completed_by(self, config: Any) -> "Reading":
+    def completed_by(self, config: Any) -> "ModelSettings":
         """With the classes and task that a Hugging Face model's configuration states."""
         labels = getattr(config, "id2label", None) or {}
         names = distinct([str(labels[index]) for index in sorted(labels)])
@@ -61,10 +65,10 @@ class Reading:
 
 
 @dataclass(frozen=True, eq=False)
-class Audit:
+class CheckedAudit:
     network: Network
-    pool: Pool
-    digests: Sequence[str]  # of each row of the pool
+    dataset: AuditDataset
+    digests: Sequence[str]  # of each row of the dataset
     truth: pd.DataFrame  # by row and concept: 1, 0 or NaN
     sets: pd.DataFrame
     meanings: Mapping[str, str]
@@ -81,42 +85,44 @@ def prepare(
     model: nn.Module,
     data: Data,
     concepts: Mapping[str, Definition],
-    reading: Reading,
+    settings: ModelSettings,
     params: AuditParams,
     problems: Problems,
-) -> Audit:
+) -> CheckedAudit:
     if not concepts:
         raise InputError("There is no concept to audit. Give at least one.")
-    register = Register(data, problems)
-    scored = choose_scored(register, params)
+    registry = ExampleRegistry(data, problems)
+    scored = choose_scored(registry, params)
     # A mistake about the model should show before the concepts' files are read.
-    network, outputs = _network(model, register, reading, params)
+    network, outputs = _network(model, registry, settings, params)
     assert network.head
-    sets, candidates = choose_sets(register, concepts, params)
-    task, folders = network.head.task, reading.folder_classes
-    if not reading.classes and task == "classification" and len(folders) == max(outputs, 2):
-        reading = replace(reading, classes=folders)
-    labels = labelling.interpret(register.labels, data.labels, task, outputs, reading.classes)
-    pool = Pool(register.inputs(), scored, labels.classes, labels.matrix, register.groups())
+    sets, candidates = choose_sets(registry, concepts, params)
+    kind, folders = network.kind, settings.folder_classes
+    if not settings.classes and kind.exclusive and len(folders) == kind.class_count(outputs):
+        settings = replace(settings, classes=folders)
+    labels = labelling.interpret(registry.labels, data.labels, kind, outputs, settings.classes)
+    dataset = AuditDataset(
+        registry.inputs(), scored, labels.classes, labels.matrix, registry.groups()
+    )
     layers = tuple(network.pooling)
-    widths = _widths(network, pool.inputs)
-    _note_labels(pool, labels, task, problems)
+    widths = _widths(network, dataset.inputs)
+    _note_labels(dataset, labels, kind, problems)
     about = {
         "architecture": type(unwrapped(model)).__name__,
-        "task": task,
+        "task": kind.name,
         "output": network.head.output,
         "classes": list(labels.classes),
         "order_assumed": labels.order_assumed,
         "pooling": dict(network.pooling),
         "widths": widths,
         "batch_size": network.batch_size,
-        "sequence_first": pool.inputs.batch([0]).sequence_first,
+        "sequence_first": dataset.inputs.batch([0]).sequence_first,
     }
-    return Audit(
+    return CheckedAudit(
         network,
-        pool,
-        register.digests,
-        pd.DataFrame({name: _truth(register, found) for name, found in candidates.items()}),
+        dataset,
+        registry.digests,
+        pd.DataFrame({name: _truth(registry, found) for name, found in candidates.items()}),
         sets,
         {name: concepts[name].meaning for name in candidates},
         params.model_copy(update={"layers": layers}),
@@ -127,13 +133,13 @@ def prepare(
 
 @contextmanager
 def trying(inputs: Inputs) -> Iterator[None]:
-    """A model that fails on its first examples was most likely given the wrong ones."""
+    """Report a model's failure on its first examples as a problem with those inputs."""
     try:
         yield
     except (CarscopeError, MemoryError):
         raise
     except Exception as error:
-        batch = survey.trial_batch(inputs, 2)
+        batch = trial_passes.trial_batch(inputs, 2)
         names = [*(f"argument {n + 1}" for n in range(len(batch.args))), *batch.kwargs]
         shapes = [
             f"{name}: {tuple(value.shape)} {value.dtype}" if torch.is_tensor(value) else str(name)
@@ -148,46 +154,49 @@ def trying(inputs: Inputs) -> Iterator[None]:
 
 
 def _network(
-    model: nn.Module, register: Register, reading: Reading, params: AuditParams
+    model: nn.Module, registry: ExampleRegistry, settings: ModelSettings, params: AuditParams
 ) -> tuple[Network, int]:
     """The model with its head, layers and pooling settled, and its number of outputs."""
-    for kind, known in {"task": labelling.TASKS, "returns": RETURNS}.items():
-        if getattr(reading, kind) not in known:
-            raise unknown(kind, getattr(reading, kind), known)
-    inputs = register.inputs()
-    large = survey.is_costly(inputs)
+    for name, known in {"task": ("auto", *OUTPUT_KINDS), "returns": RETURNS}.items():
+        if getattr(settings, name) not in known:
+            raise unknown(name, getattr(settings, name), known)
+    inputs = registry.inputs()
+    large = trial_passes.is_costly(inputs)
     batch_size = params.batch_size if params.batch_size != "auto" else 32 if large else 256
     room = Budget(params.memory_gb).share if params.batch_size == "auto" else np.inf
     with trying(inputs):
         with borrowed(model) as inner, torch.no_grad():
-            batch = survey.trial_batch(inputs, max(2, min(32, batch_size))).placed(inner)
-            values, squashed = Head(output=reading.output).watch(inner, batch)
-        squash, outputs, task = squashed[0] if squashed else None, values.shape[1], reading.task
-        if task == "auto":
-            task = labelling.infer_task(register.labels, outputs, squash)
-        labelling.interpret(register.labels, register.data.labels, task, outputs, reading.classes)
-        head = Head(task, recognise(values, squash, task, reading.returns), reading.output)
+            batch = trial_passes.trial_batch(inputs, max(2, min(32, batch_size))).placed(inner)
+            values, squashed = Head(output=settings.output).watch(inner, batch)
+        squash, outputs = squashed[0] if squashed else None, values.shape[1]
+        kind = OUTPUT_KINDS.get(settings.task) or labelling.infer_kind(
+            registry.labels, outputs, squash
+        )
+        labelling.interpret(registry.labels, registry.data.labels, kind, outputs, settings.classes)
+        head = Head(kind, recognise(values, squash, kind, settings.returns), settings.output)
         network = Network(model, {}, head, batch_size, room)
-        survey.require_independent(network, inputs, [])
-        layers = list(reading.layers) or survey.spread(network, inputs)
-        pooling = by_layer(reading.pooling, layers, "auto")
+        trial_passes.require_independent(network, inputs, [])
+        layers = list(settings.layers) or trial_passes.spread(network, inputs)
+        pooling = by_layer(settings.pooling, layers, "auto")
         for choice in pooling.values():
             if choice not in ("auto", *POOLINGS):
                 raise unknown("pooling", choice, ("auto", *POOLINGS))
         network = replace(network, pooling=pooling)
-        network = replace(network, pooling=survey.settle_pooling(network, inputs))
-        survey.require_independent(network, inputs, layers)
-        for layer in reading.layers:
+        network = replace(network, pooling=trial_passes.settle_pooling(network, inputs))
+        trial_passes.require_independent(network, inputs, layers)
+        for layer in settings.layers:
             _require_reaches_output(network, inputs, layer)
     return network, outputs
 
 
 def _require_reaches_output(network: Network, inputs: Inputs, layer: str) -> None:
-    if survey.carries(network, inputs, layer) == "nothing":
+    if trial_passes.carries(network, inputs, layer) == "nothing":
         stem = layer.partition(":")[0]
-        names = [info.name for info in survey.list_layers(network.module, inputs)]
+        names = [info.name for info in trial_passes.list_layers(network.module, inputs)]
         parts = [name for name in names if name.startswith(f"{stem}:")]
-        live = [repr(name) for name in parts if survey.carries(network, inputs, name) != "nothing"]
+        live = [
+            repr(name) for name in parts if trial_passes.carries(network, inputs, name) != "nothing"
+        ]
         remedy = f"It reads another of its outputs: name {listed(live)}." if live else ""
         raise InputError(
             f"The model's output does not depend on layer {layer!r}. "
@@ -196,7 +205,7 @@ def _require_reaches_output(network: Network, inputs: Inputs, layer: str) -> Non
 
 
 def _widths(network: Network, inputs: Inputs) -> dict[str, int]:
-    """Each layer's width, once it is known that every source gives the same."""
+    """Each layer's width, after checking that all sources of examples give the same."""
     firsts = inputs.take(np.repeat(np.unique(inputs.part, return_index=True)[1], 2))
     for start in range(0, len(firsts), 2):
         with trying(firsts.take([start, start + 1])):
@@ -204,13 +213,15 @@ def _widths(network: Network, inputs: Inputs) -> dict[str, int]:
     return {layer: found[layer].shape[1] for layer in network.pooling}
 
 
-def _note_labels(pool: Pool, labels: labelling.Labels, task: str, problems: Problems) -> None:
-    if not pool.labelled:
-        stand_in = "" if task == "regression" else ", and its predictions stand in for them"
-        problems.remarks.append(f"There are no labels. The model's task is {task}{stand_in}.")
+def _note_labels(
+    dataset: AuditDataset, labels: labelling.Labels, kind: OutputKind, problems: Problems
+) -> None:
+    if not dataset.labelled:
+        stand_in = ", and its predictions stand in for them" if kind.has_classes else ""
+        problems.remarks.append(f"There are no labels. The model's task is {kind.name}{stand_in}.")
         return
-    for row in pool.scored[np.isnan(pool.labels[pool.scored]).all(axis=1)]:
-        problems.add("unlabelled", pool.inputs.name(row))
+    for row in dataset.scored[np.isnan(dataset.labels[dataset.scored]).all(axis=1)]:
+        problems.add("unlabelled", dataset.inputs.name(row))
     if labels.order_assumed:
         problems.remarks.append(
             f"The model's outputs are taken to be the labels in sorted order: "
@@ -218,13 +229,13 @@ def _note_labels(pool: Pool, labels: labelling.Labels, task: str, problems: Prob
         )
 
 
-def _truth(register: Register, found: Candidates) -> Array:
-    """Known for the concept's own examples, and wherever it marks the audited data."""
-    truth, concept = np.full(len(register), np.nan), found.definition
+def _truth(registry: ExampleRegistry, found: Candidates) -> Array:
+    """For each row, 1 or 0 where it is known whether it has the concept, and otherwise NaN."""
+    truth, concept = np.full(len(registry), np.nan), found.definition
     truth[found.positives] = 1
     if concept.negatives:
         truth[found.negatives] = 0
     for value, side in ((0, concept.negatives), (1, concept.positives)):
-        if side and side.source is register.data.source:
-            truth[np.isin(register.data_rows, side.index)] = value
+        if side and side.source is registry.data.source:
+            truth[np.isin(registry.data_rows, side.index)] = value
     return truth

@@ -1,4 +1,4 @@
-"""How a user says what a concept is."""
+"""``Concept``, and turning what the user gave into a definition of each concept."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from carscope.arrays import Array, as_numpy
 from carscope.errors import InputError
-from carscope.method.inputs import Source
+from carscope.model.inputs import Source
+from carscope.util.arrays import Array, as_numpy
 
 LARGEST_SIDE = 1_000_000  # examples offered; only a sample is read
 
@@ -27,6 +27,13 @@ class Concept:
         lists; or, if ``paired``, one for each pair. The ids mean the same as the audit's.
     labels : the examples' classes, in the same layout.
     paired : each positive is the negative in the same place, with the concept added.
+
+    Examples
+    --------
+    >>> import carscope, torch
+    >>> plain = torch.zeros(20, 3, 8, 8)
+    >>> carscope.Concept(plain + 0.5, plain, paired=True).paired
+    True
     """
 
     positives: Any
@@ -98,8 +105,10 @@ def define(name: str, concept: Any, data: Data, read: Callable[[Any, str], Sourc
             sides.append(Side.whole(read(examples, f"{name} {role}")))
     counts = [len(side.index) for side in sides]
     groups, labels = (
-        _by_side(getattr(concept, what), counts, concept.paired, f"{what} of concept {name!r}")
-        for what in ("groups", "labels")
+        _by_side(
+            getattr(concept, what), counts, concept.paired, f"{what} of concept {name!r}", complete
+        )
+        for what, complete in {"groups": True, "labels": False}.items()
     )
     sides = [
         Side(side.source, side.index, ids, classes)
@@ -155,10 +164,9 @@ def _refuse_extras(name: str, concept: Concept) -> None:
         )
 
 
-def _by_side(values: Any, counts: list[int], paired: bool, what: str) -> list[Any]:
+def _by_side(values: Any, counts: list[int], paired: bool, what: str, complete: bool) -> list[Any]:
     if values is None:
         return [None] * len(counts)
-    complete = what.startswith("groups")
     if isinstance(values, tuple | list) and len(values) == len(counts) and np.ndim(values[0]):
         sides = zip(values, counts, strict=True)
         return [per_example(side, count, what, complete=complete) for side, count in sides]

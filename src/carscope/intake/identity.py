@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from carscope.files import digest_of
-from carscope.method.inputs import Inputs, tensor_bytes
-from carscope.method.modules import named_layers
-from carscope.method.nested import tensors_in
-from carscope.method.survey import trial_batch
-from carscope.method.tap import Network, tapped
+from carscope.model.inputs import Inputs, tensor_bytes
+from carscope.model.modules import named_layers
+from carscope.model.nested import tensors_in
+from carscope.model.tap import Network, tapped
+from carscope.model.trial_passes import trial_batch
+from carscope.util.files import digest_of
 
 MODEL_LIBRARIES = ("torchvision", "timm", "transformers")
 

@@ -9,13 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from carscope.arrays import Array
 from carscope.errors import InputError, unknown
-from carscope.spelling import NO, YES, canonical, folded
-from carscope.wording import listed
+from carscope.model.output_kinds import (
+    CLASSIFICATION,
+    MULTILABEL,
+    REGRESSION,
+    OutputKind,
+)
+from carscope.util.arrays import Array
+from carscope.util.spelling import NO, YES, canonical, folded
+from carscope.util.wording import listed
 
 UNLABELLED = "leave the labels out (in a spec, label: none) to use the model's predictions"
-TASKS = ("auto", "classification", "multilabel", "regression")
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,7 @@ class Labels:
     order_assumed: bool = False
 
 
-def infer_task(given: Sequence[Any], outputs: int, squash: str | None) -> str:
+def infer_kind(given: Sequence[Any], outputs: int, squash: str | None) -> OutputKind:
     """From the labels where there are any, and otherwise from how the model ends."""
     known = _known(given)
     if not known:
@@ -34,26 +39,30 @@ def infer_task(given: Sequence[Any], outputs: int, squash: str | None) -> str:
                 "The model has one output and there are no labels, so it could be a logit or a "
                 "quantity. Set task to classification or regression."
             )
-        return "multilabel" if squash == "sigmoid" and outputs > 1 else "classification"
+        return MULTILABEL if squash == "sigmoid" and outputs > 1 else CLASSIFICATION
     if any(isinstance(label, str) for label in known):
-        return "classification"
+        return CLASSIFICATION
     values = _numbers(known)
     distinct = np.unique(values[np.isfinite(values)])
     if values.shape[1] == 1:
         if outputs > 1 and squash == "sigmoid":
-            return "multilabel"
-        return "regression" if outputs == 1 and len(distinct) > 2 else "classification"
+            return MULTILABEL
+        return REGRESSION if outputs == 1 and len(distinct) > 2 else CLASSIFICATION
     if not np.isin(distinct, [0, 1]).all():
-        return "regression"
+        return REGRESSION
     one_hot = (values.sum(axis=1) == 1).all() and squash != "sigmoid"
-    return "classification" if one_hot else "multilabel"
+    return CLASSIFICATION if one_hot else MULTILABEL
 
 
 def interpret(
-    given: Sequence[Any], everywhere: Array | None, task: str, outputs: int, names: Sequence[str]
+    given: Sequence[Any],
+    everywhere: Array | None,
+    kind: OutputKind,
+    outputs: int,
+    names: Sequence[str],
 ) -> Labels:
-    """``given`` has a label or None for each row of the pool, and ``everywhere`` all the data's."""
-    width = 2 if task == "classification" and outputs == 1 else outputs
+    """``given`` has each row's label or None. ``everywhere`` also has those of unread rows."""
+    width = kind.class_count(outputs)
     if names and (len(names) != width or len(set(names)) != width):
         raise InputError(
             f"classes has {len(set(names))} distinct names, but the model has {width}. Give one "
@@ -65,8 +74,8 @@ def interpret(
     known = [given[row] for row in rows]
     if not rows:
         return Labels(tuple(names) or numbered, matrix)
-    if task == "regression" or np.size(known[0]) > 1 or width == 1:
-        matrix[rows] = _columns(known, task, width)
+    if not kind.has_classes or np.size(known[0]) > 1 or width == 1:
+        matrix[rows] = _columns(known, kind, width)
         return Labels(tuple(names) or numbered, matrix)
 
     known = [np.ravel(label)[0] if np.ndim(label) else label for label in known]
@@ -129,14 +138,14 @@ def _sorted_names(spellings: Counter[Any], width: int) -> tuple[str, ...]:
     return tuple(sorted(commonest.values()))
 
 
-def _columns(known: list[Any], task: str, width: int) -> Array:
+def _columns(known: list[Any], kind: OutputKind, width: int) -> Array:
     values = _numbers(known)
     if values.shape[1] != width:
         raise InputError(
             f"The labels have {values.shape[1]} columns, but the model has {width} outputs. Give "
             "one column for each output, or one class for each example."
         )
-    if task != "regression" and not np.isin(values[np.isfinite(values)], [0, 1]).all():
+    if kind.has_classes and not np.isin(values[np.isfinite(values)], [0, 1]).all():
         raise InputError(
             "Labels in columns must be 0 or 1. For quantities, set task to regression."
         )

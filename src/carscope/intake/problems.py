@@ -1,10 +1,10 @@
-"""Examples that were left out or need a second look, by name and count."""
+"""Recording the examples that were left out or look doubtful."""
 
 from dataclasses import dataclass, field
 
 import pandas as pd
 
-from carscope.wording import counted, listed, quoted
+from carscope.util.wording import counted, listed, quoted
 
 # What each kind of problem is called, and what is done about it.
 KINDS = {

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from carscope import progress
-from carscope.arrays import Array
+from carscope.config.params import AuditParams
+from carscope.data.concept_sets import draw_set, join_sets, with_folds
 from carscope.errors import InputError
 from carscope.intake.concepts import LARGEST_SIDE, Definition, Side
-from carscope.intake.register import Register
-from carscope.method.folds import assign_folds
-from carscope.params import AuditParams
-from carscope.seeds import derive_seed
-from carscope.wording import counted, quoted
+from carscope.intake.registry import ExampleRegistry
+from carscope.util import progress
+from carscope.util.arrays import Array
+from carscope.util.seeds import derive_seed
+from carscope.util.wording import counted, quoted
 
 FEWEST = 10  # examples a side
 LOPSIDED = 5  # times as many on one side
@@ -33,71 +33,71 @@ class Candidates:
     definition: Definition
 
 
-def choose_scored(register: Register, params: AuditParams) -> Array:
-    source = register.data.source
+def choose_scored(registry: ExampleRegistry, params: AuditParams) -> Array:
+    source = registry.data.source
     wanted = source.length if params.examples == "all" else params.examples
     order = np.random.default_rng(derive_seed(params.seed, "examples")).permutation(source.length)
     for index in progress.track(sorted(order[:wanted].tolist()), "examples"):
-        register.admit(source, index)
-    register.require_some()
+        registry.admit(source, index)
+    registry.require_some()
     if wanted < source.length:
-        register.problems.remarks.append(
-            f"The scores are for a random subset: {len(register):,} of {source.length:,} examples. "
+        registry.problems.remarks.append(
+            f"The scores are for a random subset: {len(registry):,} of {source.length:,} examples. "
             "The parameter 'examples' sets how many."
         )
-    return np.arange(len(register))
+    return np.arange(len(registry))
 
 
 def choose_sets(
-    register: Register, concepts: Mapping[str, Definition], params: AuditParams
+    registry: ExampleRegistry, concepts: Mapping[str, Definition], params: AuditParams
 ) -> tuple[pd.DataFrame, dict[str, Candidates]]:
     """A table with a row for each member of each draw, and the concepts that have enough."""
-    scored = len(register)
-    found = {name: _candidates(register, name, d, scored, params) for name, d in concepts.items()}
-    groups, tables, reasons = register.groups(), {}, []
+    scored = len(registry)
+    found = {name: _candidates(registry, name, d, scored, params) for name, d in concepts.items()}
+    groups, tables, reasons = registry.groups(), {}, []
     for name, candidates in found.items():
         try:
             tables[name] = _draw(name, candidates, groups, params)
-            register.problems.remarks += _remarks(name, candidates, tables[name], params)
+            registry.problems.remarks += _remarks(name, candidates, tables[name], params)
         except TooFewError as error:
             reasons.append(str(error))
     if not tables:
-        raise InputError(" ".join([*reasons[:5], *register.problems.warnings()]))
-    register.problems.skipped += reasons
+        raise InputError(" ".join([*reasons[:5], *registry.problems.warnings()]))
+    registry.problems.skipped += reasons
     return pd.concat(tables.values(), ignore_index=True), {name: found[name] for name in tables}
 
 
 def _candidates(
-    register: Register, name: str, concept: Definition, scored: int, params: AuditParams
+    registry: ExampleRegistry, name: str, concept: Definition, scored: int, params: AuditParams
 ) -> Candidates:
     for side in filter(None, (concept.positives, concept.negatives)):
-        if len(side.index) > LARGEST_SIDE and side.source is not register.data.source:
+        if len(side.index) > LARGEST_SIDE and side.source is not registry.data.source:
             raise InputError(f"Concept {name!r} has over {LARGEST_SIDE:,} examples. Pass a sample.")
     # Twice a set's size lets the draws differ, at a bounded cost.
     most = params.concepts.size * min(2, params.concepts.repeats)
     random = np.random.default_rng(derive_seed(params.seed, "candidates", name))
     if concept.paired:
-        return _pairs(register, name, concept, most, random)
-    positives = _admit_side(register, name, concept.positives, most, random)
+        return _pairs(registry, name, concept, most, random)
+    positives = _admit_side(registry, name, concept.positives, most, random)
     if concept.negatives is None:
-        taken = {register.digests[row] for row in positives}
+        taken = {registry.digests[row] for row in positives}
         # Positives that were not read could be among the data too; the note says to check.
-        others = [row for row in range(scored) if register.digests[row] not in taken]
+        others = [row for row in range(scored) if registry.digests[row] not in taken]
         return Candidates(np.array([*positives], int), np.array(others, int), concept)
-    negatives = _admit_side(register, name, concept.negatives, most, random)
+    negatives = _admit_side(registry, name, concept.negatives, most, random)
     for row in (both := [row for row in positives if row in negatives]):
-        register.problems.add("both_sides", positives[row], name, f"as {negatives[row]}")
+        registry.problems.add("both_sides", positives[row], name, f"as {negatives[row]}")
     sides = ([row for row in side if row not in both] for side in (positives, negatives))
     return Candidates(np.array(next(sides), int), np.array(next(sides), int), concept)
 
 
 def _admit_side(
-    register: Register, name: str, side: Side, most: int, random: np.random.Generator
+    registry: ExampleRegistry, name: str, side: Side, most: int, random: np.random.Generator
 ) -> dict[int, str]:
-    """Rows, with the names that they have on this side."""
+    """Add up to ``most`` of a side's examples. Returns their rows, each with its name."""
     order = random.permutation(len(side.index))
-    if side.source is register.data.source:  # those already in the pool cost nothing more
-        known = np.isin(side.index[order], register.data_rows)
+    if side.source is registry.data.source:  # those already in the dataset cost nothing more
+        known = np.isin(side.index[order], registry.data_rows)
         order = np.concatenate([order[known], order[~known]])
     rows: dict[int, str] = {}
     for place in order:
@@ -105,15 +105,19 @@ def _admit_side(
             break
         progress.display().advance(len(rows), min(most, len(order)), "examples")
         example = side.source.name(int(side.index[place]))
-        if (row := _admit(register, name, side, place)) in rows:
-            register.problems.add("duplicate", example, name, f"as {rows[row]}")
+        if (row := _admit(registry, name, side, place)) in rows:
+            registry.problems.add("duplicate", example, name, f"as {rows[row]}")
         elif row is not None:
             rows[row] = example
     return rows
 
 
 def _pairs(
-    register: Register, name: str, concept: Definition, most: int, random: np.random.Generator
+    registry: ExampleRegistry,
+    name: str,
+    concept: Definition,
+    most: int,
+    random: np.random.Generator,
 ) -> Candidates:
     counts = [len(side.index) if side else 0 for side in (concept.positives, concept.negatives)]
     if concept.negatives is None or counts[0] != counts[1]:
@@ -126,36 +130,36 @@ def _pairs(
     for place in random.permutation(counts[0]):
         if len(pairs) == most:
             break
-        with_it = _admit(register, name, concept.positives, place)
-        without = _admit(register, name, concept.negatives, place)
+        with_it = _admit(registry, name, concept.positives, place)
+        without = _admit(registry, name, concept.negatives, place)
         example = concept.positives.source.name(int(concept.positives.index[place]))
         if with_it is None or without is None:
             continue
         if with_it == without or used & {with_it, without}:
-            register.problems.add(
+            registry.problems.add(
                 "both_sides" if with_it == without else "duplicate", example, name
             )
             continue
         pairs.append((with_it, without))
         used |= {with_it, without}
         for row in (with_it, without):
-            register.tie(row, ("pair", without))
-        if register.labels[with_it] is None:
-            register.labels[with_it] = register.labels[without]
+            registry.tie(row, ("pair", without))
+        if registry.labels[with_it] is None:
+            registry.labels[with_it] = registry.labels[without]
     positives, negatives = np.array(pairs, int).reshape(-1, 2).T
     return Candidates(positives, negatives, concept)
 
 
-def _admit(register: Register, name: str, side: Side, place: int) -> int | None:
+def _admit(registry: ExampleRegistry, name: str, side: Side, place: int) -> int | None:
     index = int(side.index[place])
-    if (row := register.admit(side.source, index, name)) is None:
+    if (row := registry.admit(side.source, index, name)) is None:
         return None
     if side.groups is not None and side.groups[place] is not None:
-        register.join_group(row, side.groups[place])
-    elif register.data.groups is not None and register.data_rows[row] < 0:
-        register.problems.add("ungrouped", side.source.name(index), name)
-    if side.labels is not None and register.labels[row] is None:
-        register.labels[row] = side.labels[place]
+        registry.join_group(row, side.groups[place])
+    elif registry.data.groups is not None and registry.data_rows[row] < 0:
+        registry.problems.add("ungrouped", side.source.name(index), name)
+    if side.labels is not None and registry.labels[row] is None:
+        registry.labels[row] = side.labels[place]
     return row
 
 
@@ -167,28 +171,22 @@ def _draw(name: str, found: Candidates, groups: Array, params: AuditParams) -> p
             f"Concept {quoted(name)} has {counted(len(sides[0]), 'usable positive')} and "
             f"{counted(len(sides[1]), 'negative')}. Add examples: {FEWEST} a side are the fewest."
         )
-    draws = []
+    draws, paired = {}, found.definition.paired
     for repeat in range(params.concepts.repeats):
-        random = np.random.default_rng(derive_seed(params.seed, "sets", name, repeat))
-        places = [random.permutation(len(side))[:count] for side in sides]
-        paired = found.definition.paired
-        chosen = sides[0][places[0]], sides[1][places[0 if paired else 1]]
-        rows, has_concept = np.concatenate(chosen), np.arange(2 * count) < count
-        folds = min(params.significance.folds, *(len(set(groups[side])) for side in chosen))
+        seed = derive_seed(params.seed, "sets", name, repeat)
+        members = draw_set(sides, count, groups, seed, paired=paired)
+        folds = min(params.significance.folds, _fewest_groups(members))
         if folds < 2:
             raise TooFewError(
                 f"One side of concept {quoted(name)} comes from a single group, so the concept "
                 "cannot be told from the group. Add examples from other groups."
             )
-        members = {
-            "row": rows,
-            "has_concept": has_concept,
-            "group": groups[rows],
-            "fold": assign_folds(has_concept, groups[rows], folds),
-            "paired": paired,
-        }
-        draws.append(pd.DataFrame({"concept": name, "repeat": repeat, "role": "fit"} | members))
-    return pd.concat(draws)
+        draws[name, repeat, "fit"] = with_folds(members, folds).assign(paired=paired)
+    return join_sets(draws)
+
+
+def _fewest_groups(members: pd.DataFrame) -> int:
+    return members.groupby("has_concept")["group"].nunique().min()
 
 
 def _remarks(name: str, found: Candidates, sets: pd.DataFrame, params: AuditParams) -> list[str]:
@@ -211,7 +209,7 @@ def _remarks(name: str, found: Candidates, sets: pd.DataFrame, params: AuditPara
             f"Concept {quoted(name)} has {count:,} examples a side in each draw, not "
             f"{params.concepts.size:,}: there are no more."
         )
-    if (fewest := first.groupby("has_concept")["group"].nunique().min()) < FEWEST:
+    if (fewest := _fewest_groups(first)) < FEWEST:
         remarks.append(
             f"One side of concept {quoted(name)} comes from only {fewest} groups, so its tests "
             "are weak and its intervals wide."

@@ -1,1 +1,1 @@
-"""Concept Activation Regions as a library: probes, tests, scores and attribution."""
+"""Where 0.1.0 defined the probes. Users' pickles name these modules, so they must stay."""

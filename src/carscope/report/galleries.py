@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.ndimage import uniform_filter
 
-from carscope.arrays import Array
 from carscope.report.drawing import INK, RULE, SIGNED, picture
 from carscope.report.labelling import short, wrapped
 from carscope.report.parts import Picture
+from carscope.util.arrays import Array
 
 SMALL = 32  # pixels a side; larger maps are smoothed, as single pixels cannot be seen
 

@@ -1,4 +1,4 @@
-"""Users' names in figures, which have little room and one font."""
+"""Shortening and wrapping users' names to fit in figures."""
 
 import re
 from collections import Counter

@@ -3,22 +3,17 @@
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from carscope.report.drawing import BLUE, GREY, canvas, picture
-from carscope.report.parts import Figure, Picture, Section, Subject, Table
-from carscope.wording import counted
+from carscope.report.parts import Figure, Picture, ReportedRun, ReportTable, Section
+from carscope.util.wording import counted
 
 MOST_PROBLEMS = 200
-TASKS = {
-    "classification": "a classifier with {} classes",
-    "multilabel": "a multi-label classifier with {} labels",
-    "regression": "a regression with {} output(s)",
-}
 
 
-def section(subject: Subject) -> Section:
+def section(subject: ReportedRun) -> Section:
     return _trained(subject) if subject.is_case else _given(subject)
 
 
-def _given(subject: Subject) -> Section:
+def _given(subject: ReportedRun) -> Section:
     model, sets = subject.model, subject.tables["concept_sets"]
     examples = counted(model["examples"]["test"], "example")
     if "accuracy" in model:
@@ -38,8 +33,10 @@ def _given(subject: Subject) -> Section:
         for concept, rows in sets[sets["repeat"] == 0].groupby("concept", sort=False)
     ]
     blocks = [
-        Table("The probed layers, in the order they run.", ["Layer", "Pooling", "Values"], layers),
-        Table(
+        ReportTable(
+            "The probed layers, in the order they run.", ["Layer", "Pooling", "Values"], layers
+        ),
+        ReportTable(
             "The first draw of each concept. tables/concept_sets.csv names its examples.",
             ["Concept", "Examples a side", "Groups", "Folds"],
             draws,
@@ -48,19 +45,19 @@ def _given(subject: Subject) -> Section:
     if len(problems := subject.tables["data_problems"]):
         listing = problems[["example", "problem", "concept", "detail"]].head(MOST_PROBLEMS)
         blocks.append(
-            Table(
+            ReportTable(
                 f"Up to {MOST_PROBLEMS} are shown. tables/data_problems.csv has them all.",
                 ["Example", "Problem", "Concept", "Detail"],
                 listing.to_numpy().tolist(),
                 folded_under=f"{counted(len(problems), 'problem')} with the examples",
             )
         )
-    task = TASKS[model["task"]].format(f"{len(subject.classes):,}")
+    task = subject.kind.description.format(f"{len(subject.classes):,}")
     introduction = f"The model, {model['architecture']}, was read as {task}. {outcome}"
     return Section("The model and the examples", introduction, blocks)
 
 
-def _trained(subject: Subject) -> Section:
+def _trained(subject: ReportedRun) -> Section:
     sizes, best = subject.model["examples"], subject.model["best_epoch"]
     epochs = counted(len(subject.tables["training"]), "epoch")
     losses = {"train_loss": ("Training", GREY), "validation_loss": ("Validation", BLUE)}
@@ -97,7 +94,9 @@ def _trained(subject: Subject) -> Section:
     )
 
 
-def _curves(subject: Subject, name: str, title: str, curves: dict[str, tuple[str, str]]) -> Picture:
+def _curves(
+    subject: ReportedRun, name: str, title: str, curves: dict[str, tuple[str, str]]
+) -> Picture:
     figure, axes = canvas(4.2, 2.5, title)
     for column, (label, colour) in curves.items():
         axes.plot(

@@ -11,18 +11,18 @@ from importlib.resources import files
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from carscope.discovery import members
-from carscope.privacy import PER_EXAMPLE_TABLES
+from carscope.cases.request import as_text
+from carscope.config.privacy import PER_EXAMPLE_TABLES
 from carscope.report import model_section
 from carscope.report.drawing import data_uri, house_style
 from carscope.report.labelling import numbered
-from carscope.report.parts import Figure, Section, Subject, Table
-from carscope.request import as_text
-from carscope.studies._findings import Findings
-from carscope.wording import marked
+from carscope.report.parts import Figure, ReportedRun, ReportTable, Section
+from carscope.studies.shared.findings import Findings
+from carscope.util.discovery import members
+from carscope.util.wording import marked
 
 
-def render(subject: Subject, findings: Mapping[str, Findings]) -> tuple[str, dict[str, bytes]]:
+def render(subject: ReportedRun, findings: Mapping[str, Findings]) -> tuple[str, dict[str, bytes]]:
     """The page, and its pictures by name."""
     if not subject.parameters.get("show_examples", True):
         subject, findings = _without_examples(subject, findings)
@@ -46,9 +46,9 @@ def render(subject: Subject, findings: Mapping[str, Findings]) -> tuple[str, dic
     templates.filters["data_uri"] = data_uri
     templates.filters["as_text"] = as_text
     templates.tests["figure"] = lambda block: isinstance(block, Figure)
-    templates.tests["table"] = lambda block: isinstance(block, Table)
+    templates.tests["table"] = lambda block: isinstance(block, ReportTable)
     blocks = [block for section in sections.values() for block in section.blocks]
-    searches = any(isinstance(block, Table) and block.searchable for block in blocks)
+    searches = any(isinstance(block, ReportTable) and block.searchable for block in blocks)
     script = files("carscope.report").joinpath("search.js").read_text("utf-8")
     page = templates.get_template("page.html").render(
         subject=subject,
@@ -62,8 +62,8 @@ def render(subject: Subject, findings: Mapping[str, Findings]) -> tuple[str, dic
 
 
 def _without_examples(
-    subject: Subject, findings: Mapping[str, Findings]
-) -> tuple[Subject, dict[str, Findings]]:
+    subject: ReportedRun, findings: Mapping[str, Findings]
+) -> tuple[ReportedRun, dict[str, Findings]]:
     """No section can then show an example, as none is given one."""
 
     def emptied(tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
@@ -78,11 +78,13 @@ def _without_examples(
     return replace(subject, tables=tables), kept
 
 
-def _section(study: str, subject: Subject, findings: Findings) -> Section:
+def _section(study: str, subject: ReportedRun, findings: Findings) -> Section:
     if module := members("carscope.report.sections").get(study):
         return import_module(module).section(subject, findings)
     tables = [
-        Table(f"tables/{name}.csv", list(table), table.round(3).astype(str).to_numpy().tolist())
+        ReportTable(
+            f"tables/{name}.csv", list(table), table.round(3).astype(str).to_numpy().tolist()
+        )
         for name, table in findings.tables.items()
     ]
     return Section(study.capitalize(), "", tables)

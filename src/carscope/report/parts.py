@@ -7,11 +7,17 @@ from typing import Any
 
 import pandas as pd
 
+from carscope.model.output_kinds import (
+    CLASSIFICATION,
+    OUTPUT_KINDS,
+    OutputKind,
+)
+
 LONG_TABLE = 60  # rows
 
 
 @dataclass(frozen=True)
-class Subject:
+class ReportedRun:
     """The run that the report is about."""
 
     case: str
@@ -33,6 +39,10 @@ class Subject:
     @property
     def layers(self) -> list[str]:
         return self.parameters["layers"]
+
+    @property
+    def kind(self) -> OutputKind:
+        return OUTPUT_KINDS[self.model.get("task", CLASSIFICATION.name)]
 
     @property
     def is_case(self) -> bool:
@@ -58,7 +68,7 @@ class Figure:
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     caption: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -79,7 +89,7 @@ class Passages:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Headline:
     headline: str
     detail: str
 
@@ -96,8 +106,8 @@ class Verdict:
 class Section:
     title: str
     introduction: str
-    blocks: Sequence[Figure | Table | Passages] = field(default_factory=list)
-    finding: Finding | None = None
+    blocks: Sequence[Figure | ReportTable | Passages] = field(default_factory=list)
+    finding: Headline | None = None
     verdicts: Sequence[Verdict] = ()
 
 

@@ -15,7 +15,7 @@ import time
 import traceback
 from pathlib import Path
 
-from carscope.files import locked
+from carscope.util.files import locked
 
 GRACE = 3  # seconds
 

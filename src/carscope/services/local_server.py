@@ -16,8 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from carscope.errors import CarscopeError
-from carscope.files import can_lock, locked
 from carscope.services.host import GRACE
+from carscope.util.files import can_lock, locked
 
 START_TIMEOUT = 300  # seconds; a first start on a busy machine is slow
 

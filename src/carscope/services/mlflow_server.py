@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from carscope.redaction import redacted
 from carscope.services.local_server import shared_server
 from carscope.tracking.database import ensure_database
 from carscope.tracking.location import Tracking
+from carscope.util.redaction import redacted
 
 
 @contextmanager

@@ -10,10 +10,10 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
-from carscope.environment import NO_TELEMETRY
+from carscope.config.environment import NO_TELEMETRY
 from carscope.errors import CarscopeError
-from carscope.redaction import redacted
 from carscope.services.local_server import LocalServer, shared_server
+from carscope.util.redaction import redacted
 
 DRAIN_TIMEOUT = 10  # seconds
 
@@ -131,7 +131,7 @@ def _close_abandoned_runs(before: datetime) -> None:
 
 
 def send_last_events() -> None:
-    """Prefect would do this at exit: too late for a private server, and never after a fork."""
+    """Flush logs and events. Prefect does so only at exit, after a private server has gone."""
     if "prefect.events.worker" in sys.modules:
         from prefect.events.worker import EventsWorker
         from prefect.logging.handlers import APILogWorker

@@ -1,4 +1,4 @@
-"""From a spec's file to an audit that is ready to run."""
+"""Building a checked audit from a spec."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -8,58 +8,58 @@ from typing import Any
 
 from torch import nn
 
-from carscope.devices import choose_device
+from carscope.cases.request import audit_studies
+from carscope.config.params import AUDIT_KEYS, collect, resolve_audit
 from carscope.errors import InputError
-from carscope.intake.audit import Audit, Reading, prepare
+from carscope.intake.audit import CheckedAudit, ModelSettings, prepare
 from carscope.intake.problems import Problems
-from carscope.method.inputs import Source, UnreadableError
-from carscope.params import AUDIT_KEYS, collect, resolve_audit
-from carscope.request import audit_studies
+from carscope.model.devices import choose_device
+from carscope.model.inputs import Source, UnreadableError
 from carscope.specs import definitions
-from carscope.specs.models import Built, build_model
-from carscope.specs.places import Places
-from carscope.specs.reader import Found, Reader
+from carscope.specs.models import BuiltModel, build_model
+from carscope.specs.paths import SpecFolder
+from carscope.specs.reader import LoadedExamples, Reader
 from carscope.specs.schema import Spec, read_spec
-from carscope.spelling import folded
+from carscope.util.spelling import folded
 
 
 @dataclass(frozen=True)
-class Opened:
-    built: Built
+class OpenedSpec:
+    built: BuiltModel
     reader: Reader
-    audited: Found
+    audited: LoadedExamples
     problems: Problems
 
 
 @dataclass(frozen=True)
-class Planned:
-    audit: Audit
+class SpecAudit:
+    audit: CheckedAudit
     studies: tuple[str, ...]
     device: str
 
 
-def open_spec(spec: Spec, path: Path) -> Opened:
+def open_spec(spec: Spec, path: Path) -> OpenedSpec:
     """The model, and the examples that it is audited on."""
-    places, problems = Places(path.absolute().parent), Problems()
+    paths, problems = SpecFolder(path.absolute().parent), Problems()
     columns = definitions.named_columns(spec)
-    built, preparation = build_model(spec.model, places)
-    reader = Reader(spec, places, preparation, problems)
+    built, preparation = build_model(spec.model, paths)
+    reader = Reader(spec, paths, preparation, problems)
     audited = reader.audited(columns)
     problems.remarks += built.remarks
     if reader.kind == "image" and not (spec.model.preprocess or built.preprocess):
         problems.remarks.append(
             "model.preprocess is not set, so the model was given plain pixels from 0 to 1."
         )
-    return Opened(built, reader, audited, problems)
+    return OpenedSpec(built, reader, audited, problems)
 
 
-def plan(
+def build_audit(
     spec: Spec,
     path: Path,
     overrides: Mapping[str, Any],
     studies: Sequence[str],
     device: str | None = None,
-) -> Planned:
+) -> SpecAudit:
     """A worker names its ``device``, which then stands in for the parameter."""
     written = {"seed": spec.seed, "layers": spec.layers or None}
     chosen = collect(spec.params, AUDIT_KEYS, f" in {path}")
@@ -81,11 +81,13 @@ def plan(
         pooling = {layer: pooling[layer] for layer in pooling if layer in params.layers}
     columns = spec.data.label if len(spec.data.label) > 1 else []
     classes = model.classes or columns or opened.built.classes
-    reading = Reading(params.layers, pooling, classes, model.task, model.returns, model.output)
+    reading = ModelSettings(
+        params.layers, pooling, classes, model.task, model.returns, model.output
+    )
     module = opened.built.module.to(device)
     reading = reading.completed_by(getattr(module, "config", None))
     audit = prepare(module, opened.audited.data, concepts, reading, params, opened.problems)
-    return Planned(audit, wanted, device)
+    return SpecAudit(audit, wanted, device)
 
 
 def new_examples(path: Path, examples: Any) -> tuple[nn.Module, Source]:

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from carscope.arrays import Array
+from carscope.data.readers.tables import Table
 from carscope.errors import InputError, unknown
-from carscope.readers.tables import Table
-from carscope.spelling import canonical, folded
+from carscope.util.arrays import Array
+from carscope.util.spelling import canonical, folded
 
 DEEPEST = 50
 COMPARISONS = {

@@ -1,4 +1,4 @@
-"""A spec's concepts, as examples with and without each."""
+"""Turning a spec's concepts into examples with and without each."""
 
 import filecmp
 from collections import defaultdict
@@ -12,9 +12,9 @@ from carscope.errors import InputError
 from carscope.intake.concepts import Definition, Side
 from carscope.intake.problems import Problems
 from carscope.specs import conditions, schema
-from carscope.specs.reader import Found, Reader
-from carscope.spelling import folded
-from carscope.wording import listed
+from carscope.specs.reader import LoadedExamples, Reader
+from carscope.util.spelling import folded
+from carscope.util.wording import listed
 
 
 def named_columns(spec: schema.Spec) -> list[str]:
@@ -24,7 +24,11 @@ def named_columns(spec: schema.Spec) -> list[str]:
 
 
 def define(
-    name: str, concept: schema.Concept, audited: Found, reader: Reader, problems: Problems
+    name: str,
+    concept: schema.ConceptSpec,
+    audited: LoadedExamples,
+    reader: Reader,
+    problems: Problems,
 ) -> Definition:
     if concept.positives is None:
         return _on_table(name, concept, audited, problems)
@@ -42,7 +46,9 @@ def define(
     return Definition(sides[0], sides[1] if sides[1:] else None, meaning, concept.paired)
 
 
-def _on_table(name: str, concept: schema.Concept, audited: Found, problems: Problems) -> Definition:
+def _on_table(
+    name: str, concept: schema.ConceptSpec, audited: LoadedExamples, problems: Problems
+) -> Definition:
     table = audited.table
     if table is None:
         raise InputError(f"Concept {name!r} refers to columns, so the data needs a table.")
@@ -56,7 +62,7 @@ def _on_table(name: str, concept: schema.Concept, audited: Found, problems: Prob
     return Definition.on_rows(audited.data, has_concept, meaning)
 
 
-def _side(examples: Found, audited: Found) -> Side:
+def _side(examples: LoadedExamples, audited: LoadedExamples) -> Side:
     """A copy of an audited file has that file's group and label."""
     data = examples.data
     if not (examples.files and audited.files) or examples.table is not None:
@@ -82,7 +88,7 @@ def _side(examples: Found, audited: Found) -> Side:
     return Side.whole(data.source, inherited(audited.data.groups), inherited(audited.data.labels))
 
 
-def _require_same_names(name: str, positives: Found, negatives: Found) -> None:
+def _require_same_names(name: str, positives: LoadedExamples, negatives: LoadedExamples) -> None:
     if not (positives.root and negatives.root):
         return
     first, second = (

@@ -9,55 +9,55 @@ import torch
 from torch import nn
 
 from carscope.errors import InputError, unknown, user_code
-from carscope.names import distinct
 from carscope.specs import schema, weights
-from carscope.specs.places import Places
+from carscope.specs.paths import SpecFolder
 from carscope.specs.preprocessing import Preparation
 from carscope.specs.user_code import find_function
-from carscope.wording import listed
+from carscope.util.names import distinct
+from carscope.util.wording import listed
 
 EXTRAS = {"torchvision": "vision", "timm": "vision", "transformers": "text"}
 HUB_REMEDY = "Check the name and the network, or use a local copy"
 
 
 @dataclass
-class Built:
+class BuiltModel:
     module: nn.Module
     preprocess: Callable[[Any], Any] | None = None
     classes: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
 
 
-def build_model(settings: schema.Model, places: Places) -> tuple[Built, Preparation]:
+def build_model(settings: schema.ModelSpec, paths: SpecFolder) -> tuple[BuiltModel, Preparation]:
     (builder,) = (build for key, build in _BUILDERS.items() if getattr(settings, key))
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)  # whatever the weights leave random is then the same in every run
-        built = builder(settings, places)
+        built = builder(settings, paths)
     if settings.weights:
         if settings.weights.startswith(("models:/", "runs:/")):
             from carscope.tracking.download import download
 
             path, name = download(settings.weights), settings.weights
         else:
-            path = places.existing(settings.weights, "model.weights")
-            name = places.name(path)
+            path = paths.existing(settings.weights, "model.weights")
+            name = paths.name(path)
         built.remarks += weights.load_into(built.module, path, name, settings.allow_pickle)
-    return built, _preparation(settings, built, places)
+    return built, _preparation(settings, built, paths)
 
 
-def _from_factory(settings: schema.Model, places: Places) -> Built:
-    factory = find_function(settings.factory or "", "model.factory", places)
+def _from_factory(settings: schema.ModelSpec, paths: SpecFolder) -> BuiltModel:
+    factory = find_function(settings.factory or "", "model.factory", paths)
     if isinstance(factory, nn.Module):
-        return Built(factory)
+        return BuiltModel(factory)
     with user_code(f"Calling {settings.factory}"):
         module = factory(**settings.arguments)
     if not isinstance(module, nn.Module):
         raise InputError(f"{settings.factory} returns a {type(module).__name__}. Return the model.")
     unloaded = "model.weights is not set, so the model is audited as its factory returns it."
-    return Built(module, remarks=[] if settings.weights else [unloaded])
+    return BuiltModel(module, remarks=[] if settings.weights else [unloaded])
 
 
-def _from_torchvision(settings: schema.Model, places: Places) -> Built:
+def _from_torchvision(settings: schema.ModelSpec, paths: SpecFolder) -> BuiltModel:
     models = _library("torchvision").models
     name, _, version = (settings.torchvision or "").lower().partition(".")
     if name not in (known := models.list_models(models)):
@@ -69,10 +69,10 @@ def _from_torchvision(settings: schema.Model, places: Places) -> Built:
     with user_code(f"Loading torchvision's {name}", HUB_REMEDY):
         module = models.get_model(name, weights=pretrained, **settings.arguments)
     classes = distinct(pretrained.meta["categories"]) if pretrained else []
-    return Built(module, versions[version].transforms(), classes)
+    return BuiltModel(module, versions[version].transforms(), classes)
 
 
-def _from_timm(settings: schema.Model, places: Places) -> Built:
+def _from_timm(settings: schema.ModelSpec, paths: SpecFolder) -> BuiltModel:
     timm, data = _library("timm"), import_module("timm.data")
     name = (settings.timm or "").removeprefix("timm/")
     if "/" in name:
@@ -91,11 +91,13 @@ def _from_timm(settings: schema.Model, places: Places) -> Built:
         if subset := data.infer_imagenet_subset(module):
             described = data.ImageNetInfo(subset).label_descriptions(detailed=False)
             classes = distinct([names.partition(",")[0] for names in described])
-    return Built(module, data.create_transform(**data.resolve_model_data_config(module)), classes)
+    return BuiltModel(
+        module, data.create_transform(**data.resolve_model_data_config(module)), classes
+    )
 
 
-def _from_huggingface(settings: schema.Model, places: Places) -> Built:
-    transformers, name = _library("transformers"), _hub_name(settings.huggingface or "", places)
+def _from_huggingface(settings: schema.ModelSpec, paths: SpecFolder) -> BuiltModel:
+    transformers, name = _library("transformers"), _hub_name(settings.huggingface or "", paths)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     with user_code(f"Loading {settings.huggingface}", HUB_REMEDY):
@@ -113,7 +115,7 @@ def _from_huggingface(settings: schema.Model, places: Places) -> Built:
             )
         reader = transformers.AutoImageProcessor if sees else transformers.AutoTokenizer
         own = None if settings.preprocess else reader.from_pretrained(name, trust_remote_code=False)
-    return Built(module, own)
+    return BuiltModel(module, own)
 
 
 _BUILDERS = {
@@ -124,23 +126,23 @@ _BUILDERS = {
 }
 
 
-def _preparation(settings: schema.Model, built: Built, places: Places) -> Preparation:
+def _preparation(settings: schema.ModelSpec, built: BuiltModel, paths: SpecFolder) -> Preparation:
     first = next((m for m in built.module.modules() if isinstance(m, nn.Conv2d)), None)
     mode, given = "L" if first and first.in_channels == 1 else "RGB", settings.preprocess
     if given is None:
         return Preparation(built.preprocess, image_mode="RGB" if built.preprocess else mode)
     if isinstance(given, str):
-        return Preparation(find_function(given, "model.preprocess", places), image_mode=mode)
+        return Preparation(find_function(given, "model.preprocess", paths), image_mode=mode)
     if given.tokenizer is None:
         return Preparation(None, given, mode)
     tokenizers = _library("transformers").AutoTokenizer
     with user_code(f"Loading {given.tokenizer}", HUB_REMEDY):
-        name = _hub_name(given.tokenizer, places)
+        name = _hub_name(given.tokenizer, paths)
         return Preparation(tokenizers.from_pretrained(name, trust_remote_code=False))
 
 
-def _hub_name(written: str, places: Places) -> str:
-    return str(places.path(written)) if places.path(written).is_dir() else written
+def _hub_name(written: str, paths: SpecFolder) -> str:
+    return str(paths.path(written)) if paths.path(written).is_dir() else written
 
 
 def _library(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""From what a file holds to what the model takes."""
+"""Turning the contents of a spec's files into the model's inputs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from carscope.data.readers.images import read_image, to_tensor
 from carscope.errors import InputError
-from carscope.method.sources import Preprocess
-from carscope.readers.images import read_image, to_tensor
+from carscope.model.sources import Preprocess
 from carscope.specs.schema import Preprocessing
 
 

@@ -1,4 +1,4 @@
-"""The folders and files that a spec names, as examples with their labels and groups."""
+"""Reading the examples, labels and groups in the files that a spec names."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
@@ -8,26 +8,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from carscope.arrays import Array
+from carscope.data.readers.decoding import decode, guess_remark, read_bytes
+from carscope.data.readers.tables import LARGEST, Table, read_table
 from carscope.errors import InputError
-from carscope.files import is_image
 from carscope.intake.concepts import Data
 from carscope.intake.problems import Problems
-from carscope.method.inputs import Source, UnreadableError
-from carscope.method.sources import from_arrays, from_images, from_table, from_texts, time_first
-from carscope.readers.decoding import decode, guess_remark, read_bytes
-from carscope.readers.tables import LARGEST, Table, read_table
+from carscope.model.inputs import Source, UnreadableError
+from carscope.model.sources import from_arrays, from_images, from_table, from_texts, time_first
 from carscope.specs import schema, series
-from carscope.specs.places import Places, files_under, plain
+from carscope.specs.paths import SpecFolder, files_under, plain
 from carscope.specs.preprocessing import Preparation
-from carscope.spelling import NO, YES, folded
-from carscope.wording import listed
+from carscope.util.arrays import Array
+from carscope.util.files import is_image
+from carscope.util.spelling import NO, YES, folded
+from carscope.util.wording import listed
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".pq")
 
 
 @dataclass(frozen=True, eq=False)
-class Found:
+class LoadedExamples:
     data: Data
     table: Table | None = None
     files: list[Path] | None = None  # one for each example, if they are files
@@ -38,10 +38,10 @@ class Reader:
     """Reads the audited data first, and then anything else in the same way."""
 
     def __init__(
-        self, spec: schema.Spec, places: Places, preparation: Preparation, problems: Problems
+        self, spec: schema.Spec, paths: SpecFolder, preparation: Preparation, problems: Problems
     ) -> None:
         self._settings, self._time_first = spec.data, spec.model.sequence_first
-        self._places, self._preparation, self._problems = places, preparation, problems
+        self._paths, self._preparation, self._problems = paths, preparation, problems
         self._inputs = list(spec.data.input)
         unlabelled = [folded(name) for name in spec.data.label] == ["none"]
         self._labels = [] if unlabelled else spec.data.label
@@ -50,15 +50,15 @@ class Reader:
         self._has_classes = bool(spec.model.classes)
         self.kind = ""
 
-    def audited(self, concept_columns: Collection[str]) -> Found:
-        settings, existing = self._settings, self._places.existing
+    def audited(self, concept_columns: Collection[str]) -> LoadedExamples:
+        settings, existing = self._settings, self._paths.existing
         table = None
         if settings.table:
             table = self._table(existing(settings.table, "data.table"), concept_columns)
         if settings.series:
             found = self._series(existing(settings.series, "data.series"), table, required=True)
         elif table is not None:
-            found = self._from_table(table, self._places.path(settings.table or ""), required=True)
+            found = self._from_table(table, self._paths.path(settings.table or ""), required=True)
         elif settings.group or self._labels or self._inputs:
             raise InputError(
                 "data.input, data.label and data.group name columns, so they need data.table. "
@@ -78,16 +78,18 @@ class Reader:
         self.kind = found.data.source.kind or "table"
         return found
 
-    def more(self, written: str | list[str], what: str, concept: str = "") -> Found:
+    def more(self, written: str | list[str], what: str, concept: str = "") -> LoadedExamples:
         """Further examples of the data's kind: a folder or file, or a list of files or texts."""
         if isinstance(written, list) and self.kind == "text":
-            return Found(Data(self._texts(written, lambda index: f"{what}, item {index + 1}")))
+            return LoadedExamples(
+                Data(self._texts(written, lambda index: f"{what}, item {index + 1}"))
+            )
         if isinstance(written, list):
             if self.kind != "image":
                 raise InputError(f"{what} must be one file of the same kind as the data.")
-            files = [self._places.existing(name, what) for name in written]
-            return Found(Data(self._images(files)), files=files)
-        path = self._places.existing(written, what)
+            files = [self._paths.existing(name, what) for name in written]
+            return LoadedExamples(Data(self._images(files)), files=files)
+        path = self._paths.existing(written, what)
         suffix = Path(path.name.lower().removesuffix(".gz")).suffix
         if suffix in (".npy", ".npz") and self.kind in ("series", "table"):
             return self._series(path, None, required=False)
@@ -98,7 +100,7 @@ class Reader:
         if self.kind == "text":
             return self._lines(path)
         if self.kind == "image" and is_image(path.name):
-            return Found(Data(self._images([path])), files=[path])
+            return LoadedExamples(Data(self._images([path])), files=[path])
         forms = {"image": "a folder of images", "table": "a table", "series": "an npy or npz file"}
         raise InputError(f"{what} is {path}, but the data needs {forms[self.kind]}. Name one.")
 
@@ -107,12 +109,12 @@ class Reader:
             raise InputError(f"{path} is a folder. Name a table, or set data.images instead.")
         expected, settings = [*self._inputs, *self._described, *more_columns], self._settings
         table = read_table(
-            path, self._places.name(path), expected, settings.encoding, settings.decimal
+            path, self._paths.name(path), expected, settings.encoding, settings.decimal
         )
         self._problems.remarks += table.remarks
         return table
 
-    def _from_table(self, table: Table, path: Path, *, required: bool) -> Found:
+    def _from_table(self, table: Table, path: Path, *, required: bool) -> LoadedExamples:
         if not self._inputs:
             taken = [table.find(name) for name in self._described]
             self._inputs = [name for name in table.frame if name not in taken]
@@ -136,21 +138,21 @@ class Reader:
             if not function:
                 frame[:] = self._preparation.scaled(frame.to_numpy(), 1)
             source = self._finished(from_table(frame, table.name, function), table.place)
-        return Found(self._described_by(table, source, required), table, files)
+        return LoadedExamples(self._described_by(table, source, required), table, files)
 
     def _files_named(self, cells: list[str], table: Path) -> list[Path]:
         named = self._settings.images
-        roots = [self._places.existing(named, "data.images")] if named else []
-        for root in [*roots, table.parent, self._places.folder]:
-            if any(Places(root).path(cell).is_file() for cell in cells[:100]):
-                return [Places(root).path(cell) for cell in cells]
+        roots = [self._paths.existing(named, "data.images")] if named else []
+        for root in [*roots, table.parent, self._paths.folder]:
+            if any(SpecFolder(root).path(cell).is_file() for cell in cells[:100]):
+                return [SpecFolder(root).path(cell) for cell in cells]
         raise InputError(
             f"The files that {table} names, such as {cells[0]!r}, are not there. Set data.images "
             "to their folder, and give the names with their extensions."
         )
 
-    def _series(self, path: Path, table: Table | None, *, required: bool) -> Found:
-        arrays, name = series.read_arrays(path), self._places.name(path)
+    def _series(self, path: Path, table: Table | None, *, required: bool) -> LoadedExamples:
+        arrays, name = series.read_arrays(path), self._paths.name(path)
         chosen = series.choose_inputs(arrays, self._inputs, path, self._described)
 
         def prepared(rows: tuple[Array, ...]) -> Any:
@@ -169,12 +171,12 @@ class Reader:
         wide = [a for key, a in arrays.items() if [key] == self._labels and a.size > len(a)]
         table = series.as_table(arrays, source.length, name) if table is None else table
         if wide:  # one column for each output
-            return Found(
+            return LoadedExamples(
                 replace(self._described_by(table, source, required, []), labels=wide[0]), table
             )
-        return Found(self._described_by(table, source, required), table)
+        return LoadedExamples(self._described_by(table, source, required), table)
 
-    def _folder(self, folder: Path, kind: str, concept: str, *, labelled: bool) -> Found:
+    def _folder(self, folder: Path, kind: str, concept: str, *, labelled: bool) -> LoadedExamples:
         wanted = is_image if kind == "image" else lambda name: name.lower().endswith(".txt")
         if not folder.is_dir():
             raise InputError(f"{folder} is a file. Name a folder, or set data.table instead.")
@@ -184,7 +186,7 @@ class Reader:
             form = "JPEG, PNG, TIFF or the like" if kind == "image" else ".txt files"
             raise InputError(f"{folder} holds {held}. It needs {form}.")
         for path in others:
-            self._problems.add("stray", self._places.name(path), concept)
+            self._problems.add("stray", self._paths.name(path), concept)
         trails = [path.relative_to(folder).parts for path in files]
         classes = [plain(trail[0]) if len(trail) > 1 else None for trail in trails]
         has_labels = labelled and self._folder_labels and any(classes)
@@ -192,12 +194,12 @@ class Reader:
             source = self._images(files)
         else:
             texts = [self._text_of(path).strip() for path in files]
-            source = self._texts(texts, lambda index: self._places.name(files[index]))
-        return Found(
+            source = self._texts(texts, lambda index: self._paths.name(files[index]))
+        return LoadedExamples(
             Data(source, np.array(classes, object) if has_labels else None), None, files, folder
         )
 
-    def _lines(self, path: Path) -> Found:
+    def _lines(self, path: Path) -> LoadedExamples:
         if path.suffix.lower() in TABLE_SUFFIXES:
             raise InputError(
                 f"{path} is a table. Set data.table, and data.input to its text column."
@@ -206,12 +208,14 @@ class Reader:
         kept = [(number, line.strip()) for number, line in lines if line.strip()]
         if not kept:
             raise InputError(f"{path} is empty. Write one example a line.")
-        name = self._places.name(path)
-        return Found(Data(self._texts([t for _, t in kept], lambda n: f"{name} line {kept[n][0]}")))
+        name = self._paths.name(path)
+        return LoadedExamples(
+            Data(self._texts([t for _, t in kept], lambda n: f"{name} line {kept[n][0]}"))
+        )
 
     def _text_of(self, path: Path) -> str:
         text, guessed = decode(read_bytes(path, LARGEST), path, self._settings.encoding)
-        self._problems.remarks += [guess_remark(self._places.name(path))] if guessed else []
+        self._problems.remarks += [guess_remark(self._paths.name(path))] if guessed else []
         return text
 
     def _texts(self, texts: list[str], name: Callable[[int], str]) -> Source:
@@ -231,7 +235,7 @@ class Reader:
             len(files),
             preparation.for_images(),
         )
-        return self._finished(source, name or (lambda index: self._places.name(files[index])))
+        return self._finished(source, name or (lambda index: self._paths.name(files[index])))
 
     def _finished(self, source: Source, name: Callable[[int], str]) -> Source:
         return replace(time_first(source) if self._time_first else source, name=name)
@@ -254,10 +258,10 @@ class Reader:
         if group and (required or table.has(group)):
             ids = table.text(group)
             if (missing := np.flatnonzero(ids.isna())).size:
-                places = listed(map(table.place, missing.tolist()), most=4)
+                paths = listed(map(table.place, missing.tolist()), most=4)
                 raise InputError(
                     f"Column {group!r} is empty in {len(missing):,} rows: "
-                    f"{places}. Give each row a group, its own "
+                    f"{paths}. Give each row a group, its own "
                     "if need be."
                 )
             groups = ids.map(folded).to_numpy(object)

@@ -1,4 +1,4 @@
-"""What a spec may say. ``python -m carscope.specs.schema`` prints this as a JSON Schema."""
+"""The keys of a spec. ``python -m carscope.specs.schema`` prints their JSON Schema."""
 
 import json
 from pathlib import Path
@@ -33,7 +33,7 @@ Numbers = Annotated[
 Pooling = Annotated[Literal["auto", "none", "mean", "max", "first", "masked_mean"], Word]
 
 
-class Part(BaseModel):
+class SpecSection(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
     @model_validator(mode="before")
@@ -54,7 +54,7 @@ class Part(BaseModel):
         return [name for name in names if getattr(self, name)]
 
 
-class Preprocessing(Part):
+class Preprocessing(SpecSection):
     size: (
         Annotated[
             list[Annotated[int, Field(ge=1, le=16384)]],
@@ -72,7 +72,7 @@ class Preprocessing(Part):
     """A Hugging Face tokenizer's name or folder."""
 
 
-class Model(Part):
+class ModelSpec(SpecSection):
     factory: Text | None = None
     """file.py:function or module:function, which returns the model."""
     torchvision: Text | None = None
@@ -103,7 +103,7 @@ class Model(Part):
         return self
 
 
-class Data(Part):
+class DataSpec(SpecSection):
     table: Text | None = None
     """A CSV, TSV or Parquet file. Beside series, it holds their labels and groups."""
     images: Text | None = None
@@ -131,7 +131,7 @@ class Data(Part):
         return self
 
 
-class Concept(Part):
+class ConceptSpec(SpecSection):
     positives: Text | list[Name] | None = None
     """A folder or file like the data's, or a list of files or sentences."""
     negatives: Text | list[Name] | None = None
@@ -151,7 +151,7 @@ class Concept(Part):
         return self
 
 
-class Gate(Part):
+class GateSpec(SpecSection):
     concept: Name | None = None
     """With max_change, the default is every concept."""
     must_be: Annotated[Literal["not_used", "used", "present"], Word] | None = None
@@ -179,19 +179,19 @@ class Gate(Part):
         return self
 
 
-class Spec(Part):
+class Spec(SpecSection):
     """A carscope audit. Paths are relative to the spec's own file."""
 
     version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)] = FORMAT_VERSION
     name: Name | None = None
     """The report's title. The default is the file's name."""
-    model: Model
-    data: Data
+    model: ModelSpec
+    data: DataSpec
     layers: Names = []
     """From 'carscope layers'. The default is a spread over depth."""
     pooling: Pooling | dict[str, Pooling] = "auto"
-    concepts: dict[str, Concept] = {}
-    gates: list[Gate] = []
+    concepts: dict[str, ConceptSpec] = {}
+    gates: list[GateSpec] = []
     """Demands on the findings. A breach ends the run with exit status 3."""
     studies: Names = []
     seed: Annotated[int, Field(ge=0)] | None = None

@@ -1,39 +1,50 @@
-"""npy and npz files."""
+"""Reading series from npy and npz files."""
 
 import zipfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import pandas as pd
+from numpy.lib import format as npy
 
-from carscope.arrays import Array
+from carscope.data.readers.tables import Table
 from carscope.errors import InputError, unknown
-from carscope.readers.tables import Table
-from carscope.spelling import folded
+from carscope.util.arrays import Array
+from carscope.util.spelling import folded
 
 LARGEST = 8_000_000_000  # bytes of an npz file, unpacked; an npy file is read as it is needed
 
 
 def read_arrays(path: Path) -> dict[str, Array]:
     try:
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                if sum(member.file_size for member in archive.infolist()) > LARGEST:
-                    raise InputError(f"{path} unpacks to over 8 GB. Save the examples as npy.")
-            with np.load(path, allow_pickle=False) as members:
-                return {name: np.asarray(members[name]) for name in members.files}
-        return {"": np.load(path, mmap_mode="r", allow_pickle=False)}
+        if not zipfile.is_zipfile(path):
+            with path.open("rb") as file:
+                _refuse_objects(file, path)
+            return {"": np.load(path, mmap_mode="r", allow_pickle=False)}
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > LARGEST:
+                raise InputError(f"{path} unpacks to over 8 GB. Save the examples as npy.")
+            for name in archive.namelist():
+                if name.endswith(".npy"):
+                    _refuse_objects(archive.open(name), path)
+        with np.load(path, allow_pickle=False) as members:
+            return {name: np.asarray(members[name]) for name in members.files}
     except InputError:
         raise
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        if "bject" in str(error) and "pickled (object) data" not in str(error):
-            raise InputError(
-                f"{path} holds Python objects, which are not loaded. Pad the series to one length, "
-                "and save numbers or fixed-width strings."
-            ) from None
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error):
         raise InputError(f"{path} is not a whole npy or npz file. Save it again.") from None
+
+
+def _refuse_objects(file: IO[bytes], path: Path) -> None:
+    read = npy.read_array_header_1_0 if npy.read_magic(file)[0] == 1 else npy.read_array_header_2_0
+    if read(file)[2].hasobject:
+        raise InputError(
+            f"{path} holds Python objects, which are not loaded. Pad the series to one length, "
+            "and save numbers or fixed-width strings."
+        )
 
 
 def choose_inputs(

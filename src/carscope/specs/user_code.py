@@ -7,18 +7,18 @@ from types import ModuleType
 from typing import Any
 
 from carscope.errors import InputError, unknown, user_code
-from carscope.specs.places import Places
+from carscope.specs.paths import SpecFolder
 
 
-def find_function(written: str, what: str, places: Places) -> Any:
+def find_function(written: str, what: str, paths: SpecFolder) -> Any:
     where, _, name = written.rpartition(":")
     if not where or not name:
         raise InputError(f"{what} is {written!r}. Write file.py:function or module:function.")
     with user_code(f"Importing {where}"):
         if where.lower().endswith(".py"):
-            found: Any = _import_file(places.existing(where, what))
+            found: Any = _import_file(paths.existing(where, what))
         else:
-            _search_too(places.folder)
+            _search_too(paths.folder)
             found = importlib.import_module(where)
     for part in name.split("."):
         if not hasattr(found, part):

@@ -4,16 +4,18 @@ import warnings
 from collections.abc import Mapping
 from io import BytesIO
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any, BinaryIO
+from zipfile import ZipFile
 
 import safetensors.torch
 import torch
 from torch import nn
 
 from carscope.errors import InputError, first_line
-from carscope.method.modules import unwrapped
+from carscope.model.modules import unwrapped
 from carscope.specs.exported import exported_weights, is_exported
-from carscope.wording import listed
+from carscope.util.wording import listed
 
 # Where training frameworks keep the weights in a checkpoint, in order of preference.
 NESTS = ("state_dict", "model_state_dict", "model_state", "model", "net", "module", "weights")
@@ -85,10 +87,10 @@ def _read(path: Path, name: str, allow_pickle: bool) -> Any:
             with path.open("rb") as file:
                 return _unpickled(file, allow_pickle)
     except Exception as error:  # a damaged file can fail anywhere in a decoder
-        if "weights_only" in str(error) and start.startswith((b"PK", b"\x80")):
+        refused = isinstance(error, UnpicklingError) and not allow_pickle
+        if refused and start.startswith((b"PK", b"\x80")):
             raise _pickled(name) from None
-        reason = first_line(error)
-        reason = "unknown format" if "weights_only" in reason else reason
+        reason = "unknown format" if refused else first_line(error)
         raise InputError(
             f"{name} is damaged, or is not a safetensors file or a state dict ({reason:.200}). "
             "Save it with torch.save(model.state_dict(), path)."
@@ -99,6 +101,8 @@ def _unpickled(file: BinaryIO, allow_pickle: bool) -> Any:
     if allow_pickle:
         return torch.load(file, map_location="cpu", weights_only=False)
     zipped = file.read(2) == b"PK"
+    if zipped and any(name.endswith("/constants.pkl") for name in ZipFile(file).namelist()):
+        raise UnpicklingError("A TorchScript archive holds code.")
     file.seek(0)
     others = torch.serialization.get_unsafe_globals_in_checkpoint(file) if zipped else []
     file.seek(0)

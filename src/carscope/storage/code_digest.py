@@ -14,19 +14,21 @@ from pathlib import Path
 
 # These move results about or display them. Editing them cannot change a result.
 PLUMBING = (
-    "carscope.discovery",
+    "carscope.util.discovery",
     "carscope.errors",
-    "carscope.files",
-    "carscope.progress",
+    "carscope.util.files",
+    "carscope.util.progress",
+    "carscope.storage.disk",
     "carscope.storage.keys",
     "carscope.storage.store",
     "carscope.storage.streams",
-    "carscope.tasks.cached",
+    "carscope.tasks.runtime.caching",
 )
 SOURCE_SUFFIXES = (".py", ".html", ".css", ".js")
 # Libraries that compute or encode results: import name to distribution.
 LIBRARIES = {
     "captum": "captum",
+    "chardet": "chardet",
     "imblearn": "imbalanced-learn",
     "jinja2": "jinja2",
     "matplotlib": "matplotlib",

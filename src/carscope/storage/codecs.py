@@ -1,4 +1,4 @@
-"""Values as bytes, by file extension. None of these formats can run code."""
+"""Encoding values as bytes, by file extension. None of these formats can run code."""
 
 import io
 import json

@@ -1,4 +1,4 @@
-"""Cache keys: parameters by value, inputs by content, and code by digest."""
+"""Cache keys, made from parameters, the content of inputs and digests of code."""
 
 import dataclasses
 import hashlib
@@ -8,14 +8,14 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from carscope.cases._case import SourceFile, SourceFolder
-from carscope.discovery import Code
+from carscope.data.raw_files import SourceFile, SourceFolder
 from carscope.storage.code_digest import code_digest
 from carscope.storage.store import Ref
+from carscope.util.discovery import Code
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Live:
+class InProcess:
     """An object of this process, such as a user's model, which keys know by its digest."""
 
     value: Any
@@ -30,7 +30,7 @@ def _fingerprint(value: Any) -> Any:
     match value:
         case Ref():
             return dict(value.files)
-        case SourceFile() | SourceFolder() | Live():
+        case SourceFile() | SourceFolder() | InProcess():
             return value.digest
         case Code():
             return [value.path, code_digest(value.module)]

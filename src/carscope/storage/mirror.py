@@ -1,4 +1,4 @@
-"""The store's files at an fsspec URL."""
+"""A copy of the store's files at an fsspec URL, which machines share."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from carscope.errors import CarscopeError, first_line
-from carscope.patience import patiently
-from carscope.redaction import redacted
+from carscope.util.redaction import redacted
+from carscope.util.retrying import with_retries
 
 T = TypeVar("T")
 
@@ -59,7 +59,9 @@ class Mirror:
     def _call(self, name: str, action: Callable[[Any, str], T]) -> T:
         try:
             system, root = self._root
-            return patiently(lambda: action(system, f"{root}/{name}"), "The store", _may_pass)
+            return with_retries(
+                lambda: action(system, f"{root}/{name}"), "The store", _is_transient
+            )
         except Exception as error:  # each fsspec back end has its own
             raise CarscopeError(
                 redacted(
@@ -69,5 +71,5 @@ class Mirror:
             ) from None
 
 
-def _may_pass(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     return not isinstance(error, PermissionError) and "Credentials" not in type(error).__name__

@@ -9,20 +9,21 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Protocol
 
 from carscope.errors import InputError
-from carscope.files import PARTIAL, digest_of, locked, require_writable, write_atomically
 from carscope.storage import codecs
 from carscope.storage.store import Ref
+from carscope.util.files import PARTIAL, digest_of, locked, require_writable, write_atomically
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-REMEDY = "Choose another folder with --out."
+HOW = "(on the command line, with --out)"
+REMEDY = f"Choose another folder {HOW}."
 
 
 class Contents(Protocol):
     def chunks(self, digest: str) -> Iterator[bytes]: ...
 
 
-class Written:
+class FolderContents:
     """The files of an output folder, each checked against the manifest when it is read."""
 
     def __init__(self, folder: Path, files: Mapping[str, str]) -> None:
@@ -88,7 +89,7 @@ def write(folder: Path, store: Contents, manifest: Mapping[str, Any]) -> None:
             if name not in earlier and (folder / name).exists():
                 raise InputError(
                     f"{folder / name} was not written by a run that this folder records, and "
-                    "would be overwritten. Move it, or choose another folder with --out."
+                    f"would be overwritten. Move it, or choose another folder {HOW}."
                 )
         stale = earlier.keys() - files.keys()
         if changed or stale:

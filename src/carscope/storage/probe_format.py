@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from carscope.arrays import Array
 from carscope.errors import InputError
-from carscope.fitting import ProbeKey
-from carscope.method.car import CAR
-from carscope.method.linear import CAV, MeanDifference
-from carscope.method.probe import Probe
-from carscope.method.stored_rows import Combination, StoredRows
+from carscope.probes.car import CAR
+from carscope.probes.fast.stored_rows import Combination, StoredRows
+from carscope.probes.fitting import ProbeKey
+from carscope.probes.linear import CAV, MeanDifference
+from carscope.probes.probe import Probe
 from carscope.storage.streams import Streamed
+from carscope.util.arrays import Array
 
 FORMAT_VERSION = 1
 LARGEST_SAVED = 2e9  # bytes for one layer

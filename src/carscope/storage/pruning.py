@@ -5,21 +5,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from carscope.errors import CarscopeError
-from carscope.storage.store import Store
+from carscope.storage.disk import DiskStore
 
 
 @dataclass(frozen=True)
-class Usage:
+class DiskUsage:
     entries: int
     size: int  # bytes
 
 
-def usage(store: Store) -> Usage:
+def usage(store: DiskStore) -> DiskUsage:
     size = sum(path.stat().st_size for path in _files(store, "objects"))
-    return Usage(len(_files(store, "entries")), size)
+    return DiskUsage(len(_files(store, "entries")), size)
 
 
-def prune(store: Store, unused_days: float) -> Usage:
+def prune(store: DiskStore, unused_days: float) -> DiskUsage:
     """Delete entries unused for that long, then files that no entry lists. Returns what went."""
     try:
         with store.in_use(alone=True):
@@ -36,8 +36,8 @@ def prune(store: Store, unused_days: float) -> Usage:
             after = usage(store)
     except BlockingIOError:
         raise CarscopeError("A run is using the store. Prune it when that has ended.") from None
-    return Usage(before.entries - after.entries, before.size - after.size)
+    return DiskUsage(before.entries - after.entries, before.size - after.size)
 
 
-def _files(store: Store, kind: str) -> list[Path]:
+def _files(store: DiskStore, kind: str) -> list[Path]:
     return list((store.folder / kind).glob("*"))

@@ -4,19 +4,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from carscope.storage.code_digest import installation
+from carscope.storage.disk import DiskStore
 from carscope.storage.keys import key_of
-from carscope.storage.store import Store
 
 
 def receipt_key(asked: Any, tracking_uri: str) -> str:
     return key_of("receipt", asked, tracking_uri, installation())
 
 
-def remember(store: Store, key: str, manifest: Mapping[str, Any]) -> None:
+def remember(store: DiskStore, key: str, manifest: Mapping[str, Any]) -> None:
     store.put(key, {"manifest.json": manifest})
 
 
-def recall(store: Store, key: str) -> dict[str, Any] | None:
+def recall(store: DiskStore, key: str) -> dict[str, Any] | None:
     """The earlier run's manifest with every task cached, if all that it stored is intact."""
     if (receipt := store.get(key)) is None:
         return None

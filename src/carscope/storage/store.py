@@ -1,29 +1,18 @@
-"""Task outputs by key, with every file under its own SHA-256."""
+"""The interface of a store, where every file is kept under its SHA-256."""
 
-import hashlib
-import json
-import os
-import shutil
-import time
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
-from contextvars import copy_context
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
-from carscope.errors import CarscopeError, InputError
-from carscope.files import digest_of, locked, partial_in, write_atomically
+from carscope.errors import InputError
 from carscope.storage import codecs
-from carscope.storage.mirror import Mirror
-from carscope.storage.streams import Kept, Streamed
-from carscope.wording import size_of
+from carscope.storage.streams import AlreadyStored, Streamed
+from carscope.util.wording import size_of
 
-T = TypeVar("T")
-LAYOUT, TRANSFERS = "v1", 8
-CHUNK, CLOCK_TICK = 2**24, 50_000_000  # bytes; nanoseconds
+CHUNK = 2**24  # bytes
 
 
 @dataclass(frozen=True)
@@ -43,65 +32,20 @@ class Ref:
         return Ref({**self.files, **other.files}, self.origins | other.origins)
 
 
-class Store:
-    """``entries/<key>`` lists a task's files, and ``objects/<digest>`` holds each once.
-
-    An entry is written last, so a killed task leaves none. Anything missing or damaged counts as
-    not computed. With a ``mirror`` URL, the folder is a working copy of the store there.
-    """
-
-    def __init__(self, folder: Path, mirror: str | None = None) -> None:
-        self.folder = folder / LAYOUT
-        self._mirror = Mirror(f"{mirror.rstrip('/')}/{LAYOUT}") if mirror else None
-        self._checked: dict[str, tuple[int, ...]] = {}
-
-    @classmethod
-    def in_home(cls, home: Path) -> "Store":
-        return cls(home / "store", os.environ.get("CARSCOPE_STORE") or None)
-
-    def get(self, key: str) -> Ref | None:
-        """The key's files, if every one of them is intact."""
-        files = self.listed(key)
-        if files is None or not all(map(self.is_intact, files.values())):
-            return self.fetch(key)
-        with suppress(OSError):
-            os.utime(self._entry(key))  # for pruning by age
-        return Ref(files, frozenset({key}))
-
-    def fetch(self, key: str) -> Ref | None:
-        """The same from the mirror, whatever this folder lists."""
-        entry = (self._mirror and self._mirror.read(f"entries/{key}")) or b""
-        files = _unseal(key, entry)
-        if files is None or not all(_in_parallel(self._obtain, files.values())):
-            return None
-        write_atomically(self._entry(key), entry)
-        return Ref(files, frozenset({key}))
-
-    def share(self, key: str, new: Container[str] = ()) -> None:
-        """See that the mirror has an entry of this folder, and its files."""
-        if self._mirror:
-            _in_parallel(partial(self._send, new=new), (self.listed(key) or {}).values())
-            self._mirror.upload(self._entry(key), f"entries/{key}")
-
-    def share_files(self, digests: Iterable[str]) -> None:
-        _in_parallel(self._send, digests)
+class Store(ABC):
+    """Holds the files that tasks return. ``DiskStore`` also remembers them between runs."""
 
     def put(self, key: str, values: Mapping[str, Any]) -> Ref:
-        files = {}
-        for name, value in values.items():
-            if isinstance(value, Kept):
-                files[name] = value.digest
-            elif isinstance(value, Streamed):
-                files[name] = self._keep(value.chunks(), value.size)
-            else:
-                content = codecs.encode(name, value)
-                files[name] = self._keep([content], len(content))
-        # Here first, so that the work is kept even if the mirror is down.
-        self._write_entry(key, json.dumps([_seal(key, files), files]).encode())
-        if self._mirror:
-            # Sent whatever the mirror seems to have, which mends a file that is damaged there.
-            self.share(key, {files[n] for n, v in values.items() if not isinstance(v, Kept)})
+        files = {name: self._add(name, value) for name, value in values.items()}
         return Ref(files, frozenset({key}))
+
+    def get(self, key: str) -> Ref | None:
+        """The files that were put under ``key``, if they are remembered and intact."""
+        return None
+
+    def lock(self, key: str, *, wait: bool = True) -> AbstractContextManager[object]:
+        """Held while a key is computed, so that a second run waits for it and reuses it."""
+        return nullcontext()
 
     def read(self, ref: Ref, name: str) -> Any:
         return codecs.decode(name, self.content(ref.files[name]))
@@ -114,118 +58,26 @@ class Store:
         with self.open(digest) as file:
             yield from iter(partial(file.read, CHUNK), b"")
 
-    def open(self, digest: str) -> BinaryIO:
-        return self.path(digest).open("rb")
+    @abstractmethod
+    def open(self, digest: str) -> BinaryIO: ...
 
-    def path(self, digest: str) -> Path:
-        if not self._obtain(digest):
-            raise CarscopeError(
-                f"{self._object(digest)} was damaged or deleted during the run. Run the command "
-                "again to recompute it."
-            )
-        return self._object(digest)
-
+    @abstractmethod
     def free_space(self) -> tuple[float, str]:
         """In bytes, and a clause that says where, and what to do if it is too little."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        remedy = "Free some ('carscope cache prune'), or put CARSCOPE_HOME on a larger disk"
-        return shutil.disk_usage(self.folder).free, f"{self.folder.parent}. {remedy}"
 
-    def listed(self, key: str) -> dict[str, str] | None:
-        """What the key's entry lists, without checking the files."""
-        try:
-            return _unseal(key, self._entry(key).read_bytes())
-        except OSError:
-            return None
+    @abstractmethod
+    def add_file(self, chunks: Iterable[bytes], size: int) -> str:
+        """Returns the file's digest."""
 
-    def is_intact(self, digest: str) -> bool:
-        """A file is hashed again unless it is provably the one that this process last hashed."""
-        try:
-            facts = self._object(digest).stat()
-        except OSError:
-            return False
-        state, now = (
-            (facts.st_ino, facts.st_size, facts.st_ctime_ns, facts.st_mtime_ns),
-            time.time_ns(),
-        )
-        if self._checked.get(digest) == state:
-            return True
-        intact = digest_of(self._object(digest)) == digest
-        # A change within one tick of the file system's clock would leave the same times.
-        if intact and now - facts.st_ctime_ns > CLOCK_TICK:
-            self._checked[digest] = state
-        return intact
-
-    def forget(self, key: str | None, digests: set[str]) -> None:
-        """Delete an entry, and files that the caller knows no other entry to list."""
-        names = [f"entries/{key}"] if key else []
-        for name in names + [f"objects/{digest}" for digest in digests]:
-            (self.folder / name).unlink(missing_ok=True)
-            if self._mirror:
-                self._mirror.delete(name)
-
-    def lock(self, key: str, *, wait: bool = True) -> AbstractContextManager[int]:
-        """Held while a key is computed, so that a second run waits for it and reuses it."""
-        return locked(self.folder / "locks" / key, wait=wait)
-
-    def in_use(self, *, alone: bool = False) -> AbstractContextManager[int]:
-        """Shared by every run. Pruning takes it ``alone``, or gets BlockingIOError."""
-        return locked(self.folder / "in-use", shared=not alone, wait=not alone)
-
-    def _entry(self, key: str) -> Path:
-        return self.folder / "entries" / key
-
-    def _object(self, digest: str) -> Path:
-        return self.folder / "objects" / digest
-
-    def _keep(self, chunks: Iterable[bytes], size: int) -> str:
+    def require_room(self, size: int) -> None:
         free, place = self.free_space()
         if size > free:
             raise InputError(f"A file of {size_of(size)} does not fit in {place}.")
-        digest = hashlib.sha256()
-        with partial_in(self.folder / "objects") as path:
-            with path.open("wb") as file:
-                for chunk in chunks:
-                    digest.update(chunk)
-                    file.write(chunk)
-            kept = path.replace(self._object(digest.hexdigest()))
-        return kept.name
 
-    def _write_entry(self, key: str, content: bytes) -> None:
-        write_atomically(self._entry(key), content)
-
-    def _send(self, digest: str, new: Container[str] = ()) -> None:
-        name, path = f"objects/{digest}", self.path(digest)
-        if self._mirror and (digest in new or self._mirror.size(name) != path.stat().st_size):
-            self._mirror.upload(path, name)
-
-    def _obtain(self, digest: str) -> bool:
-        """Whether the file is here and intact, after downloading it if need be."""
-        if (intact := self.is_intact(digest)) or self._mirror is None:
-            return intact
-        with partial_in(self.folder / "objects") as path:
-            self._mirror.download(f"objects/{digest}", path)
-            if intact := digest_of(path) == digest:
-                path.replace(self._object(digest))
-        return intact
-
-
-def _in_parallel(transfer: Callable[[str], T], digests: Iterable[str]) -> list[T]:
-    with ThreadPoolExecutor(TRANSFERS) as pool:
-        jobs = [pool.submit(copy_context().run, transfer, digest) for digest in set(digests)]
-        try:
-            return [job.result() for job in jobs]
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-
-def _seal(key: str, files: object) -> str:
-    return hashlib.sha256(json.dumps([key, files]).encode()).hexdigest()
-
-
-def _unseal(key: str, entry: bytes) -> dict[str, str] | None:
-    try:
-        seal, files = json.loads(entry)
-    except (ValueError, TypeError):
-        return None
-    return files if seal == _seal(key, files) else None
+    def _add(self, name: str, value: Any) -> str:
+        if isinstance(value, AlreadyStored):
+            return value.digest
+        if isinstance(value, Streamed):
+            return self.add_file(value.chunks(), value.size)
+        content = codecs.encode(name, value)
+        return self.add_file([content], len(content))

@@ -11,7 +11,7 @@ class Streamed:
 
 
 @dataclass(frozen=True)
-class Kept:
+class AlreadyStored:
     """A file that the store already has."""
 
     digest: str

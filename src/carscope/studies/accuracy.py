@@ -9,18 +9,24 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from carscope import progress
-from carscope.concept_sets import with_holdouts
-from carscope.examples import Activations
-from carscope.fitting import KEY_COLUMNS, ProbeKey, Search, out_of_fold, unfitted_probes
-from carscope.method.folds import share_interval
-from carscope.method.gram import Gram
-from carscope.method.probe import Probe
-from carscope.names import escape
-from carscope.studies._findings import Findings
+from carscope.data.concept_sets import with_holdouts
+from carscope.data.examples import Activations
+from carscope.probes.fast.gram import Gram
+from carscope.probes.fitting import (
+    KEY_COLUMNS,
+    ProbeKey,
+    TuningSearch,
+    out_of_fold,
+    unfitted_probes,
+)
+from carscope.probes.probe import Probe
+from carscope.stats.estimates import share_interval
+from carscope.studies.shared.findings import Findings
+from carscope.util import progress
+from carscope.util.names import escape
 
 if TYPE_CHECKING:
-    from carscope.params import CarParams, CavParams, TuningParams
+    from carscope.config.params import CarParams, CavParams, TuningParams
 
 BOUNDS = ["accuracy_low", "accuracy_high"]
 
@@ -46,7 +52,7 @@ def run(
             if holdout:
                 predicted = probes[key].predict(gram.examples)
             else:  # each fold tunes for itself, or its examples would help to choose the settings
-                search = Search.of(tuning, seed, key) if tuning.enabled else None
+                search = TuningSearch.of(tuning, seed, key) if tuning.enabled else None
                 predicted = out_of_fold(probe, gram, drawn, search)
             correct = (predicted == drawn.has_concept).astype(np.float64)
             rows.append(

@@ -9,39 +9,39 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from carscope.arrays import Array
+from carscope.data.dataset import AuditDataset
+from carscope.data.examples import Activations
 from carscope.errors import unknown
-from carscope.examples import Activations
-from carscope.fitting import ProbeKey
-from carscope.method.attribution import Attributions, NoGradientError, attribute_all
-from carscope.method.car import CAR
-from carscope.method.head import Head
-from carscope.method.inputs import Inputs
-from carscope.method.tap import Network
-from carscope.pool import Pool
-from carscope.studies._explaining import plan_attribution
-from carscope.studies._findings import Findings, pearson
-from carscope.studies._showing import as_arrays, example_values, tokens_of
+from carscope.explain.attribution import Attributions, NoGradientError, attribute_all
+from carscope.model.inputs import Inputs
+from carscope.model.tap import Network
+from carscope.probes.car import CAR
+from carscope.probes.fitting import ProbeKey
+from carscope.stats.estimates import pearson
+from carscope.studies.shared.attribution_plan import plan_attribution
+from carscope.studies.shared.display import as_arrays, example_values, tokens_of
+from carscope.studies.shared.findings import Findings
+from carscope.util.arrays import Array
 
 if TYPE_CHECKING:
-    from carscope.params import AttributionParams
+    from carscope.config.params import AttributionParams
 
 GALLERY = 10  # examples
 
 
 def run(
     model: Network,
-    pool: Pool,
+    dataset: AuditDataset,
     activations: Activations,
     densities: Mapping[ProbeKey, CAR],
     attribution: AttributionParams,
     featured: tuple[str, ...],
     seed: int,
 ) -> Findings:
-    members = pool.members(model.head or Head(), activations)
+    members = dataset.members(model.kind, activations)
     if not members.any():
         return Findings({}, {}, notes=["No example is in any class, so attribution did not run."])
-    plan = plan_attribution(model, pool, members, attribution, seed)
+    plan = plan_attribution(model, dataset, members, attribution, seed)
     inputs, labels, kind, path = plan.inputs, plan.labels, plan.kind, plan.path
     densities = _chosen(densities, attribution.concepts, featured)
     try:

@@ -1,54 +1,39 @@
 """TCAR when each subject is pasted on another scene (Appendix G)."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import pandas as pd
 
-from carscope import progress
-from carscope.arrays import Array, as_numpy
-from carscope.examples import Activations
-from carscope.fitting import ProbeKey
-from carscope.method.head import Head
-from carscope.method.inputs import Batch, Inputs, Source
-from carscope.method.layers import read
-from carscope.method.probe import Probe
-from carscope.method.sources import as_batch
-from carscope.method.tap import Network
-from carscope.pool import Pool
-from carscope.scenery import Scenery
-from carscope.seeds import derive_seed
-from carscope.studies._class_scores import agreement, class_cells, regions_of
-from carscope.studies._findings import Findings, not_run
-from carscope.studies._showing import as_arrays
+from carscope.data.scenery import Scenery
+from carscope.model.activations import read
+from carscope.model.inputs import Batch, Inputs, Source
+from carscope.model.sources import as_batch
+from carscope.probes.fitted import FittedAudit
+from carscope.studies.shared.class_scores import agreement, class_cells, regions_of
+from carscope.studies.shared.display import as_arrays
+from carscope.studies.shared.findings import Findings, not_run
+from carscope.util import progress
+from carscope.util.arrays import Array, as_numpy
+from carscope.util.seeds import derive_seed
 
 SHOWN, BLOCK_BYTES = 5, 100e6
 
 
-def run(
-    model: Network,
-    pool: Pool,
-    truth: pd.DataFrame,
-    sets: pd.DataFrame,
-    activations: Activations,
-    probes: Mapping[ProbeKey, Probe],
-    scenery: Scenery | None,
-    seed: int,
-) -> Findings:
+def run(audit: FittedAudit, scenery: Scenery | None, seed: int) -> Findings:
+    dataset, activations = audit.dataset, audit.activations
     if scenery is None:
         return not_run("background", "it needs each subject's outline, which only the cub case has")
     if not len(scenery.scenes):
         return not_run("background", "no scenes were given: name a folder with cub.scenes")
-    head, layer = model.head or Head(), activations.deepest
-    outlined = scenery.outlined_by(pool.scored) != ""
-    rows, members = pool.scored[outlined], pool.members(head, activations)[outlined]
+    kind, layer = audit.model.kind, activations.deepest
+    outlined = scenery.outlined_by(dataset.scored) != ""
+    rows, members = dataset.scored[outlined], audit.members[outlined]
     if not len(rows):
         return not_run("background", "the data has neither masks nor bounding boxes")
     random = np.random.default_rng(derive_seed(seed, "scenes"))
     scenes = random.integers(len(scenery.scenes), size=len(rows))
 
     def original(places: Array) -> Array:
-        return as_numpy(pool.inputs.batch(rows[places]).tensors()[0])
+        return as_numpy(dataset.inputs.batch(rows[places]).tensors()[0])
 
     def pasted(places: Array) -> Array:
         return scenery.pasted(original(places), rows[places], scenes[places])
@@ -61,18 +46,20 @@ def run(
     for start in range(0, len(rows), step):
         block = slice(start, start + step)
         with progress.part_of(start, len(rows)):
-            hidden, outputs = read(model, inputs.take(block), [layer])
-        inside.append(regions_of(rows[block], pool, sets, activations, probes, hidden[layer]))
+            hidden, outputs = read(audit.model, inputs.take(block), [layer])
+        inside.append(
+            regions_of(rows[block], dataset, audit.sets, activations, audit.probes, hidden[layer])
+        )
         logits.append(outputs)
     flags = {
-        "tcar_original": regions_of(rows, pool, sets, activations, probes),
+        "tcar_original": regions_of(rows, dataset, audit.sets, activations, audit.probes),
         "tcar": pd.concat(inside),
     }
-    table = class_cells(flags, truth.iloc[rows], members, pool)
+    table = class_cells(flags, audit.truth.iloc[rows], members, dataset)
     table.insert(0, "layer", layer)
 
     def accuracy(outputs: Array) -> float:
-        return float((head.predictions(outputs) == members).all(axis=1).mean())
+        return float((kind.predictions(outputs) == members).all(axis=1).mean())
 
     metrics = {
         "background/r_tcar": agreement(table, "tcar"),

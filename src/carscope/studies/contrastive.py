@@ -10,30 +10,30 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from carscope import training
-from carscope.arrays import Array
-from carscope.devices import load_weights, place
+from carscope.config.memory import Budget
+from carscope.data.dataset import AuditDataset
+from carscope.data.examples import Split
 from carscope.errors import unknown
-from carscope.examples import Split
-from carscope.fitting import unfitted_probes
-from carscope.memory import Budget
-from carscope.method.gram import Gram
-from carscope.method.layers import read
-from carscope.method.tap import Network
-from carscope.pool import Pool
-from carscope.studies._contests import contests
-from carscope.studies._findings import NOT_TRAINED_HERE, Findings, not_run
+from carscope.model.activations import read
+from carscope.model.devices import load_weights, place
+from carscope.model.tap import Network
+from carscope.probes.fast.gram import Gram
+from carscope.probes.fitting import unfitted_probes
+from carscope.studies.shared.findings import NOT_TRAINED_HERE, Findings, not_run
+from carscope.studies.shared.scoring import scoring_splits
+from carscope.training import loop
+from carscope.util.arrays import Array
 
 if TYPE_CHECKING:
-    from carscope.params import CarParams, CavParams, ContrastiveParams
+    from carscope.config.params import CarParams, CavParams, ContrastiveParams
 
 EACH_SIDE, HIDDEN, PROJECTED = 16, 64, 16  # examples in a step; the projection head's widths
 
 
 def run(
-    recipe: training.Recipe | None,
+    recipe: loop.Recipe | None,
     model: Network,
-    pool: Pool,
+    dataset: AuditDataset,
     sets: pd.DataFrame,
     layers: tuple[str, ...],
     contrastive: ContrastiveParams,
@@ -53,7 +53,7 @@ def run(
     sets = sets[sets["concept"].isin(sets.loc[sets["role"] == "holdout", "concept"])]
     if sets.empty:
         return not_run("contrastive", "no concept has a hold-out set to be scored on")
-    width = read(model, pool.inputs.take(pool.scored[:2]), [layer])[0][layer].shape[1]
+    width = read(model, dataset.inputs.take(dataset.scored[:2]), [layer])[0][layer].shape[1]
     if excess := budget.excess(width * 4 * (sets["row"].nunique() + 8 * HIDDEN)):
         return not_run("contrastive", excess)
     sides = [
@@ -73,7 +73,7 @@ def run(
         return functional.cross_entropy(trained(inputs), labels) + contrastive.weight * separation
 
     # The same seed, so both models start from the same weights and see the same batches.
-    state = training.train(
+    state = loop.train(
         build, recipe.examples, recipe.params, seed=seed, device=recipe.device, objective=objective
     )
     both = place(load_weights(build(), state.best_weights), recipe.device)
@@ -82,17 +82,17 @@ def run(
     rows, records, metrics = np.unique(sets["row"]), [], {}
     for name, module in {"without": model.module, "with": retrained}.items():
         network = Network(module, room=model.room)
-        hidden = read(network, pool.inputs.take(rows), [layer])[0][layer]
-        for contest in contests(sets):
-            drawn = contest.members
+        hidden = read(network, dataset.inputs.take(rows), [layer])[0][layer]
+        for scoring in scoring_splits(sets):
+            drawn = scoring.members
             gram = Gram(hidden[np.searchsorted(rows, drawn.rows)])
             probes = unfitted_probes(car, cav, seed, layer, drawn.concept, drawn.repeat)
-            ((train, test),), fitted = contest.rounds, Gram(gram.examples[contest.rounds[0][0]])
+            ((train, test),), fitted = scoring.rounds, Gram(gram.examples[scoring.rounds[0][0]])
             for kind in ("car", "cav"):
                 probe = probes[kind]._fit_gram(fitted, drawn.has_concept[train])
                 accuracy = probe.score(gram.examples[test], drawn.has_concept[test])
                 records.append((layer, drawn.concept, drawn.repeat, kind, name, accuracy))
-        tested = training.evaluate(module, recipe.examples, Split.TEST, recipe.device)
+        tested = loop.evaluate(module, recipe.examples, Split.TEST, recipe.device)
         metrics[f"contrastive/model_accuracy/{name}"] = tested.accuracy
     table = pd.DataFrame(
         records, columns=["layer", "concept", "repeat", "probe", "loss", "accuracy"]

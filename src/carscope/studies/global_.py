@@ -1,57 +1,46 @@
 """Which classes go with which concepts, beside the truth (Table 1, Figures 5 and 13)."""
 
-from collections.abc import Mapping
 from itertools import product
 from typing import cast
 
 import numpy as np
 import pandas as pd
 
-from carscope import progress
-from carscope.arrays import Array
-from carscope.concept_sets import ConceptSet, each_set
-from carscope.examples import Activations
-from carscope.fitting import ProbeKey, inside_region
-from carscope.method.head import Head
-from carscope.method.linear import LinearProbe
-from carscope.method.probe import Probe
-from carscope.method.scores import sensitivities, share_by_label
-from carscope.method.tap import Network
-from carscope.pool import Pool
-from carscope.studies._class_scores import true_shares
-from carscope.studies._findings import Findings, pearson
-from carscope.wording import listed
+from carscope.data.concept_sets import ConceptSet, each_set
+from carscope.explain.scores import sensitivities, share_by_label
+from carscope.probes.fitted import FittedAudit
+from carscope.probes.fitting import ProbeKey, inside_region
+from carscope.probes.linear import LinearProbe
+from carscope.stats.estimates import pearson
+from carscope.studies.shared.class_scores import true_shares
+from carscope.studies.shared.findings import Findings
+from carscope.util import progress
+from carscope.util.arrays import Array
+from carscope.util.wording import listed
 
 TCAV_COLUMNS = {"tcav": "probability", "tcav_logit": "logit"}
 SCORES = ("tcar", *TCAV_COLUMNS)
 
 
-def run(
-    model: Network,
-    pool: Pool,
-    truth: pd.DataFrame,
-    sets: pd.DataFrame,
-    activations: Activations,
-    probes: Mapping[ProbeKey, Probe],
-    room: float,
-) -> Findings:
+def run(audit: FittedAudit, room: float) -> Findings:
+    dataset = audit.dataset
     # An example counts once for each of its classes.
-    places, labels = np.nonzero(pool.members(model.head or Head(), activations))
+    places, labels = np.nonzero(audit.members)
     if not len(places):
         return Findings({}, {}, notes=["No example is in any class, so there are no class scores."])
-    rows, layers = pool.scored[places], list(activations.by_layer)
-    draws = list(each_set(sets, "fit"))
+    rows, layers = dataset.scored[places], list(audit.activations.by_layer)
+    draws = list(each_set(audit.sets, "fit"))
 
     def vector(layer: str, drawn: ConceptSet) -> Array:
-        probe = cast(LinearProbe, probes[ProbeKey(layer, drawn.concept, drawn.repeat, "cav")])
+        probe = cast(LinearProbe, audit.probes[ProbeKey(layer, drawn.concept, drawn.repeat, "cav")])
         return np.asarray(probe.coef_)[0]
 
     # As many concept vectors at a time as there is room for. Each lot is a pass of the model.
-    step = max(1, int(room // (12 * sum(map(activations.width, layers)))))
+    step = max(1, int(room // (12 * sum(map(audit.activations.width, layers)))))
     lots = [
         sensitivities(
-            model,
-            pool.inputs.take(rows),
+            audit.model,
+            dataset.inputs.take(rows),
             labels,
             {n: np.stack([vector(n, d) for d in draws[start : start + step]]) for n in layers},
         )
@@ -63,9 +52,9 @@ def run(
     }
     parts = []
     for layer, (column, drawn) in progress.track(list(product(layers, enumerate(draws))), "probes"):
-        region = probes[ProbeKey(layer, drawn.concept, drawn.repeat, "car")]
-        inside = inside_region(region, drawn, activations, layer, pool)[places]
-        known = truth[drawn.concept].to_numpy(np.float64)[rows]
+        region = audit.probes[ProbeKey(layer, drawn.concept, drawn.repeat, "car")]
+        inside = inside_region(region, drawn, audit.activations, layer, dataset)[places]
+        known = audit.truth[drawn.concept].to_numpy(np.float64)[rows]
         columns = {
             "layer": layer,
             "concept": drawn.concept,
@@ -80,7 +69,7 @@ def run(
                 np.nan if slope is None else share_by_label(slope[:, column] > 0, labels)
             )
         part = pd.DataFrame(columns)
-        part.insert(2, "label", [pool.classes[label] for label in part.index])
+        part.insert(2, "label", [dataset.classes[label] for label in part.index])
         parts.append(part)
     scores = pd.concat(parts, ignore_index=True)
 

@@ -8,35 +8,26 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from carscope.examples import Activations
-from carscope.fitting import ProbeKey
-from carscope.method.attribution import NoGradientError, attribute_all
-from carscope.method.car import CAR
-from carscope.method.folds import share_interval
-from carscope.method.head import Head
-from carscope.method.probe import Probe
-from carscope.method.tap import Network
-from carscope.names import escape
-from carscope.pool import Pool
+from carscope.explain.attribution import NoGradientError, attribute_all
+from carscope.probes.car import CAR
+from carscope.probes.fitted import FittedAudit
+from carscope.probes.fitting import ProbeKey
+from carscope.stats.estimates import share_interval
 from carscope.studies import accuracy
-from carscope.studies._class_scores import class_cells, regions_of
-from carscope.studies._explaining import plan_attribution
-from carscope.studies._findings import Findings, not_run
+from carscope.studies.shared.attribution_plan import plan_attribution
+from carscope.studies.shared.class_scores import class_cells, regions_of
+from carscope.studies.shared.findings import Findings, not_run
+from carscope.util.names import escape
 
 if TYPE_CHECKING:
-    from carscope.params import AttributionParams, CarParams, CavParams, TuningParams
+    from carscope.config.params import AttributionParams, CarParams, CavParams, TuningParams
 
 # Not the extremes, each of which is one patient's value.
 QUANTILES = {"q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95}
 
 
 def run(
-    model: Network,
-    pool: Pool,
-    truth: pd.DataFrame,
-    sets: pd.DataFrame,
-    activations: Activations,
-    probes: Mapping[ProbeKey, Probe],
+    audit: FittedAudit,
     densities: Mapping[ProbeKey, CAR],
     attribution: AttributionParams,
     tuning: TuningParams,
@@ -44,22 +35,28 @@ def run(
     cav: CavParams,
     seed: int,
 ) -> Findings:
-    grades, layer = list(sets["concept"].unique()), activations.deepest
-    known = truth[grades].iloc[pool.scored].astype(np.float64)
+    dataset = audit.dataset
+    grades, layer = list(audit.sets["concept"].unique()), audit.activations.deepest
+    known = audit.truth[grades].iloc[dataset.scored].astype(np.float64)
     if len(grades) < 2 or known.isna().all().any() or (known.sum(axis=1) > 1).any():
         reason = "the concepts are not grades: two or more, of which each example has at most one"
         return not_run("grading", reason)
-    members = pool.members(model.head or Head(), activations)
+    members = audit.members
     if not members.any():
         return not_run("grading", "no example is in any class")
 
-    scored = accuracy.run(sets, activations.only(layer), probes, tuning, car, cav, seed).tables
+    scored = accuracy.run(
+        audit.sets, audit.activations.only(layer), audit.probes, tuning, car, cav, seed
+    ).tables
     counts = scored["accuracy"].groupby("concept")["examples"].first()
     by_grade = scored["accuracy_by_concept"].query("probe == 'car'").drop(columns="probe")
     by_grade.insert(2, "examples", by_grade["concept"].map(counts))
 
-    inside = regions_of(pool.scored, pool, sets, activations, probes)
-    outcomes, groups = class_cells({"tcar": inside}, known, members, pool), pool.groups[pool.scored]
+    inside = regions_of(dataset.scored, dataset, audit.sets, audit.activations, audit.probes)
+    outcomes, groups = (
+        class_cells({"tcar": inside}, known, members, dataset),
+        dataset.groups[dataset.scored],
+    )
     outcomes[["tcar_low", "tcar_high"]] = [
         share_interval(inside[grade].to_numpy(np.float64)[own], groups[own])
         for grade in grades
@@ -71,13 +68,15 @@ def run(
         f"grading/accuracy/{escape(row.concept.removeprefix(prefix))}": row.accuracy
         for row in by_grade.itertuples()
     }
-    plan = plan_attribution(model, pool, members, attribution, seed)
+    plan = plan_attribution(audit.model, dataset, members, attribution, seed)
     if plan.kind != "table":
         return Findings(tables, metrics, notes=["Grading compares features only for a table."])
     source = plan.inputs.sources[plan.inputs.part[0]]
     sizes = []
     try:
-        for found in attribute_all(model, plan.inputs, [*densities.values()], layer, plan.path):
+        for found in attribute_all(
+            audit.model, plan.inputs, [*densities.values()], layer, plan.path
+        ):
             maps = found.maps
             names = source.features or [f"feature {n}" for n in range(len(maps[0]))]
             # A category's one-hot columns, named "feature = level", count as one feature.

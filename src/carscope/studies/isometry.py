@@ -9,23 +9,23 @@ import pandas as pd
 from scipy.fft import dct
 from sklearn.base import clone
 
-from carscope import progress
-from carscope.arrays import Array
-from carscope.concept_sets import each_set
-from carscope.examples import Activations
-from carscope.fitting import unfitted_probes
-from carscope.memory import Budget
-from carscope.method.car import CAR, BoundedCAR
-from carscope.method.gram import Gram
-from carscope.method.kernels import FORMULAS
-from carscope.method.probe import Probe
-from carscope.method.tuning import convergence
-from carscope.pool import Pool
-from carscope.seeds import derive_seed
-from carscope.studies._findings import Findings, not_run
+from carscope.config.memory import Budget
+from carscope.data.concept_sets import each_set
+from carscope.data.dataset import AuditDataset
+from carscope.data.examples import Activations
+from carscope.probes.car import CAR, BoundedCAR
+from carscope.probes.fast.gram import Gram
+from carscope.probes.fitting import unfitted_probes
+from carscope.probes.kernels import FORMULAS
+from carscope.probes.probe import Probe
+from carscope.probes.tuning import convergence
+from carscope.studies.shared.findings import Findings, not_run
+from carscope.util import progress
+from carscope.util.arrays import Array
+from carscope.util.seeds import derive_seed
 
 if TYPE_CHECKING:
-    from carscope.params import CarParams, CavParams
+    from carscope.config.params import CarParams, CavParams
 
 MOST_EXAMPLES = 1000
 MOVES = ("rotation", "shift", "both")
@@ -33,7 +33,7 @@ FIGURES = ["changed", "decision_change", "density_change"]
 
 
 def run(
-    pool: Pool,
+    dataset: AuditDataset,
     sets: pd.DataFrame,
     activations: Activations,
     car: CarParams,
@@ -43,7 +43,7 @@ def run(
 ) -> Findings:
     layer, random = activations.deepest, np.random.default_rng(derive_seed(seed, "isometry"))
     draws = [drawn for drawn in each_set(sets, "fit") if drawn.repeat == 0]
-    scored = np.sort(random.permutation(pool.scored)[:MOST_EXAMPLES])
+    scored = np.sort(random.permutation(dataset.scored)[:MOST_EXAMPLES])
     held = len(scored) + 3 * max(len(drawn.rows) for drawn in draws)
     if excess := budget.excess(held * activations.width(layer) * 8 * 4):
         return not_run("isometry", excess)

@@ -6,29 +6,29 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from carscope import progress
-from carscope.examples import Activations
-from carscope.method.car import BoundedCAR
-from carscope.method.gram import Gram
-from carscope.method.kernels import FORMULAS
-from carscope.method.tuning import convergence
-from carscope.studies._contests import contests
-from carscope.studies._findings import Findings
-from carscope.wording import listed
+from carscope.data.examples import Activations
+from carscope.probes.car import BoundedCAR
+from carscope.probes.fast.gram import Gram
+from carscope.probes.kernels import FORMULAS
+from carscope.probes.tuning import convergence
+from carscope.studies.shared.findings import Findings
+from carscope.studies.shared.scoring import scoring_splits
+from carscope.util import progress
+from carscope.util.wording import listed
 
 if TYPE_CHECKING:
-    from carscope.params import CarParams
+    from carscope.config.params import CarParams
 
 
 def run(sets: pd.DataFrame, activations: Activations, car: CarParams) -> Findings:
     layer, rows = activations.deepest, []
-    for contest in progress.track(contests(sets), "concept sets"):
-        drawn = contest.members
+    for scoring in progress.track(scoring_splits(sets), "concept sets"):
+        drawn = scoring.members
         gram = Gram(activations.view(layer, drawn.rows))
         for kernel in FORMULAS:
             probe = BoundedCAR(kernel, C=car.C, gamma=car.gamma)
             with convergence() as unfinished:
-                scores = [contest.accuracy(probe, gram, on_fitted=on) for on in (True, False)]
+                scores = [scoring.accuracy(probe, gram, on_fitted=on) for on in (True, False)]
             rows.append((layer, drawn.concept, drawn.repeat, kernel, *scores, not unfinished))
     columns = ["layer", "concept", "repeat", "kernel", "train_accuracy", "accuracy", "converged"]
     table = pd.DataFrame(rows, columns=columns)

@@ -6,17 +6,17 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from carscope.arrays import Array
-from carscope.examples import Activations
-from carscope.fitting import ProbeKey
-from carscope.method.probe import Probe
-from carscope.pool import Pool
-from carscope.studies._class_scores import KNOWN, agreement, regions_of
-from carscope.studies._findings import Findings, not_run
+from carscope.data.dataset import AuditDataset
+from carscope.data.examples import Activations
+from carscope.probes.fitting import ProbeKey
+from carscope.probes.probe import Probe
+from carscope.studies.shared.class_scores import KNOWN, agreement, regions_of
+from carscope.studies.shared.findings import Findings, not_run
+from carscope.util.arrays import Array
 
 
 def run(
-    pool: Pool,
+    dataset: AuditDataset,
     truth: pd.DataFrame,
     sets: pd.DataFrame,
     activations: Activations,
@@ -24,8 +24,8 @@ def run(
 ) -> Findings:
     if sets["concept"].nunique() < 2:
         return not_run("overlap", "it needs two concepts")
-    inside = regions_of(pool.scored, pool, sets, activations, probes)
-    known = {name: truth[name].to_numpy(np.float64)[pool.scored] for name in inside}
+    inside = regions_of(dataset.scored, dataset, sets, activations, probes)
+    known = {name: truth[name].to_numpy(np.float64)[dataset.scored] for name in inside}
     regions, rows = {name: inside[name].to_numpy() for name in inside}, []
     for a, b in combinations(regions, 2):
         both = np.isfinite(known[a] + known[b])

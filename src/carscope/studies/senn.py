@@ -9,28 +9,29 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
-from carscope import training
-from carscope.concept_sets import each_set
-from carscope.devices import load_weights, place
-from carscope.examples import Activations, Split
-from carscope.method.car import CAR
-from carscope.method.layers import read
-from carscope.method.tap import Network
-from carscope.names import escape
-from carscope.pool import Pool
-from carscope.seeds import derive_seed
-from carscope.studies import _senn
-from carscope.studies._findings import NOT_TRAINED_HERE, Findings, not_run, pearson
+from carscope.data.concept_sets import each_set
+from carscope.data.dataset import AuditDataset
+from carscope.data.examples import Activations, Split
+from carscope.model.activations import read
+from carscope.model.devices import load_weights, place
+from carscope.model.tap import Network
+from carscope.probes.car import CAR
+from carscope.stats.estimates import pearson
+from carscope.studies.shared import senn_network
+from carscope.studies.shared.findings import NOT_TRAINED_HERE, Findings, not_run
+from carscope.training import loop
+from carscope.util.names import escape
+from carscope.util.seeds import derive_seed
 
 if TYPE_CHECKING:
-    from carscope.params import DensityParams, SennParams
+    from carscope.config.params import DensityParams, SennParams
 
 LARGEST_SIDE = 64
 
 
 def run(
-    recipe: training.Recipe | None,
-    pool: Pool,
+    recipe: loop.Recipe | None,
+    dataset: AuditDataset,
     sets: pd.DataFrame,
     senn: SennParams,
     density: DensityParams,
@@ -39,36 +40,38 @@ def run(
     if recipe is None:
         return not_run("senn", NOT_TRAINED_HERE)
     examples = recipe.examples
-    shape = examples.inputs(pool.scored[:1]).shape[1:]
+    shape = examples.inputs(dataset.scored[:1]).shape[1:]
     if len(shape) != 3 or max(shape[1:]) > LARGEST_SIDE or any(side % 4 for side in shape[1:]):
         return not_run("senn", f"its network takes images of up to {LARGEST_SIDE} pixels a side")
     settings = {"batch_size": 200, "learning_rate": 2e-4, "weight_decay": 0.0}
     params = recipe.params.model_copy(
         update=settings | {"epochs": senn.epochs, "patience": senn.epochs}
     )
-    build = partial(_senn.Senn, shape, len(examples.classes))
-    state = training.train(
+    build = partial(senn_network.Senn, shape, len(examples.classes))
+    state = loop.train(
         build,
         examples,
         params,
         seed=derive_seed(seed, "senn"),
         device=recipe.device,
-        objective=_senn.objective,
+        objective=senn_network.objective,
     )
     model = place(load_weights(build(), state.best_weights), recipe.device)
 
     draws = [drawn for drawn in each_set(sets, "fit") if drawn.repeat == 0]
-    rows = np.unique(np.concatenate([pool.scored, *(drawn.rows for drawn in draws)]))
+    rows = np.unique(np.concatenate([dataset.scored, *(drawn.rows for drawn in draws)]))
     found = Activations(
-        rows, *read(Network(model), pool.inputs.take(rows), ["concepts", "relevances"])
+        rows, *read(Network(model), dataset.inputs.take(rows), ["concepts", "relevances"])
     )
-    relevances = found.of("relevances", pool.scored).reshape(len(pool.scored), _senn.CONCEPTS, -1)
-    own = relevances[np.arange(len(pool.scored)), :, examples.labels[pool.scored]]
-    grid = np.empty((len(draws), _senn.CONCEPTS))
+    relevances = found.of("relevances", dataset.scored).reshape(
+        len(dataset.scored), senn_network.CONCEPTS, -1
+    )
+    own = relevances[np.arange(len(dataset.scored)), :, examples.labels[dataset.scored]]
+    grid = np.empty((len(draws), senn_network.CONCEPTS))
     for number, drawn in enumerate(draws):
         region = CAR().fit(found.of("concepts", drawn.rows), drawn.has_concept)
         region.tune_density(density.trials, random_state=derive_seed(seed, "senn", drawn.concept))
-        values = region.density(found.of("concepts", pool.scored))
+        values = region.density(found.of("concepts", dataset.scored))
         grid[number] = [pearson(relevance, values) for relevance in own.T]
 
     # Order and sign are arbitrary, so each concept gets the partner that suits the whole best.
@@ -78,6 +81,6 @@ def run(
         columns=["concept", "senn_concept", "r", "matched"],
     )
     metrics = {f"senn/r/{escape(m.concept)}": abs(m.r) for m in table.query("matched").itertuples()}
-    accuracy = training.evaluate(model, examples, Split.TEST, recipe.device).accuracy
+    accuracy = loop.evaluate(model, examples, Split.TEST, recipe.device).accuracy
     tables = {"senn": table, "senn_training": pd.DataFrame(state.history)}
     return Findings(tables, metrics | {"senn/model_accuracy": accuracy})

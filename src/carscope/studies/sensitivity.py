@@ -6,48 +6,39 @@ import numpy as np
 import pandas as pd
 import torch
 
-from carscope.arrays import as_numpy
-from carscope.examples import Activations
-from carscope.fitting import ProbeKey
-from carscope.memory import Budget
-from carscope.method.car import CAR
-from carscope.method.density import Density
-from carscope.method.head import Head
-from carscope.method.layers import batches
-from carscope.method.probe import Probe
-from carscope.method.scores import gradients
-from carscope.method.shrinking import shrinks_batches
-from carscope.method.tap import Network, tapped
-from carscope.pool import Pool
-from carscope.studies._class_scores import agreement, class_cells
-from carscope.studies._findings import Findings, not_run
+from carscope.config.memory import Budget
+from carscope.explain.scores import gradients
+from carscope.model.activations import batches
+from carscope.model.out_of_memory import halves_batches
+from carscope.model.tap import Network, tapped
+from carscope.probes.car import CAR
+from carscope.probes.density import Density
+from carscope.probes.fitted import FittedAudit
+from carscope.probes.fitting import ProbeKey
+from carscope.studies.shared.class_scores import agreement, class_cells
+from carscope.studies.shared.findings import Findings, not_run
+from carscope.util.arrays import as_numpy
 
 
-def run(
-    model: Network,
-    pool: Pool,
-    truth: pd.DataFrame,
-    activations: Activations,
-    probes: Mapping[ProbeKey, Probe],
-    densities: Mapping[ProbeKey, CAR],
-    budget: Budget,
-) -> Findings:
-    places, labels = np.nonzero(pool.members(model.head or Head(), activations))
+def run(audit: FittedAudit, densities: Mapping[ProbeKey, CAR], budget: Budget) -> Findings:
+    dataset = audit.dataset
+    places, labels = np.nonzero(audit.members)
     if not len(places):
         return not_run("sensitivity", "no example is in any class")
-    layer, rows = activations.deepest, pool.scored[places]
+    layer, rows = audit.activations.deepest, dataset.scored[places]
     held = sum(len(region.examples_) + 4 for region in densities.values())
-    if excess := budget.excess(held * activations.width(layer) * 12):
+    if excess := budget.excess(held * audit.activations.width(layer) * 12):
         return not_run("sensitivity", excess)
-    cpu, inputs = torch.device("cpu"), pool.inputs.take(rows)
+    cpu, inputs = torch.device("cpu"), dataset.inputs.take(rows)
     local = {key.concept: Density(region, cpu) for key, region in densities.items()}
     vectors = {
-        name: _unit(np.asarray(probes[ProbeKey(layer, name, 0, "cav")].coef_))[0] for name in local
+        name: _unit(np.asarray(audit.probes[ProbeKey(layer, name, 0, "cav")].coef_))[0]
+        for name in local
     }
     figures = ("local_tcav", "tcav", "cosine", "cosine_to_cav")
     found = {figure: {name: np.empty(len(rows)) for name in local} for figure in figures}
 
-    @shrinks_batches
+    @halves_batches
     def fill(network: Network) -> bool:
         with tapped(network, [layer], inputs) as tap, torch.enable_grad():
             for chunk, batch in batches(tap, inputs):
@@ -56,7 +47,7 @@ def run(
                     return False
                 rising = _unit(as_numpy(slope))
                 # In float64, as far from a concept's examples its density is all but flat.
-                hidden = torch.tensor(activations.of(layer, rows[chunk]), dtype=torch.float64)
+                hidden = torch.tensor(audit.activations.of(layer, rows[chunk]), dtype=torch.float64)
                 for name, density in local.items():
                     (towards,) = torch.autograd.grad(density(hidden.requires_grad_()).sum(), hidden)
                     direction = _unit(towards.numpy())
@@ -68,11 +59,11 @@ def run(
                     found["cosine_to_cav"][name][chunk] = direction @ vectors[name]
         return True
 
-    if not fill(model):
+    if not fill(audit.model):
         return not_run("sensitivity", f"no gradient reaches {layer} from the output")
-    members = np.eye(len(pool.classes), dtype=bool)[labels]
+    members = np.eye(len(dataset.classes), dtype=bool)[labels]
     flags = {figure: pd.DataFrame(columns) for figure, columns in found.items()}
-    table = class_cells(flags, truth.iloc[rows], members, pool)
+    table = class_cells(flags, audit.truth.iloc[rows], members, dataset)
     table.insert(0, "layer", layer)
     metrics = {
         "sensitivity/r_truth": agreement(table, "local_tcav"),

@@ -8,51 +8,40 @@ import numpy as np
 import pandas as pd
 from scipy.stats import t as student
 
-from carscope import progress
-from carscope.arrays import Array
-from carscope.examples import Activations
-from carscope.fitting import unfitted_probes
-from carscope.method.gram import Gram
-from carscope.method.layers import read
-from carscope.method.tap import Network
-from carscope.pool import Pool
-from carscope.seeds import derive_seed
-from carscope.studies._contests import Contest, contests
-from carscope.studies._findings import Findings, not_run
+from carscope.data.dataset import AuditDataset
+from carscope.model.activations import read
+from carscope.probes.fast.gram import Gram
+from carscope.probes.fitted import FittedAudit
+from carscope.probes.fitting import unfitted_probes
+from carscope.studies.shared.findings import Findings, not_run
+from carscope.studies.shared.scoring import ScoringSplits, scoring_splits
+from carscope.util import progress
+from carscope.util.arrays import Array
+from carscope.util.seeds import derive_seed
 
 if TYPE_CHECKING:
-    from carscope.memory import Budget
-    from carscope.params import CarParams, CavParams
+    from carscope.config.memory import Budget
+    from carscope.config.params import CarParams, CavParams
 
 SIZES = tuple(range(10, 281, 30))  # a side
 
 
-def run(
-    model: Network,
-    pool: Pool,
-    truth: pd.DataFrame,
-    sets: pd.DataFrame,
-    activations: Activations,
-    car: CarParams,
-    cav: CavParams,
-    seed: int,
-    budget: Budget,
-) -> Findings:
-    layer, every = activations.deepest, contests(sets)
-    draws = [_draw(contest, pool, truth, sets, seed) for contest in every]
+def run(audit: FittedAudit, car: CarParams, cav: CavParams, seed: int, budget: Budget) -> Findings:
+    layer, every = audit.activations.deepest, scoring_splits(audit.sets)
+    draws = [_draw(scoring, audit.dataset, audit.truth, audit.sets, seed) for scoring in every]
     needed = np.unique(
-        np.concatenate([*(side for d in draws for sides in d for side in sides), sets["row"]])
+        np.concatenate([*(side for d in draws for sides in d for side in sides), audit.sets["row"]])
     )
-    if excess := budget.excess(len(needed) * activations.width(layer) * 6):
+    if excess := budget.excess(len(needed) * audit.activations.width(layer) * 6):
         return not_run("set-size", excess)
-    hidden = read(model, pool.inputs.take(needed), [layer])[0][layer]
+    hidden = read(audit.model, audit.dataset.inputs.take(needed), [layer])[0][layer]
 
     records = []
-    for contest, rounds in progress.track(list(zip(every, draws, strict=True)), "concept sets"):
-        members = contest.members
+    for scoring, rounds in progress.track(list(zip(every, draws, strict=True)), "concept sets"):
+        members = scoring.members
         probes = unfitted_probes(car, cav, seed, layer, members.concept, members.repeat)
         most = min(len(side) for sides in rounds for side in sides)
-        for (_, test), (positives, negatives) in zip(contest.rounds, rounds, strict=True):
+        for (_, test), (positives, negatives) in zip(scoring.rounds, rounds, strict=True):
             rows = np.concatenate([positives[:most], negatives[:most], members.rows[test]])
             gram = Gram(hidden[np.searchsorted(needed, rows)])
             for kind in ("car", "cav"):
@@ -77,28 +66,32 @@ def run(
 
 
 def _draw(
-    contest: Contest, pool: Pool, truth: pd.DataFrame, sets: pd.DataFrame, seed: int
+    scoring: ScoringSplits,
+    dataset: AuditDataset,
+    truth: pd.DataFrame,
+    sets: pd.DataFrame,
+    seed: int,
 ) -> list[list[Array]]:
     """For each round, rows with and without the concept, from no group that the round scores."""
-    members = contest.members
+    members = scoring.members
     side = truth[members.concept].to_numpy(np.float64, copy=True)
     own = sets[sets["concept"] == members.concept]
     side[own["row"]] = own["has_concept"]
-    groups = pool.groups.copy()
+    groups = dataset.groups.copy()
     if "group" in own:  # these also join the two halves of a pair
         groups = groups + own["group"].max() + 1
         groups[own["row"]] = own["group"]
-    allowed = np.arange(len(side)) if pool.drawable is None else pool.drawable
+    allowed = np.arange(len(side)) if dataset.drawable is None else dataset.drawable
     if members.paired:
         allowed = members.rows
     random = np.random.default_rng(derive_seed(seed, "set size", members.concept, members.repeat))
     shuffled, rounds = (
-        random.permutation(np.union1d(allowed, members.rows[contest.rounds[0][0]])),
+        random.permutation(np.union1d(allowed, members.rows[scoring.rounds[0][0]])),
         [],
     )
-    for _, test in contest.rounds:
+    for _, test in scoring.rounds:
         scored = members.rows[test]
-        related = np.isin(pool.groups[shuffled], pool.groups[scored])
+        related = np.isin(dataset.groups[shuffled], dataset.groups[scored])
         free = shuffled[~related & ~np.isin(groups[shuffled], groups[scored])]
         rounds.append([free[side[free] == which][: SIZES[-1]] for which in (1, 0)])
     return rounds

@@ -9,24 +9,24 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from carscope import progress
-from carscope.concept_sets import ConceptSet, each_set
-from carscope.examples import Activations
-from carscope.fitting import unfitted_probes
-from carscope.method.folds import GroupFolds
-from carscope.method.gram import Gram
-from carscope.method.permutation import PermutationTest, corrected
-from carscope.seeds import derive_seed
-from carscope.studies._findings import Findings
-from carscope.wording import listed, quoted
+from carscope.data.concept_sets import ConceptSet, each_set
+from carscope.data.examples import Activations
+from carscope.probes.fast.gram import Gram
+from carscope.probes.fitting import unfitted_probes
+from carscope.probes.permutation import PermutationTest, corrected
+from carscope.stats.folds import GroupFolds
+from carscope.studies.shared.findings import Findings
+from carscope.util import progress
+from carscope.util.seeds import derive_seed
+from carscope.util.wording import listed, quoted
 
 if TYPE_CHECKING:
-    from carscope.params import CarParams, CavParams, SignificanceParams
+    from carscope.config.params import CarParams, CavParams, SignificanceParams
 
 
 def run(
     sets: pd.DataFrame,
-    fit_activations: Activations,
+    activations: Activations,
     car: CarParams,
     cav: CavParams,
     significance: SignificanceParams,
@@ -41,12 +41,12 @@ def run(
     families: dict[str, dict[tuple[str, str], PermutationTest]] = {
         kind: {} for kind in significance.probes
     }
-    pairs = list(product(fit_activations.by_layer, first_draws))
+    pairs = list(product(activations.by_layer, first_draws))
 
     @lru_cache(maxsize=1)
     def gram_of(pair: int) -> Gram:
         layer, drawn = pairs[pair]
-        return Gram(fit_activations.view(layer, drawn.rows))
+        return Gram(activations.view(layer, drawn.rows))
 
     for pair, (layer, drawn) in enumerate(progress.track(pairs, "layer-concept pairs")):
         probes = unfitted_probes(car, cav, seed, layer, drawn.concept, drawn.repeat)

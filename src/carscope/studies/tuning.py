@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from carscope import progress
-from carscope.examples import Activations
-from carscope.fitting import KEY_COLUMNS, ProbeKey, Search, keyed, unfitted_probes
-from carscope.method.gram import Gram
-from carscope.method.tuning import convergence
-from carscope.studies._contests import contests
-from carscope.studies._findings import Findings
+from carscope.data.examples import Activations
+from carscope.probes.fast.gram import Gram
+from carscope.probes.fitting import KEY_COLUMNS, ProbeKey, TuningSearch, keyed, unfitted_probes
+from carscope.probes.tuning import convergence
+from carscope.studies.shared.findings import Findings
+from carscope.studies.shared.scoring import scoring_splits
+from carscope.util import progress
 
 if TYPE_CHECKING:
-    from carscope.params import CarParams, CavParams, TuningParams
+    from carscope.config.params import CarParams, CavParams, TuningParams
 
 FIGURES = ("default_accuracy", "tuned_accuracy")
 
@@ -30,19 +30,19 @@ def run(
     seed: int,
 ) -> Findings:
     layer, rows, trials = activations.deepest, [], {}
-    for contest in progress.track(contests(sets), "concept sets"):
-        drawn = contest.members
+    for scoring in progress.track(scoring_splits(sets), "concept sets"):
+        drawn = scoring.members
         gram = Gram(activations.view(layer, drawn.rows))
         defaults = unfitted_probes(car, cav, seed, layer, drawn.concept, drawn.repeat)
         for kind in ("car", "cav"):
             key, correct, tried = ProbeKey(layer, drawn.concept, drawn.repeat, kind), [], []
-            for fold, (train, test) in enumerate(contest.rounds):
-                tuned = Search.of(tuning, seed, key)(defaults[kind], gram, train, drawn)
+            for fold, (train, test) in enumerate(scoring.rounds):
+                tuned = TuningSearch.of(tuning, seed, key)(defaults[kind], gram, train, drawn)
                 with convergence():
-                    correct.append(contest.correct(tuned.probe, gram, train, test))
+                    correct.append(scoring.correct(tuned.probe, gram, train, test))
                 tried.append(tuned.trials.assign(fold=fold))
             trials[key], right = pd.concat(tried), np.concatenate(correct)
-            rows.append((*key, len(right), contest.accuracy(defaults[kind], gram), right.mean()))
+            rows.append((*key, len(right), scoring.accuracy(defaults[kind], gram), right.mean()))
     table = pd.DataFrame(rows, columns=[*KEY_COLUMNS, "examples", *FIGURES])
     metrics = {
         f"tuning/{kind}/{figure}": own[figure].mean()

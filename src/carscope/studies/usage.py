@@ -2,47 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
-from carscope.examples import Activations
-from carscope.fitting import ProbeKey, unfitted_probes
-from carscope.memory import Budget
-from carscope.method.probe import Probe
-from carscope.method.tap import Network
-from carscope.names import escape
-from carscope.pool import Pool
-from carscope.studies._controls import MOST_SCORED, controls
-from carscope.studies._exemplars import exemplars
-from carscope.studies._findings import Findings
-from carscope.usage.evidence import Evidence
+from carscope.config.memory import Budget
+from carscope.probes.fitted import FittedAudit
+from carscope.probes.fitting import unfitted_probes
+from carscope.studies.shared.controls import MOST_SCORED, controls
+from carscope.studies.shared.exemplars import exemplars
+from carscope.studies.shared.findings import Findings
+from carscope.usage.evidence import ContrastBuilder
 from carscope.usage.raw import WIDEST
 from carscope.usage.trial import try_concepts
 from carscope.usage.verdicts import CANNOT_TELL, USED
+from carscope.util.names import escape
 
 if TYPE_CHECKING:
-    from carscope.params import CarParams, CavParams, UsageParams
+    from carscope.config.params import CarParams, CavParams, UsageParams
 
 MOST_HELD, BYTES_HELD = 2500, 28  # examples of one layer in memory; for each value, with copies
 MOST_METRICS = 500  # effects; past this, each concept has only its largest
 
 
 def run(
-    model: Network,
-    pool: Pool,
-    truth: pd.DataFrame,
-    sets: pd.DataFrame,
-    activations: Activations,
-    probes: Mapping[ProbeKey, Probe],
+    audit: FittedAudit,
     usage: UsageParams,
     car: CarParams,
     cav: CavParams,
     seed: int,
     budget: Budget,
 ) -> Findings:
+    model, dataset, activations = audit.model, audit.dataset, audit.activations
     held = BYTES_HELD * min(len(activations.rows), MOST_HELD)
     excess = {
         n: why for n in activations.by_layer if (why := budget.excess(held * activations.width(n)))
@@ -51,9 +43,11 @@ def run(
     if len(excess) == len(activations.by_layer):
         return Findings({}, {}, notes=notes)
     activations = activations.only(*(n for n in activations.by_layer if n not in excess))
-    evidence = Evidence(model, pool, truth, sets, activations, probes, seed)
-    cells, verdicts = try_concepts(model, pool, activations, evidence, usage, seed)
-    shown, arrays = exemplars(model, pool, activations, evidence, probes)
+    evidence = ContrastBuilder(
+        model, dataset, audit.truth, audit.sets, activations, audit.probes, seed
+    )
+    cells, verdicts = try_concepts(model, dataset, activations, evidence, usage, seed)
+    shown, arrays = exemplars(model, dataset, activations, evidence, audit.probes)
     tables = {"verdicts": verdicts, "usage": cells, "usage_examples": shown}
 
     logged = cells if len(cells) <= MOST_METRICS else verdicts.dropna(subset="effect")
@@ -63,8 +57,8 @@ def run(
     }
     for name in (USED, CANNOT_TELL):
         metrics[f"usage/{name}"] = float(np.sum(verdicts["verdict"] == name))
-    rows = sets["row"].nunique() + min(len(pool.scored), MOST_SCORED)
-    raw = min(WIDEST, sum(tensor.numel() for tensor in pool.inputs.batch([0]).tensors()))
+    rows = audit.sets["row"].nunique() + min(len(dataset.scored), MOST_SCORED)
+    raw = min(WIDEST, sum(tensor.numel() for tensor in dataset.inputs.batch([0]).tensors()))
     too_large = budget.excess(
         4 * rows * (3 * raw + sum(map(activations.width, activations.by_layer)))
     )
@@ -73,6 +67,6 @@ def run(
     if too_large or not usage.controls:
         return Findings(tables, metrics, arrays, notes)
     # Settings tuned for the model's layers would handicap the controls.
-    untuned = {key: unfitted_probes(car, cav, seed, *key[:3])[key.kind] for key in probes}
-    found = controls(model, pool, truth, sets, activations, untuned, seed)
+    untuned = {key: unfitted_probes(car, cav, seed, *key[:3])[key.kind] for key in audit.probes}
+    found = controls(replace(audit, activations=activations, probes=untuned), seed)
     return Findings(tables | found.tables, metrics | found.metrics, arrays, notes + found.notes)

@@ -29,14 +29,14 @@ def watch_heartbeats(client: SyncPrefectClient) -> None:
 
 
 def watch_start(client: SyncPrefectClient, name: str, deployment: UUID, wait: float) -> None:
-    """Once a run has started, it looks after its own steps."""
+    """Fail a run that no worker starts in time. A started run watches its own steps."""
     trigger = _silence(("Late",), ("Pending", *ENDS), wait, f"deployment.{deployment}")
     action = _change_to("FAILED", no_worker(CPU, wait))
     _save(client, f"carscope: {name} finds no worker", trigger, action)
 
 
 def notify(client: SyncPrefectClient, name: str, deployment: UUID, url: str | None) -> None:
-    """Without a ``url``, stop doing so. It may hold a token, so it is kept as a block's secret."""
+    """Post failed runs to ``url``, or stop if it is None. It is kept as a secret block."""
     title = f"carscope: {name} failed"
     if url is None:
         for earlier in client.read_automations_by_name(title):

@@ -1,4 +1,4 @@
-"""Which carscope a process runs. All that work on one run must agree, or their keys would not."""
+"""Identifying the installed carscope. Workers must agree on it, or their keys would differ."""
 
 import sys
 

@@ -1,11 +1,11 @@
-"""What deploying and working both need: a Prefect server, a shared store and a shared MLflow."""
+"""Checking the servers that deployments and workers need: Prefect, the store and MLflow."""
 
 import os
 from pathlib import Path
 
 from carscope.errors import InputError
 from carscope.services.prefect_server import Prefect
-from carscope.storage.store import Store
+from carscope.storage.disk import DiskStore
 
 SHARED = {
     "PREFECT_API_URL": "the Prefect server, such as http://HOST:4200/api",
@@ -22,9 +22,9 @@ def require_settings() -> None:
         )
 
 
-def connect(home: Path) -> Store:
-    """Wrong credentials are then found now, and not in the night."""
+def connect(home: Path) -> DiskStore:
+    """Try Prefect and the store once, so that wrong credentials show before a scheduled run."""
     Prefect(os.environ["PREFECT_API_URL"], None).wait()
-    store = Store.in_home(home)
+    store = DiskStore.in_home(home)
     store.put("reachable", {})
     return store

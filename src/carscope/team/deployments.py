@@ -1,4 +1,4 @@
-"""Registering a case or a spec, so that doing it again changes only what was asked."""
+"""Registering deployments. Registering one again changes only what was asked."""
 
 from contextlib import suppress
 from dataclasses import dataclass

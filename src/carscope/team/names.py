@@ -1,6 +1,14 @@
 """What carscope's objects are called on the Prefect server."""
 
-CPU, GPU = "cpu", "gpu"  # work pools
+from enum import StrEnum
+
+
+class WorkPool(StrEnum):
+    CPU = "cpu"
+    GPU = "gpu"
+
+
+CPU, GPU = WorkPool.CPU, WorkPool.GPU
 WORKER_TYPE = "carscope"
 # A run mostly waits for its steps, so it must not take the place of one.
 RUNS, STEPS = "runs", "steps"  # work queues

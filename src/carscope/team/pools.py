@@ -8,12 +8,12 @@ from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.workers.base import BaseJobConfiguration
 
 from carscope.errors import InputError
-from carscope.team.names import CPU, GPU, STEP_FLOW, STEPS, TAG, WORKER_TYPE
+from carscope.team.names import CPU, GPU, STEP_FLOW, STEPS, TAG, WORKER_TYPE, WorkPool
 
 PURPOSES = {CPU: "Whole runs, fitting and statistics", GPU: "Training, activations, attribution"}
 
 
-def ensure_pool(client: SyncPrefectClient, pool: str) -> None:
+def ensure_pool(client: SyncPrefectClient, pool: WorkPool) -> None:
     variables = BaseJobConfiguration.model_json_schema()
     template = {"job_configuration": BaseJobConfiguration.json_template(), "variables": variables}
     about = f"{PURPOSES[pool]}. Served by: carscope worker --pool {pool}"
@@ -47,7 +47,7 @@ def register_steps(client: SyncPrefectClient, build: str) -> None:
 
 
 def deployed_build(client: SyncPrefectClient) -> str | None:
-    """That of the last ``carscope deploy``, if there has been one."""
+    """The build that last ran ``carscope deploy``, if any did."""
     with suppress(ObjectNotFound):
         return client.read_deployment_by_name(f"{STEP_FLOW}/{CPU}").version
     return None

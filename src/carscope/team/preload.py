@@ -1,11 +1,11 @@
-"""Imported once by the process that flows are forked from, as this takes longer than most steps."""
+"""Slow imports, done once in the process that flow runs are forked from."""
 
 import gc
 from contextlib import suppress
 from importlib import import_module
 
-from carscope.discovery import members
 from carscope.storage.code_digest import code_digest
+from carscope.util.discovery import members
 
 OURS = ["carscope.flows.deployed", "carscope.team.flow_process"]
 for package in ("carscope.studies", "carscope.report.sections"):

@@ -1,4 +1,4 @@
-"""A spec's folder or a case's raw data, into the store and out again on a worker."""
+"""Uploading a spec's folder or a case's raw data, and restoring it on a worker."""
 
 import os
 import shutil
@@ -10,13 +10,14 @@ from urllib.parse import quote, unquote
 
 from pathspec import GitIgnoreSpec
 
-from carscope.cases._case import SourceFile, SourceFolder, Sources
+from carscope.data.raw_files import SourceFile, SourceFolder, Sources
+from carscope.data.readers.decoding import decode, read_bytes
 from carscope.errors import CarscopeError, InputError
-from carscope.readers.decoding import decode, read_bytes
+from carscope.storage.disk import DiskStore
 from carscope.storage.keys import key_of
 from carscope.storage.output_folder import read_manifest
-from carscope.storage.store import CHUNK, Store
-from carscope.storage.streams import Kept, Streamed
+from carscope.storage.store import CHUNK
+from carscope.storage.streams import AlreadyStored, Streamed
 
 IGNORE_FILE = ".prefectignore"
 NEVER = [".*", "__pycache__/", "__MACOSX/", "node_modules/", "mlruns/"]  # dot files hold secrets
@@ -59,11 +60,11 @@ def source_files(sources: Sources) -> dict[str, Path]:
     return found
 
 
-def keep(store: Store, files: Mapping[str, Path]) -> str:
+def keep(store: DiskStore, files: Mapping[str, Path]) -> str:
     """The key of the files, which are uploaded unless the store has them."""
     digests = {name: SourceFile.at(path, "its permissions").digest for name, path in files.items()}
     values: dict[str, Any] = {
-        name: Kept(digests[name])
+        name: AlreadyStored(digests[name])
         if store.is_intact(digests[name])
         else Streamed(path.stat().st_size, partial(_chunks, path))
         for name, path in files.items()
@@ -74,7 +75,7 @@ def keep(store: Store, files: Mapping[str, Path]) -> str:
     return key
 
 
-def restore(store: Store, key: str, folder: Path) -> list[str]:
+def restore(store: DiskStore, key: str, folder: Path) -> list[str]:
     """Returns the files' names."""
     if (kept := store.get(key)) is None:
         raise CarscopeError(

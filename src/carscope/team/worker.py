@@ -20,11 +20,11 @@ from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Cancelling, Crashed
 from prefect.workers.base import BaseJobConfiguration, BaseWorker, BaseWorkerResult
 
-from carscope.summary import printable
 from carscope.team import flow_process
 from carscope.team.names import CPU, RUNS, STEPS, WORKER_TYPE
 from carscope.team.pools import require_build
-from carscope.team.station import Station
+from carscope.team.worker_info import WorkerInfo
+from carscope.util.wording import printable
 
 CHECK_INTERVAL, GRACE = 5, 10  # seconds
 FORKS = multiprocessing.get_context("forkserver")
@@ -35,11 +35,11 @@ class Worker(BaseWorker[BaseJobConfiguration, Any, BaseWorkerResult]):
     job_configuration = BaseJobConfiguration
 
     def __init__(
-        self, pool: str, queue: str, limit: int | None, station: Station, scratch: Path
+        self, pool: str, queue: str, limit: int | None, worker_info: WorkerInfo, scratch: Path
     ) -> None:
-        name = station.name if queue == STEPS else f"{station.name} ({queue})"
+        name = worker_info.name if queue == STEPS else f"{worker_info.name} ({queue})"
         super().__init__(pool, [queue], name, prefetch_seconds=0, limit=limit)
-        self._station, self._scratch = station, scratch
+        self._worker_info, self._scratch = worker_info, scratch
 
     async def get_and_submit_flow_runs(self) -> list[FlowRun]:
         try:
@@ -50,7 +50,7 @@ class Worker(BaseWorker[BaseJobConfiguration, Any, BaseWorkerResult]):
     async def _submit_scheduled_flow_runs(self, flow_run_response: list[Any]) -> list[FlowRun]:
         if flow_run_response:  # another version may have been deployed since this one started
             with get_client(sync_client=True) as client:
-                require_build(client, self._station.build)
+                require_build(client, self._worker_info.build)
         return await super()._submit_scheduled_flow_runs(flow_run_response)
 
     async def run(
@@ -59,7 +59,7 @@ class Worker(BaseWorker[BaseJobConfiguration, Any, BaseWorkerResult]):
         started = time.monotonic()
         _say(f"{flow_run.name}: started")
         with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as scratch:
-            arguments = flow_run.id, scratch, self._station
+            arguments = flow_run.id, scratch, self._worker_info
             process = FORKS.Process(target=flow_process.execute, args=arguments)
             try:
                 await asyncio.to_thread(process.start)
@@ -98,7 +98,7 @@ class Worker(BaseWorker[BaseJobConfiguration, Any, BaseWorkerResult]):
                     process.kill()
 
     async def _cancel_steps(self, flow_run: FlowRun) -> None:
-        """A step's own worker then ends it."""
+        """Mark the run's steps as cancelling. Each step's own worker then ends it."""
         own = FlowRunFilter.model_validate({"parent_flow_run_id": {"any_": [flow_run.id]}})
         for step in await self.client.read_flow_runs(flow_run_filter=own):
             if step.state and not step.state.is_final():
@@ -106,14 +106,14 @@ class Worker(BaseWorker[BaseJobConfiguration, Any, BaseWorkerResult]):
                 await self.client.set_flow_run_state(step.id, cancelling)
 
 
-async def serve(pool: str, limit: int, station: Station, scratch: Path) -> None:
+async def serve(pool: str, limit: int, worker_info: WorkerInfo, scratch: Path) -> None:
     FORKS.set_forkserver_preload(["carscope.team.preload"])
-    steps = Worker(pool, STEPS, limit, station, scratch)
+    steps = Worker(pool, STEPS, limit, worker_info, scratch)
     checked = "PREFECT_WORKER_WEBSERVER_PORT" in os.environ
     async with anyio.create_task_group() as group:
         group.start_soon(partial(steps.start, with_healthcheck=checked, printer=_say))
         if pool == CPU:
-            runs = Worker(pool, RUNS, None, station, scratch)
+            runs = Worker(pool, RUNS, None, worker_info, scratch)
             group.start_soon(partial(runs.start, printer=lambda line: None))
 
 

@@ -1,11 +1,11 @@
-"""Calling MLflow: waiting out an outage, and putting its errors in words."""
+"""Calling MLflow with retries, and explaining its errors."""
 
 from collections.abc import Callable
 from typing import TypeVar
 
 from carscope.errors import CarscopeError, first_line
-from carscope.patience import patiently
-from carscope.redaction import redacted
+from carscope.util.redaction import redacted
+from carscope.util.retrying import with_retries
 
 T = TypeVar("T")
 REFUSED = "it refuses the credentials in MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD"
@@ -14,17 +14,26 @@ REFUSED = "it refuses the credentials in MLFLOW_TRACKING_USERNAME and MLFLOW_TRA
 def call_mlflow(action: Callable[[], T], failure: Callable[[str], CarscopeError]) -> T:
     """``failure`` makes the error to raise from a clause with the reason."""
     try:
-        return patiently(action, "MLflow", _may_pass)
+        return with_retries(action, "MLflow", _is_transient)
     except CarscopeError:
         raise
     except Exception as error:  # MLflow lets its databases' and artifact stores' errors through
         reason = first_line(error)
-        if "Max retries exceeded" in reason:
+        if _is_unanswered(error):
             reason = "it does not answer"
         elif _status(error) in (401, 403):
             reason = REFUSED
         ours = failure(reason)
         raise type(ours)(redacted(str(ours))) from None
+
+
+def _is_unanswered(error: BaseException | None) -> bool:
+    """MLflow raises its own error in place of the HTTP client's."""
+    from urllib3.exceptions import MaxRetryError
+
+    return error is not None and (
+        isinstance(error, MaxRetryError) or _is_unanswered(error.__context__)
+    )
 
 
 def _status(error: Exception) -> int:
@@ -34,5 +43,5 @@ def _status(error: Exception) -> int:
     return getattr(error, "get_http_status_code", lambda: 500)()
 
 
-def _may_pass(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     return not isinstance(error, CarscopeError) and _status(error) >= 500

@@ -4,8 +4,8 @@ import secrets
 
 from mlflow import MlflowClient
 
-from carscope.files import PARTIAL, locked
 from carscope.tracking.location import Tracking, sqlite_uri
+from carscope.util.files import PARTIAL, locked
 
 
 def ensure_database(tracking: Tracking) -> None:

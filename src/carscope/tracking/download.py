@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from carscope import environment
+from carscope.config import environment
+from carscope.config.home import home
 from carscope.errors import InputError
-from carscope.home import home
 from carscope.tracking.calls import call_mlflow
 from carscope.tracking.location import Tracking
 

@@ -11,10 +11,9 @@ from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, Metric, Param
 from mlflow.exceptions import MlflowException
 
+from carscope.cases.request import as_text
+from carscope.config.privacy import is_per_example
 from carscope.errors import CarscopeError
-from carscope.files import locked
-from carscope.privacy import is_per_example
-from carscope.request import as_text
 from carscope.storage import output_folder
 from carscope.storage.keys import key_of
 from carscope.storage.store import Ref, Store
@@ -24,6 +23,7 @@ from carscope.tracking.curves import CURVES
 from carscope.tracking.database import ensure_database
 from carscope.tracking.location import Tracking
 from carscope.tracking.registry import VERSION
+from carscope.util.files import locked
 
 FORMAT_VERSION = 1
 RESULT_TAG = "carscope.result"

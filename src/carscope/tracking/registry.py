@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from carscope.errors import CarscopeError, InputError
-from carscope.names import escape
 from carscope.tracking.calls import call_mlflow
 from carscope.tracking.download import existing_tracking
+from carscope.util.names import escape
 
 T = TypeVar("T")
 VERSION = re.compile(r"models:/([^/@]+)/(\d+)/?")

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from carscope.arrays import Array
-from carscope.method.gram import Products
+from carscope.probes.fast.gram import Products
+from carscope.util.arrays import Array
 
 NEIGHBOURS = 7
 STRANGERS = 0.2  # twice the share that lies that far out by chance

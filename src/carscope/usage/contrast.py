@@ -7,13 +7,13 @@ from typing import TypeAlias
 import numpy as np
 from scipy.linalg import orth
 
-from carscope.arrays import Array
+from carscope.util.arrays import Array
 
 SEPARABLE = 0.1  # of the concept's variance must be left once the rest is held level
 INSEPARABLE = "the sets cannot separate the concept from"
 MOST_OTHERS = 5  # other concepts held level
 
-Lookup: TypeAlias = Callable[[Array], Array]  # rows of the pool to their values at one layer
+Lookup: TypeAlias = Callable[[Array], Array]  # rows of the dataset to their values at one layer
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +24,7 @@ class ClassOffsets:
     """
 
     shares: Array  # (rows and targets, classes)
-    labelled: Array  # rows of the pool whose classes are known
+    labelled: Array  # rows of the dataset whose classes are known
     weights: Array  # (classes, labelled), from those rows' values to each class's effect
 
     def at(self, lookup: Lookup) -> Array:

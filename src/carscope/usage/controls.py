@@ -10,27 +10,27 @@ import torch
 from sklearn.base import clone
 from torch import nn
 
-from carscope import progress
-from carscope.arrays import Array
-from carscope.concept_sets import each_set, with_holdouts
+from carscope.data.concept_sets import each_set, with_holdouts
+from carscope.data.dataset import AuditDataset
+from carscope.data.examples import Activations
 from carscope.errors import InputError, first_line
-from carscope.examples import Activations
-from carscope.fitting import ProbeKey, inside_region, out_of_fold
-from carscope.method.gram import Gram
-from carscope.method.layers import read
-from carscope.method.probe import Probe
-from carscope.method.tap import Network
-from carscope.pool import Pool
+from carscope.model.activations import read
+from carscope.model.tap import Network
+from carscope.probes.fast.gram import Gram
+from carscope.probes.fitting import ProbeKey, inside_region, out_of_fold
+from carscope.probes.probe import Probe
 from carscope.usage.raw import raw_features
+from carscope.util import progress
+from carscope.util.arrays import Array
 
 RAW = ""  # in place of a layer's name
 
 
 def control_views(
-    network: Network, pool: Pool, rows: Array, layers: list[str], seed: int
+    network: Network, dataset: AuditDataset, rows: Array, layers: list[str], seed: int
 ) -> tuple[Activations, list[str]]:
     """The rows as raw inputs and at each layer of the untrained network, with any notes."""
-    inputs = pool.inputs.take(rows)
+    inputs = dataset.inputs.take(rows)
     raw = {RAW: raw_features(network.module, inputs)}
     try:
         blank = replace(network, module=untrained(network.module, seed), head=None)
@@ -96,11 +96,11 @@ def control_accuracies(
 
 
 def control_regions(
-    views: Activations, view: str, sets: pd.DataFrame, like: Probe, pool: Pool
+    views: Activations, view: str, sets: pd.DataFrame, like: Probe, dataset: AuditDataset
 ) -> dict[str, Array]:
     """For each concept, whether each scored example is inside the control's region."""
     inside = {}
     for drawn in (drawn for drawn in each_set(sets, "fit") if drawn.repeat == 0):
         region = clone(like).fit(views.of(view, drawn.rows), drawn.has_concept)
-        inside[drawn.concept] = inside_region(region, drawn, views, view, pool)
+        inside[drawn.concept] = inside_region(region, drawn, views, view, dataset)
     return inside

@@ -9,15 +9,17 @@ import numpy as np
 import torch
 from scipy.stats import t as student
 
-from carscope.arrays import Array, as_numpy
-from carscope.method.folds import standard_error
-from carscope.method.head import Head
-from carscope.method.inputs import Inputs
-from carscope.method.layers import batches, require_finite
-from carscope.method.shrinking import shrinks_batches
-from carscope.method.tap import Network, tapped
+from carscope.model.activations import batches, require_finite
+from carscope.model.inputs import Inputs
+from carscope.model.out_of_memory import halves_batches
+from carscope.model.output_kinds import (
+    OutputKind,
+)
+from carscope.model.tap import Network, tapped
+from carscope.stats.estimates import standard_error
 from carscope.usage.contrast import Contrast
 from carscope.usage.moves import Moves
+from carscope.util.arrays import Array, as_numpy
 
 # (moves, targets, resamples) -> the logits of those targets after those moves
 Respond: TypeAlias = Callable[[Moves, Array, Array], Array]
@@ -45,7 +47,7 @@ def estimate(
     contrast: Contrast,
     moves: Moves,
     respond: Respond,
-    head: Head,
+    kind: OutputKind,
     logits: Array,
     budget: int,
     level: float,
@@ -53,8 +55,8 @@ def estimate(
     """``logits`` are the targets' own, and ``budget`` is the passes to spend on resamples."""
     everyone = np.arange(len(logits))
     as_estimated = np.full(len(everyone), -1)
-    moved = head.responses(respond(moves, everyone, as_estimated))
-    changes = moved - head.responses(logits)
+    moved = kind.responses(respond(moves, everyone, as_estimated))
+    changes = moved - kind.responses(logits)
     # Targets are related both by their own groups and by the positives that they imitate.
     if moves.second is None:
         by_target, by_donor, alone = (
@@ -63,7 +65,7 @@ def estimate(
         )
         variance = np.maximum(by_target + by_donor - alone, np.maximum(by_target, by_donor))
     else:
-        half = (head.responses(respond(moves.second, everyone, as_estimated)) - moved) / 2
+        half = (kind.responses(respond(moves.second, everyone, as_estimated)) - moved) / 2
         changes, donors = changes + half, np.concatenate([moves.donors, moves.second.donors])
         variance = standard_error(changes, contrast.target_groups) ** 2
         variance += 2 * standard_error(np.concatenate([-half, half]), donors) ** 2
@@ -74,7 +76,7 @@ def estimate(
         resamples = len(moves.errors)
         share = int(np.clip(budget // resamples, 1, len(everyone)))
         targets = np.resize(everyone, resamples * share)
-        again = head.responses(respond(moves, targets, np.repeat(np.arange(resamples), share)))
+        again = kind.responses(respond(moves, targets, np.repeat(np.arange(resamples), share)))
         shifts = (again - moved[targets]).reshape(resamples, share, -1).mean(axis=1)
         variance = variance + (shifts**2).mean(axis=0)
         freedom = min(freedom - 1, resamples)
@@ -84,7 +86,7 @@ def estimate(
 def through_layer(network: Network, inputs: Inputs, layer: str) -> Respond:
     """Make the move at the layer, and let the rest of the model run on."""
 
-    @shrinks_batches
+    @halves_batches
     def respond(network: Network, moves: Moves, targets: Array, resamples: Array) -> Array:
         def edit(rows: Array, _layer: str, values: torch.Tensor) -> torch.Tensor:
             return torch.from_numpy(moves.of(targets[rows], resamples[rows])).to(values)

@@ -7,22 +7,21 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from carscope.arrays import Array
-from carscope.concept_sets import ConceptSet, each_set
-from carscope.examples import Activations
-from carscope.fitting import ProbeKey, out_of_fold
-from carscope.method.car import CAR
-from carscope.method.folds import assign_folds
-from carscope.method.gram import Gram
-from carscope.method.head import Head
-from carscope.method.probe import Probe
-from carscope.method.tap import Network
-from carscope.pool import Pool
-from carscope.seeds import derive_seed
+from carscope.data.concept_sets import ConceptSet, each_set
+from carscope.data.dataset import AuditDataset
+from carscope.data.examples import Activations
+from carscope.model.tap import Network
+from carscope.probes.car import CAR
+from carscope.probes.fast.gram import Gram
+from carscope.probes.fitting import ProbeKey, out_of_fold
+from carscope.probes.probe import Probe
+from carscope.stats.folds import assign_folds
 from carscope.usage.classes import Guess, View, guess_classes
 from carscope.usage.contrast import MOST_OTHERS, ClassOffsets, Contrast, obstacles
 from carscope.usage.raw import raw_features
 from carscope.usage.signs import causes_class, companion
+from carscope.util.arrays import Array
+from carscope.util.seeds import derive_seed
 
 MOST_ROWS = 1000  # a side
 RELIABLE = 0.9  # a region this accurate can say which other examples have its concept
@@ -33,20 +32,20 @@ FEWEST_TARGETS = 10
 CLASSES = "the classes"
 
 
-class Evidence:
+class ContrastBuilder:
     def __init__(
         self,
         network: Network,
-        pool: Pool,
+        dataset: AuditDataset,
         truth: pd.DataFrame,
         sets: pd.DataFrame,
         activations: Activations,
         probes: Mapping[ProbeKey, Probe],
         seed: int,
     ) -> None:
-        self._network, self._pool, self._sets, self._seed = network, pool, sets, seed
+        self._network, self._dataset, self._sets, self._seed = network, dataset, sets, seed
         self._activations, self._probes = activations, probes
-        self._head = network.head or Head()
+        self._kind = network.kind
         self.draws = {d.concept: d for d in each_set(sets, "fit") if d.repeat == 0}
         self._truth = {name: truth[name].to_numpy(np.float64) for name in self.draws}
         self._accuracy = {name: self._accuracies(drawn) for name, drawn in self.draws.items()}
@@ -77,33 +76,33 @@ class Evidence:
     def contrast(self, concept: str, most_targets: int) -> Contrast | None:
         """None if too few of the audited examples lack the concept."""
         random = np.random.default_rng(derive_seed(self._seed, "usage", concept))
-        pool, paired = self._pool, self.draws[concept].paired
-        lacking = pool.scored[self.has(concept, pool.scored) == 0]
+        dataset, paired = self._dataset, self.draws[concept].paired
+        lacking = dataset.scored[self.has(concept, dataset.scored) == 0]
         if len(lacking) < FEWEST_TARGETS:
             return None
         targets = random.permutation(lacking)[:most_targets]
         rows, has_concept = self._pairs(concept) if paired else self._sides(concept, random)
         basic = Contrast(
-            rows, has_concept, pool.groups[rows], targets, pool.groups[targets], paired
+            rows, has_concept, dataset.groups[rows], targets, dataset.groups[targets], paired
         )
         return basic if paired else self._levelled(concept, basic)
 
     def _levelled(self, concept: str, contrast: Contrast) -> Contrast:
         """With the classes and the other concepts held level between its sides."""
-        pool, rows, side = self._pool, contrast.rows, contrast.has_concept
+        dataset, rows, side = self._dataset, contrast.rows, contrast.has_concept
         both = np.concatenate([rows, contrast.targets])
-        known = ~np.isnan(pool.labels[rows].sum(axis=1))
+        known = ~np.isnan(dataset.labels[rows].sum(axis=1))
         labelled = min(known[side == which].mean() for which in (0, 1)) >= MOSTLY
-        guessing = not labelled and self._head.task != "regression"
-        audited = pool.scored[self._references] if guessing else rows[:0]
-        inputs = pool.inputs.take(np.concatenate([rows, audited]))
+        guessing = not labelled and self._kind.has_classes
+        audited = dataset.scored[self._references] if guessing else rows[:0]
+        inputs = dataset.inputs.take(np.concatenate([rows, audited]))
         raw, raw_audited = np.split(raw_features(self._network.module, inputs), [len(rows)])
         others = {name: self.has(name, both) for name in self._others_known_on(concept, rows)}
         if guessing:
             guess = self._guess(concept, contrast, View(raw_audited, raw), [*others][:MOST_OTHERS])
         else:
-            classes = np.nan_to_num(pool.labels[both])
-            classes = classes[:, :0] if self._head.task == "regression" else classes
+            classes = np.nan_to_num(dataset.labels[both])
+            classes = classes[:, :0] if not self._kind.has_classes else classes
             guess = Guess(classes, classes, 0.0)
         classes = guess.likeliest[:, guess.likeliest[: len(rows)].any(axis=0)]
 
@@ -163,7 +162,11 @@ class Evidence:
 
     def _guess(self, concept: str, contrast: Contrast, raw: View, others: list[str]) -> Guess:
         """Over the rows and then the targets, whose classes are known."""
-        pool, audited, at = self._pool, self._pool.scored[self._references], self._activations.of
+        dataset, audited, at = (
+            self._dataset,
+            self._dataset.scored[self._references],
+            self._activations.of,
+        )
         layers = [View(at(n, audited), at(n, contrast.rows)) for n in self._activations.by_layer]
         labels, inside = self._members[self._references], self.has(concept, audited)
         flags = View(
@@ -173,15 +176,15 @@ class Evidence:
             )
         )
         guess = guess_classes(
-            [raw, *layers], labels, pool.groups[audited], inside, contrast.has_concept, flags
+            [raw, *layers], labels, dataset.groups[audited], inside, contrast.has_concept, flags
         )
-        own = self._members[np.searchsorted(pool.scored, contrast.targets)]
+        own = self._members[np.searchsorted(dataset.scored, contrast.targets)]
         return Guess(
             np.vstack([guess.likeliest, own]), np.vstack([guess.unbiased, own]), guess.error
         )
 
     def _offsets(self, guess: Guess, concepts: list[str]) -> ClassOffsets:
-        audited, labels = self._pool.scored[self._references], self._members[self._references]
+        audited, labels = self._dataset.scored[self._references], self._members[self._references]
         seen = labels.any(axis=0)
         design = np.column_stack([labels[:, seen], *(self.has(name, audited) for name in concepts)])
         weights = np.linalg.pinv(design - design.mean(axis=0), rcond=1e-8)[: seen.sum()]
@@ -189,10 +192,10 @@ class Evidence:
 
     @cached_property
     def _members(self) -> Array:
-        return self._pool.members(self._head, self._activations)
+        return self._dataset.members(self._kind, self._activations)
 
     @cached_property
     def _references(self) -> Array:
         """Places among the scored rows."""
         random = np.random.default_rng(derive_seed(self._seed, "usage references"))
-        return random.permutation(len(self._pool.scored))[:MOST_ROWS]
+        return random.permutation(len(self._dataset.scored))[:MOST_ROWS]

@@ -8,10 +8,10 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.extmath import randomized_svd
 
-from carscope.arrays import Array
-from carscope.method.car import CAR
-from carscope.method.gram import Products
+from carscope.probes.car import CAR
+from carscope.probes.fast.gram import Products
 from carscope.usage.contrast import Contrast, Lookup
+from carscope.util.arrays import Array
 
 CLUSTERS = ((1, 2), (2, 1), (2, 2), (1, 4), (4, 4), (1, 8))  # outside and inside, simplest first
 PER_CLUSTER, TRIED = 10, 200  # examples

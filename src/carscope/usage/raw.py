@@ -5,9 +5,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from carscope.arrays import Array
-from carscope.method.inputs import Inputs, is_among
-from carscope.method.pooling import real_positions
+from carscope.model.inputs import Inputs, is_among
+from carscope.model.pooling import real_positions
+from carscope.util.arrays import Array
 
 WIDEST = 16_384  # values an input
 TOKEN_BINS = 4099  # a prime

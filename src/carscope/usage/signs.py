@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from carscope.arrays import Array
 from carscope.usage.contrast import left_over
+from carscope.util.arrays import Array
 
 RESAMPLES = 40
 CLEAR = 4.5  # standard errors, as an image has thousands of inputs to pass by chance

@@ -11,22 +11,24 @@ import numpy as np
 import pandas as pd
 from scipy.stats import false_discovery_control
 
-from carscope import progress
-from carscope.arrays import Array
-from carscope.examples import Activations
-from carscope.method.head import Head
-from carscope.method.survey import carries, is_costly
-from carscope.method.tap import Network
-from carscope.pool import Pool
-from carscope.seeds import derive_seed
+from carscope.data.dataset import AuditDataset
+from carscope.data.examples import Activations
+from carscope.model.output_kinds import (
+    OutputKind,
+)
+from carscope.model.tap import Network
+from carscope.model.trial_passes import carries, is_costly
 from carscope.usage import effects, verdicts
 from carscope.usage.contrast import Contrast
 from carscope.usage.effects import Estimate
-from carscope.usage.evidence import FEWEST_TARGETS, Evidence
+from carscope.usage.evidence import FEWEST_TARGETS, ContrastBuilder
 from carscope.usage.moves import plan_moves
+from carscope.util import progress
+from carscope.util.arrays import Array
+from carscope.util.seeds import derive_seed
 
 if TYPE_CHECKING:
-    from carscope.params import UsageParams
+    from carscope.config.params import UsageParams
 
 RESAMPLES = 40
 # Examples moved, and passes spent on resamples, for each layer and concept.
@@ -43,48 +45,53 @@ class Trial:
 
 def try_concepts(
     network: Network,
-    pool: Pool,
+    dataset: AuditDataset,
     activations: Activations,
-    evidence: Evidence,
+    evidence: ContrastBuilder,
     params: UsageParams,
     seed: int,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A row for each layer, concept and class, and one for each concept."""
-    head, audited = network.head or Head(), pool.inputs.take(pool.scored)
+    kind, audited = network.kind, dataset.inputs.take(dataset.scored)
     most, budget = EFFORT_IF_COSTLY if is_costly(audited) else EFFORT
     if params.examples != "auto":
         most = len(audited) if params.examples == "all" else params.examples
-    outputs = head.responses(activations.logits(pool.scored))
+    outputs = kind.responses(activations.logits(dataset.scored))
     # A regression has no natural scale, so its smallest effect is a share of the output's spread.
-    scale = outputs.std(axis=0) if head.task == "regression" else np.ones(outputs.shape[1])
+    scale = outputs.std(axis=0) if not kind.has_classes else np.ones(outputs.shape[1])
     bounds, trials = params.smallest_effect * scale, {}
     for concept in progress.track(list(evidence.draws), "concepts"):
         if (contrast := evidence.contrast(concept, most)) is None:
             continue
         own, logits = derive_seed(seed, "moves", concept), activations.logits(contrast.targets)
         trial = trials[concept] = Trial(
-            contrast, _checks(contrast, head, activations, bounds, params.level, own)
+            contrast, _checks(contrast, kind, activations, bounds, params.level, own)
         )
         for layer in activations.by_layer:
             lookup, region = partial(activations.of, layer), evidence.region(concept, layer)
             moves = plan_moves(contrast, lookup, region, RESAMPLES, own)
-            respond = effects.through_layer(network, pool.inputs.take(contrast.targets), layer)
+            respond = effects.through_layer(network, dataset.inputs.take(contrast.targets), layer)
             trial.by_layer[layer] = effects.estimate(
-                contrast, moves, respond, head, logits, budget, params.level
+                contrast, moves, respond, kind, logits, budget, params.level
             )
 
     bypassed = {layer: carries(network, audited, layer) != "all" for layer in activations.by_layer}
-    cells = _cells(trials, bypassed, pool, params.level)
+    cells = _cells(trials, bypassed, dataset, params.level)
     rows = [_row(concept, trials.get(concept), cells) for concept in evidence.draws]
-    if len(pool.classes) > MOST_CLASSES:
-        populated = np.array(pool.classes)[pool.members(head, activations).any(axis=0)]
+    if len(dataset.classes) > MOST_CLASSES:
+        populated = np.array(dataset.classes)[dataset.members(kind, activations).any(axis=0)]
         cells = cells[cells["label"].isin(populated) | (cells["effect"].abs() >= bounds.min() / 5)]
     columns = ["concept", "verdict", "reason", *verdicts.FIGURES, "examples", "adjusted_for"]
     return cells.reset_index(drop=True), pd.DataFrame(rows, columns=columns)
 
 
 def _checks(
-    contrast: Contrast, head: Head, activations: Activations, bounds: Array, level: float, seed: int
+    contrast: Contrast,
+    kind: OutputKind,
+    activations: Activations,
+    bounds: Array,
+    level: float,
+    seed: int,
 ) -> verdicts.Checks:
     logits, changes = activations.logits(contrast.targets), None
     doubted = np.zeros(len(bounds), dtype=bool)
@@ -92,10 +99,10 @@ def _checks(
     def at_output(contrast: Contrast) -> Estimate:
         moves = plan_moves(contrast, activations.logits, None, RESAMPLES, seed)
         respond = effects.at_output(logits)
-        return effects.estimate(contrast, moves, respond, head, logits, 5 * EFFORT[1], level)
+        return effects.estimate(contrast, moves, respond, kind, logits, 5 * EFFORT[1], level)
 
     if contrast.paired:
-        changes = np.subtract(*np.split(head.responses(activations.logits(contrast.rows)), 2))
+        changes = np.subtract(*np.split(kind.responses(activations.logits(contrast.rows)), 2))
         output = effects.within_pairs(changes, contrast.groups[: len(changes)], level)
     else:
         output = at_output(contrast)
@@ -103,12 +110,12 @@ def _checks(
         amounts = np.concatenate([contrast.companion, np.zeros(len(logits))])
         without = at_output(replace(contrast, level=np.column_stack([contrast.level, amounts])))
         doubted = without.effect * np.sign(output.effect) < abs(output.effect) / 3
-    diffuse = verdicts.diffuse_change(output, changes, bounds, head.task == "classification")
+    diffuse = verdicts.diffuse_change(output, changes, bounds, kind.exclusive)
     return verdicts.Checks(bounds, contrast.obstacle, output, diffuse, doubted)
 
 
 def _cells(
-    trials: dict[str, Trial], bypassed: dict[str, bool], pool: Pool, level: float
+    trials: dict[str, Trial], bypassed: dict[str, bool], dataset: AuditDataset, level: float
 ) -> pd.DataFrame:
     tests = list(product(bypassed, trials))
     if not tests:
@@ -122,7 +129,7 @@ def _cells(
         )
         figures = {"effect": found.effect, "effect_low": found.low, "effect_high": found.high}
         tested = {"p_value": found.p_value, "q_value": q_value, "bypassed": bypassed[layer]}
-        place = {"layer": layer, "concept": name, "label": pool.classes}
+        place = {"layer": layer, "concept": name, "label": dataset.classes}
         parts.append(
             pd.DataFrame(place | figures | tested | {"verdict": verdict, "reason": reason})
         )

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from carscope.arrays import Array
 from carscope.usage.effects import Estimate
+from carscope.util.arrays import Array
 
 USED, NOT_USED, CANNOT_TELL = "used", "not_used", "cannot_tell"
 FIGURES = ["layer", "label", "effect", "effect_low", "effect_high", "q_value"]

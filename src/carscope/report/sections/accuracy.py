@@ -5,27 +5,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from carscope.names import file_stem
 from carscope.report.charts import percent_axis
 from carscope.report.drawing import BLUE, GREY, ORANGE, canvas, name_ticks, picture
 from carscope.report.labelling import short
 from carscope.report.parts import (
     PROBE_NAMES,
     Figure,
-    Finding,
+    Headline,
     Picture,
+    ReportedRun,
+    ReportTable,
     Section,
-    Subject,
-    Table,
 )
-from carscope.studies._findings import Findings
-from carscope.wording import counted, quoted
+from carscope.studies.shared.findings import Findings
+from carscope.util.names import file_stem
+from carscope.util.wording import counted, quoted
 
 MOST_PLOTS = 12
 LOOKS = {"car": (BLUE, "o"), "cav": (ORANGE, "s"), "mean": (GREY, "^")}
 
 
-def section(subject: Subject, findings: Findings) -> Section:
+def section(subject: ReportedRun, findings: Findings) -> Section:
     table = findings.tables["accuracy"]
     draws = counted(table["repeat"].nunique(), "draw")
     overall = _plot(table, "accuracy", "All concepts", table["accuracy"].min(), wide=True)
@@ -70,7 +70,7 @@ def section(subject: Subject, findings: Findings) -> Section:
                 [overall],
                 size="single",
             ),
-            Table(
+            ReportTable(
                 "The same means.",
                 ["Probe", *subject.layers],
                 [
@@ -78,7 +78,7 @@ def section(subject: Subject, findings: Findings) -> Section:
                     for kind, name in PROBE_NAMES.items()
                 ],
             ),
-            Table(
+            ReportTable(
                 "The region's accuracy, with a 95% interval.",
                 ["Concept", *subject.layers],
                 intervals,
@@ -94,7 +94,7 @@ def section(subject: Subject, findings: Findings) -> Section:
     )
 
 
-def _controls(subject: Subject) -> list[Table]:
+def _controls(subject: ReportedRun) -> list[ReportTable]:
     if (table := subject.tables.get("controls")) is None:
         return []
     cells = [
@@ -111,16 +111,16 @@ def _controls(subject: Subject) -> list[Table]:
         "Controls: the same region on raw inputs, and at each layer with random weights. Where "
         "they match the model, the concept is easy to see, and training need not have put it there."
     )
-    return [Table(caption, ["Concept", "Raw inputs", *table["layer"].unique()], cells)]
+    return [ReportTable(caption, ["Concept", "Raw inputs", *table["layer"].unique()], cells)]
 
 
-def _finding(table: pd.DataFrame, layer: str) -> Finding:
+def _finding(table: pd.DataFrame, layer: str) -> Headline:
     deepest = table[table["layer"] == layer].pivot(
         index=["concept", "repeat"], columns="probe", values="accuracy"
     )
     by_concept = deepest["car"].groupby("concept").mean()
     lead = deepest["car"] - deepest["cav"]
-    return Finding(
+    return Headline(
         f"At {layer}, regions recognise the concepts in {deepest['car'].mean():.1%} of held-out "
         "examples.",
         f"Linear probes (CAV) reach {deepest['cav'].mean():.1%}. The region is ahead in "

@@ -1,14 +1,14 @@
 """TCAR under attack (the paper's Table 7)."""
 
 from carscope.report.drawing import BLUE, ORANGE, canvas, picture
-from carscope.report.parts import Figure, Finding, Section, Subject, Table, correlation
-from carscope.studies._findings import Findings
-from carscope.wording import counted
+from carscope.report.parts import Figure, Headline, ReportedRun, ReportTable, Section, correlation
+from carscope.studies.shared.findings import Findings
+from carscope.util.wording import counted
 
 WEAK_ATTACK = 0.05  # of accuracy lost
 
 
-def section(subject: Subject, findings: Findings) -> Section:
+def section(subject: ReportedRun, findings: Findings) -> Section:
     table, settings = findings.tables["adversarial"], subject.parameters
     clean, full = table.iloc[0], table.iloc[-1]
     column, against = (
@@ -39,7 +39,7 @@ def section(subject: Subject, findings: Findings) -> Section:
                 [picture(figure, "adversarial", "TCAR's r and the model's accuracy under attack")],
                 size="single",
             ),
-            Table(
+            ReportTable(
                 "The last column is over all classes and concepts.",
                 ["Attacked", accuracy, f"r with {against}", "Mean change in TCAR"],
                 [
@@ -53,7 +53,7 @@ def section(subject: Subject, findings: Findings) -> Section:
                 ],
             ),
         ],
-        Finding(
+        Headline(
             f"With every example attacked, TCAR's r with {against} is {correlation(full[column])}.",
             f"{accuracy}: {clean['model_accuracy']:.1%} before and {full['model_accuracy']:.1%} "
             f"after. A score moves by {full['tcar_change']:.2f} on average."

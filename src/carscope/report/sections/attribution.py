@@ -5,22 +5,22 @@ import math
 import numpy as np
 import pandas as pd
 
-from carscope.names import file_stem
 from carscope.report.drawing import BLUE, canvas, heatmap, picture
 from carscope.report.galleries import gallery
 from carscope.report.labelling import short
 from carscope.report.parts import (
     Figure,
-    Finding,
+    Headline,
     Passages,
     Picture,
+    ReportedRun,
+    ReportTable,
     Section,
-    Subject,
-    Table,
     correlation,
 )
-from carscope.studies._findings import Findings
-from carscope.wording import counted, quoted
+from carscope.studies.shared.findings import Findings
+from carscope.util.names import file_stem
+from carscope.util.wording import counted, quoted
 
 METHODS = {"integrated_gradients": "Integrated Gradients", "gradient_shap": "GradientShap"}
 BASELINES = {"zero": "a blank input", "mean": "the average example", "blur": "a blurred copy"}
@@ -32,7 +32,7 @@ STRONG = 0.5
 OPEN_TEXTS = 2  # for each concept; the rest are folded away
 
 
-def section(subject: Subject, findings: Findings) -> Section:
+def section(subject: ReportedRun, findings: Findings) -> Section:
     concepts, pairs = findings.tables["attribution"], findings.tables["attribution_pairs"]
     names = [*concepts["concept"], VANILLA]
     baseline = subject.parameters.get("attribution.baseline", "auto")
@@ -55,7 +55,7 @@ def section(subject: Subject, findings: Findings) -> Section:
                 [_correlations(concepts, pairs, names)],
                 size="single",
             ),
-            Table(
+            ReportTable(
                 "Pooled r is the paper's measure. It is also near zero when a concept's map copies "
                 "the vanilla map for some examples and mirrors it for others, so the median |r| "
                 "within one example is beside it. Attributions should add up to the change in "
@@ -76,10 +76,10 @@ def section(subject: Subject, findings: Findings) -> Section:
     )
 
 
-def _finding(concepts: pd.DataFrame, pairs: pd.DataFrame) -> Finding:
+def _finding(concepts: pd.DataFrame, pairs: pd.DataFrame) -> Headline:
     largest = concepts["r_vanilla"].abs().max()
     if math.isnan(largest):
-        return Finding("The attributions are constant.", "They cannot be compared.")
+        return Headline("The attributions are constant.", "They cannot be compared.")
     within = concepts["example_r_vanilla"]
     if largest >= WEAK:
         closest = concepts.loc[concepts["r_vanilla"].abs().idxmax(), "concept"]
@@ -98,7 +98,7 @@ def _finding(concepts: pd.DataFrame, pairs: pd.DataFrame) -> Finding:
             f" The most alike concepts are {quoted(pair['concept'])} and "
             f"{quoted(pair['other_concept'])} (r = {correlation(pair['r'])})."
         )
-    return Finding(headline, detail)
+    return Headline(headline, detail)
 
 
 def _correlations(concepts: pd.DataFrame, pairs: pd.DataFrame, names: list[str]) -> Picture:
@@ -112,7 +112,7 @@ def _correlations(concepts: pd.DataFrame, pairs: pd.DataFrame, names: list[str])
     return picture(figure, "attribution-correlations", "Correlation of each pair of attributions")
 
 
-def _shown(subject: Subject, findings: Findings, names: list[str]) -> list[Figure | Passages]:
+def _shown(subject: ReportedRun, findings: Findings, names: list[str]) -> list[Figure | Passages]:
     """The attributions themselves, in the form that suits the input."""
     if (features := findings.tables.get("attribution_features")) is not None:
         by_concept = list(features.groupby("concept", sort=False))[:MOST_CONCEPTS]

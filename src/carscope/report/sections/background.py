@@ -4,14 +4,14 @@ import math
 
 from carscope.report.drawing import BLUE, GREY, canvas, picture
 from carscope.report.galleries import strip
-from carscope.report.parts import Figure, Finding, Section, Subject, Table, correlation
-from carscope.studies._findings import Findings
-from carscope.wording import counted, listed
+from carscope.report.parts import Figure, Headline, ReportedRun, ReportTable, Section, correlation
+from carscope.studies.shared.findings import Findings
+from carscope.util.wording import counted, listed
 
 OUTLINES = {"mask": "segmentation mask", "box": "bounding box"}
 
 
-def section(subject: Subject, findings: Findings) -> Section:
+def section(subject: ReportedRun, findings: Findings) -> Section:
     cells, outlines = findings.tables["background"], findings.tables["background_outlines"]
     r, accuracy = (
         [findings.metrics.get(f"background/{name}{end}", math.nan) for end in ("_original", "")]
@@ -40,7 +40,7 @@ def section(subject: Subject, findings: Findings) -> Section:
         + (caveat if "box" in set(outlines["outline"]) else ""),
         [
             Figure(f"At {subject.layers[-1]}. A score on the line did not change.", pictures),
-            Table(
+            ReportTable(
                 "The model and the regions are the same for both.",
                 ["", "Original", "On other scenes"],
                 [
@@ -49,7 +49,7 @@ def section(subject: Subject, findings: Findings) -> Section:
                 ],
             ),
         ],
-        Finding(
+        Headline(
             f"On other backgrounds, TCAR's r with the truth goes from {correlation(r[0])} to "
             f"{correlation(r[1])}.",
             f"The model's accuracy goes from {accuracy[0]:.1%} to {accuracy[1]:.1%}. The subjects "

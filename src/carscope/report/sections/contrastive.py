@@ -1,14 +1,14 @@
 """A shallow layer's concept accuracy, with and without the concept loss (Appendix J)."""
 
 from carscope.report.charts import paired_dots
-from carscope.report.parts import PROBE_NAMES, Figure, Finding, Section, Subject, Table
-from carscope.studies._findings import Findings
+from carscope.report.parts import PROBE_NAMES, Figure, Headline, ReportedRun, ReportTable, Section
+from carscope.studies.shared.findings import Findings
 
 SERIES = {"without": "Without the loss", "with": "With it"}
 ROWS = {"car_accuracy": "CAR", "cav_accuracy": "CAV", "model_accuracy": "The model itself"}
 
 
-def section(subject: Subject, findings: Findings) -> Section:
+def section(subject: ReportedRun, findings: Findings) -> Section:
     table = findings.tables["contrastive"]
     layer = table["layer"].iloc[0]
     wide = table.pivot(index=["probe", "concept", "repeat"], columns="loss", values="accuracy")
@@ -28,14 +28,14 @@ def section(subject: Subject, findings: Findings) -> Section:
                 [paired_dots(wide, "probe", SERIES, "contrastive", "Held-out concept accuracy")],
                 size="single",
             ),
-            Table(
+            ReportTable(
                 f"Accuracy on test examples: the probes' at {layer}, and the model's on its "
                 "classes.",
                 ["", *SERIES.values()],
                 [[title, *shown[figure]] for figure, title in ROWS.items()],
             ),
         ],
-        Finding(
+        Headline(
             "With the concept loss, regions at {} go from {} to {}.".format(
                 layer, *shown["car_accuracy"]
             ),

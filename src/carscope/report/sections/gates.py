@@ -1,16 +1,16 @@
 """What the spec demands, and whether it holds."""
 
-from carscope.report.parts import Section, Subject, Table, Verdict
-from carscope.studies._findings import Findings
-from carscope.wording import counted, quoted
+from carscope.report.parts import ReportedRun, ReportTable, Section, Verdict
+from carscope.studies.shared.findings import Findings
+from carscope.util.wording import counted, quoted
 
 MOST_SHOWN = 10
 
 
-def section(subject: Subject, findings: Findings) -> Section:
+def section(subject: ReportedRun, findings: Findings) -> Section:
     gates = findings.tables["gates"]
     verdicts = [
-        Verdict("breached", "Breached", f"{quoted(g.concept)} {g.demand}.", _sentence(g.detail))
+        Verdict("breached", "Breached", f"{quoted(g.concept)} {g.demand}.", f"Reason: {g.detail}.")
         for g in gates[gates["breached"]].head(MOST_SHOWN).itertuples()
     ]
     if not verdicts:
@@ -21,10 +21,6 @@ def section(subject: Subject, findings: Findings) -> Section:
         [f"{g.gate}. {g.concept} {g.demand}", "Breached" if g.breached else "Passed", g.detail]
         for g in gates.itertuples()
     ]
-    table = Table("Each gate of the spec, by concept.", ["Gate", "Result", "Why"], rows)
+    table = ReportTable("Each gate of the spec, by concept.", ["Gate", "Result", "Why"], rows)
     introduction = "A check that cannot tell breaches its gate, unless the spec allows that."
     return Section("Gates", introduction, [table], verdicts=verdicts)
-
-
-def _sentence(clause: str) -> str:
-    return f"{clause if clause.startswith('carscope') else clause[0].upper() + clause[1:]}."

@@ -3,22 +3,22 @@
 import numpy as np
 import pandas as pd
 
-from carscope.names import file_stem
 from carscope.report.charts import class_maps, shown_cells
 from carscope.report.drawing import BLUE, GREY, ORANGE, canvas, name_ticks, picture
 from carscope.report.labelling import short
 from carscope.report.parts import (
     Figure,
-    Finding,
+    Headline,
     Picture,
+    ReportedRun,
+    ReportTable,
     Section,
-    Subject,
-    Table,
     correlation,
     share,
 )
-from carscope.studies._findings import Findings
-from carscope.wording import counted, listed, quoted
+from carscope.studies.shared.findings import Findings
+from carscope.util.names import file_stem
+from carscope.util.wording import counted, listed, quoted
 
 COLUMNS = {"truth": ("Truth", GREY), "tcar": ("TCAR", BLUE), "tcav": ("TCAV", ORANGE)}
 MOST_BARS, MOST_ROWS = 8, 25_000
@@ -26,7 +26,7 @@ FEWEST, CLEAR_LEAD = 10, 0.25  # for naming a class in the findings
 SCORES = {"r_tcar": "TCAR", "r_tcav": "TCAV", "r_tcav_logit": "TCAV on logits"}
 
 
-def section(subject: Subject, findings: Findings) -> Section:
+def section(subject: ReportedRun, findings: Findings) -> Section:
     layer, agreement = subject.layers[-1], findings.tables.get("global_agreement")
     every = findings.tables["global"]
     every = every[every["layer"] == layer]
@@ -42,7 +42,7 @@ def section(subject: Subject, findings: Findings) -> Section:
     order = "" if len(cells) == len(every) else ", highest TCAR first"
     if len(listed_cells) < len(every):
         order += f": {MOST_ROWS:,} of the {len(every):,} in tables/global.csv"
-    blocks: list[Figure | Table] = [
+    blocks: list[Figure | ReportTable] = [
         class_maps(
             every,
             {column: title for column, (title, _) in COLUMNS.items()},
@@ -53,7 +53,7 @@ def section(subject: Subject, findings: Findings) -> Section:
         *([] if agreement is None else [_agreement(agreement, every["truth"].count())]),
         *[Figure(f"The same scores at {layer}.", by_class, "small", "Class by class")]
         * bool(by_class),
-        Table(
+        ReportTable(
             f"The scores at {layer}{order}. A class with few examples has unsteady ones.",
             ["Class and concept", "Examples", *(COLUMNS[column][0] for column in columns)],
             [
@@ -71,7 +71,7 @@ def section(subject: Subject, findings: Findings) -> Section:
     )
     if "truth" in columns:
         introduction += " The truth is the share that have the concept."
-    if subject.model.get("task") == "regression":
+    if not subject.kind.has_classes:
         introduction += " For a regression, each output stands for a class of all the examples."
     elif not subject.model.get("labelled", True):
         introduction += " There are no labels, so an example's class is the one predicted."
@@ -83,10 +83,10 @@ def section(subject: Subject, findings: Findings) -> Section:
     return Section("Which classes go with which concepts", introduction, blocks, finding)
 
 
-def _agreement(agreement: pd.DataFrame, cells: int) -> Table:
+def _agreement(agreement: pd.DataFrame, cells: int) -> ReportTable:
     draws = agreement["repeat"].nunique()
     ranges = f" In brackets: lowest and highest over {counted(draws, 'draw')}." if draws > 1 else ""
-    return Table(
+    return ReportTable(
         f"Pearson's r with the truth, over all {cells} cells, for the first draw.{ranges}",
         ["Layer", *SCORES.values()],
         [
@@ -96,7 +96,7 @@ def _agreement(agreement: pd.DataFrame, cells: int) -> Table:
     )
 
 
-def _strongest(cells: pd.DataFrame) -> Finding | None:
+def _strongest(cells: pd.DataFrame) -> Headline | None:
     """The class that stands out most from the others, among those large enough to say."""
     totals = cells.assign(inside=cells["tcar"] * cells["examples"]).groupby("concept")
     rest = totals["examples"].transform("sum") - cells["examples"]
@@ -107,7 +107,7 @@ def _strongest(cells: pd.DataFrame) -> Finding | None:
     best = cells.loc[lead.idxmax()]
     pair = quoted(best["concept"]), quoted(best["label"])
     headline = f"{pair[0]} goes most with class {pair[1]}."
-    return Finding(
+    return Headline(
         headline if lead.max() >= CLEAR_LEAD else "No class stands out for any concept.",
         f"The widest gap is for {pair[0]}, whose region holds {best['tcar']:.0%} of the "
         f"{best['examples']:,} examples of {pair[1]}, and {elsewhere[lead.idxmax()]:.0%} of "
@@ -122,7 +122,7 @@ def _with_range(by_draw: pd.Series) -> str:
     return f"{first} ({correlation(by_draw.min())}\xa0to {correlation(by_draw.max())})"
 
 
-def _finding(cells: pd.DataFrame, agreement: pd.DataFrame, subject: Subject) -> Finding:
+def _finding(cells: pd.DataFrame, agreement: pd.DataFrame, subject: ReportedRun) -> Headline:
     r_tcar, r_tcav = agreement["r_tcar"].iloc[0], agreement["r_tcav"]
     worst = cells.loc[(cells["tcar"] - cells["truth"]).abs().idxmax()]
     headline = (
@@ -142,7 +142,7 @@ def _finding(cells: pd.DataFrame, agreement: pd.DataFrame, subject: Subject) -> 
         for kind, words in {"raw": "on raw inputs", "random": "with random weights"}.items()
         if (name := f"control/{kind}/r_tcar") in subject.metrics
     )
-    return Finding(
+    return Headline(
         headline,
         (f"The controls reach {controls}. " if controls else "")
         + f"TCAV's r is {correlation(r_tcav.iloc[0])}{spread}. TCAR is furthest off for class "

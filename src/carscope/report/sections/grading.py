@@ -5,14 +5,22 @@ import pandas as pd
 
 from carscope.report.drawing import BLUE, GREY, INK, ORANGE, canvas, name_ticks, picture
 from carscope.report.labelling import short
-from carscope.report.parts import Figure, Finding, Picture, Section, Subject, Table, share
-from carscope.studies._findings import Findings
-from carscope.wording import listed, quoted
+from carscope.report.parts import (
+    Figure,
+    Headline,
+    Picture,
+    ReportedRun,
+    ReportTable,
+    Section,
+    share,
+)
+from carscope.studies.shared.findings import Findings
+from carscope.util.wording import listed, quoted
 
 MOST_CLASSES, MOST_FEATURES = 3, 12
 
 
-def section(subject: Subject, findings: Findings) -> Section:
+def section(subject: ReportedRun, findings: Findings) -> Section:
     grades, outcomes = findings.tables["grading_accuracy"], findings.tables["grading_outcomes"]
     features = findings.tables.get("grading_features")
     weakest = grades.loc[grades["accuracy"].idxmin()]
@@ -40,7 +48,7 @@ def section(subject: Subject, findings: Findings) -> Section:
         f"Three checks at {subject.layers[-1]}: whether a region finds each grade in held-out "
         "examples, which outcomes it goes with, and which features it rests on.",
         [
-            Table(
+            ReportTable(
                 "The region's accuracy on a balanced set, as a mean over the draws.",
                 ["Grade", "Examples", "Accuracy", "95% interval"],
                 [
@@ -54,7 +62,7 @@ def section(subject: Subject, findings: Findings) -> Section:
                 ],
             ),
             Figure(caption, pictures),
-            Table(
+            ReportTable(
                 "An outcome with few examples has wide intervals.",
                 ["Outcome and grade", "Examples", "Truth", "TCAR", "95% interval"],
                 [
@@ -70,7 +78,7 @@ def section(subject: Subject, findings: Findings) -> Section:
                 folded_under="TCAR as a table",
             ),
         ],
-        Finding(
+        Headline(
             f"Regions find each grade in {grades['accuracy'].min():.0%} to "
             f"{grades['accuracy'].max():.0%} of held-out examples.",
             detail,

@@ -5,9 +5,9 @@ import math
 from matplotlib.ticker import PercentFormatter
 
 from carscope.report.drawing import BLUE, GREY, ORANGE, canvas, picture
-from carscope.report.parts import KERNEL_NAMES, Figure, Finding, Section, Subject, Table
-from carscope.studies._findings import Findings
-from carscope.wording import counted, listed
+from carscope.report.parts import KERNEL_NAMES, Figure, Headline, ReportedRun, ReportTable, Section
+from carscope.studies.shared.findings import Findings
+from carscope.util.wording import counted, listed
 
 NAMES = KERNEL_NAMES | {
     "rbf_median": "RBF, gamma by median",
@@ -18,7 +18,7 @@ MOVES = {"rotation": ("Rotated", GREY), "shift": ("Shifted", ORANGE), "both": ("
 ROUNDING = 1e-6
 
 
-def section(subject: Subject, findings: Findings) -> Section:
+def section(subject: ReportedRun, findings: Findings) -> Section:
     table = findings.tables["isometry"]
     worst = table.groupby(["kernel", "move"], sort=False)[["changed", "density_change"]].max()
     density = worst["density_change"].groupby("kernel", sort=False).max().dropna()
@@ -48,7 +48,7 @@ def section(subject: Subject, findings: Findings) -> Section:
                 [picture(figure, "isometry", "Predictions that each move changes, by kernel")],
                 size="single",
             ),
-            Table(
+            ReportTable(
                 "The largest over concepts and moves. The density's change is a share of its "
                 "largest value; attributions follow from it.",
                 ["Probe", "Predictions changed", "Density changed"],
@@ -62,7 +62,7 @@ def section(subject: Subject, findings: Findings) -> Section:
                 ],
             ),
         ],
-        Finding(
+        Headline(
             "Rotating and shifting the layer leaves the density unchanged for "
             f"{fixed or 'no kernel'}.",
             (f"It changes for {moved}. " if moved else "")

@@ -1,13 +1,13 @@
 """Accuracy by kernel (the paper's Figure 8)."""
 
 from carscope.report.charts import paired_dots
-from carscope.report.parts import KERNEL_NAMES, Figure, Finding, Section, Subject, Table
-from carscope.studies._findings import Findings
+from carscope.report.parts import KERNEL_NAMES, Figure, Headline, ReportedRun, ReportTable, Section
+from carscope.studies.shared.findings import Findings
 
 SERIES = {"train_accuracy": "Fitted on", "accuracy": "Held out"}
 
 
-def section(subject: Subject, findings: Findings) -> Section:
+def section(subject: ReportedRun, findings: Findings) -> Section:
     table = findings.tables["kernels"]
     table = table.assign(kernel=table["kernel"].map(KERNEL_NAMES))
     means = table.groupby("kernel", sort=False)[list(SERIES)].mean()
@@ -23,13 +23,13 @@ def section(subject: Subject, findings: Findings) -> Section:
                 [paired_dots(table, "kernel", SERIES, "kernels", "Accuracy by kernel")],
                 size="single",
             ),
-            Table(
+            ReportTable(
                 "The same means.",
                 ["Kernel", *SERIES.values()],
                 [[name, *(f"{value:.1%}" for value in row)] for name, row in means.iterrows()],
             ),
         ],
-        Finding(
+        Headline(
             f"Held-out accuracy runs from {means['accuracy'].min():.1%} to "
             f"{means['accuracy'].max():.1%} over five kernels.",
             f"It is highest for {best} and lowest for {worst}.",

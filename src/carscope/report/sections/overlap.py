@@ -3,14 +3,22 @@
 import pandas as pd
 
 from carscope.report.charts import grid
-from carscope.report.parts import Figure, Finding, Section, Subject, Table, correlation, share
-from carscope.studies._findings import Findings
-from carscope.wording import quoted
+from carscope.report.parts import (
+    Figure,
+    Headline,
+    ReportedRun,
+    ReportTable,
+    Section,
+    correlation,
+    share,
+)
+from carscope.studies.shared.findings import Findings
+from carscope.util.wording import quoted
 
 MOST_CONCEPTS = 10
 
 
-def section(subject: Subject, findings: Findings) -> Section:
+def section(subject: ReportedRun, findings: Findings) -> Section:
     table = findings.tables["overlap"]
     ranked = table.sort_values("tcar", ascending=False, kind="stable")
     closest = pd.unique(ranked[["concept", "other_concept"]].to_numpy().ravel())
@@ -39,7 +47,7 @@ def section(subject: Subject, findings: Findings) -> Section:
         "both. The truth is the same for the examples that have the concepts.",
         [
             Figure(f"0 is no example in common, and 1 is the same examples.{subset}", maps),
-            Table(
+            ReportTable(
                 "The closest first.",
                 ["Pair", "In either", "Regions", "Truth"],
                 [
@@ -54,7 +62,7 @@ def section(subject: Subject, findings: Findings) -> Section:
                 folded_under="Every pair",
             ),
         ],
-        Finding(f"The regions of {pair} overlap most.", detail)
+        Headline(f"The regions of {pair} overlap most.", detail)
         if first["tcar"] > 0
-        else Finding("No two regions share an example.", ""),
+        else Headline("No two regions share an example.", ""),
     )

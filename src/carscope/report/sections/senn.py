@@ -1,12 +1,12 @@
 """A self-explaining network's concepts beside ours (the paper's Table 8)."""
 
 from carscope.report.charts import grid
-from carscope.report.parts import Figure, Finding, Section, Subject, Table, correlation
-from carscope.studies._findings import Findings
-from carscope.wording import counted, quoted
+from carscope.report.parts import Figure, Headline, ReportedRun, ReportTable, Section, correlation
+from carscope.studies.shared.findings import Findings
+from carscope.util.wording import counted, quoted
 
 
-def section(subject: Subject, findings: Findings) -> Section:
+def section(subject: ReportedRun, findings: Findings) -> Section:
     table = findings.tables["senn"]
     values = table.pivot(index="senn_concept", columns="concept", values="r")[
         table["concept"].unique()
@@ -16,7 +16,7 @@ def section(subject: Subject, findings: Findings) -> Section:
     finding = None
     if len(matched):
         sizes = matched.set_index("concept")["r"].abs()
-        finding = Finding(
+        finding = Headline(
             f"Of our concepts, {quoted(sizes.idxmax())} is closest to one that a self-explaining "
             f"network found, at |r| = {correlation(sizes.max())}.",
             f"The weakest match is {quoted(sizes.idxmin())}, at {correlation(sizes.min())}.",
@@ -35,7 +35,7 @@ def section(subject: Subject, findings: Findings) -> Section:
                 [grid(values, "senn", "", "Each SENN concept's r with each of ours", signed=True)],
                 size="single",
             ),
-            Table(
+            ReportTable(
                 "The one-to-one matching with the largest total |r|.",
                 ["Concept", "Matched with", "r"],
                 [

@@ -3,13 +3,13 @@
 import math
 
 from carscope.report.charts import class_maps
-from carscope.report.parts import Finding, Section, Subject, Table, correlation, share
-from carscope.studies._findings import Findings
+from carscope.report.parts import Headline, ReportedRun, ReportTable, Section, correlation, share
+from carscope.studies.shared.findings import Findings
 
 COLUMNS = {"truth": "Truth", "local_tcav": "Local vector", "tcav": "One vector (TCAV)"}
 
 
-def section(subject: Subject, findings: Findings) -> Section:
+def section(subject: ReportedRun, findings: Findings) -> Section:
     table = findings.tables["sensitivity"]
     r, agreement, cosine = (
         findings.metrics.get(f"sensitivity/{name}", math.nan)
@@ -25,7 +25,7 @@ def section(subject: Subject, findings: Findings) -> Section:
             class_maps(
                 table, COLUMNS, "sensitivity", "Each class (rows) by each concept (columns)."
             ),
-            Table(
+            ReportTable(
                 "The cosine is between the local vector and the direction in which the class's "
                 "probability rises, as a mean over examples.",
                 ["Class and concept", "Examples", *COLUMNS.values(), "Cosine"],
@@ -37,7 +37,7 @@ def section(subject: Subject, findings: Findings) -> Section:
                 folded_under="As a table",
             ),
         ],
-        Finding(
+        Headline(
             f"Scores along local vectors correlate with TCAV's at r = {correlation(agreement)}.",
             ("" if math.isnan(r) else f"With the truth, r is {correlation(r)}. ")
             + f"A local vector's mean cosine with the concept's CAV is {correlation(cosine)}.",

@@ -2,18 +2,26 @@
 
 import pandas as pd
 
-from carscope.names import file_stem
 from carscope.report.charts import percent_axis
 from carscope.report.drawing import BLUE, ORANGE, canvas, picture
 from carscope.report.labelling import short
-from carscope.report.parts import PROBE_NAMES, Figure, Finding, Picture, Section, Subject, Table
-from carscope.studies._findings import Findings
-from carscope.wording import counted
+from carscope.report.parts import (
+    PROBE_NAMES,
+    Figure,
+    Headline,
+    Picture,
+    ReportedRun,
+    ReportTable,
+    Section,
+)
+from carscope.studies.shared.findings import Findings
+from carscope.util.names import file_stem
+from carscope.util.wording import counted
 
 MOST_PLOTS, CLOSE = 12, 0.01
 
 
-def section(subject: Subject, findings: Findings) -> Section:
+def section(subject: ReportedRun, findings: Findings) -> Section:
     table = findings.tables["set_size"]
     by_concept = list(table.groupby("concept", sort=False))[:MOST_PLOTS]
     titles, lowest = short([name for name, _ in by_concept], 24), table["accuracy"].min()
@@ -39,7 +47,7 @@ def section(subject: Subject, findings: Findings) -> Section:
                 plots,
                 size="small",
             ),
-            Table(
+            ReportTable(
                 "The region's held-out accuracy, by examples a side.",
                 ["Concept", *map(str, regions.columns)],
                 [
@@ -49,7 +57,7 @@ def section(subject: Subject, findings: Findings) -> Section:
                 folded_under="As a table",
             ),
         ],
-        Finding(
+        Headline(
             headline,
             f"Their mean is {means.iloc[0]:.1%} with {means.index[0]} a side and "
             f"{means.iloc[-1]:.1%} with {means.index[-1]}, the most that every concept has.",

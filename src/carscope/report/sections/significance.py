@@ -4,16 +4,16 @@ import pandas as pd
 
 from carscope.report.parts import (
     PROBE_NAMES,
-    Finding,
+    Headline,
+    ReportedRun,
+    ReportTable,
     Section,
-    Subject,
-    Table,
 )
-from carscope.studies._findings import Findings
-from carscope.wording import listed, quoted
+from carscope.studies.shared.findings import Findings
+from carscope.util.wording import listed, quoted
 
 
-def section(subject: Subject, findings: Findings) -> Section:
+def section(subject: ReportedRun, findings: Findings) -> Section:
     table, level = findings.tables["significance"], subject.parameters["significance.level"]
     families = {PROBE_NAMES[kind]: rows for kind, rows in table.groupby("probe", sort=False)}
     summary = [
@@ -43,12 +43,12 @@ def section(subject: Subject, findings: Findings) -> Section:
         "probe, the p-values are corrected over all layers and concepts (Benjamini-Hochberg), and "
         f"a test passes if the corrected value q is at most {level:g}.",
         [
-            Table(
+            ReportTable(
                 "Over all layers and concepts.",
                 ["Probe", "Pass", "Worst real", "Best shuffled", "Largest q"],
                 summary,
             ),
-            Table(
+            ReportTable(
                 f"Each test had at least {table['permutations'].min():,} shuffles. With n of them, "
                 "p cannot be below 1 / (n + 1).",
                 ["Test", "Accuracy", "p", "q", "Passes"],
@@ -60,7 +60,7 @@ def section(subject: Subject, findings: Findings) -> Section:
     )
 
 
-def _finding(families: dict[str, pd.DataFrame], level: float) -> Finding:
+def _finding(families: dict[str, pd.DataFrame], level: float) -> Headline:
     name = "CAR" if "CAR" in families else next(iter(families))
     failed = families[name][~families[name]["significant"]]
     counts = listed(
@@ -69,9 +69,9 @@ def _finding(families: dict[str, pd.DataFrame], level: float) -> Finding:
     )
     detail = f"{counts} beat shuffled labels, at a false discovery rate of {level * 100:g}%."
     if failed.empty:
-        return Finding("Every concept is encoded at every probed layer, beyond chance.", detail)
+        return Headline("Every concept is encoded at every probed layer, beyond chance.", detail)
     where = listed(f"{quoted(test.concept)} at {test.layer}" for test in failed.itertuples())
-    return Finding(
+    return Headline(
         f"{len(failed)} of {len(families[name])} {name} tests could not rule out chance.",
         f"They are {where}. That does not show the concept to be absent. {detail}",
     )

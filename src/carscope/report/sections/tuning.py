@@ -7,18 +7,18 @@ from carscope.report.parts import (
     KERNEL_NAMES,
     PROBE_NAMES,
     Figure,
-    Finding,
+    Headline,
+    ReportedRun,
+    ReportTable,
     Section,
-    Subject,
-    Table,
 )
-from carscope.studies._findings import Findings
-from carscope.wording import counted
+from carscope.studies.shared.findings import Findings
+from carscope.util.wording import counted
 
 SERIES = {"default_accuracy": "Default", "tuned_accuracy": "Tuned"}
 
 
-def section(subject: Subject, findings: Findings) -> Section:
+def section(subject: ReportedRun, findings: Findings) -> Section:
     table, trials = findings.tables["tuning"], findings.tables["tuning_trials"]
     named = table.assign(probe=table["probe"].map(PROBE_NAMES))
     means = named.groupby("probe", sort=False)[list(SERIES)].mean()
@@ -37,12 +37,12 @@ def section(subject: Subject, findings: Findings) -> Section:
                 [paired_dots(named, "probe", SERIES, "tuning", "Default and tuned probes")],
                 size="single",
             ),
-            Table(
+            ReportTable(
                 "The same means.",
                 ["Probe", *SERIES.values()],
                 [[name, *(f"{value:.1%}" for value in row)] for name, row in means.iterrows()],
             ),
-            Table(
+            ReportTable(
                 "For the first draw. tables/tuning_trials.csv has every trial.",
                 ["Concept and probe", "Trial", "Settings", "Validation accuracy"],
                 [
@@ -57,7 +57,7 @@ def section(subject: Subject, findings: Findings) -> Section:
                 folded_under="The settings that won",
             ),
         ],
-        Finding(
+        Headline(
             f"Tuned regions score {means.loc['CAR', 'tuned_accuracy']:.1%}, and the default ones "
             f"{means.loc['CAR', 'default_accuracy']:.1%}.",
             f"Tuning is ahead in {(gain > 0).sum()} of {len(gain)} comparisons and behind in "

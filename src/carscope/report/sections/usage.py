@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from carscope.names import file_stem
 from carscope.report.drawing import BLUE, GREY, ORANGE, RULE, canvas, picture
 from carscope.report.galleries import strip
 from carscope.report.labelling import short
-from carscope.report.parts import Figure, Picture, Section, Subject, Table, Verdict
-from carscope.studies._findings import Findings
+from carscope.report.parts import Figure, Picture, ReportedRun, ReportTable, Section, Verdict
+from carscope.studies.shared.findings import Findings
 from carscope.usage.contrast import INSEPARABLE
-from carscope.wording import are_tiny, counted, decimals, listed, quoted
+from carscope.util.names import file_stem
+from carscope.util.wording import are_tiny, counted, decimals, listed, quoted
 
 WORDS = {"used": "Used", "cannot_tell": "Cannot tell", "not_used": "Not used"}
 COLOURS = {"used": "#b2182b", "cannot_tell": ORANGE, "not_used": BLUE}
@@ -20,10 +20,10 @@ PLACES = {"deepest": "Deepest inside", "edge": "Nearest the edge"}
 MOST_PLOTS, MOST_ROWS = 12, 300
 
 
-def section(subject: Subject, findings: Findings) -> Section:
+def section(subject: ReportedRun, findings: Findings) -> Section:
     cells, verdicts = findings.tables["usage"], findings.tables["verdicts"]
     bound = subject.parameters["usage.smallest_effect"]
-    regression = subject.model.get("task") == "regression"
+    regression = not subject.kind.has_classes
     ranked = verdicts.assign(
         size=-verdicts["effect"].abs(), rank=verdicts["verdict"].map(list(WORDS).index)
     )
@@ -39,14 +39,14 @@ def section(subject: Subject, findings: Findings) -> Section:
         cells["effect"].abs().sort_values(ascending=False, kind="stable").index[:MOST_ROWS]
     ].sort_index()
     level = f"{1 - subject.parameters['usage.level']:.0%}"
-    blocks: list[Figure | Table] = [
+    blocks: list[Figure | ReportTable] = [
         Figure(
             f"The effect on the class that changes most, at each layer, with a {level} interval. "
             "Red is used, blue is not used, and orange cannot be told."
             + ("" if regression else " The band holds effects too small to count."),
             plots,
         ),
-        Table(
+        ReportTable(
             f"Up to {MOST_ROWS} are shown, the largest. tables/usage.csv has them all.",
             ["Concept, layer and class", "Effect", "q", "Verdict", "Reason"],
             [
@@ -74,8 +74,8 @@ def section(subject: Subject, findings: Findings) -> Section:
     )
 
 
-def _verdict(subject: Subject, row: Any) -> Verdict:
-    output = quoted(row.label) if subject.model.get("task") == "regression" else f"P({row.label})"
+def _verdict(subject: ReportedRun, row: Any) -> Verdict:
+    output = quoted(row.label) if not subject.kind.has_classes else f"P({row.label})"
     encoded = _encoded(subject, row.concept)
     if row.verdict == "used":
         verb, sign = ("raises", 1) if row.effect > 0 else ("lowers", -1)
@@ -108,7 +108,7 @@ def _verdict(subject: Subject, row: Any) -> Verdict:
     )
 
 
-def _controls(subject: Subject, best: pd.Series) -> str:
+def _controls(subject: ReportedRun, best: pd.Series) -> str:
     if (table := subject.tables.get("controls")) is None:
         return ""
     own = (
@@ -122,7 +122,7 @@ def _controls(subject: Subject, best: pd.Series) -> str:
     )
 
 
-def _encoded(subject: Subject, concept: str) -> str:
+def _encoded(subject: ReportedRun, concept: str) -> str:
     if (tests := subject.tables.get("significance")) is None:
         return ""
     kind = "car" if "car" in set(tests["probe"]) else tests["probe"].iloc[0]
@@ -176,7 +176,7 @@ def _plot(cells: pd.DataFrame, verdict: Any, title: str, bound: float | None) ->
     return picture(figure, name, f"The effect of {verdict.concept} at each layer")
 
 
-def _exemplars(subject: Subject, findings: Findings) -> list[Figure | Table]:
+def _exemplars(subject: ReportedRun, findings: Findings) -> list[Figure | ReportTable]:
     table, sets = (
         findings.tables["usage_examples"],
         subject.tables.get("concept_sets", pd.DataFrame()),
@@ -202,7 +202,7 @@ def _exemplars(subject: Subject, findings: Findings) -> list[Figure | Table]:
         "From each concept's first draw, at the layer where its region is most accurate. If the "
         "deepest share something besides the concept, the region may have learned that instead."
     )
-    listing = Table(
+    listing = ReportTable(
         caption,
         ["Example", "Concept", "Place", "Has it", "Depth"],
         [

@@ -1,0 +1,97 @@
+"""The plan for a built-in case: read its data, draw concept sets and train its model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from carscope.cases.case import case_module, find_case
+from carscope.cases.request import Request
+from carscope.config.params import Params
+from carscope.flows.plan import Extraction, PreparedAudit
+from carscope.storage.code_digest import versions
+from carscope.storage.keys import key_of
+from carscope.tasks.draw import draw_sets
+from carscope.tasks.prepare import prepare
+from carscope.tasks.resources import plan_resources
+from carscope.tasks.runtime.caching import Run
+from carscope.tasks.stored.files import (
+    EXAMPLES,
+    FIT_ROWS,
+    HISTORY,
+    ORIGIN,
+    SCENERY,
+    SETS,
+    START,
+    SUMMARY,
+    TEST_ROWS,
+    TRUTH,
+    WEIGHTS,
+    StoredModel,
+    StoredRecipe,
+)
+from carscope.tasks.study import StudyInputs
+from carscope.tasks.train import train
+from carscope.util.discovery import Code
+
+
+@dataclass(frozen=True)
+class CasePlan:
+    request: Request
+    gates = ()
+
+    @property
+    def run_name(self) -> str:
+        return f"{self.request.case}-{self.params.profile}-seed{self.params.seed}"
+
+    @property
+    def params(self) -> Params:
+        return self.request.params
+
+    @property
+    def studies(self) -> Sequence[str]:
+        return self.request.studies
+
+    def prepare(self, run: Run) -> PreparedAudit:
+        request, params, seed = self.request, self.params, self.params.seed
+        code, case = Code(f"{case_module(request.case)}:CASE"), find_case(request.case)
+        settings, validation = request.case_settings(), params.train.validation_fraction
+        data = prepare(run, "prepare", code, request.sources, settings, validation, seed)
+        examples, labelled = data.only(*EXAMPLES), data.only(*EXAMPLES, TRUTH, ORIGIN)
+        drawn = draw_sets(run, "draw concept sets", labelled, params.concepts, seed)
+        recipe = StoredRecipe(case.network, examples, data.only(START), params.train)
+        plan_resources(run, "check the disk", recipe, dict.fromkeys(params.layers), drawn)
+        trained = train(run, "train", recipe, seed)
+        weights = trained.without(HISTORY).without(SUMMARY)
+
+        scenery = [name for name in data.files if name.startswith(SCENERY)]
+        inputs = StudyInputs(
+            StoredModel(case.network, weights),
+            examples,
+            data.only(TRUTH),
+            drawn.only(SETS),
+            recipe=recipe,
+            scenery=data.only(*scenery) if scenery else None,
+            featured=case.featured,
+        )
+        origin, raw = run.store.read(data, ORIGIN), request.sources.items()
+        digests = {f"data/{role}": source.digest for role, source in raw}
+        about = {
+            "case": request.case,
+            "title": origin["title"] or case.title,
+            "marks": origin["marks"],
+            "studies": list(request.studies),
+            "command": request.command(),
+            "parameters": request.parameters(),
+            "digests": digests | {"examples": key_of(examples), "weights": weights.files[WEIGHTS]},
+            "versions": versions(),
+        }
+        concepts = {n: case.concepts.get(n, "") for n in run.store.read(drawn, SETS)["concept"]}
+        return PreparedAudit(
+            inputs,
+            Extraction("activations (test split)", examples, drawn.only(TEST_ROWS)),
+            Extraction("activations (concept sets)", examples, drawn.only(FIT_ROWS)),
+            lambda logits: examples | trained | drawn,
+            about,
+            {"credit": origin["credit"] or case.credit, "concepts": concepts},
+            {"source": {"model": f"trained by the {request.case} case", "data": about["title"]}},
+            saved=weights,
+        )

@@ -1,0 +1,123 @@
+"""The plan for a user's model, whether it came from Python or from a spec."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from carscope.config.params import AuditParams
+from carscope.flows.plan import Extraction, PreparedAudit
+from carscope.gates.judging import Gate
+from carscope.intake.audit import CheckedAudit
+from carscope.intake.identity import behaviour_digest, weights_digest
+from carscope.storage.code_digest import versions
+from carscope.storage.keys import InProcess, key_of
+from carscope.storage.store import Ref
+from carscope.tasks.intake import assess_model, store_files
+from carscope.tasks.resources import plan_resources
+from carscope.tasks.runtime.caching import Run
+from carscope.tasks.stored.files import (
+    FIT_ROWS,
+    SETS,
+    TEST_ROWS,
+    TRUTH,
+)
+from carscope.tasks.study import StudyInputs
+from carscope.util.arrays import Array
+from carscope.util.names import escape
+
+
+class ModelPlan:
+    """A checked audit, with its name and the digests that cache keys know it by."""
+
+    def __init__(
+        self,
+        audit: CheckedAudit,
+        name: str,
+        studies: Sequence[str],
+        command: list[str],
+        gates: Sequence[Gate] = (),
+    ) -> None:
+        self.audit, self.name, self.studies, self.gates = audit, name, studies, gates
+        self.source: dict[str, str] = {}  # what a spec calls its model and data
+        network, dataset = audit.network, audit.dataset
+        weights = weights_digest(network.module)
+        code = behaviour_digest(network, dataset.inputs)
+        turned = audit.about_model["sequence_first"]
+        self.model = InProcess(network, key_of(weights, code, network.pooling, turned))
+        described = [(source.kind, source.features) for source in dataset.inputs.sources]
+        rows = audit.digests, dataset.scored, dataset.labels, dataset.groups
+        self.dataset = InProcess(dataset, key_of(rows, dataset.classes, described))
+        pooling = list(network.pooling.values())
+        self.about: dict[str, Any] = {
+            "case": f"audit-{escape(name)}",
+            "studies": list(studies),
+            "command": command,
+            "parameters": {**audit.params.flat(), "pooling": pooling},
+            "digests": {"examples": self.dataset.digest, "weights": weights, "model_code": code},
+            "versions": versions(),
+        }
+
+    @property
+    def run_name(self) -> str:
+        return f"{self.about['case']}-seed{self.params.seed}"
+
+    @property
+    def params(self) -> AuditParams:
+        return self.audit.params
+
+    def introduction(self) -> dict[str, Any]:
+        return {"title": self.name, "credit": "", "concepts": self.audit.meanings}
+
+    def for_manifest(self) -> dict[str, Any]:
+        return {"name": self.name, "model": dict(self.audit.about_model)}
+
+    def listings(self) -> dict[str, Any]:
+        """Tables that hold file names, which nothing but the output folder may depend on."""
+        sets = self.audit.sets
+        named = sets.assign(example=[self.audit.dataset.inputs.name(row) for row in sets["row"]])
+        return {SETS: named, "data_problems.parquet": self.audit.problems.table()}
+
+    def notes(self) -> list[str]:
+        return self.audit.problems.notes(named=self.audit.params.show_examples)
+
+    def fingerprint(self) -> str:
+        notes = self.notes()
+        asked = (
+            self.about,
+            self.introduction(),
+            self.for_manifest(),
+            self.listings(),
+            self.audit.truth,
+            notes,
+        )
+        registered = self.source["model"].startswith("models:/") and self.source["model"]
+        return key_of(self.model, asked, self.gates, registered)
+
+    def prepare(self, run: Run) -> PreparedAudit:
+        audit, model, scored = self.audit, self.model, self.audit.dataset.scored
+        others = np.setdiff1d(audit.sets["row"], scored)
+        files = {SETS: audit.sets, TRUTH: audit.truth, TEST_ROWS: scored, FIT_ROWS: others}
+        drawn = store_files(run, "draw concept sets", files)
+        plan_resources(run, "check the disk", model, audit.about_model["widths"], drawn)
+
+        def extraction(name: str, rows: Array, file: str) -> Extraction:
+            examples = InProcess(audit.dataset, audit.digest(rows))
+            return Extraction(f"activations ({name})", examples, drawn.only(file))
+
+        def summarise(logits: Ref) -> Ref:
+            about, notes = audit.about_model, self.notes()
+            summary = assess_model(
+                run, "assess the model", model, self.dataset, logits, about, notes
+            )
+            return summary | store_files(run, "list the examples", self.listings())
+
+        return PreparedAudit(
+            StudyInputs(model, self.dataset, drawn.only(TRUTH), drawn.only(SETS)),
+            extraction("examples", scored, TEST_ROWS),
+            extraction("concept sets", others, FIT_ROWS) if len(others) else None,
+            summarise,
+            self.about,
+            self.introduction(),
+            self.for_manifest() | ({"source": self.source} if self.source else {}),
+        )

@@ -1,0 +1,55 @@
+"""The bundled digits with a planted shortcut: a mark that, in training, is only on 3s."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from carscope.cases import digits
+from carscope.data.raw_files import SourceFile
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from carscope.data.examples import Examples
+
+MARKED_CLASS = 3
+PLACES = {"mark": (slice(0, 6), 0), "decoy": (slice(2, 8), 7)}  # in columns that are nearly blank
+SHARE = 0.3  # of the examples have a mark where it says nothing about the class
+
+
+def read(sources: Mapping[str, SourceFile], strength: float = 1.0) -> tuple[Examples, pd.DataFrame]:
+    import numpy as np
+    import pandas as pd
+
+    from carscope.data.examples import Origin, Split
+
+    clean, _ = digits.read(sources)
+    # The concept sets get their own copy of the training digits, marked at random.
+    copies = clean.rows(Split.TRAIN)
+    values, labels = (np.concatenate([a, a[copies]]) for a in (clean.values, clean.labels))
+    splits = np.concatenate([clean.splits, np.full(len(copies), Split.CONCEPTS, np.int8)])
+    planted = SHARE + strength * ((labels == MARKED_CLASS) - SHARE)
+    chances = {"mark": np.where(splits == Split.TRAIN, planted, SHARE), "decoy": np.array(SHARE)}
+    random = np.random.default_rng(0)  # like the split, the marks are the same for any seed
+    truth = {name: random.random(len(values)) < chance for name, chance in chances.items()}
+    for name, (rows, column) in PLACES.items():
+        values[truth[name], 0, rows, column] = clean.full_scale
+    origin = Origin(marks=("simulated",))
+    return replace(clean, values=values, labels=labels, splits=splits, origin=origin), pd.DataFrame(
+        truth
+    )
+
+
+CASE = replace(
+    digits.CASE,
+    title="Handwritten digits with a planted shortcut",
+    credit=f"{digits.CASE.credit} The marks are simulated.",
+    read=read,
+    concepts={
+        "mark": "A simulated bar on the left. In training, shortcut.strength ties it to the 3s.",
+        "decoy": "A simulated bar on the right, on digits chosen at random.",
+    },
+    settings="shortcut",
+)

@@ -1,0 +1,1 @@
+"""Parameters, the memory budget and environment variables."""

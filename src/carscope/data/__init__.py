@@ -1,0 +1,1 @@
+"""Examples, concept sets and the readers of users' files."""

@@ -1,0 +1,1 @@
+"""TCAR and TCAV scores, attribution and adversarial attacks."""

@@ -1,0 +1,262 @@
+"""Which input features carry a concept, or a class."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import nn
+
+from carscope.errors import InputError, require_count, unknown
+from carscope.explain.integrated_gradients import integrate
+from carscope.model.activations import require_finite
+from carscope.model.inputs import Batch, Inputs, for_model, is_among
+from carscope.model.out_of_memory import halves_batches
+from carscope.model.sources import as_inputs
+from carscope.model.tap import Network, Tap, bytes_per_example, tapped
+from carscope.probes.car import CAR
+from carscope.probes.density import Density
+from carscope.util import progress
+from carscope.util.arrays import Array, as_numpy
+
+METHODS = ("integrated_gradients", "gradient_shap")
+# (logits, activations by layer, the examples' rows) -> for each target, one number an example
+Target: TypeAlias = Callable[
+    [torch.Tensor, dict[str, torch.Tensor], torch.Tensor], list[torch.Tensor]
+]
+CACHED_BYTES, FEWEST_POINTS = 16e6, 10
+
+
+class NoGradientError(InputError):
+    """Attribution cannot reach the model's input."""
+
+
+@dataclass(frozen=True)
+class IntegrationPath:
+    """How to get from the baseline to each example."""
+
+    method: str
+    steps: int
+    seed: int
+    baseline: Any = 0.0  # or a function from a batch of examples to their own baselines
+
+
+@dataclass(frozen=True)
+class Attributions:
+    maps: list[Array]  # shaped like each example; for tokens, one value each
+    change: Array  # what each should add up to
+
+
+def attribute(
+    probe: CAR,
+    model: nn.Module,
+    inputs: Any,
+    *,
+    layer: str,
+    method: str = "integrated_gradients",
+    baseline: Any = 0.0,
+    n_steps: int = 50,
+    batch_size: int = 256,
+    random_state: int = 0,
+    pooling: str = "none",
+) -> Array:
+    """Each input feature's share of the concept's density at ``layer``, shaped like ``inputs``.
+
+    An example's attributions add up to its density less the baseline's, more closely as
+    ``n_steps`` grows. Positive ones push it towards the concept. Of several inputs, the first is
+    explained. Token ids are explained through their embeddings, which ``baseline`` then refers to.
+
+    Parameters
+    ----------
+    probe : a CAR fitted at ``layer`` with ``pooling``. Call its ``tune_density`` first for the
+        paper's method.
+    method : "integrated_gradients" or "gradient_shap".
+    baseline : the input without information: a number, one example, or one for each input.
+    n_steps : points between baseline and input. GradientShap draws them from ``random_state``.
+    batch_size : the most points that go through the model at once.
+
+    Examples
+    --------
+    >>> import carscope, torch
+    >>> model, X = torch.nn.Sequential(torch.nn.Identity()), torch.eye(2)
+    >>> carscope.attribute(carscope.CAR().fit(X, [0, 1]), model, X, layer="0").round(2) + 0
+    array([[-0.98,  0.  ],
+           [ 0.  ,  0.98]], dtype=float32)
+    """
+    if not isinstance(probe, CAR):
+        raise InputError(f"Attribution needs a concept density: pass a fitted CAR, not {probe!r}.")
+    network = Network(model, {layer: pooling}, None, batch_size)
+    path = IntegrationPath(method, n_steps, random_state, baseline)
+    maps = attribute_all(network, as_inputs(model, inputs), [probe], layer, path)[0].maps
+    if len({values.shape for values in maps}) > 1:
+        raise InputError("The examples differ in size. Pad them alike, or pass one at a time.")
+    return np.stack(maps)
+
+
+@halves_batches
+def attribute_all(
+    network: Network,
+    inputs: Inputs,
+    probes: Sequence[CAR],
+    layer: str,
+    path: IntegrationPath,
+    classes: Array | None = None,
+) -> list[Attributions]:
+    """For each probe's density. Then, given ``classes``, for each example's class's probability."""
+    with tapped(network, [layer] if probes else [], inputs) as tap:
+        densities = [Density(p, for_model(tap.model, torch.zeros(1)).device) for p in probes]
+
+        def targets(logits: torch.Tensor, hidden: Any, rows: torch.Tensor) -> list[torch.Tensor]:
+            values = [density(hidden[layer]) for density in densities]
+            if classes is not None:
+                own = torch.from_numpy(classes)[rows.cpu()].to(logits.device)
+                values.append(network.kind.response(logits).gather(1, own[:, None])[:, 0])
+            return values
+
+        return _explain(targets, tap, inputs, path)
+
+
+def explained_input(model: nn.Module, batch: Batch) -> torch.Tensor:
+    side = batch.side_inputs(model)
+    return next(tensor for tensor in batch.tensors() if not is_among(tensor, side))
+
+
+def _explain(target: Target, tap: Tap, inputs: Inputs, path: IntegrationPath) -> list[Attributions]:
+    if path.method not in METHODS:
+        raise unknown("attribution method", path.method, METHODS)
+    require_count("n_steps", path.steps, least=2)
+    require_count("batch_size", tap.batch_size)
+    first = _Points(target, tap, inputs.batch([0]), np.zeros(1, dtype=int))
+    own_baselines = callable(path.baseline) or (
+        np.ndim(as_numpy(path.baseline)) == first.ends.ndim and len(path.baseline) > 1
+    )
+    # GradientShap treats several baselines as one pool, so an example with its own goes alone.
+    # So does a sentence, whose padding would get a share.
+    alone = (path.method == "gradient_shap" and own_baselines) or first.embedding is not None
+    first.require_gradient()
+    chunk = _chunk(tap, inputs)
+    together = (tap.batch_size // path.steps or 1) if path.method == "gradient_shap" else chunk
+    maps: dict[int, Array] = {}
+    changes: dict[int, Array] = {}
+    with _seeded(path.seed), torch.enable_grad():
+        for rows, batch in inputs.batches(1 if alone else together):
+            progress.display().advance(len(maps), len(inputs), "examples")
+            points = _Points(target, tap, batch, rows)
+            ends, index = points.ends, torch.arange(len(rows), device=points.ends.device)
+            if callable(path.baseline):
+                baselines = path.baseline(as_numpy(ends))
+            else:
+                baselines = _baselines(path.baseline, (len(inputs), *ends.shape[1:]))[rows]
+            starts = for_model(tap.model, baselines).to(ends.dtype)
+            with torch.no_grad():
+                change = torch.stack(points(ends, index)) - torch.stack(points(starts, index))
+            if path.method == "gradient_shap":
+                shares = _gradient_shap(points, len(change), starts[:1], path.steps)
+            else:
+                shares = integrate(points, tap.model, starts, ends, path.steps, chunk)
+            shares = shares.to(ends.dtype) if points.embedding is None else shares.sum(dim=-1)
+            maps.update(zip(rows, as_numpy(shares.transpose(0, 1)), strict=True))
+            changes.update(zip(rows, as_numpy(change.T), strict=True))
+    order = range(len(inputs))
+    require_finite(np.array([maps[row].sum() for row in order]), "attributions", inputs)
+    by_target = np.array([changes[row] for row in order], dtype=np.float64).T
+    return [Attributions([maps[row][n] for row in order], own) for n, own in enumerate(by_target)]
+
+
+def _chunk(tap: Tap, inputs: Inputs) -> int:
+    """How many points go through the model at once. A CPU is faster on few that stay in cache."""
+    batch = inputs.batch([0, 0]).placed(tap.model)
+    if batch.tensors()[0].device.type != "cpu":
+        return tap.batch_size
+    # The tap has had its pass, so it lets this one by.
+    fitting = int(CACHED_BYTES / bytes_per_example(tap.model, batch))
+    return min(tap.batch_size, max(FEWEST_POINTS, fitting))
+
+
+def _gradient_shap(points: "_Points", count: int, start: torch.Tensor, steps: int) -> torch.Tensor:
+    from captum.attr import GradientShap
+
+    index, state = torch.arange(len(points.ends), device=start.device), np.random.get_state()
+
+    def shares(number: int) -> torch.Tensor:
+        np.random.set_state(state)  # the same points for every target
+        method = GradientShap(lambda *arguments: points(*arguments)[number])
+        return method.attribute(points.ends, start, steps, additional_forward_args=index)
+
+    return torch.stack([shares(number) for number in range(count)])
+
+
+class _Points:
+    """The targets as functions of one input, or of its embeddings, with the others held fixed."""
+
+    def __init__(self, target: Target, tap: Tap, batch: Batch, rows: Array) -> None:
+        self._target, self._tap, self._batch = target, tap, batch.placed(tap.model)
+        self._rows = torch.from_numpy(rows)
+        self.ends = explained_input(tap.model, self._batch)
+        self.embedding = None if self.ends.is_floating_point() else _embedding(tap.model)
+        if self.embedding is not None:
+            self.ends = self.embedding(self.ends).detach()
+
+    def __call__(self, points: torch.Tensor, index: torch.Tensor) -> list[torch.Tensor]:
+        batch = self._batch.take(index)
+        varied = explained_input(self._tap.model, batch)
+        if self.embedding is None:
+            outputs = self._tap(batch.map(lambda tensor: points if tensor is varied else tensor))
+        else:
+
+            def substitute(_module: nn.Module, ids: Any, output: torch.Tensor) -> torch.Tensor:
+                if ids[0].shape == varied.shape and torch.equal(ids[0], varied):
+                    return points.clone()
+                if varied.ndim == 2 and torch.equal(ids[0], varied.T):
+                    return points.transpose(0, 1).clone()
+                return output
+
+            with self.embedding.register_forward_hook(substitute, prepend=True):
+                outputs = self._tap(batch)
+        return self._target(*outputs, self._rows[index.cpu()])
+
+    @torch.enable_grad()
+    def require_gradient(self) -> None:
+        points = self.ends[:1].clone().requires_grad_()
+        for value in self(points, torch.zeros(1, dtype=torch.long)):
+            if value.requires_grad:
+                slopes = torch.autograd.grad(value, points, allow_unused=True, retain_graph=True)
+                if slopes[0] is not None:
+                    continue
+            raise NoGradientError(
+                "No gradient reaches the model's first input. Remove any detach() or no_grad() on "
+                "the way to it."
+            )
+
+
+def _embedding(model: nn.Module) -> nn.Module:
+    found = next((module for module in model.modules() if isinstance(module, nn.Embedding)), None)
+    if found is None:
+        raise NoGradientError(
+            "Attribution needs floating-point inputs, or token ids that go into an nn.Embedding. "
+            "Convert them to floating point."
+        )
+    return found
+
+
+def _baselines(baseline: Any, shape: tuple[int, ...]) -> Array:
+    try:
+        return np.broadcast_to(np.asarray(as_numpy(baseline), dtype=np.float64), shape)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"baseline must be a number, one example of shape {shape[1:]}, or one for each input."
+        ) from None
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Captum draws from the global generators: seed numpy's, and leave both as they were."""
+    state = np.random.get_state()
+    np.random.seed(seed)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        np.random.set_state(state)

@@ -1,0 +1,126 @@
+"""Integrated gradients of several targets, from one forward pass. The results are Captum's."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.autograd.graph import GradientEdge, get_gradient_edge
+
+from carscope.util.arrays import Array
+
+AFFINE = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+# (points, the example that each belongs to) -> each target's value at each point
+Targets = Callable[[torch.Tensor, torch.Tensor], Sequence[torch.Tensor]]
+
+
+@dataclass(frozen=True)
+class _FirstLayer:
+    """An affine layer that is given the points as they are."""
+
+    module: nn.Module
+    received: Any  # the autograd node of its input
+    output: GradientEdge
+
+
+def integrate(
+    targets: Targets,
+    model: nn.Module,
+    starts: torch.Tensor,
+    ends: torch.Tensor,
+    steps: int,
+    chunk: int,
+) -> torch.Tensor:
+    """Of shape (targets, *ends.shape), from at most ``chunk`` points at a time."""
+    places, weights = (torch.tensor(v).to(ends) for v in _quadrature(steps))
+    parts = torch.arange(steps).tensor_split(-(-steps // chunk))
+
+    def of_examples(index: torch.Tensor) -> torch.Tensor:
+        span = ends[index] - starts[index]
+        path = starts[index] + places.reshape(-1, *[1] * ends.ndim) * span
+        slopes = [_slopes(targets, model, path[part], index, weights[part]) for part in parts]
+        return torch.stack(slopes).sum(dim=0) * span
+
+    examples = torch.arange(len(ends), device=ends.device).split(max(1, chunk // steps))
+    return torch.cat([of_examples(index) for index in examples], dim=1)
+
+
+def _slopes(
+    targets: Targets,
+    model: nn.Module,
+    path: torch.Tensor,
+    index: torch.Tensor,
+    weights: torch.Tensor,
+) -> torch.Tensor:
+    """By target, the weighted sum of the gradients along ``path`` (steps, examples, ...)."""
+    points = path.flatten(0, 1).requires_grad_()
+    with _watching(model, points) as openings:
+        values = targets(points, index.repeat(len(path)))
+    opening = next((o for o in openings if _is_only_way(o, values)), None)
+    slopes = [_mean_slope(v, opening.output if opening else points, weights) for v in values]
+    if opening:
+        # Its backward pass is linear and the same at every point, so the sum over the points can
+        # go first. In a small image model, that pass is most of the work.
+        anywhere = path[0].detach().clone().requires_grad_()
+        output = opening.module.forward(anywhere)
+        slopes = [
+            s if s is None else torch.autograd.grad(output, anywhere, s, retain_graph=True)[0]
+            for s in slopes
+        ]
+    return torch.stack([torch.zeros_like(path[0]) if s is None else s for s in slopes])
+
+
+@cache
+def _quadrature(steps: int) -> tuple[Array, Array]:
+    """Gauss-Legendre's, from 0 to 1."""
+    places, weights = np.polynomial.legendre.leggauss(steps)
+    return (places + 1) / 2, weights / 2
+
+
+def _mean_slope(values: torch.Tensor, of: Any, weights: torch.Tensor) -> torch.Tensor | None:
+    """Each example's gradient, summed over its points with ``weights``."""
+    (slope,) = torch.autograd.grad(values.sum(), of, retain_graph=True, allow_unused=True)
+    if slope is None:
+        return None
+    # In the order that it has in memory, which may be channels last, so that nothing is copied.
+    order = [0, *sorted(range(1, slope.ndim), key=lambda axis: -slope.stride(axis))]
+    stored = slope.permute(order)
+    summed = weights.to(slope.dtype) @ stored.reshape(len(weights), -1)
+    return summed.reshape(-1, *stored.shape[1:]).permute(np.argsort(order).tolist())
+
+
+@contextmanager
+def _watching(model: nn.Module, points: torch.Tensor) -> Iterator[list[_FirstLayer]]:
+    found: list[_FirstLayer] = []
+
+    def note(module: nn.Module, inputs: Any, output: torch.Tensor) -> None:
+        node = inputs[0].grad_fn if inputs else None
+        # The model gets a copy of the points. Changing that in place gives it another node.
+        is_copy = node is not None and node.name() == "CloneBackward0" and output.requires_grad
+        if is_copy and getattr(node.next_functions[0][0], "variable", None) is points:  # type: ignore[union-attr]
+            found.append(_FirstLayer(module, node, get_gradient_edge(output)))
+
+    with ExitStack() as hooks:
+        for module in model.modules():
+            is_plain = not (module._forward_pre_hooks or "forward" in vars(module))
+            if type(module) in AFFINE and is_plain:
+                hooks.enter_context(module.register_forward_hook(note, prepend=True))
+        yield found
+
+
+def _is_only_way(opening: _FirstLayer, values: Sequence[torch.Tensor]) -> bool:
+    """Whether every path from the points to the targets goes through that layer."""
+    sources = opening.received, opening.received.next_functions[0][0]
+    pending, seen = [value.grad_fn for value in values], set()
+    while pending:
+        node = pending.pop()
+        if node in sources:
+            return False
+        if node is not None and node is not opening.output.node and node not in seen:
+            seen.add(node)
+            pending += [earlier for earlier, _ in node.next_functions]
+    return True

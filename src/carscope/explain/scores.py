@@ -1,0 +1,149 @@
+"""Global explanations: how strongly each class goes with a concept."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from carscope.errors import InputError, unknown
+from carscope.explain.checks import class_indices, classifier_head, one_label_each
+from carscope.model.activations import batches, require_finite
+from carscope.model.inputs import Batch, Inputs
+from carscope.model.out_of_memory import halves_batches
+from carscope.model.sources import as_inputs
+from carscope.model.tap import Network, Tap, tapped
+from carscope.probes.linear import LinearProbe
+from carscope.probes.probe import Probe
+from carscope.util.arrays import Array, as_numpy
+
+OUTPUTS = ("probability", "logit")
+
+
+def tcar(probe: Probe, X: Any, labels: Any) -> pd.Series:
+    """For each label, the share of its activations ``X`` that lie in the concept's region.
+
+    This is association. It never looks past the layer, so it cannot say that a prediction
+    depends on the concept.
+
+    Examples
+    --------
+    >>> import carscope
+    >>> X, y = [[0], [1], [2], [3], [4], [5]], [0, 0, 0, 1, 1, 1]
+    >>> carscope.tcar(carscope.CAR().fit(X, y), X, ["cat"] * 2 + ["dog"] * 4).to_dict()
+    {'cat': 0.0, 'dog': 0.75}
+    """
+    inside = probe.predict(X) == probe.classes_[1]
+    return share_by_label(inside, one_label_each(labels, len(inside))).rename("tcar")
+
+
+def tcav(
+    probe: LinearProbe,
+    model: nn.Module,
+    inputs: Any,
+    labels: Any,
+    *,
+    layer: str,
+    output: str = "probability",
+    batch_size: int = 256,
+    pooling: str = "none",
+) -> pd.Series:
+    """For each class, the share of its examples whose ``output`` rises along the concept's vector.
+
+    ``probe`` is a CAV or MeanDifference fitted at ``layer`` with ``pooling``, and ``labels`` index
+    the model's outputs. ``output="logit"`` is what Captum's TCAV differentiates; under a linear
+    head it gives only 0 or 1. The score counts signs, so it does not say how large an effect is.
+
+    Examples
+    --------
+    >>> import carscope, torch
+    >>> model, X = torch.nn.Sequential(torch.nn.Identity()), torch.eye(2)
+    >>> towards_1 = carscope.MeanDifference().fit(X, [0, 1])
+    >>> carscope.tcav(towards_1, model, X, [0, 1], layer="0").to_dict()
+    {0: 0.0, 1: 1.0}
+    """
+    if not isinstance(probe, LinearProbe):
+        raise InputError("TCAV needs a direction: pass a CAV or MeanDifference. A CAR has tcar.")
+    if output not in OUTPUTS:
+        raise unknown("output", output, OUTPUTS)
+    probe._check_fitted()
+    examples = as_inputs(model, inputs)
+    classes = class_indices(labels, len(examples))
+    head = classifier_head(model, examples, classes, batch_size)
+    network = Network(model, {layer: pooling}, head, batch_size)
+    slopes = sensitivities(network, examples, classes, {layer: probe.coef_}, (output,))[output]
+    if layer not in slopes:
+        raise InputError(
+            f"No gradient flows from the model's output to layer {layer!r}. Name a layer that "
+            "the output depends on, with no detach() or no_grad() after it."
+        )
+    return share_by_label(slopes[layer][:, 0] > 0, as_numpy(labels)).rename("tcav")
+
+
+@halves_batches
+def sensitivities(
+    network: Network,
+    inputs: Inputs,
+    classes: Array,
+    vectors: Mapping[str, Array],
+    outputs: tuple[str, ...] = OUTPUTS,
+) -> dict[str, dict[str, Array]]:
+    """By output and layer: slopes (examples, vectors) of each example's class along the vectors.
+
+    A layer that no gradient reaches is left out.
+    """
+    slopes = {
+        output: {layer: np.empty((len(inputs), len(vectors[layer]))) for layer in vectors}
+        for output in outputs
+    }
+    with tapped(network, list(vectors), inputs) as tap, torch.enable_grad():
+        for rows, batch in batches(tap, inputs):
+            for (output, layer), gradient in gradients(tap, batch, classes[rows], outputs).items():
+                if gradient is None:
+                    slopes[output].pop(layer, None)
+                elif gradient.shape[1] != vectors[layer].shape[1]:
+                    raise InputError(
+                        f"The probe was fitted on {vectors[layer].shape[1]} values an example, but "
+                        f"layer {layer!r} has {gradient.shape[1]}. Name the layer and the pooling "
+                        "that it was fitted on."
+                    )
+                elif layer in slopes[output]:
+                    slopes[output][layer][rows] = as_numpy(gradient) @ vectors[layer].T
+    for by_layer in slopes.values():
+        for layer, values in by_layer.items():
+            require_finite(values, f"gradients at layer {layer!r}", inputs)
+    return slopes
+
+
+def gradients(
+    tap: Tap, batch: Batch, classes: Array, outputs: tuple[str, ...]
+) -> dict[tuple[str, str], torch.Tensor | None]:
+    """By (output, layer): the gradient of each example's class with respect to a move there."""
+    moves: dict[str, torch.Tensor] = {}
+
+    def no_move(layer: str, values: torch.Tensor) -> torch.Tensor:
+        return moves.setdefault(layer, torch.zeros_like(values, requires_grad=True))
+
+    logits = tap(batch, no_move)[0]
+    kind, own = tap.network.kind, torch.from_numpy(classes).to(logits.device)
+    found: dict[tuple[str, str], torch.Tensor | None] = {}
+    for output in outputs:
+        score = logits.gather(1, own[:, None]) if output == "logit" else kind.log_odds(logits, own)
+        reached = (
+            torch.autograd.grad(
+                score.sum(), [*moves.values()], allow_unused=True, retain_graph=True
+            )
+            if score.requires_grad
+            else [None] * len(moves)
+        )
+        found |= {(output, layer): g for layer, g in zip(moves, reached, strict=True)}
+    return found
+
+
+def share_by_label(flags: Array, labels: Any) -> pd.Series:
+    by_label = pd.Series(flags, index=pd.Index(np.asarray(labels), name="label"))
+    if missing := by_label.index.isna().sum():
+        raise InputError(f"{missing} examples have no label. Label them or leave them out.")
+    return by_label.groupby(level="label").mean()

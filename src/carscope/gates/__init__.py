@@ -1,0 +1,1 @@
+"""Judging a run against its spec's gates, and comparing two runs."""

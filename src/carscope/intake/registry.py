@@ -1,0 +1,109 @@
+"""Adding examples to an audit's dataset, and finding duplicates and groups among them."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from carscope.errors import InputError, user_code
+from carscope.intake.concepts import Data
+from carscope.intake.problems import Problems
+from carscope.model.inputs import Batch, Inputs, Source, UnreadableError
+from carscope.util.arrays import Array, as_numpy
+
+REREAD = 16  # examples a source, to catch even a random flip
+
+
+class ExampleRegistry:
+    def __init__(self, data: Data, problems: Problems) -> None:
+        self.data, self.problems = data, problems
+        self.digests: list[str] = []
+        self.labels: list[Any] = []
+        self.data_rows: list[int] = []  # -1 for examples from elsewhere
+        self._places: list[tuple[Source, int]] = []
+        self._known: dict[tuple[Source, int], int | None] = {}
+        self._first_with: dict[Any, int] = {}  # a digest or a group's id, to a row
+        self._ties: list[tuple[int, int]] = []
+        self._reads: dict[Source, int] = {}
+
+    def __len__(self) -> int:
+        return len(self.digests)
+
+    def admit(self, source: Source, index: int, concept: str = "") -> int | None:
+        """The example's row, or None if it cannot be read."""
+        if (source, index) not in self._known:
+            try:
+                self._known[source, index] = self._add(source, index)
+            except UnreadableError as error:
+                self.problems.add("unreadable", source.name(index), concept, str(error))
+                self._known[source, index] = None
+        return self._known[source, index]
+
+    def require_some(self) -> None:
+        if not self.digests:
+            _, _, example, reason = self.problems.rows[-1]
+            raise InputError(f"None of the examples can be read. {example}: {reason}")
+
+    def tie(self, row: int, key: Any) -> None:
+        """Put ``row`` in one group with every other row that is tied to ``key``."""
+        self._ties.append((row, self._first_with.setdefault(key, row)))
+
+    def join_group(self, row: int, group: Any) -> None:
+        whole = isinstance(group, float | np.floating) and float(group).is_integer()
+        self.tie(row, ("group", str(int(group) if whole else group)))
+
+    def name(self, row: int) -> str:
+        source, index = self._places[row]
+        return source.name(index)
+
+    def inputs(self) -> Inputs:
+        sources = list(dict.fromkeys(source for source, _ in self._places))
+        parts = np.array([sources.index(source) for source, _ in self._places])
+        return Inputs(sources, parts, np.array([index for _, index in self._places]))
+
+    def groups(self) -> Array:
+        links = coo_array((np.ones(len(self._ties)), np.array(self._ties).T), (len(self),) * 2)
+        return connected_components(links, directed=False)[1].astype(np.int64)
+
+    def _add(self, source: Source, index: int) -> int:
+        batch = self._read(source, index)
+        digest, audited = batch.digest(), source is self.data.source
+        if (twin := self._first_with.get(digest)) is not None:
+            if not audited:
+                return twin
+            # Two patients may have the same record. Both count, but never across a split.
+            self.problems.add("repeated", source.name(index), detail=f"as {self.name(twin)}")
+        row = len(self)
+        self.digests.append(digest)
+        self._places.append((source, index))
+        self.data_rows.append(index if audited else -1)
+        self.labels.append(self._label(batch, index) if audited else None)
+        self.tie(row, digest)
+        if audited and self.data.groups is not None:
+            self.join_group(row, self.data.groups[index])
+        return row
+
+    def _label(self, batch: Batch, index: int) -> Any:
+        if self.data.labels is not None:
+            return self.data.labels[index]
+        return None if batch.labels is None else as_numpy(batch.labels)[0]
+
+    def _read(self, source: Source, index: int) -> Batch:
+        with user_code(f"Reading {source.name(index)}", "Check it and the preprocessing"):
+            batch = source.load(np.array([index]))
+        if not batch.tensors():
+            raise InputError(
+                f"{source.name(index)} holds no tensor. Have the Dataset or the preprocess "
+                "function return what the model takes."
+            )
+        self._reads[source] = self._reads.get(source, 0) + 1
+        if (
+            self._reads[source] <= REREAD
+            and source.load(np.array([index])).digest() != batch.digest()
+        ):
+            raise InputError(
+                f"{source.name(index)} differs each time it is read. Use the transform for "
+                "evaluation, with no random augmentation."
+            )
+        return batch

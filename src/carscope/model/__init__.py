@@ -1,0 +1,1 @@
+"""Running any PyTorch model: its inputs, outputs, layers, pooling and device."""

@@ -1,0 +1,128 @@
+"""Getting logits from whatever a model returns."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from carscope.errors import InputError
+from carscope.model.inputs import Batch
+from carscope.model.nested import choose, spelled, tensors_in
+from carscope.model.output_kinds import (
+    CLASSIFICATION,
+    MULTILABEL,
+    OutputKind,
+)
+
+SQUASHES = {
+    getattr(owner, name): name
+    for owner in (torch, torch.Tensor, functional)
+    for name in ("sigmoid", "softmax", "log_softmax")
+} | {torch.special.expit: "sigmoid"}
+
+
+@dataclass(frozen=True)
+class Head:
+    kind: OutputKind = CLASSIFICATION
+    returns: str = "logits"  # "probabilities", or "squashed" by a function that can be watched
+    output: str = ""  # which of several outputs
+
+    def run(self, model: nn.Module, batch: Batch) -> torch.Tensor:
+        """Logits (examples, classes), or a regression's values. One logit z becomes (0, z)."""
+        if self.returns == "squashed":
+            # Read before the squashing, which rounds a confident model's gradients to zero.
+            values, squash = self.watch(model, batch)
+            if squash is None:
+                raise InputError("The model squashes only some outputs. Have it return logits.")
+            values = squash[1]
+        else:
+            values = self._select(batch.run(model), batch.size)
+        if self.returns == "probabilities":
+            exclusive = self.kind.exclusive and values.shape[1] > 1
+            values = values.clamp(min=1e-37).log() if exclusive else values.logit(eps=1e-7)
+        if self.kind.exclusive and values.shape[1] == 1:
+            return torch.cat([torch.zeros_like(values), values], dim=1)
+        return values
+
+    def watch(
+        self, model: nn.Module, batch: Batch
+    ) -> tuple[torch.Tensor, tuple[str, torch.Tensor] | None]:
+        """The output, and the name and argument of the sigmoid or softmax that it came from."""
+        with _LastSquash() as watcher:
+            output = batch.run(model)
+        values = self._select(output, batch.size)
+        if watcher.last is not None:
+            name, before, after = watcher.last
+            if after.numel() == values.numel():
+                after = after.reshape(values.shape).to(values.dtype)
+                if torch.allclose(after, values, rtol=0, atol=1e-4, equal_nan=True):
+                    return values, (name, before.reshape(values.shape).to(values.dtype))
+        return values, None
+
+    def _select(self, output: Any, examples: int) -> torch.Tensor:
+        tensors = tensors_in(output)
+        address = self.output
+        if not address and len(tensors) > 1:
+            if ("logits",) not in tensors:
+                options = ", ".join(repr(spelled(path)) for path in list(tensors)[:12])
+                raise InputError(
+                    f"The model returns several tensors. Say which holds its predictions, with "
+                    f"the setting output: one of {options}."
+                )
+            address = "logits"
+        values = tensors[choose(output, address, "The model", "")]
+        if values.ndim == 0 and examples == 1:  # the model ends in squeeze()
+            values = values[None]
+        if values.ndim == 1 and examples == 1:
+            values = values[None]
+        if values.ndim == 3 and values.shape[:2] == (1, examples):
+            values = values[0]
+        wide = [size for size in values.shape[1:] if size > 1]
+        if not values.is_floating_point() or values.shape[:1] != (examples,) or len(wide) > 1:
+            raise InputError(
+                f"The model returns {values.dtype} of shape {tuple(values.shape)} for {examples} "
+                "examples. It must return one row of scores for each. If it takes time first, set "
+                "sequence_first."
+            )
+        return values.reshape(examples, -1).to(torch.promote_types(values.dtype, torch.float32))
+
+
+def recognise(values: torch.Tensor, squash: str | None, kind: OutputKind, returns: str) -> str:
+    """What a model with these outputs returns, where ``returns`` is the user's word or "auto"."""
+    if not kind.has_classes:
+        return "logits"
+    several = values.shape[1] > 1
+    if squash and several and (squash == "sigmoid") == kind.exclusive:
+        fitting = MULTILABEL if squash == "sigmoid" else CLASSIFICATION
+        raise InputError(
+            f"The model ends in {squash}, which is no {kind.name}. Set task to {fitting.name}."
+        )
+    if squash:
+        return "squashed"
+    in_range = bool(((values >= 0) & (values <= 1)).all())
+    if returns == "probabilities" and not in_range:
+        raise InputError("The model's outputs are not all from 0 to 1. Set returns to logits.")
+    if returns != "auto":
+        return returns
+    if in_range and several and kind.exclusive:
+        sums = values.sum(dim=1)
+        return "probabilities" if torch.allclose(sums, sums**0, atol=0.01) else "logits"
+    if in_range:
+        raise InputError(
+            "The model's outputs are all from 0 to 1, with no sigmoid before them. Say what they "
+            "are: set returns to logits or probabilities, or task to regression."
+        )
+    return "logits"
+
+
+class _LastSquash(TorchFunctionMode):
+    last: tuple[str, torch.Tensor, torch.Tensor] | None = None
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func in SQUASHES:
+            self.last = SQUASHES[func], args[0] if args else kwargs["input"], result
+        return result

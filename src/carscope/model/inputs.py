@@ -1,0 +1,174 @@
+"""Batches of a model's inputs, and the sources that they are read from."""
+
+import hashlib
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from carscope.errors import InputError, require_count
+from carscope.model.nested import map_tensors, tensors_in
+from carscope.util.arrays import Array
+
+LENGTHS = ("lengths", "length", "lens", "seq_lens", "seq_lengths", "text_lengths", "input_lengths")
+
+
+class UnreadableError(InputError):
+    """One example cannot be read. The others may be fine."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The arguments of one call. Here, every tensor has its examples in the first dimension."""
+
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+    size: int
+    sequence_first: bool = False  # the model takes (time, examples, ...)
+    labels: Any = None
+
+    def map(self, function: Callable[[torch.Tensor], Any]) -> "Batch":
+        args, kwargs = map_tensors((self.args, dict(self.kwargs)), function)
+        return replace(self, args=args, kwargs=kwargs)
+
+    def tensors(self) -> list[torch.Tensor]:
+        return list(tensors_in((self.args, self.kwargs)).values())
+
+    def take(self, index: torch.Tensor) -> "Batch":
+        taken = self.map(lambda tensor: tensor[index.to(tensor.device)] if tensor.ndim else tensor)
+        return replace(taken, size=len(index))
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for path, tensor in tensors_in((self.args, self.kwargs)).items():
+            digest.update(f"{path}{tensor.shape}{tensor.dtype}".encode())
+            digest.update(tensor_bytes(tensor))
+        return digest.hexdigest()
+
+    def named(self, model: nn.Module) -> dict[str, torch.Tensor]:
+        """Each tensor under the name that the model's ``forward`` gives it."""
+        names = chain(positional(model), map(str, range(len(self.args))))
+        arguments = dict(zip(names, self.args, strict=False)) | dict(self.kwargs)
+        return {str(path[-1]): tensor for path, tensor in tensors_in(arguments).items()}
+
+    def side_inputs(self, model: nn.Module) -> list[torch.Tensor]:
+        """Masks and lengths, which say where the examples are and not what they hold."""
+        return [t for name, t in self.named(model).items() if "mask" in name or name in LENGTHS]
+
+    def placed(self, model: nn.Module) -> "Batch":
+        # pack_padded_sequence takes its lengths on the CPU.
+        lengths = [tensor for name, tensor in self.named(model).items() if name in LENGTHS]
+        return self.map(lambda t: t if is_among(t, lengths) else for_model(model, t))
+
+    def run(self, model: nn.Module) -> Any:
+        side = self.side_inputs(model) if self.sequence_first else []
+
+        def prepared(tensor: torch.Tensor) -> torch.Tensor:
+            if self.sequence_first and tensor.ndim > 1 and not is_among(tensor, side):
+                return tensor.transpose(0, 1).clone(memory_format=torch.contiguous_format)
+            return tensor.clone()  # a model may work in place on what belongs to the caller
+
+        batch = self.map(prepared)
+        if _takes_one_bundle(model, batch):
+            return model(batch.kwargs or batch.args)
+        return model(*batch.args, **batch.kwargs)
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """Examples that are read on demand, by index."""
+
+    length: int
+    load: Callable[[Array], Batch]
+    name: Callable[[int], str] = "row {}".format
+    kind: str = ""  # "image", "table", "series" or "text", if known
+    features: Sequence[str] = ()  # a table's columns
+    spell: Callable[[list[int]], list[str]] | None = field(default=None)  # token ids to text
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """Rows drawn from one or more sources."""
+
+    sources: Sequence[Source]
+    part: Array  # each row's source
+    index: Array  # and its place there
+
+    @classmethod
+    def of(cls, source: Source) -> "Inputs":
+        return cls([source], np.zeros(source.length, dtype=int), np.arange(source.length))
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def take(self, rows: Any) -> "Inputs":
+        return Inputs(self.sources, self.part[rows], self.index[rows])
+
+    def name(self, row: int) -> str:
+        return self.sources[self.part[row]].name(int(self.index[row]))
+
+    def batches(self, size: int) -> Iterator[tuple[Array, Batch]]:
+        """Each batch with its rows. Sources are not mixed, as each pads in its own way."""
+        require_count("batch_size", size)
+        for part in np.unique(self.part):
+            rows = np.flatnonzero(self.part == part)
+            for start in range(0, len(rows), size):
+                chunk = rows[start : start + size]
+                yield chunk, self.sources[part].load(self.index[chunk])
+
+    def batch(self, rows: Any) -> Batch:
+        """These rows, which must share a source, as one batch."""
+        ((_, batch),) = self.take(rows).batches(len(rows))
+        return batch
+
+
+def for_model(model: nn.Module, values: Any) -> torch.Tensor:
+    """On the model's device and in its precision."""
+    tensor = values.detach() if torch.is_tensor(values) else torch.from_numpy(np.array(values))
+    held = chain(model.parameters(), model.buffers())
+    weights = next((weights for weights in held if weights.is_floating_point()), None)
+    if weights is None:
+        return tensor
+    return tensor.to(weights.device, weights.dtype if tensor.is_floating_point() else None)
+
+
+def tensor_bytes(tensor: torch.Tensor) -> bytes:
+    plain = tensor.detach().cpu()
+    plain = plain.dequantize() if plain.is_quantized else plain.to_dense()
+    flat = torch.empty(plain.numel(), dtype=plain.dtype).copy_(plain.reshape(-1))
+    return flat.view(torch.uint8).numpy().tobytes()
+
+
+def is_among(tensor: torch.Tensor, others: Sequence[torch.Tensor]) -> bool:
+    return any(tensor is other for other in others)
+
+
+def positional(model: nn.Module) -> dict[str, bool]:
+    """The arguments of ``forward`` that can go by position, and whether each is required."""
+    return {
+        name: parameter.default is parameter.empty
+        for name, parameter in _parameters(getattr(type(model), "forward", None)).items()
+        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+    }
+
+
+@cache
+def _parameters(forward: Any) -> dict[str, inspect.Parameter]:
+    try:
+        return dict(list(inspect.signature(forward).parameters.items())[1:])
+    except (TypeError, ValueError):
+        return {}
+
+
+def _takes_one_bundle(model: nn.Module, batch: Batch) -> bool:
+    """Whether the model is written as ``forward(self, batch)``, and unpacks that itself."""
+    parameters = _parameters(getattr(type(model), "forward", None))
+    if len(parameters) != 1 or len(positional(model)) != 1:
+        return False
+    return len(batch.args) > 1 or bool(batch.kwargs.keys() - parameters.keys())

@@ -1,0 +1,91 @@
+"""The kinds of output that a model can have, with one class for each."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from scipy.special import expit, softmax
+from torch import Tensor
+
+from carscope.util.arrays import Array
+
+
+class OutputKind(ABC):
+    """How to read a model's logits, of shape (examples, outputs)."""
+
+    name: str  # as the user writes it in ``task``
+    description: str  # for the report, with a place for the number of outputs
+    has_classes = True  # the outputs are probabilities, and not quantities
+    exclusive = False  # an example is in exactly one class
+
+    @abstractmethod
+    def responses(self, logits: Array) -> Array:
+        """Probabilities, or a regression's values, in float64."""
+
+    @abstractmethod
+    def response(self, logits: Tensor) -> Tensor:
+        """The same, as a differentiable tensor."""
+
+    @abstractmethod
+    def predictions(self, logits: Array) -> Array:
+        """Whether each example is predicted to be in each class."""
+
+    def log_odds(self, logits: Tensor, classes: Tensor) -> Tensor:
+        """Of each example's class. Unlike the probability's, their gradient does not vanish."""
+        return logits.gather(1, classes[:, None])[:, 0]
+
+    def class_count(self, outputs: int) -> int:
+        return outputs
+
+    def __repr__(self) -> str:
+        return repr(self.name)
+
+
+class Classification(OutputKind):
+    name, description, exclusive = "classification", "a classifier with {} classes", True
+
+    def responses(self, logits: Array) -> Array:
+        return softmax(logits.astype(np.float64), axis=1)
+
+    def response(self, logits: Tensor) -> Tensor:
+        return logits.softmax(dim=1)
+
+    def predictions(self, logits: Array) -> Array:
+        return np.arange(logits.shape[1]) == logits.argmax(axis=1)[:, None]
+
+    def log_odds(self, logits: Tensor, classes: Tensor) -> Tensor:
+        others = logits.scatter(1, classes[:, None], -np.inf).logsumexp(dim=1)
+        return super().log_odds(logits, classes) - others
+
+    def class_count(self, outputs: int) -> int:
+        return max(outputs, 2)
+
+
+class MultiLabel(OutputKind):
+    name, description = "multilabel", "a multi-label classifier with {} labels"
+
+    def responses(self, logits: Array) -> Array:
+        return expit(logits.astype(np.float64))
+
+    def response(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid()
+
+    def predictions(self, logits: Array) -> Array:
+        return logits > 0
+
+
+class Regression(OutputKind):
+    name, description, has_classes = "regression", "a regression with {} output(s)", False
+
+    def responses(self, logits: Array) -> Array:
+        return logits.astype(np.float64)
+
+    def response(self, logits: Tensor) -> Tensor:
+        return logits
+
+    def predictions(self, logits: Array) -> Array:
+        """Each output stands for a class that holds every example."""
+        return np.ones(logits.shape, dtype=bool)
+
+
+CLASSIFICATION, MULTILABEL, REGRESSION = Classification(), MultiLabel(), Regression()
+OUTPUT_KINDS = {kind.name: kind for kind in (CLASSIFICATION, MULTILABEL, REGRESSION)}

@@ -1,0 +1,229 @@
+"""Short trial passes that find a model's layers and check that it can be audited."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from math import prod
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
+
+from carscope.errors import InputError
+from carscope.model.inputs import Batch, Inputs, for_model, is_among
+from carscope.model.modules import borrowed, named_layers
+from carscope.model.nested import spelled, tensors_in
+from carscope.model.pooling import real_positions
+from carscope.model.tap import Network, batch_axis, tapped
+
+WIDEST_UNPOOLED = 8192  # values, under automatic pooling
+LARGE_EXAMPLE = 10_000  # values
+SPREAD = 4  # layers chosen when none are named
+
+
+@dataclass(frozen=True)
+class LayerInfo:
+    name: str  # as it is written in ``layers``
+    kind: str
+    shape: tuple[int, ...]  # for one example
+    weighted_before: int  # calls of modules with weights, up to and including this one
+
+
+def list_layers(model: nn.Module, inputs: Inputs) -> list[LayerInfo]:
+    """Every tensor that a module returns with an axis for the batch, in the order computed."""
+    two, three = (_trace(model, inputs.batch([0] * copies)) for copies in (2, 3))
+    larger = {layer.name: layer.shape for layer in three}
+    found = []
+    for layer in two:
+        if (axis := batch_axis(layer.shape, larger.get(layer.name, ()))) is not None:
+            found.append(replace(layer, shape=layer.shape[:axis] + layer.shape[axis + 1 :]))
+    return found
+
+
+def spread(network: Network, inputs: Inputs) -> list[str]:
+    """Layers at even steps of depth, up to the last before the head.
+
+    Whole blocks are preferred to their parts, and layers that carry everything to those that a
+    skip connection goes round.
+    """
+    layers = list_layers(network.module, inputs)
+    deepest = max((layer.weighted_before for layer in layers), default=0) - 1
+    hidden = [layer for layer in layers if 0 < layer.weighted_before <= max(deepest, 1)]
+    if not hidden:
+        raise InputError("The model has no layer with weights that can be read. Name the layers.")
+    chosen: dict[int, str] = {}
+    carried = cache(partial(carries, network, inputs))
+    for step in range(SPREAD, 0, -1):
+        target = deepest * step / SPREAD
+
+        def rank(layer: LayerInfo, target: float = target) -> tuple[Any, ...]:
+            distance = abs(layer.weighted_before - target)
+            stretch = distance if target == deepest else round(distance * SPREAD / max(deepest, 1))
+            passes_on = layer.kind.startswith(("Dropout", "Identity", "Flatten"))
+            size, lateness = prod(layer.shape), hidden.index(layer)
+            return stretch, layer.name.count("."), distance, -size, passes_on, -lateness
+
+        nearest = sorted(hidden, key=rank)[:8]
+        whole = (layer for layer in nearest if carried(layer.name) == "all")
+        partial_ = (layer for layer in nearest if carried(layer.name) == "some")
+        if best := next(whole, None) or next(partial_, None):
+            chosen.setdefault(best.weighted_before, best.name)
+    if not chosen:
+        raise InputError("The model's output is the same whatever its layers give. Check weights.")
+    return [chosen[depth] for depth in sorted(chosen)]
+
+
+def carries(network: Network, inputs: Inputs, layer: str) -> str:
+    """How much of what the output depends on goes through the layer: "all", "some" or "nothing".
+
+    The examples are exchanged while the layer is held at its old output, and the other way round.
+    """
+    first_only = network.pooling.get(layer) == "first"
+    with tapped(network, [layer], inputs) as tap, torch.no_grad():
+        batch = trial_batch(inputs).placed(tap.model)
+        others = _exchanged(tap.model, batch)
+        kept: list[torch.Tensor] = []
+        logits = tap.visit(batch, lambda _, output: kept.append(output.clone()))
+        nudged = tap.visit(batch, lambda _, output: _scrambled(output))
+        if torch.equal(nudged, logits):
+            return "nothing"
+        if first_only:
+            read = tap(batch)[1][layer]
+            held = tap(others, lambda _, values: read - values)[0]
+        else:
+            held = tap.visit(others, lambda _, out: kept[0] if out.shape == kept[0].shape else out)
+        free = tap.visit(others, lambda *_: None)
+    return "all" if (held - logits).abs().max() <= 0.01 * (free - logits).abs().max() else "some"
+
+
+def settle_pooling(network: Network, inputs: Inputs) -> dict[str, str]:
+    """The network's pooling, with "auto" decided and the layers in the order they run."""
+    chosen = {}
+    with tapped(replace(network, pooling={}), list(network.pooling), inputs) as tap:
+        with torch.no_grad():
+            shapes: dict[str, torch.Size] = {}
+            batch = trial_batch(inputs).placed(tap.model)
+            tap.visit(batch, lambda layer, output: shapes.update({layer: output.shape}))
+        for layer, shape in shapes.items():
+            layout, real, asked = tap.layouts[layer], tap.real[layer], network.pooling[layer]
+            sizes = [batch.size, *shape[: layout.batch_axis], *shape[layout.batch_axis + 1 :]]
+            positions = prod(sizes[1:]) // sizes[layout.channel_axis] if len(sizes) > 2 else 0
+            if not positions:
+                chosen[layer] = "none"
+            elif asked != "auto":
+                chosen[layer] = asked
+            elif real is not None and real.shape[1] == positions:
+                chosen[layer] = "masked_mean"
+            else:
+                chosen[layer] = "mean" if prod(sizes[1:]) > WIDEST_UNPOOLED else "none"
+    return chosen
+
+
+def require_independent(network: Network, inputs: Inputs, layers: Sequence[str]) -> None:
+    """An example must give the same results twice, and whichever examples share its batch."""
+    with tapped(network, layers, inputs) as tap, torch.no_grad():
+        rows = trial_rows(inputs)
+        batch = inputs.batch(rows).placed(tap.model)
+
+        def results(batch: Batch) -> dict[str, torch.Tensor]:
+            logits, hidden = tap(batch)
+            return {f"layer {name!r}": hidden[name] for name in hidden} | {"the output": logits}
+
+        together, again = results(batch), results(batch)
+        # In twos, as some models squeeze a batch of one.
+        apart = [results(inputs.batch([row, row]).placed(tap.model)) for row in rows]
+        half = for_model(tap.model, torch.zeros(1)).element_size() < 4
+    for where, values in together.items():
+        if not values.isfinite().all():
+            continue  # the full pass names the examples
+        scale = (values - values.mean(dim=0)).abs().max()
+        limit = (0.1 if half else 0.01) * scale + (0.02 if half else 1e-4) * values.abs().max()
+        if (again[where] - values).abs().max() > limit:
+            raise InputError(
+                f"The model gives other values at {where} on every pass, even in evaluation mode. "
+                "Switch off its sampling, or pass training=self.training to its dropout."
+            )
+        if any(alone[where].shape[1] != values.shape[1] for alone in apart):
+            raise InputError(
+                f"The size of {where} changes with the padding. Set its pooling to masked_mean, "
+                "max or first."
+            )
+        if (torch.stack([alone[where][0] for alone in apart]) - values).abs().max() > limit:
+            raise InputError(
+                f"An example's values at {where} depend on the others in its batch. If the model "
+                "takes (time, examples, ...), set sequence_first. If it reads padding, give it a "
+                "mask or pad every example to one length. If it normalises by the batch, give "
+                "it running statistics."
+            )
+
+
+def is_costly(inputs: Inputs) -> bool:
+    """Whether the examples are text or large, so that a pass over them is likely to be slow."""
+    tensors = inputs.batch([0]).tensors()
+    return sum(map(torch.numel, tensors)) > LARGE_EXAMPLE or not tensors[0].is_floating_point()
+
+
+def trial_rows(inputs: Inputs, count: int = 5) -> list[int]:
+    """Rows from all over the first source, as neighbours may be alike."""
+    rows = np.flatnonzero(inputs.part == inputs.part[0])
+    return [int(row) for row in rows[np.linspace(0, len(rows) - 1, count).astype(int)]]
+
+
+def trial_batch(inputs: Inputs, count: int = 5) -> Batch:
+    return inputs.batch(trial_rows(inputs, count))
+
+
+def _exchanged(model: nn.Module, batch: Batch) -> Batch:
+    """Each example with its neighbour's contents. Padding stays, as any layer may look at that."""
+    side, real = batch.side_inputs(model), real_positions(model, batch)
+
+    def exchange(tensor: torch.Tensor) -> torch.Tensor:
+        if is_among(tensor, side) or not tensor.ndim:
+            return tensor
+        if real is None or tensor.shape[:2] != real.shape:
+            return tensor.roll(1, 0)
+        both = (real & real.roll(1, 0)).reshape(*real.shape, *[1] * (tensor.ndim - 2))
+        return torch.where(both.to(tensor.device), tensor.roll(1, 0), tensor)
+
+    return batch.map(exchange)
+
+
+def _scrambled(output: torch.Tensor) -> torch.Tensor:
+    if not output.is_floating_point():
+        return output.flip(tuple(range(output.ndim)))
+    noise = torch.randn(output.shape, generator=torch.Generator().manual_seed(0)).to(output)
+    return output + noise * (1 + output.abs().max())
+
+
+def _trace(model: nn.Module, batch: Batch) -> list[LayerInfo]:
+    calls: list[tuple[str, nn.Module, dict[str, tuple[int, ...]]]] = []
+
+    def note(name: str, module: nn.Module, _inputs: Any, output: Any) -> None:
+        shapes = {}
+        for path, tensor in tensors_in(output).items():
+            if isinstance(tensor, PackedSequence):
+                tensor = pad_packed_sequence(tensor, batch_first=True)[0]
+            if tensor.is_floating_point():
+                shapes[spelled(path)] = tuple(tensor.shape)
+        calls.append((name, module, shapes))
+
+    with borrowed(model) as inner, ExitStack() as hooks, torch.no_grad():
+        first_names = {module: name for name, module in reversed(named_layers(model).items())}
+        for module, name in first_names.items():
+            if name and not isinstance(module, torch.jit.ScriptModule):
+                hooks.enter_context(module.register_forward_hook(partial(note, name)))
+        batch.placed(inner).run(inner)
+    totals, so_far = Counter(name for name, *_ in calls), Counter[str]()
+    found, weighted = [], 0
+    for name, module, shapes in calls:
+        so_far[name] += 1
+        weighted += next(module.parameters(recurse=False), None) is not None
+        stem = name if totals[name] == 1 else f"{name}#{so_far[name]}"
+        for part, shape in shapes.items():
+            address = f"{stem}:{part}" if part and len(shapes) > 1 else stem
+            found.append(LayerInfo(address, type(module).__name__, shape, weighted))
+    return found

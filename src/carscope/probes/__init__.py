@@ -1,0 +1,1 @@
+"""CAR, CAV and mean-difference probes, with their tests and tuning."""

@@ -1,0 +1,1 @@
+"""Faster ways to get scikit-learn's results, mostly by reusing one Gram matrix."""

@@ -1,0 +1,36 @@
+"""RBF predictions in float32, for the examples whose side rounding cannot change."""
+
+import numpy as np
+
+from carscope.util.arrays import Array
+
+ROWS, NARROWEST = 512, 256  # a block that stays in cache; below that width, nothing is gained
+SINGLE = np.finfo(np.float32)
+
+
+def suits(activations: Array, examples: object) -> bool:
+    arrays = activations, examples
+    are_single = all(isinstance(a, np.ndarray) and a.dtype == np.float32 for a in arrays)
+    return are_single and activations.shape[1] >= NARROWEST
+
+
+def screened(
+    activations: Array, examples: Array, weights: Array, intercept: float, gamma: float
+) -> Array:
+    """Rough decision values, with NaN wherever the worst rounding could change the sign."""
+    centre, terms = examples.mean(axis=0), examples.shape[1] + 8
+    found = np.empty(len(activations))
+    with np.errstate(all="ignore"):  # an overflow leaves its row unsure
+        examples = examples - centre
+        theirs = np.einsum("ij,ij->i", examples, examples).astype(np.float64)
+        for start in range(0, len(activations), ROWS):
+            rows = activations[start : start + ROWS] - centre
+            own = np.einsum("ij,ij->i", rows, rows).astype(np.float64)
+            squared = own[:, None] + theirs - 2 * (rows @ examples.T)
+            kernel = np.exp(-gamma * squared)
+            # A sum of n products is off by at most n half-epsilons of their sizes.
+            slack = terms * (SINGLE.eps * (own + theirs.max()) + 4 * SINGLE.tiny)
+            doubt = np.expm1(gamma * slack) * (kernel @ np.abs(weights)) + 1e-9
+            values = kernel @ weights + intercept
+            found[start : start + ROWS] = np.where(np.abs(values) > doubt, values, np.nan)
+    return found

@@ -1,0 +1,134 @@
+"""Fitting every kind of probe to every concept set of a layer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from carscope.data.concept_sets import ConceptSet, each_set
+from carscope.data.examples import Activations
+from carscope.probes.car import CAR
+from carscope.probes.fast.gram import Gram
+from carscope.probes.linear import CAV, MeanDifference
+from carscope.probes.probe import Probe
+from carscope.probes.tuning import Tuned, tune
+from carscope.stats.folds import splits
+from carscope.util import progress
+from carscope.util.arrays import Array
+from carscope.util.seeds import derive_seed
+
+if TYPE_CHECKING:
+    from carscope.config.params import CarParams, CavParams, TuningParams
+    from carscope.data.dataset import AuditDataset
+
+
+KEY_COLUMNS = ["layer", "concept", "repeat", "probe"]
+
+
+class ProbeKey(NamedTuple):
+    layer: str
+    concept: str
+    repeat: int
+    kind: str
+
+
+def unfitted_probes(
+    car: CarParams, cav: CavParams, seed: int, layer: str, concept: str, repeat: int
+) -> dict[str, Probe]:
+    return {
+        "car": CAR(car.kernel, C=car.C, gamma=car.gamma),
+        "cav": CAV(alpha=cav.alpha, random_state=derive_seed(seed, "cav", layer, concept, repeat)),
+        "mean": MeanDifference(),
+    }
+
+
+@dataclass(frozen=True)
+class TuningSearch:
+    """One probe's tuning."""
+
+    trials: int
+    seed: int
+
+    @classmethod
+    def of(cls, tuning: TuningParams, seed: int, key: ProbeKey) -> TuningSearch:
+        return cls(tuning.trials, derive_seed(seed, "tuning", *key))
+
+    def __call__(self, probe: Probe, gram: Gram, rows: Array, drawn: ConceptSet) -> Tuned:
+        sides, groups = drawn.has_concept[rows], drawn.groups[rows]
+        return tune(probe, gram, rows, sides, groups, n_trials=self.trials, seed=self.seed)
+
+
+def fit_layer(
+    activations: Activations,
+    layer: str,
+    sets: pd.DataFrame,
+    car: CarParams,
+    cav: CavParams,
+    tuning: TuningParams | None,
+    seed: int,
+) -> tuple[dict[ProbeKey, Probe], pd.DataFrame]:
+    """The probes, and the trials that tuned them, if any did."""
+    fitted, trials = {}, {}
+    for drawn in progress.track(list(each_set(sets, "fit")), "concept sets"):
+        stored = activations.view(layer, drawn.rows)
+        gram, identity = Gram(stored), (layer, drawn.concept, drawn.repeat)
+        for kind, probe in unfitted_probes(car, cav, seed, *identity).items():
+            key = ProbeKey(*identity, kind)
+            if tuning:
+                tuned = TuningSearch.of(tuning, seed, key)(
+                    probe, gram, np.arange(len(drawn.rows)), drawn
+                )
+                probe, trials[key] = tuned.probe, tuned.trials
+            fitted[key] = probe._fit_gram(gram, drawn.has_concept)
+            if isinstance(probe, CAR):
+                probe.examples_ = stored  # and not a copy for every set
+    return fitted, keyed(trials)
+
+
+def keyed(tables: Mapping[ProbeKey, pd.DataFrame]) -> pd.DataFrame:
+    """One table, with each part's probe in its first columns."""
+    if not (filled := {key: table for key, table in tables.items() if len(table)}):
+        return pd.DataFrame()
+    joined = pd.concat(filled, names=[*KEY_COLUMNS, "place"])
+    return joined.droplevel("place").reset_index()
+
+
+def out_of_fold(
+    probe: Probe, gram: Gram, drawn: ConceptSet, search: TuningSearch | None = None
+) -> Array:
+    """Each member's side, according to a probe like this one that has not seen its fold."""
+    assert drawn.folds is not None
+    predicted = np.empty(len(drawn.rows), dtype=int)
+    for train, test in splits(drawn.folds):
+        seen = drawn.has_concept[train]
+        own = search(probe, gram, train, drawn).probe if search else probe
+        predicted[test] = own._fold_predictor(gram)(train, seen, test) if np.ptp(seen) else seen[0]
+    return predicted
+
+
+def inside_region(
+    probe: Probe,
+    drawn: ConceptSet,
+    activations: Activations,
+    layer: str,
+    dataset: AuditDataset,
+    hidden: Any = None,
+) -> Array:
+    """Whether each scored example has the concept, by a probe that has not seen it or its group.
+
+    ``hidden`` stands in for the scored examples' own activations, as after an attack.
+    """
+    hidden = activations.view(layer, dataset.scored) if hidden is None else hidden
+    inside = probe.predict(hidden) == 1
+    for train, test in [] if drawn.folds is None else splits(drawn.folds):
+        related = np.isin(dataset.groups[dataset.scored], drawn.groups[test])
+        if related.any() and np.ptp(drawn.has_concept[train]):
+            gram = Gram(activations.view(layer, drawn.rows[train]))
+            refitted = clone(probe)._fit_gram(gram, drawn.has_concept[train])
+            inside[related] = refitted.predict(hidden[related]) == 1
+    return inside

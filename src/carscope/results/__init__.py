@@ -1,0 +1,1 @@
+"""Opening a finished run and reading its results."""

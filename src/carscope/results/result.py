@@ -1,0 +1,168 @@
+"""A finished run: in memory, in an output folder or in MLflow."""
+
+import os
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from carscope.errors import InputError, unknown
+from carscope.probes.fitting import ProbeKey
+from carscope.probes.probe import Probe
+from carscope.results import overview
+from carscope.storage import codecs, output_folder, probe_format, table_format
+from carscope.util.wording import verdict_line
+
+
+class Result:
+    """A finished run, from ``audit`` or ``load``.
+
+    ``verdicts``, ``concepts`` and ``scores`` sum it up; ``tables`` and ``metrics`` hold the rest.
+    Read ``notes`` too: they say what was left out, drawn or assumed.
+    """
+
+    def __init__(
+        self,
+        manifest: dict[str, Any],
+        contents: output_folder.Contents,
+        draw: Callable[[], Mapping[str, str]] | None = None,
+    ) -> None:
+        self.manifest, self._contents, self._draw = manifest, contents, draw
+
+    @cached_property
+    def metrics(self) -> dict[str, float]:
+        return self._read("metrics.json")
+
+    @cached_property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The CSV files in ``tables/``, by name without the extension."""
+        names = self._names("tables/", ".csv")
+        return {Path(name).stem: table_format.from_csv(self._read(name)) for name in names}
+
+    @cached_property
+    def concepts(self) -> pd.DataFrame:
+        """By layer, concept and probe: is the concept encoded there?"""
+        return overview.concepts(self.tables)
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """By layer, concept and label: does the concept go with that class, and does it move it?"""
+        return overview.scores(self.tables)
+
+    @cached_property
+    def verdicts(self) -> pd.DataFrame:
+        """By concept: does the model as a whole use it?"""
+        return overview.verdicts(self.tables)
+
+    @property
+    def notes(self) -> list[str]:
+        return self.manifest["notes"]
+
+    def probe(self, layer: str, concept: str, kind: str = "car") -> Probe:
+        """The fitted "car", "cav" or "mean" probe, ready to score new activations."""
+        probes = self._probes(layer, kind)
+        if concept not in probes:
+            raise unknown("concept", concept, probes)
+        return probes[concept]
+
+    def predict(
+        self,
+        model: Any,
+        inputs: Any,
+        *,
+        layer: str | None = None,
+        kind: str = "car",
+        preprocess: Callable[[Any], Any] | None = None,
+    ) -> pd.DataFrame:
+        """Whether each new example (rows) has each concept (columns), by the saved probes.
+
+        ``model`` is the audited model, with ``inputs`` and ``preprocess`` as in ``audit``. Or it
+        is the path of the spec, and ``inputs`` that of a folder or file like the spec's data.
+        ``layer`` defaults to the deepest.
+        """
+        from carscope.results.rescoring import new_activations
+
+        layer = self.manifest["parameters"]["layers"][-1] if layer is None else layer
+        probes = self._probes(layer, kind)
+        hidden, names = new_activations(self.manifest, model, inputs, layer, preprocess)
+        return pd.DataFrame({name: p.predict(hidden) == 1 for name, p in probes.items()}, names)
+
+    def save(self, folder: str | os.PathLike[str]) -> Path:
+        """Write the output folder, and return the path of its report."""
+        path = Path(folder).expanduser().absolute()
+        output_folder.check_usable(path)
+        if self._draw:
+            self.manifest["files"] |= self._draw()
+            self._draw = None
+        output_folder.write(path, self._contents, self.manifest)
+        return path / "report.html"
+
+    def __repr__(self) -> str:
+        title = self.manifest.get("name", self.manifest["case"])
+        layers = ", ".join(self.manifest["parameters"]["layers"])
+        lines = [f"<carscope result: {title} at {layers}>"]
+        lines += [verdict_line(row) for row in self.verdicts.to_dict("records")]
+        return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
+
+    def _probes(self, layer: str, kind: str) -> dict[str, Probe]:
+        if self.manifest.get("withheld"):
+            raise InputError(
+                "This run kept its probes out of MLflow, as show_examples was false. Load its "
+                "output folder instead."
+            )
+        indexes = {name: self._read(name) for name in self._names("probes/", ".json")}
+        by_layer = {index["probes"][0]["layer"]: name for name, index in indexes.items()}
+        if layer in self.manifest["parameters"]["layers"] and layer not in by_layer:
+            raise InputError(f"The probes of {layer!r} were too large to save. Pool that layer.")
+        if layer not in by_layer:
+            raise unknown("layer", layer, by_layer)
+        if kind not in probe_format.KINDS:
+            raise unknown("probe", kind, probe_format.KINDS)
+        arrays = self._read(by_layer[layer].removesuffix(".json") + ".safetensors")
+        probes = probe_format.unpack(indexes[by_layer[layer]], arrays, arrays["examples"])
+        return {k.concept: p for k, p in probes.items() if k == ProbeKey(layer, k.concept, 0, kind)}
+
+    def _names(self, prefix: str, suffix: str) -> list[str]:
+        return [n for n in self.manifest["files"] if n.startswith(prefix) and n.endswith(suffix)]
+
+    def _read(self, name: str) -> Any:
+        return codecs.decode(name, b"".join(self._contents.chunks(self.manifest["files"][name])))
+
+
+def load(folder: str | os.PathLike[str]) -> Result:
+    """Open an output folder, or the MLflow run ``runs:/ID``, as a ``Result``.
+
+    Each file is checked against the manifest when it is read.
+
+    Examples
+    --------
+    >>> import carscope, tempfile, torch
+    >>> model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.ReLU(), torch.nn.Linear(8, 2))
+    >>> X = torch.randn(100, 4)
+    >>> result = carscope.audit(model, X, concepts={"high": X[:, 0] > 0}, studies=["accuracy"])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     report = result.save(folder)
+    ...     carscope.load(folder).metrics == result.metrics
+    True
+    """
+    if str(folder).startswith("runs:/"):
+        from carscope.tracking.download import run_folder
+
+        folder = run_folder(str(folder))
+    path = Path(folder).expanduser().absolute()
+    try:
+        manifest = output_folder.read_manifest(path)
+    except InputError as error:
+        raise InputError(f"{error} Pass a folder that carscope wrote.") from None
+    if not manifest.get("complete"):
+        raise InputError(f"The run that was writing {path} was stopped. Repeat it to finish.")
+    return Result(manifest, output_folder.FolderContents(path, manifest["files"]))
+
+
+def load_figures(uri: str) -> Result:
+    """The MLflow run ``runs:/ID``, with only its manifest, metrics and tables."""
+    from carscope.tracking.download import run_figures
+
+    return load(run_figures(uri))

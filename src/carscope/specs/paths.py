@@ -1,0 +1,65 @@
+"""Resolving the paths in a spec, and listing the folders that they name."""
+
+import os
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from carscope.errors import InputError, unknown
+
+MOST_FILES = 2_000_000
+
+
+@dataclass(frozen=True)
+class SpecFolder:
+    folder: Path  # the spec's
+
+    def path(self, written: str) -> Path:
+        path = self.folder / os.path.expanduser(written)  # noqa: PTH111 (Path's can raise)
+        return path if os.path.exists(path) else self.folder / written.replace("\\", "/")  # noqa: PTH110
+
+    def existing(self, written: str, what: str) -> Path:
+        path = self.path(written)
+        if os.path.exists(path):  # noqa: PTH110 (Path's raises on a very long name)
+            return path
+        parent = next(parent for parent in path.parents if os.path.isdir(parent))  # noqa: PTH112
+        missing, there = path.relative_to(parent).parts[0], sorted(p.name for p in parent.iterdir())
+        hint = unknown("file or folder", missing, there, where=f" in {parent}")
+        raise InputError(f"Cannot find {what}. {hint} Paths are relative to the spec.")
+
+    def name(self, path: Path) -> str:
+        """For reports, which should not change when the project moves or give away where it is."""
+        inside = path.is_relative_to(self.folder)
+        name = path.relative_to(self.folder) if inside else Path(*path.parts[-3:])
+        return plain(name.as_posix())
+
+
+def plain(name: str) -> str:
+    """A file's name as text that can be saved, even if its bytes are not UTF-8."""
+    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+
+
+def files_under(folder: Path, wanted: Callable[[str], bool]) -> tuple[list[Path], list[Path]]:
+    """The wanted files and the others, each in an order that is the same on every system."""
+    found: tuple[list[Path], list[Path]] = [], []
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Cannot list {error.filename}: {error.strerror}. Check the folder.")
+
+    for parent, children, names in os.walk(folder, onerror=refuse, followlinks=True):
+        here = Path(parent)
+        for child in list(children):
+            loops = here.resolve().is_relative_to((here / child).resolve())
+            if child.startswith((".", "__MACOSX", "@eaDir")) or loops:
+                children.remove(child)
+                found[1].append(here / child)
+        for name in names:
+            found[name.startswith(".") or not wanted(name)].append(here / name)
+        if len(found[0]) + len(found[1]) > MOST_FILES:
+            raise InputError(f"{folder} holds over {MOST_FILES:,} files. Name a smaller folder.")
+
+    def order(path: Path) -> tuple[str, str]:
+        return plain(str(path.with_suffix(""))), path.suffix.lower()
+
+    return sorted(found[0], key=order), sorted(found[1], key=order)

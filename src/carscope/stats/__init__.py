@@ -1,0 +1,1 @@
+"""Cross-validation folds, standard errors and intervals that respect groups."""

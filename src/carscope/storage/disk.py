@@ -1,0 +1,186 @@
+"""The store on a local disk, optionally mirrored to an fsspec URL."""
+
+import hashlib
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable, Container, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, suppress
+from contextvars import copy_context
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+from carscope.errors import CarscopeError
+from carscope.storage.mirror import Mirror
+from carscope.storage.store import Ref, Store
+from carscope.storage.streams import AlreadyStored
+from carscope.util.files import digest_of, locked, partial_in, write_atomically
+
+T = TypeVar("T")
+LAYOUT, TRANSFERS = "v1", 8
+CLOCK_TICK = 50_000_000  # nanoseconds
+
+
+class DiskStore(Store):
+    """``entries/<key>`` lists a task's files, and ``objects/<digest>`` holds each once.
+
+    An entry is written last, so a killed task leaves none. Anything missing or damaged counts as
+    not computed. With a ``mirror`` URL, the folder is a working copy of the store there.
+    """
+
+    def __init__(self, folder: Path, mirror: str | None = None) -> None:
+        self.folder = folder / LAYOUT
+        self._mirror = Mirror(f"{mirror.rstrip('/')}/{LAYOUT}") if mirror else None
+        self._checked: dict[str, tuple[int, ...]] = {}
+
+    @classmethod
+    def in_home(cls, home: Path) -> "DiskStore":
+        return cls(home / "store", os.environ.get("CARSCOPE_STORE") or None)
+
+    def get(self, key: str) -> Ref | None:
+        """The key's files, if every one of them is intact."""
+        files = self.listed(key)
+        if files is None or not all(map(self.is_intact, files.values())):
+            return self.fetch(key)
+        with suppress(OSError):
+            os.utime(self._entry(key))  # for pruning by age
+        return Ref(files, frozenset({key}))
+
+    def fetch(self, key: str) -> Ref | None:
+        """Like ``get``, but from the mirror, ignoring any local entry."""
+        entry = (self._mirror and self._mirror.read(f"entries/{key}")) or b""
+        files = _unseal(key, entry)
+        if files is None or not all(_in_parallel(self._obtain, files.values())):
+            return None
+        write_atomically(self._entry(key), entry)
+        return Ref(files, frozenset({key}))
+
+    def share(self, key: str, new: Container[str] = ()) -> None:
+        """Upload an entry to the mirror, with any of its files that are missing there."""
+        if self._mirror:
+            _in_parallel(partial(self._send, new=new), (self.listed(key) or {}).values())
+            self._mirror.upload(self._entry(key), f"entries/{key}")
+
+    def share_files(self, digests: Iterable[str]) -> None:
+        _in_parallel(self._send, digests)
+
+    def put(self, key: str, values: Mapping[str, Any]) -> Ref:
+        ref = super().put(key, values)
+        files = ref.files
+        # Here first, so that the work is kept even if the mirror is down.
+        write_atomically(self._entry(key), json.dumps([_seal(key, files), files]).encode())
+        # New files are sent even if the mirror has them, which repairs any that are damaged there.
+        self.share(key, {files[n] for n, v in values.items() if not isinstance(v, AlreadyStored)})
+        return ref
+
+    def open(self, digest: str) -> BinaryIO:
+        return self.path(digest).open("rb")
+
+    def path(self, digest: str) -> Path:
+        if not self._obtain(digest):
+            raise CarscopeError(
+                f"{self._object(digest)} was damaged or deleted during the run. Run the command "
+                "again to recompute it."
+            )
+        return self._object(digest)
+
+    def free_space(self) -> tuple[float, str]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        remedy = "Free some ('carscope cache prune'), or put CARSCOPE_HOME on a larger disk"
+        return shutil.disk_usage(self.folder).free, f"{self.folder.parent}. {remedy}"
+
+    def listed(self, key: str) -> dict[str, str] | None:
+        """What the key's entry lists, without checking the files."""
+        try:
+            return _unseal(key, self._entry(key).read_bytes())
+        except OSError:
+            return None
+
+    def is_intact(self, digest: str) -> bool:
+        """Whether the file matches its digest. It is hashed again if it may have changed."""
+        try:
+            facts = self._object(digest).stat()
+        except OSError:
+            return False
+        state, now = (
+            (facts.st_ino, facts.st_size, facts.st_ctime_ns, facts.st_mtime_ns),
+            time.time_ns(),
+        )
+        if self._checked.get(digest) == state:
+            return True
+        intact = digest_of(self._object(digest)) == digest
+        # A change within one tick of the file system's clock would leave the same times.
+        if intact and now - facts.st_ctime_ns > CLOCK_TICK:
+            self._checked[digest] = state
+        return intact
+
+    def forget(self, key: str | None, digests: set[str]) -> None:
+        """Delete an entry, and files that the caller knows no other entry to list."""
+        names = [f"entries/{key}"] if key else []
+        for name in names + [f"objects/{digest}" for digest in digests]:
+            (self.folder / name).unlink(missing_ok=True)
+            if self._mirror:
+                self._mirror.delete(name)
+
+    def lock(self, key: str, *, wait: bool = True) -> AbstractContextManager[int]:
+        return locked(self.folder / "locks" / key, wait=wait)
+
+    def in_use(self, *, alone: bool = False) -> AbstractContextManager[int]:
+        """Shared by every run. Pruning takes it ``alone``, or gets BlockingIOError."""
+        return locked(self.folder / "in-use", shared=not alone, wait=not alone)
+
+    def _entry(self, key: str) -> Path:
+        return self.folder / "entries" / key
+
+    def _object(self, digest: str) -> Path:
+        return self.folder / "objects" / digest
+
+    def add_file(self, chunks: Iterable[bytes], size: int) -> str:
+        self.require_room(size)
+        digest = hashlib.sha256()
+        with partial_in(self.folder / "objects") as path:
+            with path.open("wb") as file:
+                for chunk in chunks:
+                    digest.update(chunk)
+                    file.write(chunk)
+            kept = path.replace(self._object(digest.hexdigest()))
+        return kept.name
+
+    def _send(self, digest: str, new: Container[str] = ()) -> None:
+        name, path = f"objects/{digest}", self.path(digest)
+        if self._mirror and (digest in new or self._mirror.size(name) != path.stat().st_size):
+            self._mirror.upload(path, name)
+
+    def _obtain(self, digest: str) -> bool:
+        """Whether the file is here and intact, after downloading it if need be."""
+        if (intact := self.is_intact(digest)) or self._mirror is None:
+            return intact
+        with partial_in(self.folder / "objects") as path:
+            self._mirror.download(f"objects/{digest}", path)
+            if intact := digest_of(path) == digest:
+                path.replace(self._object(digest))
+        return intact
+
+
+def _in_parallel(transfer: Callable[[str], T], digests: Iterable[str]) -> list[T]:
+    with ThreadPoolExecutor(TRANSFERS) as pool:
+        jobs = [pool.submit(copy_context().run, transfer, digest) for digest in set(digests)]
+        try:
+            return [job.result() for job in jobs]
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _seal(key: str, files: object) -> str:
+    return hashlib.sha256(json.dumps([key, files]).encode()).hexdigest()
+
+
+def _unseal(key: str, entry: bytes) -> dict[str, str] | None:
+    try:
+        seal, files = json.loads(entry)
+    except (ValueError, TypeError):
+        return None
+    return files if seal == _seal(key, files) else None

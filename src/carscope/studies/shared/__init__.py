@@ -1,0 +1,1 @@
+"""Code that studies have in common, and their helpers."""

@@ -1,0 +1,65 @@
+"""Helpers for writing sentences in messages and reports."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+
+def listed(items: Iterable[str], most: int = 6) -> str:
+    names = list(items)
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def size_of(count: float) -> str:
+    """A number of bytes."""
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
+
+
+def quoted(name: str) -> str:
+    return f"\N{LEFT SINGLE QUOTATION MARK}{name}\N{RIGHT SINGLE QUOTATION MARK}"
+
+
+def marked(marks: Iterable[str]) -> str:
+    """What must be said of the data wherever its results are shown, if anything."""
+    words = {"simulated": "simulated data", "subset": "a subset of the data"}
+    return listed(words[mark] for mark in marks)
+
+
+def are_tiny(*values: float) -> bool:
+    """Whether three decimals would show next to nothing of them, as in a quantity's own units."""
+    return 0 < max(map(abs, values)) < 0.005
+
+
+def decimals(*values: float, sign: str = "+") -> list[str]:
+    return [f"{value:{sign}z{'.2e' if are_tiny(*values) else '.3f'}}" for value in values]
+
+
+def effect_phrase(row: Any) -> str:
+    """For a row of the verdicts table. An effect too small to count may read as zero."""
+    values = [float(row[name]) for name in ("effect", "effect_low", "effect_high")]
+    effect, low, high = (
+        decimals(*values) if row["verdict"] == "used" else [f"{v:+z.3f}" for v in values]
+    )
+    return f"{effect} ({low} to {high}) on {row['label']} at {row['layer']}"
+
+
+def verdict_line(row: Mapping[str, Any]) -> str:
+    """A row of the verdicts table, for a terminal."""
+    start = f"{row['concept']}: {row['verdict']}"
+    if row["verdict"] == "cannot_tell":
+        return f"{start}, as {row['reason']}"
+    return f"{start}, {effect_phrase(row)}"
+
+
+def printable(text: str) -> str:
+    """A name must not move the cursor, or fail on a terminal that lacks its letters."""
+    plain = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return plain.encode(sys.stdout.encoding or "utf-8", "backslashreplace").decode(
+        sys.stdout.encoding or "utf-8"
+    )

@@ -1,0 +1,48 @@
+"""Running each cached task as a Prefect task."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from prefect import Task
+from prefect.client.schemas.objects import State
+
+from carscope.config.memory import Budget
+from carscope.model.devices import describe_hardware
+from carscope.storage.disk import DiskStore
+from carscope.tasks.runtime.caching import Run, Step
+
+
+@dataclass
+class PrefectRun(Run):
+    store: DiskStore
+    results: Path
+    states: dict[str, State[Any]] = field(default_factory=dict)
+
+    @classmethod
+    def in_home(cls, home: Path, device: str, budget: Budget) -> "PrefectRun":
+        return cls(DiskStore.in_home(home), device, budget, home / "prefect" / "results")
+
+    def machine(self) -> dict[str, str]:
+        """What the model ran on."""
+        return {"device": self.device, "hardware": describe_hardware(self.device)}
+
+    def history(self) -> list[dict[str, Any]]:
+        return self.tasks
+
+    def execute(self, step: Step, compute: Callable[[], str]) -> None:
+        # The store decides. Prefect's own record would outlive a deleted or damaged file.
+        task = Task(
+            compute,
+            name=step.function,
+            task_run_name=step.name.replace("{", "{{").replace("}", "}}"),
+            cache_key_fn=lambda context, parameters: step.key,
+            refresh_cache=not step.stored,
+            persist_result=True,
+            result_serializer="json",
+            result_storage=self.results,
+        )
+        upstream = [self.states[key] for key in step.upstream]
+        self.states[step.key] = task(return_state=True, wait_for=upstream)
+        self.states[step.key].result()

@@ -1,0 +1,145 @@
+"""A run that hands its heavy steps to the workers of the two pools."""
+
+import secrets
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, nullcontext, suppress
+from contextvars import copy_context
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+from uuid import UUID
+
+import httpx
+from prefect.client.orchestration import SyncPrefectClient, get_client
+from prefect.client.schemas.objects import State
+from prefect.deployments import run_deployment
+from prefect.states import Cancelled
+
+from carscope.errors import CarscopeError
+from carscope.storage.keys import key_of
+from carscope.storage.store import Ref
+from carscope.tasks.runtime.caching import Step, refs_in
+from carscope.tasks.runtime.prefect_run import PrefectRun
+from carscope.team.automations import no_worker
+from carscope.team.build import libraries, this_build
+from carscope.team.names import GPU, STEP_FLOW
+from carscope.team.serialisation import packed
+from carscope.util import progress
+from carscope.util.retrying import with_retries
+
+T = TypeVar("T")
+ATTEMPTS, POLL = 3, 1  # seconds
+STEP, MACHINE = "step.json", "machine.json"
+
+
+@dataclass
+class RemoteRun(PrefectRun):
+    wait: float = 0  # seconds for which a pool may have no worker
+    subject: dict[str, Any] = field(default_factory=dict)  # how a worker builds a spec's model
+    workers: dict[str, str] = field(default_factory=dict)  # by the key that each computed
+    _on_gpu: list[str] = field(default_factory=list)
+    _given_up: threading.Event = field(default_factory=threading.Event)
+
+    def holding(self, step_key: str, name: str) -> AbstractContextManager[object]:
+        return nullcontext()  # the step's worker may have this same folder
+
+    def each(self, function: Callable[[str], T], names: Sequence[str]) -> dict[str, T]:
+        with ThreadPoolExecutor(len(names)) as threads:
+            jobs = {name: threads.submit(copy_context().run, function, name) for name in names}
+            try:
+                for job in wait(jobs.values(), return_when=FIRST_EXCEPTION).done:
+                    job.result()
+            except BaseException:
+                self._given_up.set()
+                raise
+        return {name: job.result() for name, job in jobs.items()}
+
+    def execute(self, step: Step, compute: Callable[[], str]) -> None:
+        if step.pool is GPU:
+            self._on_gpu.append(step.key)
+        super().execute(step, compute)
+
+    def machine(self) -> dict[str, str]:
+        known = next(filter(None, (self.store.get(f"{k}-machine") for k in self._on_gpu)), None)
+        found = self.store.read(known, MACHINE) if known else {}
+        return {name: found.get(name, "unknown") for name in ("device", "hardware")}
+
+    def history(self) -> list[dict[str, Any]]:
+        names = {key: {"worker": name} for key, name in self.workers.items()}
+        return [task | names.get(task["key"], {}) for task in self.tasks]
+
+    def produce(self, step: Step, here: Callable[[], Ref]) -> Ref:
+        if step.pool is None:
+            return here()
+        message = self._send(step)
+        for _ in range(ATTEMPTS):
+            state = self._attempt(step.pool, step.name, message)
+            if not state.is_crashed():
+                break
+            progress.display().note(f"{step.name}: lost its worker. {state.message}")
+        if not state.is_completed():
+            ended = "was cancelled" if state.is_cancelled() else "failed"
+            how = f"crashed {ATTEMPTS} times" if state.is_crashed() else ended
+            raise CarscopeError(f"The step '{step.name}' {how}. {state.message or ''}".strip())
+        output, machine = (self.store.fetch(step.key + end) for end in ("", "-machine"))
+        if output is None or machine is None:
+            raise CarscopeError(f"The store has lost the output of '{step.name}'. Run it again.")
+        self.workers[step.key] = self.store.read(machine, MACHINE)["worker"]
+        return output
+
+    def _send(self, step: Step) -> str:
+        inputs = refs_in([step.args, step.kwargs])
+        self.store.share_files(digest for ref in inputs for digest in ref.files.values())
+        message = {
+            "build": this_build(),
+            "libraries": libraries(),
+            "subject": self.subject,
+            "key": step.key,
+            "call": packed([step.code, step.name, self.budget, step.args, step.kwargs]),
+        }
+        self.store.put(key := f"step-{key_of(message)}", {STEP: message})
+        return key
+
+    def _attempt(self, pool: str, name: str, message: str) -> State[Any]:
+        options: dict[str, Any] = {"flow_run_name": name, "idempotency_key": secrets.token_hex(16)}
+        deployment, parameters = f"{STEP_FLOW}/{pool}", {"order": message, "wait": self.wait}
+        run: Any = _ask(
+            lambda: run_deployment(deployment, parameters=parameters, timeout=0, **options)
+        )
+        with get_client(sync_client=True) as client:
+            try:
+                return self._outcome(client, pool, run.id)
+            except BaseException:
+                # A step that has started may finish, as the next run will want its output.
+                with suppress(httpx.HTTPError):
+                    if _state(client, run.id).is_scheduled():
+                        client.set_flow_run_state(run.id, Cancelled(message="Its run has ended."))
+                raise
+
+    def _outcome(self, client: SyncPrefectClient, pool: str, run: UUID) -> State[Any]:
+        """A busy worker is waited for however long. Its heartbeats tell it from a dead one."""
+        last_sign, since = None, time.monotonic()
+        while not (state := _ask(lambda: _state(client, run))).is_final():
+            sign: object = time.monotonic()
+            if state.is_scheduled():
+                workers = _ask(lambda: client.read_workers_for_work_pool(pool))
+                sign = {worker.name: worker.last_heartbeat_time for worker in workers}
+            if sign != last_sign:
+                last_sign, since = sign, time.monotonic()
+            if time.monotonic() - since >= self.wait:
+                raise CarscopeError(no_worker(pool, self.wait))
+            if self._given_up.wait(POLL):
+                raise CarscopeError("Another step of this run failed.")
+        return state
+
+
+def _state(client: SyncPrefectClient, run: UUID) -> State[Any]:
+    state = client.read_flow_run(run).state
+    assert state is not None
+    return state
+
+
+def _ask(question: Callable[[], T]) -> T:
+    return with_retries(question, "Prefect", lambda error: isinstance(error, httpx.TransportError))

@@ -1,0 +1,1 @@
+"""What tasks write to the store, and how later tasks read it."""

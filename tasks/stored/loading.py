@@ -1,0 +1,28 @@
+"""Loading a model and its dataset, from the store or from this process."""
+
+from carscope.data.dataset import AuditDataset
+from carscope.model.devices import load_weights, place
+from carscope.model.tap import Network
+from carscope.storage.keys import InProcess
+from carscope.storage.store import Ref, Store
+from carscope.tasks.runtime.caching import Job
+from carscope.tasks.stored.examples import load_examples
+from carscope.tasks.stored.files import NETWORK, WEIGHTS, StoredModel
+
+
+def load_network(job: Job, model: StoredModel | InProcess) -> Network:
+    if isinstance(model, InProcess):
+        return model.value
+    arguments = (
+        job.store.read(model.weights, NETWORK)["arguments"]
+        if NETWORK in model.weights.files
+        else {}
+    )
+    module = load_weights(model.network.load()(**arguments), job.store.read(model.weights, WEIGHTS))
+    return Network(place(module, job.device).eval(), room=job.budget.share)
+
+
+def load_dataset(store: Store, data: Ref | InProcess) -> AuditDataset:
+    return (
+        data.value if isinstance(data, InProcess) else AuditDataset.of(load_examples(store, data))
+    )
