@@ -16,12 +16,7 @@ from carscope.storage.store import Ref
 from carscope.tasks.intake import assess_model, store_files
 from carscope.tasks.resources import plan_resources
 from carscope.tasks.runtime.caching import Run
-from carscope.tasks.stored.files import (
-    FIT_ROWS,
-    SETS,
-    TEST_ROWS,
-    TRUTH,
-)
+from carscope.tasks.stored.files import FIT_ROWS, SETS, TEST_ROWS, TRUTH
 from carscope.tasks.study import StudyInputs
 from carscope.util.arrays import Array
 from carscope.util.names import escape

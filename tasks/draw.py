@@ -1,20 +1,14 @@
 """The task that draws a case's concept sets."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from carscope.cases import sampling
+from carscope.config.params import ConceptParams
 from carscope.data.examples import Split
 from carscope.storage.store import Ref
 from carscope.tasks.runtime.caching import Files, Job, cached_task
 from carscope.tasks.stored.examples import load_examples
 from carscope.tasks.stored.files import FIT_ROWS, NOTES, ORIGIN, SETS, TEST_ROWS, TRUTH
-
-if TYPE_CHECKING:
-    from carscope.config.params import ConceptParams
 
 
 @cached_task()

@@ -1,14 +1,12 @@
 """The tasks that fit probes, tune their densities and export them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from carscope.config.params import CarParams, CavParams, TuningParams
 from carscope.data.concept_sets import each_set
 from carscope.probes.car import CAR
 from carscope.probes.fitting import ProbeKey, fit_layer
@@ -25,9 +23,6 @@ from carscope.util import progress
 from carscope.util.names import file_stem
 from carscope.util.seeds import derive_seed
 from carscope.util.wording import listed
-
-if TYPE_CHECKING:
-    from carscope.config.params import CarParams, CavParams, TuningParams
 
 TRIALS, PROBE_TRIALS = "density_trials.parquet", "probe_trials.parquet"
 

@@ -11,10 +11,7 @@ from carscope.model.head import Head, recognise
 from carscope.model.inputs import Inputs
 from carscope.model.modules import borrowed
 from carscope.model.out_of_memory import with_smaller_batches
-from carscope.model.output_kinds import (
-    CLASSIFICATION,
-    MULTILABEL,
-)
+from carscope.model.output_kinds import CLASSIFICATION, MULTILABEL
 from carscope.util.arrays import Array, as_numpy
 
 

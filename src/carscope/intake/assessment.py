@@ -5,9 +5,7 @@ from scipy.optimize import linear_sum_assignment
 
 from carscope.data.dataset import AuditDataset
 from carscope.errors import InputError
-from carscope.model.output_kinds import (
-    OutputKind,
-)
+from carscope.model.output_kinds import OutputKind
 from carscope.util.arrays import Array
 from carscope.util.wording import listed
 

@@ -25,10 +25,7 @@ from carscope.model.activations import by_layer, read
 from carscope.model.head import Head, recognise
 from carscope.model.inputs import Inputs
 from carscope.model.modules import borrowed, unwrapped
-from carscope.model.output_kinds import (
-    OUTPUT_KINDS,
-    OutputKind,
-)
+from carscope.model.output_kinds import OUTPUT_KINDS, OutputKind
 from carscope.model.pooling import POOLINGS
 from carscope.model.tap import Network
 from carscope.util.arrays import Array

@@ -10,12 +10,7 @@ import numpy as np
 import pandas as pd
 
 from carscope.errors import InputError, unknown
-from carscope.model.output_kinds import (
-    CLASSIFICATION,
-    MULTILABEL,
-    REGRESSION,
-    OutputKind,
-)
+from carscope.model.output_kinds import CLASSIFICATION, MULTILABEL, REGRESSION, OutputKind
 from carscope.util.arrays import Array
 from carscope.util.spelling import NO, YES, canonical, folded
 from carscope.util.wording import listed

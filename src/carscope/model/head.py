@@ -11,11 +11,7 @@ from torch.overrides import TorchFunctionMode
 from carscope.errors import InputError
 from carscope.model.inputs import Batch
 from carscope.model.nested import choose, spelled, tensors_in
-from carscope.model.output_kinds import (
-    CLASSIFICATION,
-    MULTILABEL,
-    OutputKind,
-)
+from carscope.model.output_kinds import CLASSIFICATION, MULTILABEL, OutputKind
 
 SQUASHES = {
     getattr(owner, name): name

@@ -17,10 +17,7 @@ from carscope.model.head import Head
 from carscope.model.inputs import Batch, Inputs
 from carscope.model.modules import all_names, borrowed, named_layers
 from carscope.model.nested import choose, replaced, tensors_in
-from carscope.model.output_kinds import (
-    CLASSIFICATION,
-    OutputKind,
-)
+from carscope.model.output_kinds import CLASSIFICATION, OutputKind
 from carscope.model.pooling import (
     POOLINGS,
     Layout,

@@ -3,7 +3,7 @@
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from carscope.report.drawing import BLUE, GREY, canvas, picture
-from carscope.report.parts import Figure, Picture, ReportedRun, ReportTable, Section
+from carscope.report.parts import Figure, Picture, ReportedRun, Section, Table
 from carscope.util.wording import counted
 
 MOST_PROBLEMS = 200
@@ -33,10 +33,8 @@ def _given(subject: ReportedRun) -> Section:
         for concept, rows in sets[sets["repeat"] == 0].groupby("concept", sort=False)
     ]
     blocks = [
-        ReportTable(
-            "The probed layers, in the order they run.", ["Layer", "Pooling", "Values"], layers
-        ),
-        ReportTable(
+        Table("The probed layers, in the order they run.", ["Layer", "Pooling", "Values"], layers),
+        Table(
             "The first draw of each concept. tables/concept_sets.csv names its examples.",
             ["Concept", "Examples a side", "Groups", "Folds"],
             draws,
@@ -45,7 +43,7 @@ def _given(subject: ReportedRun) -> Section:
     if len(problems := subject.tables["data_problems"]):
         listing = problems[["example", "problem", "concept", "detail"]].head(MOST_PROBLEMS)
         blocks.append(
-            ReportTable(
+            Table(
                 f"Up to {MOST_PROBLEMS} are shown. tables/data_problems.csv has them all.",
                 ["Example", "Problem", "Concept", "Detail"],
                 listing.to_numpy().tolist(),

@@ -16,7 +16,7 @@ from carscope.config.privacy import PER_EXAMPLE_TABLES
 from carscope.report import model_section
 from carscope.report.drawing import data_uri, house_style
 from carscope.report.labelling import numbered
-from carscope.report.parts import Figure, ReportedRun, ReportTable, Section
+from carscope.report.parts import Figure, ReportedRun, Section, Table
 from carscope.studies.shared.findings import Findings
 from carscope.util.discovery import members
 from carscope.util.wording import marked
@@ -46,9 +46,9 @@ def render(subject: ReportedRun, findings: Mapping[str, Findings]) -> tuple[str,
     templates.filters["data_uri"] = data_uri
     templates.filters["as_text"] = as_text
     templates.tests["figure"] = lambda block: isinstance(block, Figure)
-    templates.tests["table"] = lambda block: isinstance(block, ReportTable)
+    templates.tests["table"] = lambda block: isinstance(block, Table)
     blocks = [block for section in sections.values() for block in section.blocks]
-    searches = any(isinstance(block, ReportTable) and block.searchable for block in blocks)
+    searches = any(isinstance(block, Table) and block.searchable for block in blocks)
     script = files("carscope.report").joinpath("search.js").read_text("utf-8")
     page = templates.get_template("page.html").render(
         subject=subject,
@@ -82,9 +82,7 @@ def _section(study: str, subject: ReportedRun, findings: Findings) -> Section:
     if module := members("carscope.report.sections").get(study):
         return import_module(module).section(subject, findings)
     tables = [
-        ReportTable(
-            f"tables/{name}.csv", list(table), table.round(3).astype(str).to_numpy().tolist()
-        )
+        Table(f"tables/{name}.csv", list(table), table.round(3).astype(str).to_numpy().tolist())
         for name, table in findings.tables.items()
     ]
     return Section(study.capitalize(), "", tables)

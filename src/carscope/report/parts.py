@@ -7,11 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from carscope.model.output_kinds import (
-    CLASSIFICATION,
-    OUTPUT_KINDS,
-    OutputKind,
-)
+from carscope.model.output_kinds import CLASSIFICATION, OUTPUT_KINDS, OutputKind
 
 LONG_TABLE = 60  # rows
 
@@ -68,7 +64,7 @@ class Figure:
 
 
 @dataclass(frozen=True)
-class ReportTable:
+class Table:
     caption: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -106,7 +102,7 @@ class Verdict:
 class Section:
     title: str
     introduction: str
-    blocks: Sequence[Figure | ReportTable | Passages] = field(default_factory=list)
+    blocks: Sequence[Figure | Table | Passages] = field(default_factory=list)
     finding: Headline | None = None
     verdicts: Sequence[Verdict] = ()
 

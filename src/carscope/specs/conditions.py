@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from carscope.data.readers.tables import Table
+from carscope.data.readers.tables import DataTable
 from carscope.errors import InputError, unknown
 from carscope.util.arrays import Array
 from carscope.util.spelling import canonical, folded
@@ -40,7 +40,7 @@ class Token(NamedTuple):
     text: str
 
 
-def evaluate(condition: str, table: Table) -> Array:
+def evaluate(condition: str, table: DataTable) -> Array:
     """1, 0 or NaN for each row."""
     parser = _Parser(condition, table)
     outcome = parser.either(0)
@@ -54,7 +54,7 @@ def columns_in(condition: str) -> list[str]:
     return [token.text for token in _tokens(condition) if token.kind in ("column", "word")]
 
 
-def flags(table: Table, column: str) -> pd.Series:
+def flags(table: DataTable, column: str) -> pd.Series:
     values = table.values(column)
     if len(others := values[values.notna() & ~values.isin([0, 1])]):
         other = others[[canonical(value) not in ("0", "1") for value in others]].tolist()[0]
@@ -66,7 +66,7 @@ def flags(table: Table, column: str) -> pd.Series:
 
 
 class _Parser:
-    def __init__(self, condition: str, table: Table) -> None:
+    def __init__(self, condition: str, table: DataTable) -> None:
         self._condition, self._table, self.tokens = condition, table, _tokens(condition)
 
     def error(self, problem: str) -> InputError:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from carscope.data.readers.decoding import decode, guess_remark, read_bytes
-from carscope.data.readers.tables import LARGEST, Table, read_table
+from carscope.data.readers.tables import LARGEST, DataTable, read_table
 from carscope.errors import InputError
 from carscope.intake.concepts import Data
 from carscope.intake.problems import Problems
@@ -29,7 +29,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".pq")
 @dataclass(frozen=True, eq=False)
 class LoadedExamples:
     data: Data
-    table: Table | None = None
+    table: DataTable | None = None
     files: list[Path] | None = None  # one for each example, if they are files
     root: Path | None = None  # of those files
 
@@ -104,7 +104,7 @@ class Reader:
         forms = {"image": "a folder of images", "table": "a table", "series": "an npy or npz file"}
         raise InputError(f"{what} is {path}, but the data needs {forms[self.kind]}. Name one.")
 
-    def _table(self, path: Path, more_columns: Collection[str]) -> Table:
+    def _table(self, path: Path, more_columns: Collection[str]) -> DataTable:
         if path.is_dir() and path.suffix.lower() != ".parquet":
             raise InputError(f"{path} is a folder. Name a table, or set data.images instead.")
         expected, settings = [*self._inputs, *self._described, *more_columns], self._settings
@@ -114,7 +114,7 @@ class Reader:
         self._problems.remarks += table.remarks
         return table
 
-    def _from_table(self, table: Table, path: Path, *, required: bool) -> LoadedExamples:
+    def _from_table(self, table: DataTable, path: Path, *, required: bool) -> LoadedExamples:
         if not self._inputs:
             taken = [table.find(name) for name in self._described]
             self._inputs = [name for name in table.frame if name not in taken]
@@ -151,7 +151,7 @@ class Reader:
             "to their folder, and give the names with their extensions."
         )
 
-    def _series(self, path: Path, table: Table | None, *, required: bool) -> LoadedExamples:
+    def _series(self, path: Path, table: DataTable | None, *, required: bool) -> LoadedExamples:
         arrays, name = series.read_arrays(path), self._paths.name(path)
         chosen = series.choose_inputs(arrays, self._inputs, path, self._described)
 
@@ -240,14 +240,14 @@ class Reader:
     def _finished(self, source: Source, name: Callable[[int], str]) -> Source:
         return replace(time_first(source) if self._time_first else source, name=name)
 
-    def _classes_in(self, table: Table, column: str) -> pd.Series:
+    def _classes_in(self, table: DataTable, column: str) -> pd.Series:
         """Yes and no are 1 and 0, unless they are the names that the spec gives its classes."""
         words = table.text(column)
         named = self._has_classes and words.dropna().map(folded).isin(YES + NO).all()
         return words if named else table.values(column)
 
     def _described_by(
-        self, table: Table, source: Source, required: bool, columns: list[str] | None = None
+        self, table: DataTable, source: Source, required: bool, columns: list[str] | None = None
     ) -> Data:
         """The labels and groups, which a concept's own table need not have."""
         labels = groups = None

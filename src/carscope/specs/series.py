@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.lib import format as npy
 
-from carscope.data.readers.tables import Table
+from carscope.data.readers.tables import DataTable
 from carscope.errors import InputError, unknown
 from carscope.util.arrays import Array
 from carscope.util.spelling import folded
@@ -71,11 +71,11 @@ def choose_inputs(
     return chosen
 
 
-def as_table(arrays: dict[str, Array], count: int, name: str) -> Table:
+def as_table(arrays: dict[str, Array], count: int, name: str) -> DataTable:
     """The arrays that have one value an example, as columns."""
     columns = {
         key: array.reshape(count).astype(str if array.dtype.kind in "SU" else array.dtype.type)
         for key, array in arrays.items()
         if key and array.shape in ((count,), (count, 1))
     }
-    return Table(pd.DataFrame(columns, index=range(count)), name)
+    return DataTable(pd.DataFrame(columns, index=range(count)), name)

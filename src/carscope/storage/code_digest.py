@@ -12,8 +12,10 @@ from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
-# These move results about or display them. Editing them cannot change a result.
+# Editing these cannot change a result: they move results about, display them, or check parameters
+# whose values are in the key.
 PLUMBING = (
+    "carscope.config.params",
     "carscope.util.discovery",
     "carscope.errors",
     "carscope.util.files",

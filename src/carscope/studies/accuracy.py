@@ -1,14 +1,12 @@
 """How well each layer's probes find each concept in held-out examples (Figures 4 and 11)."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from itertools import product
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from carscope.config.params import CarParams, CavParams, TuningParams
 from carscope.data.concept_sets import with_holdouts
 from carscope.data.examples import Activations
 from carscope.probes.fast.gram import Gram
@@ -24,9 +22,6 @@ from carscope.stats.estimates import share_interval
 from carscope.studies.shared.findings import Findings
 from carscope.util import progress
 from carscope.util.names import escape
-
-if TYPE_CHECKING:
-    from carscope.config.params import CarParams, CavParams, TuningParams
 
 BOUNDS = ["accuracy_low", "accuracy_high"]
 

@@ -1,13 +1,10 @@
 """TCAR as more of the examples are attacked, beside the model's accuracy (Table 7)."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
 from carscope.config.memory import Budget
+from carscope.config.params import AdversarialParams
 from carscope.explain.attack import attack
 from carscope.explain.attribution import NoGradientError
 from carscope.model.trial_passes import is_costly
@@ -15,9 +12,6 @@ from carscope.probes.fitted import FittedAudit
 from carscope.studies.shared.class_scores import agreement, class_cells, regions_of
 from carscope.studies.shared.findings import Findings, not_run
 from carscope.util.seeds import derive_seed
-
-if TYPE_CHECKING:
-    from carscope.config.params import AdversarialParams
 
 PERCENTS = (0, 5, 10, 20, 50, 70, 100)
 AUTOMATIC, AUTOMATIC_IF_COSTLY = 1000, 100

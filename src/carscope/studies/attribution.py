@@ -1,14 +1,13 @@
 """Which inputs carry each concept, against those that carry the class (Figures 6 and 15)."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from carscope.config.params import AttributionParams
 from carscope.data.dataset import AuditDataset
 from carscope.data.examples import Activations
 from carscope.errors import unknown
@@ -22,9 +21,6 @@ from carscope.studies.shared.attribution_plan import plan_attribution
 from carscope.studies.shared.display import as_arrays, example_values, tokens_of
 from carscope.studies.shared.findings import Findings
 from carscope.util.arrays import Array
-
-if TYPE_CHECKING:
-    from carscope.config.params import AttributionParams
 
 GALLERY = 10  # examples
 

@@ -1,9 +1,5 @@
 """Training with a loss that separates the concepts in a shallow layer (Appendix J)."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 import torch
@@ -11,6 +7,7 @@ from torch import nn
 from torch.nn import functional
 
 from carscope.config.memory import Budget
+from carscope.config.params import CarParams, CavParams, ContrastiveParams
 from carscope.data.dataset import AuditDataset
 from carscope.data.examples import Split
 from carscope.errors import unknown
@@ -23,9 +20,6 @@ from carscope.studies.shared.findings import NOT_TRAINED_HERE, Findings, not_run
 from carscope.studies.shared.scoring import scoring_splits
 from carscope.training import loop
 from carscope.util.arrays import Array
-
-if TYPE_CHECKING:
-    from carscope.config.params import CarParams, CavParams, ContrastiveParams
 
 EACH_SIDE, HIDDEN, PROJECTED = 16, 64, 16  # examples in a step; the projection head's widths
 

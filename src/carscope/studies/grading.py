@@ -1,13 +1,11 @@
 """The paper's three checks of a grading system: accuracy, outcomes and features (Figure 7)."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from carscope.config.params import AttributionParams, CarParams, CavParams, TuningParams
 from carscope.explain.attribution import NoGradientError, attribute_all
 from carscope.probes.car import CAR
 from carscope.probes.fitted import FittedAudit
@@ -18,9 +16,6 @@ from carscope.studies.shared.attribution_plan import plan_attribution
 from carscope.studies.shared.class_scores import class_cells, regions_of
 from carscope.studies.shared.findings import Findings, not_run
 from carscope.util.names import escape
-
-if TYPE_CHECKING:
-    from carscope.config.params import AttributionParams, CarParams, CavParams, TuningParams
 
 # Not the extremes, each of which is one patient's value.
 QUANTILES = {"q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95}

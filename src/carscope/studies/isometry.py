@@ -1,15 +1,12 @@
 """What changes when the deepest layer is rotated and shifted (Appendix D)."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 from scipy.fft import dct
 from sklearn.base import clone
 
 from carscope.config.memory import Budget
+from carscope.config.params import CarParams, CavParams
 from carscope.data.concept_sets import each_set
 from carscope.data.dataset import AuditDataset
 from carscope.data.examples import Activations
@@ -23,9 +20,6 @@ from carscope.studies.shared.findings import Findings, not_run
 from carscope.util import progress
 from carscope.util.arrays import Array
 from carscope.util.seeds import derive_seed
-
-if TYPE_CHECKING:
-    from carscope.config.params import CarParams, CavParams
 
 MOST_EXAMPLES = 1000
 MOVES = ("rotation", "shift", "both")

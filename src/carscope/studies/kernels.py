@@ -1,11 +1,8 @@
 """Each kernel's accuracy on the examples it was fitted on, and on held-out ones (Figure 8)."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import pandas as pd
 
+from carscope.config.params import CarParams
 from carscope.data.examples import Activations
 from carscope.probes.car import BoundedCAR
 from carscope.probes.fast.gram import Gram
@@ -15,9 +12,6 @@ from carscope.studies.shared.findings import Findings
 from carscope.studies.shared.scoring import scoring_splits
 from carscope.util import progress
 from carscope.util.wording import listed
-
-if TYPE_CHECKING:
-    from carscope.config.params import CarParams
 
 
 def run(sets: pd.DataFrame, activations: Activations, car: CarParams) -> Findings:

@@ -1,14 +1,12 @@
 """Which of a self-explaining network's own concepts go with ours (Appendix H, Table 8)."""
 
-from __future__ import annotations
-
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
+from carscope.config.params import DensityParams, SennParams
 from carscope.data.concept_sets import each_set
 from carscope.data.dataset import AuditDataset
 from carscope.data.examples import Activations, Split
@@ -22,9 +20,6 @@ from carscope.studies.shared.findings import NOT_TRAINED_HERE, Findings, not_run
 from carscope.training import loop
 from carscope.util.names import escape
 from carscope.util.seeds import derive_seed
-
-if TYPE_CHECKING:
-    from carscope.config.params import DensityParams, SennParams
 
 LARGEST_SIDE = 64
 

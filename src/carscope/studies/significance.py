@@ -1,14 +1,12 @@
 """Whether each probe beats shuffled labels, corrected over all layers and concepts."""
 
-from __future__ import annotations
-
 from functools import lru_cache, partial
 from itertools import product
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from carscope.config.params import CarParams, CavParams, SignificanceParams
 from carscope.data.concept_sets import ConceptSet, each_set
 from carscope.data.examples import Activations
 from carscope.probes.fast.gram import Gram
@@ -19,9 +17,6 @@ from carscope.studies.shared.findings import Findings
 from carscope.util import progress
 from carscope.util.seeds import derive_seed
 from carscope.util.wording import listed, quoted
-
-if TYPE_CHECKING:
-    from carscope.config.params import CarParams, CavParams, SignificanceParams
 
 
 def run(

@@ -1,12 +1,9 @@
 """Tuned probes beside the defaults, on examples that the search did not see (Appendix A)."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
+from carscope.config.params import CarParams, CavParams, TuningParams
 from carscope.data.examples import Activations
 from carscope.probes.fast.gram import Gram
 from carscope.probes.fitting import KEY_COLUMNS, ProbeKey, TuningSearch, keyed, unfitted_probes
@@ -14,9 +11,6 @@ from carscope.probes.tuning import convergence
 from carscope.studies.shared.findings import Findings
 from carscope.studies.shared.scoring import scoring_splits
 from carscope.util import progress
-
-if TYPE_CHECKING:
-    from carscope.config.params import CarParams, CavParams, TuningParams
 
 FIGURES = ("default_accuracy", "tuned_accuracy")
 

@@ -1,13 +1,11 @@
 """Whether the model's output depends on each concept, and controls for whether it is encoded."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from carscope.config.memory import Budget
+from carscope.config.params import CarParams, CavParams, UsageParams
 from carscope.probes.fitted import FittedAudit
 from carscope.probes.fitting import unfitted_probes
 from carscope.studies.shared.controls import MOST_SCORED, controls
@@ -18,9 +16,6 @@ from carscope.usage.raw import WIDEST
 from carscope.usage.trial import try_concepts
 from carscope.usage.verdicts import CANNOT_TELL, USED
 from carscope.util.names import escape
-
-if TYPE_CHECKING:
-    from carscope.config.params import CarParams, CavParams, UsageParams
 
 MOST_HELD, BYTES_HELD = 2500, 28  # examples of one layer in memory; for each value, with copies
 MOST_METRICS = 500  # effects; past this, each concept has only its largest

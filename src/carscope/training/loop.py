@@ -1,13 +1,11 @@
 """Training a classifier, with early stopping and exact resumption."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -15,6 +13,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from carscope.config.memory import Budget
+from carscope.config.params import TrainParams
 from carscope.data.examples import Examples, Split
 from carscope.errors import InputError
 from carscope.model.devices import load_weights, place
@@ -22,9 +21,6 @@ from carscope.model.out_of_memory import with_smaller_batches
 from carscope.util import progress
 from carscope.util.arrays import Array
 from carscope.util.seeds import derive_seed
-
-if TYPE_CHECKING:
-    from carscope.config.params import TrainParams
 
 MIXED_PRECISION = {"cuda": torch.float16}
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {

@@ -12,9 +12,7 @@ from scipy.stats import t as student
 from carscope.model.activations import batches, require_finite
 from carscope.model.inputs import Inputs
 from carscope.model.out_of_memory import halves_batches
-from carscope.model.output_kinds import (
-    OutputKind,
-)
+from carscope.model.output_kinds import OutputKind
 from carscope.model.tap import Network, tapped
 from carscope.stats.estimates import standard_error
 from carscope.usage.contrast import Contrast

@@ -1,21 +1,17 @@
 """Trying every concept at every layer."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from scipy.stats import false_discovery_control
 
+from carscope.config.params import UsageParams
 from carscope.data.dataset import AuditDataset
 from carscope.data.examples import Activations
-from carscope.model.output_kinds import (
-    OutputKind,
-)
+from carscope.model.output_kinds import OutputKind
 from carscope.model.tap import Network
 from carscope.model.trial_passes import carries, is_costly
 from carscope.usage import effects, verdicts
@@ -26,9 +22,6 @@ from carscope.usage.moves import plan_moves
 from carscope.util import progress
 from carscope.util.arrays import Array
 from carscope.util.seeds import derive_seed
-
-if TYPE_CHECKING:
-    from carscope.config.params import UsageParams
 
 RESAMPLES = 40
 # Examples moved, and passes spent on resamples, for each layer and concept.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from carscope.data.readers.tables import Table
+from carscope.data.readers.tables import DataTable
 from carscope.errors import InputError
 
 REQUIRED = ("primary", "secondary", "outcome")
@@ -81,7 +81,7 @@ OTHER = TableLayout("Prostate cancer outcomes", "Your own table.", ("no event", 
 KNOWN_COLUMNS = [name for layout in LAYOUTS for names in layout.columns.values() for name in names]
 
 
-def settle(table: Table, chosen: Mapping[str, str]) -> tuple[TableLayout, dict[str, list[str]]]:
+def settle(table: DataTable, chosen: Mapping[str, str]) -> tuple[TableLayout, dict[str, list[str]]]:
     """The table's layout, and its columns by role. ``chosen`` has "auto", "none" or a column."""
 
     def present(layout: TableLayout, role: str) -> list[str]:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from carscope.cases.seer.layouts import FOLLOW_UP_PSA, KNOWN_COLUMNS, TableLayout, settle
 from carscope.data.raw_files import SourceFile
-from carscope.data.readers.tables import MISSING, Table, read_table
+from carscope.data.readers.tables import MISSING, DataTable, read_table
 from carscope.errors import InputError
 from carscope.util.spelling import canonical
 from carscope.util.wording import counted, listed
@@ -79,7 +79,7 @@ def read_cohort(source: SourceFile, settings: Mapping[str, str]) -> Cohort:
     return Cohort(patients, layout, notes)
 
 
-def _column(table: Table, name: str, role: str, event: str) -> pd.Series:
+def _column(table: DataTable, name: str, role: str, event: str) -> pd.Series:
     given = table.text(name)
     if role == "patient":
         return given

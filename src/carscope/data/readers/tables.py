@@ -28,7 +28,7 @@ class NotNumericError(InputError):
     """A column holds something other than numbers."""
 
 
-class Table:
+class DataTable:
     """``frame`` is indexed by the numbers that a user would look the rows up by."""
 
     def __init__(
@@ -59,8 +59,8 @@ class Table:
             raise InputError(f"{self.name} has {len(found)} columns called {name!r}. Rename them.")
         return found[0]
 
-    def with_column(self, name: str, cells: pd.Series) -> "Table":
-        return Table(
+    def with_column(self, name: str, cells: pd.Series) -> "DataTable":
+        return DataTable(
             self.frame.assign(**{self.find(name): cells}), self.name, self._unit, self._decimal
         )
 
@@ -127,7 +127,7 @@ class Table:
 
 def read_table(
     path: Path, name: str, expected: Collection[str], encoding: str | None, decimal: str | None
-) -> Table:
+) -> DataTable:
     if _is_parquet(path):
         try:
             frame = pd.read_parquet(path)
@@ -136,9 +136,9 @@ def read_table(
             raise InputError(f"{path} is damaged Parquet: {reason}. Save it again.") from None
         frame = frame.reset_index(drop=not any(frame.index.names))
         frame = frame.set_axis([str(column) for column in frame], axis=1)
-        return Table(frame.set_axis(range(1, len(frame) + 1)), name, decimal=decimal)
+        return DataTable(frame.set_axis(range(1, len(frame) + 1)), name, decimal=decimal)
     text, guessed = decode(read_bytes(path, LARGEST), path, encoding)
-    table = Table(delimited.parse(text, path, expected), name, "line", decimal)
+    table = DataTable(delimited.parse(text, path, expected), name, "line", decimal)
     table.remarks += [guess_remark(name)] if guessed else []
     return table
 

@@ -14,8 +14,8 @@ from carscope.report.parts import (
     Headline,
     Picture,
     ReportedRun,
-    ReportTable,
     Section,
+    Table,
 )
 from carscope.studies.shared.findings import Findings
 from carscope.util.names import file_stem
@@ -70,7 +70,7 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
                 [overall],
                 size="single",
             ),
-            ReportTable(
+            Table(
                 "The same means.",
                 ["Probe", *subject.layers],
                 [
@@ -78,7 +78,7 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
                     for kind, name in PROBE_NAMES.items()
                 ],
             ),
-            ReportTable(
+            Table(
                 "The region's accuracy, with a 95% interval.",
                 ["Concept", *subject.layers],
                 intervals,
@@ -94,7 +94,7 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
     )
 
 
-def _controls(subject: ReportedRun) -> list[ReportTable]:
+def _controls(subject: ReportedRun) -> list[Table]:
     if (table := subject.tables.get("controls")) is None:
         return []
     cells = [
@@ -111,7 +111,7 @@ def _controls(subject: ReportedRun) -> list[ReportTable]:
         "Controls: the same region on raw inputs, and at each layer with random weights. Where "
         "they match the model, the concept is easy to see, and training need not have put it there."
     )
-    return [ReportTable(caption, ["Concept", "Raw inputs", *table["layer"].unique()], cells)]
+    return [Table(caption, ["Concept", "Raw inputs", *table["layer"].unique()], cells)]
 
 
 def _finding(table: pd.DataFrame, layer: str) -> Headline:

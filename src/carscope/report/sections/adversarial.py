@@ -1,7 +1,7 @@
 """TCAR under attack (the paper's Table 7)."""
 
 from carscope.report.drawing import BLUE, ORANGE, canvas, picture
-from carscope.report.parts import Figure, Headline, ReportedRun, ReportTable, Section, correlation
+from carscope.report.parts import Figure, Headline, ReportedRun, Section, Table, correlation
 from carscope.studies.shared.findings import Findings
 from carscope.util.wording import counted
 
@@ -39,7 +39,7 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
                 [picture(figure, "adversarial", "TCAR's r and the model's accuracy under attack")],
                 size="single",
             ),
-            ReportTable(
+            Table(
                 "The last column is over all classes and concepts.",
                 ["Attacked", accuracy, f"r with {against}", "Mean change in TCAR"],
                 [

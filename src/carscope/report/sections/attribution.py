@@ -14,8 +14,8 @@ from carscope.report.parts import (
     Passages,
     Picture,
     ReportedRun,
-    ReportTable,
     Section,
+    Table,
     correlation,
 )
 from carscope.studies.shared.findings import Findings
@@ -55,7 +55,7 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
                 [_correlations(concepts, pairs, names)],
                 size="single",
             ),
-            ReportTable(
+            Table(
                 "Pooled r is the paper's measure. It is also near zero when a concept's map copies "
                 "the vanilla map for some examples and mirrors it for others, so the median |r| "
                 "within one example is beside it. Attributions should add up to the change in "

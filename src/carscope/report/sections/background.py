@@ -4,7 +4,7 @@ import math
 
 from carscope.report.drawing import BLUE, GREY, canvas, picture
 from carscope.report.galleries import strip
-from carscope.report.parts import Figure, Headline, ReportedRun, ReportTable, Section, correlation
+from carscope.report.parts import Figure, Headline, ReportedRun, Section, Table, correlation
 from carscope.studies.shared.findings import Findings
 from carscope.util.wording import counted, listed
 
@@ -40,7 +40,7 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
         + (caveat if "box" in set(outlines["outline"]) else ""),
         [
             Figure(f"At {subject.layers[-1]}. A score on the line did not change.", pictures),
-            ReportTable(
+            Table(
                 "The model and the regions are the same for both.",
                 ["", "Original", "On other scenes"],
                 [

@@ -1,7 +1,7 @@
 """A shallow layer's concept accuracy, with and without the concept loss (Appendix J)."""
 
 from carscope.report.charts import paired_dots
-from carscope.report.parts import PROBE_NAMES, Figure, Headline, ReportedRun, ReportTable, Section
+from carscope.report.parts import PROBE_NAMES, Figure, Headline, ReportedRun, Section, Table
 from carscope.studies.shared.findings import Findings
 
 SERIES = {"without": "Without the loss", "with": "With it"}
@@ -28,7 +28,7 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
                 [paired_dots(wide, "probe", SERIES, "contrastive", "Held-out concept accuracy")],
                 size="single",
             ),
-            ReportTable(
+            Table(
                 f"Accuracy on test examples: the probes' at {layer}, and the model's on its "
                 "classes.",
                 ["", *SERIES.values()],

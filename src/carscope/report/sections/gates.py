@@ -1,6 +1,6 @@
 """What the spec demands, and whether it holds."""
 
-from carscope.report.parts import ReportedRun, ReportTable, Section, Verdict
+from carscope.report.parts import ReportedRun, Section, Table, Verdict
 from carscope.studies.shared.findings import Findings
 from carscope.util.wording import counted, quoted
 
@@ -21,6 +21,6 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
         [f"{g.gate}. {g.concept} {g.demand}", "Breached" if g.breached else "Passed", g.detail]
         for g in gates.itertuples()
     ]
-    table = ReportTable("Each gate of the spec, by concept.", ["Gate", "Result", "Why"], rows)
+    table = Table("Each gate of the spec, by concept.", ["Gate", "Result", "Why"], rows)
     introduction = "A check that cannot tell breaches its gate, unless the spec allows that."
     return Section("Gates", introduction, [table], verdicts=verdicts)

@@ -11,8 +11,8 @@ from carscope.report.parts import (
     Headline,
     Picture,
     ReportedRun,
-    ReportTable,
     Section,
+    Table,
     correlation,
     share,
 )
@@ -42,7 +42,7 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
     order = "" if len(cells) == len(every) else ", highest TCAR first"
     if len(listed_cells) < len(every):
         order += f": {MOST_ROWS:,} of the {len(every):,} in tables/global.csv"
-    blocks: list[Figure | ReportTable] = [
+    blocks: list[Figure | Table] = [
         class_maps(
             every,
             {column: title for column, (title, _) in COLUMNS.items()},
@@ -53,7 +53,7 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
         *([] if agreement is None else [_agreement(agreement, every["truth"].count())]),
         *[Figure(f"The same scores at {layer}.", by_class, "small", "Class by class")]
         * bool(by_class),
-        ReportTable(
+        Table(
             f"The scores at {layer}{order}. A class with few examples has unsteady ones.",
             ["Class and concept", "Examples", *(COLUMNS[column][0] for column in columns)],
             [
@@ -83,10 +83,10 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
     return Section("Which classes go with which concepts", introduction, blocks, finding)
 
 
-def _agreement(agreement: pd.DataFrame, cells: int) -> ReportTable:
+def _agreement(agreement: pd.DataFrame, cells: int) -> Table:
     draws = agreement["repeat"].nunique()
     ranges = f" In brackets: lowest and highest over {counted(draws, 'draw')}." if draws > 1 else ""
-    return ReportTable(
+    return Table(
         f"Pearson's r with the truth, over all {cells} cells, for the first draw.{ranges}",
         ["Layer", *SCORES.values()],
         [

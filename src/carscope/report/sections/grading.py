@@ -5,15 +5,7 @@ import pandas as pd
 
 from carscope.report.drawing import BLUE, GREY, INK, ORANGE, canvas, name_ticks, picture
 from carscope.report.labelling import short
-from carscope.report.parts import (
-    Figure,
-    Headline,
-    Picture,
-    ReportedRun,
-    ReportTable,
-    Section,
-    share,
-)
+from carscope.report.parts import Figure, Headline, Picture, ReportedRun, Section, Table, share
 from carscope.studies.shared.findings import Findings
 from carscope.util.wording import listed, quoted
 
@@ -48,7 +40,7 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
         f"Three checks at {subject.layers[-1]}: whether a region finds each grade in held-out "
         "examples, which outcomes it goes with, and which features it rests on.",
         [
-            ReportTable(
+            Table(
                 "The region's accuracy on a balanced set, as a mean over the draws.",
                 ["Grade", "Examples", "Accuracy", "95% interval"],
                 [
@@ -62,7 +54,7 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
                 ],
             ),
             Figure(caption, pictures),
-            ReportTable(
+            Table(
                 "An outcome with few examples has wide intervals.",
                 ["Outcome and grade", "Examples", "Truth", "TCAR", "95% interval"],
                 [

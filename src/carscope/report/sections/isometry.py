@@ -5,7 +5,7 @@ import math
 from matplotlib.ticker import PercentFormatter
 
 from carscope.report.drawing import BLUE, GREY, ORANGE, canvas, picture
-from carscope.report.parts import KERNEL_NAMES, Figure, Headline, ReportedRun, ReportTable, Section
+from carscope.report.parts import KERNEL_NAMES, Figure, Headline, ReportedRun, Section, Table
 from carscope.studies.shared.findings import Findings
 from carscope.util.wording import counted, listed
 
@@ -48,7 +48,7 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
                 [picture(figure, "isometry", "Predictions that each move changes, by kernel")],
                 size="single",
             ),
-            ReportTable(
+            Table(
                 "The largest over concepts and moves. The density's change is a share of its "
                 "largest value; attributions follow from it.",
                 ["Probe", "Predictions changed", "Density changed"],

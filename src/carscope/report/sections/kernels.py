@@ -1,7 +1,7 @@
 """Accuracy by kernel (the paper's Figure 8)."""
 
 from carscope.report.charts import paired_dots
-from carscope.report.parts import KERNEL_NAMES, Figure, Headline, ReportedRun, ReportTable, Section
+from carscope.report.parts import KERNEL_NAMES, Figure, Headline, ReportedRun, Section, Table
 from carscope.studies.shared.findings import Findings
 
 SERIES = {"train_accuracy": "Fitted on", "accuracy": "Held out"}
@@ -23,7 +23,7 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
                 [paired_dots(table, "kernel", SERIES, "kernels", "Accuracy by kernel")],
                 size="single",
             ),
-            ReportTable(
+            Table(
                 "The same means.",
                 ["Kernel", *SERIES.values()],
                 [[name, *(f"{value:.1%}" for value in row)] for name, row in means.iterrows()],

@@ -3,15 +3,7 @@
 import pandas as pd
 
 from carscope.report.charts import grid
-from carscope.report.parts import (
-    Figure,
-    Headline,
-    ReportedRun,
-    ReportTable,
-    Section,
-    correlation,
-    share,
-)
+from carscope.report.parts import Figure, Headline, ReportedRun, Section, Table, correlation, share
 from carscope.studies.shared.findings import Findings
 from carscope.util.wording import quoted
 
@@ -47,7 +39,7 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
         "both. The truth is the same for the examples that have the concepts.",
         [
             Figure(f"0 is no example in common, and 1 is the same examples.{subset}", maps),
-            ReportTable(
+            Table(
                 "The closest first.",
                 ["Pair", "In either", "Regions", "Truth"],
                 [

@@ -1,7 +1,7 @@
 """A self-explaining network's concepts beside ours (the paper's Table 8)."""
 
 from carscope.report.charts import grid
-from carscope.report.parts import Figure, Headline, ReportedRun, ReportTable, Section, correlation
+from carscope.report.parts import Figure, Headline, ReportedRun, Section, Table, correlation
 from carscope.studies.shared.findings import Findings
 from carscope.util.wording import counted, quoted
 
@@ -35,7 +35,7 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
                 [grid(values, "senn", "", "Each SENN concept's r with each of ours", signed=True)],
                 size="single",
             ),
-            ReportTable(
+            Table(
                 "The one-to-one matching with the largest total |r|.",
                 ["Concept", "Matched with", "r"],
                 [

@@ -3,7 +3,7 @@
 import math
 
 from carscope.report.charts import class_maps
-from carscope.report.parts import Headline, ReportedRun, ReportTable, Section, correlation, share
+from carscope.report.parts import Headline, ReportedRun, Section, Table, correlation, share
 from carscope.studies.shared.findings import Findings
 
 COLUMNS = {"truth": "Truth", "local_tcav": "Local vector", "tcav": "One vector (TCAV)"}
@@ -25,7 +25,7 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
             class_maps(
                 table, COLUMNS, "sensitivity", "Each class (rows) by each concept (columns)."
             ),
-            ReportTable(
+            Table(
                 "The cosine is between the local vector and the direction in which the class's "
                 "probability rises, as a mean over examples.",
                 ["Class and concept", "Examples", *COLUMNS.values(), "Cosine"],

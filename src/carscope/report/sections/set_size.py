@@ -11,8 +11,8 @@ from carscope.report.parts import (
     Headline,
     Picture,
     ReportedRun,
-    ReportTable,
     Section,
+    Table,
 )
 from carscope.studies.shared.findings import Findings
 from carscope.util.names import file_stem
@@ -47,7 +47,7 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
                 plots,
                 size="small",
             ),
-            ReportTable(
+            Table(
                 "The region's held-out accuracy, by examples a side.",
                 ["Concept", *map(str, regions.columns)],
                 [

@@ -2,13 +2,7 @@
 
 import pandas as pd
 
-from carscope.report.parts import (
-    PROBE_NAMES,
-    Headline,
-    ReportedRun,
-    ReportTable,
-    Section,
-)
+from carscope.report.parts import PROBE_NAMES, Headline, ReportedRun, Section, Table
 from carscope.studies.shared.findings import Findings
 from carscope.util.wording import listed, quoted
 
@@ -43,12 +37,12 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
         "probe, the p-values are corrected over all layers and concepts (Benjamini-Hochberg), and "
         f"a test passes if the corrected value q is at most {level:g}.",
         [
-            ReportTable(
+            Table(
                 "Over all layers and concepts.",
                 ["Probe", "Pass", "Worst real", "Best shuffled", "Largest q"],
                 summary,
             ),
-            ReportTable(
+            Table(
                 f"Each test had at least {table['permutations'].min():,} shuffles. With n of them, "
                 "p cannot be below 1 / (n + 1).",
                 ["Test", "Accuracy", "p", "q", "Passes"],

@@ -9,8 +9,8 @@ from carscope.report.parts import (
     Figure,
     Headline,
     ReportedRun,
-    ReportTable,
     Section,
+    Table,
 )
 from carscope.studies.shared.findings import Findings
 from carscope.util.wording import counted
@@ -37,12 +37,12 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
                 [paired_dots(named, "probe", SERIES, "tuning", "Default and tuned probes")],
                 size="single",
             ),
-            ReportTable(
+            Table(
                 "The same means.",
                 ["Probe", *SERIES.values()],
                 [[name, *(f"{value:.1%}" for value in row)] for name, row in means.iterrows()],
             ),
-            ReportTable(
+            Table(
                 "For the first draw. tables/tuning_trials.csv has every trial.",
                 ["Concept and probe", "Trial", "Settings", "Validation accuracy"],
                 [

@@ -8,7 +8,7 @@ import pandas as pd
 from carscope.report.drawing import BLUE, GREY, ORANGE, RULE, canvas, picture
 from carscope.report.galleries import strip
 from carscope.report.labelling import short
-from carscope.report.parts import Figure, Picture, ReportedRun, ReportTable, Section, Verdict
+from carscope.report.parts import Figure, Picture, ReportedRun, Section, Table, Verdict
 from carscope.studies.shared.findings import Findings
 from carscope.usage.contrast import INSEPARABLE
 from carscope.util.names import file_stem
@@ -39,14 +39,14 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
         cells["effect"].abs().sort_values(ascending=False, kind="stable").index[:MOST_ROWS]
     ].sort_index()
     level = f"{1 - subject.parameters['usage.level']:.0%}"
-    blocks: list[Figure | ReportTable] = [
+    blocks: list[Figure | Table] = [
         Figure(
             f"The effect on the class that changes most, at each layer, with a {level} interval. "
             "Red is used, blue is not used, and orange cannot be told."
             + ("" if regression else " The band holds effects too small to count."),
             plots,
         ),
-        ReportTable(
+        Table(
             f"Up to {MOST_ROWS} are shown, the largest. tables/usage.csv has them all.",
             ["Concept, layer and class", "Effect", "q", "Verdict", "Reason"],
             [
@@ -176,7 +176,7 @@ def _plot(cells: pd.DataFrame, verdict: Any, title: str, bound: float | None) ->
     return picture(figure, name, f"The effect of {verdict.concept} at each layer")
 
 
-def _exemplars(subject: ReportedRun, findings: Findings) -> list[Figure | ReportTable]:
+def _exemplars(subject: ReportedRun, findings: Findings) -> list[Figure | Table]:
     table, sets = (
         findings.tables["usage_examples"],
         subject.tables.get("concept_sets", pd.DataFrame()),
@@ -202,7 +202,7 @@ def _exemplars(subject: ReportedRun, findings: Findings) -> list[Figure | Report
         "From each concept's first draw, at the layer where its region is most accurate. If the "
         "deepest share something besides the concept, the region may have learned that instead."
     )
-    listing = ReportTable(
+    listing = Table(
         caption,
         ["Example", "Concept", "Place", "Has it", "Depth"],
         [

@@ -1,14 +1,13 @@
 """Choosing the examples and the baseline for attribution."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.ndimage import gaussian_filter
 
+from carscope.config.params import AttributionParams
 from carscope.data.dataset import AuditDataset
 from carscope.errors import InputError
 from carscope.explain.attribution import IntegrationPath
@@ -18,9 +17,6 @@ from carscope.model.trial_passes import is_costly
 from carscope.studies.shared.display import COLOURS, example_values, kind_of
 from carscope.util.arrays import Array
 from carscope.util.seeds import derive_seed
-
-if TYPE_CHECKING:
-    from carscope.config.params import AttributionParams
 
 # Each example costs as much as 50 in training, for each concept.
 AUTOMATIC, AUTOMATIC_IF_COSTLY = 200, 5
