@@ -92,8 +92,8 @@ def print_row(cells: list[str], header: bool = False) -> None:
 
 
 def main() -> None:
-    from carscope import environment
-    from carscope.devices import describe_hardware
+    from carscope.config import environment
+    from carscope.model.devices import describe_hardware
 
     environment.set_defaults(environment.NO_TELEMETRY)
     contests = {n: (g, c) for g in GROUPS for n, c in import_module(g).CONTESTS.items()}

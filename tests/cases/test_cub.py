@@ -16,7 +16,7 @@ from carscope.config.params import TrainParams
 from carscope.data.examples import Split
 from carscope.data.splitting import with_validation
 from carscope.errors import InputError
-from carscope.loop import loop
+from carscope.training import loop
 
 
 @pytest.fixture
