@@ -39,7 +39,8 @@ attribution:
   baseline: null
   concepts: null
 usage:
-  smallest_effect: 0.05
+  smallest_effect: auto
+  smallest_flipped: 0.25
   level: 0.05
   examples: auto
   controls: true

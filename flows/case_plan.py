@@ -14,10 +14,13 @@ from carscope.tasks.prepare import prepare
 from carscope.tasks.resources import plan_resources
 from carscope.tasks.runtime.caching import Run
 from carscope.tasks.stored.files import (
+    COMPARED,
     EXAMPLES,
     FIT_ROWS,
     HISTORY,
+    MORE_ROWS,
     ORIGIN,
+    PAIRS,
     SCENERY,
     SETS,
     START,
@@ -55,7 +58,7 @@ class CasePlan:
         code, case = Code(f"{case_module(request.case)}:CASE"), find_case(request.case)
         settings, validation = request.case_settings(), params.train.validation_fraction
         data = prepare(run, "prepare", code, request.sources, settings, validation, seed)
-        examples, labelled = data.only(*EXAMPLES), data.only(*EXAMPLES, TRUTH, ORIGIN)
+        examples, labelled = data.only(*EXAMPLES), data.only(*EXAMPLES, TRUTH, ORIGIN, PAIRS)
         drawn = draw_sets(run, "draw concept sets", labelled, params.concepts, seed)
         recipe = StoredRecipe(case.network, examples, data.only(START), params.train)
         plan_resources(run, "check the disk", recipe, dict.fromkeys(params.layers), drawn)
@@ -68,6 +71,7 @@ class CasePlan:
             examples,
             data.only(TRUTH),
             drawn.only(SETS),
+            drawn.only(COMPARED),
             recipe=recipe,
             scenery=data.only(*scenery) if scenery else None,
             featured=case.featured,
@@ -85,11 +89,13 @@ class CasePlan:
             "versions": versions(),
         }
         concepts = {n: case.concepts.get(n, "") for n in run.store.read(drawn, SETS)["concept"]}
+        more = Extraction("outputs (pairs)", examples, drawn.only(MORE_ROWS))
         return PreparedAudit(
             inputs,
             Extraction("activations (test split)", examples, drawn.only(TEST_ROWS)),
             Extraction("activations (concept sets)", examples, drawn.only(FIT_ROWS)),
-            lambda logits: examples | trained | drawn,
+            more if len(run.store.read(drawn, MORE_ROWS)) else None,
+            lambda logits: examples | trained | drawn.without(COMPARED),
             about,
             {"credit": origin["credit"] or case.credit, "concepts": concepts},
             {"source": {"model": f"trained by the {request.case} case", "data": about["title"]}},

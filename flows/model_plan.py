@@ -9,16 +9,15 @@ from carscope.config.params import AuditParams
 from carscope.flows.plan import Extraction, PreparedAudit
 from carscope.gates.judging import Gate
 from carscope.intake.audit import CheckedAudit
-from carscope.intake.identity import behaviour_digest, weights_digest
+from carscope.intake.identity import behaviour_digest, raw_digest, weights_digest
 from carscope.storage.code_digest import versions
 from carscope.storage.keys import InProcess, key_of
 from carscope.storage.store import Ref
 from carscope.tasks.intake import assess_model, store_files
 from carscope.tasks.resources import plan_resources
 from carscope.tasks.runtime.caching import Run
-from carscope.tasks.stored.files import FIT_ROWS, SETS, TEST_ROWS, TRUTH
+from carscope.tasks.stored.files import COMPARED, FIT_ROWS, MORE_ROWS, SETS, TEST_ROWS, TRUTH
 from carscope.tasks.study import StudyInputs
-from carscope.util.arrays import Array
 from carscope.util.names import escape
 
 
@@ -41,8 +40,9 @@ class ModelPlan:
         turned = audit.about_model["sequence_first"]
         self.model = InProcess(network, key_of(weights, code, network.pooling, turned))
         described = [(source.kind, source.features) for source in dataset.inputs.sources]
+        shown = raw_digest(dataset.inputs)
         rows = audit.digests, dataset.scored, dataset.labels, dataset.groups
-        self.dataset = InProcess(dataset, key_of(rows, dataset.classes, described))
+        self.dataset = InProcess(dataset, key_of(rows, dataset.classes, described, shown))
         pooling = list(network.pooling.values())
         self.about: dict[str, Any] = {
             "case": f"audit-{escape(name)}",
@@ -69,9 +69,11 @@ class ModelPlan:
 
     def listings(self) -> dict[str, Any]:
         """Tables that hold file names, which nothing but the output folder may depend on."""
-        sets = self.audit.sets
-        named = sets.assign(example=[self.audit.dataset.inputs.name(row) for row in sets["row"]])
-        return {SETS: named, "data_problems.parquet": self.audit.problems.table()}
+        audit, name = self.audit, self.audit.dataset.inputs.name
+        pairs = audit.compared[audit.compared["paired"]].drop(columns="paired")
+        tables = {SETS: audit.sets, "pairs.parquet": pairs}
+        named = {file: t.assign(example=[*map(name, t["row"])]) for file, t in tables.items()}
+        return named | {"data_problems.parquet": audit.problems.table()}
 
     def notes(self) -> list[str]:
         return self.audit.problems.notes(named=self.audit.params.show_examples)
@@ -84,6 +86,8 @@ class ModelPlan:
             self.for_manifest(),
             self.listings(),
             self.audit.truth,
+            self.audit.compared,
+            self.audit.causes_label,
             notes,
         )
         registered = self.source["model"].startswith("models:/") and self.source["model"]
@@ -92,13 +96,15 @@ class ModelPlan:
     def prepare(self, run: Run) -> PreparedAudit:
         audit, model, scored = self.audit, self.model, self.audit.dataset.scored
         others = np.setdiff1d(audit.sets["row"], scored)
-        files = {SETS: audit.sets, TRUTH: audit.truth, TEST_ROWS: scored, FIT_ROWS: others}
-        drawn = store_files(run, "draw concept sets", files)
+        more = np.setdiff1d(audit.compared["row"], np.union1d(scored, others))
+        tables = {SETS: audit.sets, TRUTH: audit.truth, COMPARED: audit.compared}
+        rows = {TEST_ROWS: scored, FIT_ROWS: others, MORE_ROWS: more}
+        drawn = store_files(run, "draw concept sets", tables | rows)
         plan_resources(run, "check the disk", model, audit.about_model["widths"], drawn)
 
-        def extraction(name: str, rows: Array, file: str) -> Extraction:
-            examples = InProcess(audit.dataset, audit.digest(rows))
-            return Extraction(f"activations ({name})", examples, drawn.only(file))
+        def extraction(name: str, file: str) -> Extraction:
+            examples = InProcess(audit.dataset, audit.digest(rows[file]))
+            return Extraction(name, examples, drawn.only(file))
 
         def summarise(logits: Ref) -> Ref:
             about, notes = audit.about_model, self.notes()
@@ -108,9 +114,17 @@ class ModelPlan:
             return summary | store_files(run, "list the examples", self.listings())
 
         return PreparedAudit(
-            StudyInputs(model, self.dataset, drawn.only(TRUTH), drawn.only(SETS)),
-            extraction("examples", scored, TEST_ROWS),
-            extraction("concept sets", others, FIT_ROWS) if len(others) else None,
+            StudyInputs(
+                model,
+                self.dataset,
+                drawn.only(TRUTH),
+                drawn.only(SETS),
+                drawn.only(COMPARED),
+                dict(audit.causes_label),
+            ),
+            extraction("activations (examples)", TEST_ROWS),
+            extraction("activations (concept sets)", FIT_ROWS) if len(others) else None,
+            extraction("outputs (more examples)", MORE_ROWS) if len(more) else None,
             summarise,
             self.about,
             self.introduction(),

@@ -27,6 +27,7 @@ class PreparedAudit:
     inputs: StudyInputs
     scored: Extraction
     concept_examples: Extraction | None
+    more_compared: Extraction | None  # only their outputs are needed
     summarise: Callable[[Ref], Ref]  # the scored examples' logits -> the model's summary and notes
     about: Mapping[str, Any]  # for both the report and the manifest
     for_report: Mapping[str, Any]

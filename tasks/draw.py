@@ -1,22 +1,35 @@
 """The task that draws a case's concept sets."""
 
 import numpy as np
+import pandas as pd
 
 from carscope.cases import sampling
 from carscope.config.params import ConceptParams
+from carscope.data.comparisons import comparison_table
 from carscope.data.examples import Split
 from carscope.storage.store import Ref
 from carscope.tasks.runtime.caching import Files, Job, cached_task
 from carscope.tasks.stored.examples import load_examples
-from carscope.tasks.stored.files import FIT_ROWS, NOTES, ORIGIN, SETS, TEST_ROWS, TRUTH
+from carscope.tasks.stored.files import (
+    COMPARED,
+    FIT_ROWS,
+    MORE_ROWS,
+    NOTES,
+    ORIGIN,
+    PAIRS,
+    SETS,
+    TEST_ROWS,
+    TRUTH,
+)
+from carscope.util.arrays import Array
 
 
 @cached_task()
 def draw_sets(job: Job, data: Ref, params: ConceptParams, seed: int) -> Files:
-    examples = load_examples(job.store, data)
+    examples, truth = load_examples(job.store, data), job.store.read(data, TRUTH)
     drawn = sampling.draw(
         examples,
-        job.store.read(data, TRUTH),
+        truth,
         size=params.size,
         holdout=params.holdout,
         repeats=params.repeats,
@@ -24,10 +37,27 @@ def draw_sets(job: Job, data: Ref, params: ConceptParams, seed: int) -> Files:
     )
     scored = examples.rows(Split.TEST)
     holdouts = drawn.sets["role"] == "holdout"
+    fitted = np.unique(drawn.sets.loc[~(holdouts & drawn.sets["row"].isin(scored)), "row"])
+    pairs = job.store.read(data, PAIRS)
+    compared = comparison_table(
+        {
+            name: (*pairs[name], True) if name in pairs else _sides(truth[name], scored, members)
+            for name, members in drawn.sets.groupby("concept", sort=False)
+        }
+    )
     return {
+        COMPARED: compared,
+        MORE_ROWS: np.setdiff1d(compared["row"], np.union1d(scored, fitted)),
         SETS: drawn.sets,
         "skipped_concepts.parquet": drawn.skipped,
-        FIT_ROWS: np.unique(drawn.sets.loc[~(holdouts & drawn.sets["row"].isin(scored)), "row"]),
+        FIT_ROWS: fitted,
         TEST_ROWS: scored,
         NOTES: [*job.store.read(data, ORIGIN)["notes"], *drawn.notes],
     }
+
+
+def _sides(truth: pd.Series, scored: Array, sets: pd.DataFrame) -> tuple[Array, Array, bool]:
+    """Test examples, which the model has not seen, unless the concept has examples of its own."""
+    rows = scored if truth.iloc[scored].nunique() == 2 else np.unique(sets["row"])
+    known = truth.to_numpy(np.float64)[rows]
+    return rows[known == 1], rows[known == 0], False

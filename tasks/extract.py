@@ -32,9 +32,8 @@ def extract(
     network, inputs = load_network(job, model), load_dataset(job.store, data).inputs.take(chosen)
     widths = layer_widths(network, inputs, layers)
     # A power of two, as batch sizes mostly are.
-    step = int(
-        np.clip(2 ** np.floor(np.log2(SHARD_BYTES / 4 / sum(widths.values()))), 2, MOST_ROWS)
-    )
+    width = max(sum(widths.values()), 1)
+    step = int(np.clip(2 ** np.floor(np.log2(SHARD_BYTES / 4 / width)), 2, MOST_ROWS))
 
     def shard(number: int) -> Files:
         with progress.part_of(number * step, len(inputs)):
@@ -56,5 +55,5 @@ def extract(
 
 
 def layer_widths(network: Network, inputs: Inputs, layers: tuple[str, ...]) -> dict[str, int]:
-    found = read(network, inputs.take([0, 0]), layers)[0]
+    found = read(network, inputs.take([0, 0]), layers)[0] if layers else {}
     return {layer: found[layer].shape[1] for layer in layers}

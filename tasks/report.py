@@ -7,9 +7,8 @@ from carscope.report.page import render
 from carscope.report.parts import ReportedRun
 from carscope.storage.code_digest import package_digest
 from carscope.storage.store import Ref
-from carscope.studies.shared.findings import Findings
 from carscope.tasks.runtime.caching import Files, Job, cached_task
-from carscope.tasks.stored.files import NOTES, SUMMARY, load_tables
+from carscope.tasks.stored.files import SUMMARY, load_findings, load_tables
 from carscope.util.discovery import Code, members
 
 
@@ -30,15 +29,7 @@ def report(
 ) -> Files:
     """``drawing`` is ``drawing_code()``, passed only to put it in the key."""
     read = job.store.read
-    findings = {
-        name: Findings(
-            load_tables(job.store, ref),
-            read(ref, "metrics.json"),
-            read(ref, "arrays.safetensors"),
-            read(ref, NOTES),
-        )
-        for name, ref in studies.items()
-    }
+    findings = {name: load_findings(job.store, ref) for name, ref in studies.items()}
     subject = ReportedRun(
         **about,
         classes=read(inputs, "examples.json")["classes"],

@@ -55,10 +55,13 @@ def plan_resources(
     needed = disk_needed([w or 0 for w in widths.values()], sets, examples) + (COPIES + 8) * weights
     free, place = job.store.free_space()
     if needed > free:
-        widest = max(widths, key=lambda layer: widths[layer] or 0)
+        widest = max(widths, key=lambda layer: widths[layer] or 0, default="")
+        remedy = (
+            f" Or leave out or pool layer {widest!r}, which has {widths.get(widest) or 0:,} values."
+        )
         raise InputError(
             f"This run needs about {size_of(needed)} of disk, and {size_of(free)} is free in "
-            f"{place}. Or leave out or pool layer {widest!r}, which has {widths[widest]:,} values."
+            f"{place}.{remedy if widths else ''}"
         )
     progress.display().note(
         f"This run needs up to {size_of(needed)} of disk; {size_of(free)} is free."

@@ -14,7 +14,14 @@ from carscope.storage.keys import InProcess
 from carscope.storage.store import Ref
 from carscope.tasks.runtime.caching import Files, Job, Run, cached_task
 from carscope.tasks.stored.examples import load_scenery
-from carscope.tasks.stored.files import SETS, TRUTH, finding_files, load_activations
+from carscope.tasks.stored.files import (
+    COMPARED,
+    SETS,
+    TRUTH,
+    finding_files,
+    load_activations,
+    load_findings,
+)
 from carscope.tasks.stored.loading import load_dataset, load_network
 from carscope.team.names import CPU, GPU
 from carscope.util.discovery import Code, all_studies
@@ -28,6 +35,7 @@ if TYPE_CHECKING:
     from carscope.probes.car import CAR
     from carscope.probes.fitting import ProbeKey
     from carscope.probes.probe import Probe
+    from carscope.studies.shared.findings import Findings
     from carscope.tasks.fit import Densities, LayerProbes
     from carscope.tasks.stored.files import StoredActivations, StoredModel, StoredRecipe
     from carscope.training.loop import Recipe
@@ -43,6 +51,10 @@ class StudyInputs:
     dataset: Ref | InProcess | None = None
     truth: Ref | None = None
     sets: Ref | None = None
+    compared: Ref | None = None
+    causes_label: dict[str, bool | None] | None = None
+    outputs: StoredActivations | None = None
+    verdicts: Ref | None = None
     activations: StoredActivations | None = None
     probes: dict[str, LayerProbes] | None = None
     densities: Densities | None = None
@@ -73,6 +85,19 @@ class StudyArguments:
 
     def sets(self) -> pd.DataFrame:
         return self.job.store.read(_given(self.stored.sets), SETS)
+
+    def compared(self) -> pd.DataFrame:
+        return self.job.store.read(_given(self.stored.compared), COMPARED)
+
+    def causes_label(self) -> dict[str, bool | None]:
+        return self.stored.causes_label or {}
+
+    def outputs(self) -> Activations:
+        """The logits of every example that is scored, compared or in a concept set."""
+        return load_activations(self.job.store, _given(self.stored.outputs))
+
+    def verdicts(self) -> Findings:
+        return load_findings(self.job.store, _given(self.stored.verdicts))
 
     def activations(self) -> Activations:
         return load_activations(self.job.store, _given(self.stored.activations))

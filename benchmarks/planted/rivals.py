@@ -1,4 +1,4 @@
-"""Other ways to ask whether a concept is used. Each gives a call, and the target's effect."""
+"""Other ways to ask whether a concept is used."""
 
 import random
 import tempfile
@@ -7,15 +7,16 @@ import numpy as np
 import pandas as pd
 import torch
 from captum.concept import TCAV, Concept
+from records import TARGET
 from scipy.stats import ttest_ind
 from torch.utils.data import DataLoader
-from trials import TARGET, Trial
+from trials import Trial
 
 RANDOM_SETS, SET_SIZE = 10, 100
 LEAD = 0.25  # of the target's TCAR over the other classes'
 
 
-def mean_difference(trial: Trial, name: str, layer: str) -> tuple[bool, float]:
+def mean_difference(trial: Trial, name: str, layer: str) -> bool:
     """Add the difference between the two sides' mean activations, with nothing held level."""
     depth = [*dict(trial.model.named_children())].index(layer) + 1
     front, back = trial.model[:depth], trial.model[depth:]
@@ -25,18 +26,18 @@ def mean_difference(trial: Trial, name: str, layer: str) -> tuple[bool, float]:
         )
         moved = lacking + positives.mean(dim=0) - negatives.mean(dim=0)
         effects = (back(moved).softmax(1) - back(lacking).softmax(1)).mean(dim=0)
-    return bool(effects.abs().max() >= 0.05), float(effects[TARGET])
+    return bool(effects.abs().max() >= 0.05)
 
 
-def tcar(scores: pd.DataFrame, name: str, layer: str) -> tuple[bool, float]:
+def tcar(scores: pd.DataFrame, name: str, layer: str) -> bool:
     by_class = scores[(scores["concept"] == name) & (scores["layer"] == layer)].set_index("label")[
         "tcar"
     ]
     lead = by_class[str(TARGET)] - by_class.drop(str(TARGET)).mean()
-    return bool(abs(lead) >= LEAD), float(lead)
+    return bool(abs(lead) >= LEAD)
 
 
-def captum_tcav(trial: Trial, layer: str, seed: int) -> dict[str, tuple[bool, float]]:
+def captum_tcav(trial: Trial, layer: str, seed: int) -> dict[str, bool]:
     """Kim et al.'s test: the concept against random sets, beside one random set against others."""
     draws = np.random.default_rng(seed)
     random.seed(seed)  # Captum splits each set with it
@@ -61,7 +62,4 @@ def captum_tcav(trial: Trial, layer: str, seed: int) -> dict[str, tuple[bool, fl
 
         null = scores(trial.audited.inputs)
         real = {name: scores(positives) for name, (positives, _) in trial.sides.items()}
-    return {
-        name: (bool(ttest_ind(own, null).pvalue < 0.05), float(np.mean(own) - 0.5))
-        for name, own in real.items()
-    }
+    return {name: bool(ttest_ind(own, null).pvalue < 0.05) for name, own in real.items()}

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from records import TARGET
 from torch import nn
 from worlds import WORLDS, Sample, World, train
 
 from carscope import Concept
 from carscope.util.arrays import Array
 
-TARGET = 1  # the class that the mark goes with
+PAIRS = 300
 # The share of the target class, and of the others, that has the mark in training.
 TRAINING = {
     "clean": (0.3, 0.3),
@@ -24,8 +25,8 @@ TRAINING = {
 AUDITED = 0.7, 0.2  # for every model, so that a clean one's mark also goes with the class
 BYSTANDER = 0.8, 0.2  # the share with it, of the audited examples with the mark and without
 STYLES = ("masks", "unlabelled sets", "pairs")
-# Here no comparison of the two sides is sure to be fair. These are reported apart.
-HIDDEN, CAUSE = "shortcut not audited", "concept causes the class"
+HIDDEN = "shortcut not audited"  # so no comparison of the bystander's two sides is fair
+CAUSES = ("a flag causes the class", "a threshold causes the class")
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,8 @@ class Trial:
 def set_up(plan: Plan) -> Trial:
     world, random = WORLDS[plan.world], np.random.default_rng(plan.seed)
     training, audited, spare = world.split(random)
-    if plan.training == CAUSE:
-        return _cause(world, training, audited, plan.seed, random)
+    if plan.training in CAUSES:
+        return _cause(world, training, audited, plan, random)
     either_way = {"mark": "either way" in plan.training, "bystander": False}
 
     def add(inputs: Array, where: Array, name: str) -> Array:
@@ -73,9 +74,10 @@ def set_up(plan: Plan) -> Trial:
     trial = Trial(model, audited, {}, {}, {}, {})
     for name in ["bystander"] if plan.training == HIDDEN else has:
         lacking = trial.lacking[name] = audited.inputs[~in_audited[name]]
-        trial.true_effects[name] = change(model, lacking, add(lacking, np.ones(len(lacking)), name))
+        every = np.concatenate([lacking, spare.inputs[~in_spare[name]]])
+        trial.true_effects[name] = change(model, every, add(every, np.ones(len(every)), name))
         if plan.style == "pairs":
-            without = source.take(np.flatnonzero(~has[name]))
+            without = source.take(np.flatnonzero(~has[name])[:PAIRS])
             sides = add(without.inputs, np.ones(len(without)), name), without.inputs
             trial.sides[name], trial.concepts[name] = (
                 sides,
@@ -107,19 +109,25 @@ def _give(trial: Trial, name: str, source: Sample, has: Array, style: str) -> No
 
 
 def _cause(
-    world: World, training: Sample, audited: Sample, seed: int, random: np.random.Generator
+    world: World, training: Sample, audited: Sample, plan: Plan, random: np.random.Generator
 ) -> Trial:
     """A table whose class is a sum of three columns. The concept is that the first is positive."""
-    samples = []
-    for sample in (training, audited):
+    strength = random.uniform(0.3, 1.5)
+
+    def first_column(count: int) -> Array:
+        values = random.normal(size=count)
+        return np.sign(values) if plan.training == CAUSES[0] else values
+
+    def drawn(sample: Sample) -> Sample:
         inputs = random.normal(size=sample.inputs.shape).astype(np.float32)
-        samples.append(
-            replace(sample, inputs=inputs, labels=(inputs[:, :3].sum(axis=1) > 0).astype(int))
-        )
-    training, audited = samples
-    model, has = train(world, training.inputs, training.labels, seed), audited.inputs[:, 0] > 0
-    lacking, edited = audited.inputs[~has], audited.inputs[~has]
-    edited[:, 0] = abs(random.normal(size=len(edited)))
+        inputs[:, 0] = first_column(len(inputs))
+        labels = (inputs[:, :3] @ [strength / 2, 1, 1] > 0).astype(int)
+        return replace(sample, inputs=inputs, labels=labels)
+
+    audited, population, training = drawn(audited), drawn(training).inputs, drawn(training)
+    model, has = train(world, training.inputs, training.labels, plan.seed), audited.inputs[:, 0] > 0
+    lacking, edited = population[population[:, 0] < 0], population[population[:, 0] < 0]
+    edited[:, 0] = abs(first_column(len(edited)))
     trial = Trial(
         model, audited, {}, {}, {"cause": lacking}, {"cause": change(model, lacking, edited)}
     )

@@ -132,10 +132,13 @@ WORLDS = {"images": Images(), "series": Series(), "tables": Tables()}
 
 def train(world: World, inputs: Array, labels: Array, seed: int) -> nn.Module:
     torch.manual_seed(seed)
-    model, x, y = world.network(), torch.from_numpy(inputs), torch.from_numpy(labels)
+    return fit(world.network(), torch.from_numpy(inputs), torch.from_numpy(labels), world.epochs)
+
+
+def fit(model: nn.Module, x: torch.Tensor, y: torch.Tensor, epochs: int) -> nn.Module:
     optimizer = torch.optim.Adam(model.parameters(), lr=3e-3, weight_decay=1e-3)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, world.epochs)
-    for _ in range(world.epochs):
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
+    for _ in range(epochs):
         for rows in torch.randperm(len(y)).split(32):
             optimizer.zero_grad()
             nn.functional.cross_entropy(model(x[rows]), y[rows]).backward()

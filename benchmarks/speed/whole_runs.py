@@ -15,14 +15,15 @@ STUDIES = ("accuracy", "significance", "global", "attribution")
 WITHOUT_SERVICES = """
 import sys
 from pathlib import Path
-from carscope.flows.built_in import audit_case
-from carscope.memory import Budget
-from carscope.request import Request
+from carscope.cases.request import Request
+from carscope.config.memory import Budget
+from carscope.flows.audit import run_audit
+from carscope.flows.case_plan import CasePlan
 from carscope.storage.memory import MemoryStore
-from carscope.tasks.cached import Run
+from carscope.tasks.runtime.caching import Run
 
 run = Run(MemoryStore(1e9), "cpu", Budget(4))
-files = audit_case(run, Request.checked("digits", [], {}, None, Path()))[2].files
+files = run_audit(run, CasePlan(Request.checked("digits", [], {}, None, Path()))).files
 assert not {"prefect", "mlflow"} & set(sys.modules)
 Path(sys.argv[1]).write_bytes(run.store.content(files["metrics.json"]))
 """

@@ -1,6 +1,6 @@
 """Concept-based audits of PyTorch models, with Concept Activation Regions.
 
-The names in ``__all__`` are the public interface. Every submodule is private.
+The names in ``__all__`` are the public interface. Every other submodule is private.
 """
 
 from importlib import import_module
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from carscope.errors import CarscopeError
 
 if TYPE_CHECKING:
+    from carscope import edits
     from carscope.api.audit import audit
     from carscope.api.layers import layers
     from carscope.explain.attribution import attribute
@@ -31,6 +32,7 @@ __all__ = [
     "activations",
     "attribute",
     "audit",
+    "edits",
     "layers",
     "load",
     "permutation_test",
@@ -56,6 +58,8 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "edits":
+        return import_module("carscope.edits")
     if name not in _MODULES:
         raise AttributeError(f"module 'carscope' has no attribute {name!r}")
     return getattr(import_module(f"carscope.{_MODULES[name]}"), name)

@@ -46,7 +46,7 @@ class RemoteRun(PrefectRun):
         return nullcontext()  # the step's worker may have this same folder
 
     def each(self, function: Callable[[str], T], names: Sequence[str]) -> dict[str, T]:
-        with ThreadPoolExecutor(len(names)) as threads:
+        with ThreadPoolExecutor(max(len(names), 1)) as threads:
             jobs = {name: threads.submit(copy_context().run, function, name) for name in names}
             try:
                 for job in wait(jobs.values(), return_when=FIRST_EXCEPTION).done:

@@ -11,7 +11,7 @@ from carscope.data.readers.photographs import Photographs
 from carscope.data.scenery import Scenery
 from carscope.storage.store import Ref, Store
 from carscope.storage.streams import Streamed
-from carscope.tasks.stored.files import ORIGIN, SCENERY, START
+from carscope.tasks.stored.files import ORIGIN, PAIRS, SCENERY, START
 
 DESCRIBED = ("full_scale", "classes", "kind", "features", "network_arguments")
 
@@ -28,6 +28,7 @@ def example_files(examples: Examples) -> dict[str, Any]:
         "examples.json": about | {"side": getattr(values, "side", None)},
         ORIGIN: asdict(examples.origin),
         START: examples.start,
+        PAIRS: examples.pairs,
     }
     if isinstance(values, Photographs):
         files |= _packed("values", values)

@@ -18,19 +18,21 @@ from carscope.data.examples import Activations
 from carscope.probes.fast.shared_products import SharedProducts
 from carscope.probes.fast.stored_rows import Shards, StoredRows
 from carscope.storage.store import Ref, Store
+from carscope.studies.shared.findings import Findings
 from carscope.util.discovery import Code
 
 if TYPE_CHECKING:
     from carscope.config.params import TrainParams
-    from carscope.studies.shared.findings import Findings
 
 # What a model sees. The concepts are apart, so that changing them retrains nothing.
 EXAMPLES = ("values.npy", "labels.npy", "splits.npy", "groups.npy", "examples.json", "values.bin")
 TRUTH, ORIGIN = "truth.parquet", "origin.json"
 WEIGHTS, HISTORY, SUMMARY = "weights.safetensors", "training.parquet", "model.json"
 NETWORK, START, SCENERY = "network.json", "start.safetensors", "scenery"
+COMPARED, PAIRS = "compared.parquet", "pairs.safetensors"
 SETS, NOTES = "concept_sets.parquet", "notes.json"
 FIT_ROWS, TEST_ROWS, ROWS = "fit_rows.npy", "test_rows.npy", "rows.npy"
+MORE_ROWS = "more_rows.npy"  # compared for a verdict, and neither scored nor in a concept set
 LOGITS, PRODUCTS = "logits", "products"  # folders of shards
 
 
@@ -45,6 +47,9 @@ class StoredActivations:
         folder = layer_file(layer, 0).rpartition("/")[0]
         parts = [part.only(ROWS, *shard_names(part, folder)) for part in self.parts]
         return StoredActivations(parts, {n: ref for n, ref in self.products.items() if n == layer})
+
+    def outputs(self) -> StoredActivations:
+        return StoredActivations([p.only(ROWS, *shard_names(p, LOGITS)) for p in self.parts])
 
 
 @dataclass(frozen=True)
@@ -101,6 +106,11 @@ def finding_files(findings: Findings) -> dict[str, Any]:
     tables = {f"{name}.parquet": table for name, table in findings.tables.items()}
     rest = {"metrics.json": metrics, "arrays.safetensors": findings.arrays, NOTES: findings.notes}
     return tables | rest
+
+
+def load_findings(store: Store, ref: Ref) -> Findings:
+    rest = (store.read(ref, name) for name in ("metrics.json", "arrays.safetensors", NOTES))
+    return Findings(load_tables(store, ref), *rest)
 
 
 def load_tables(store: Store, ref: Ref) -> dict[str, pd.DataFrame]:

@@ -118,8 +118,8 @@ def test_the_real_subset(data_root):
 )
 def test_the_networks_are_timms_with_random_weights(name, side, widths, tmp_path):
     model, theirs = (
-        cub._cub_files.MODELS[name],
-        timm.create_model(cub._cub_files.MODELS[name]).eval(),
+        cub.MODELS[name],
+        timm.create_model(cub.MODELS[name]).eval(),
     )
     torch.save(theirs.state_dict(), tmp_path / "own.pth")
     start = network.pretrained(tmp_path / "own.pth", model)

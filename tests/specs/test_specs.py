@@ -216,7 +216,7 @@ def test_a_table_with_words_gaps_and_several_labels(planned, tmp_path):
         planned(model, data, {"column": "smoker"})
     audit = planned(model | {"preprocess": "nets.py:coded"}, data, {"column": "smoker"})
     assert seen(audit, "t.csv line 2").tolist() == pytest.approx([*table.loc[0, [*"cba"]], 1])
-    assert (audit.network.head.task, audit.dataset.classes) == ("multilabel", ("x", "y", "z"))
+    assert (audit.network.kind.name, audit.dataset.classes) == ("multilabel", ("x", "y", "z"))
     data = {"table": "t.csv", "input": [*"abcx"], "label": "smoker"}
     model |= {"arguments": {"outputs": 2}, "classes": ["yes", "no"]}
     assert planned(model, data, {"where": "a > 0"}).dataset.labels[:2].tolist() == [[1, 0], [0, 1]]

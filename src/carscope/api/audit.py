@@ -57,7 +57,7 @@ def audit(
         inputs) of them; a DataFrame; a list of strings or PIL images; a Dataset or a DataLoader.
     labels : a class's index or name for each example, or a column for each output. They default
         to a Dataset's own, and otherwise to the model's predictions.
-    concepts : by name, a ``Concept`` or a boolean mask over the inputs.
+    concepts : by name, a ``Concept``, one of ``carscope.edits``, or a boolean mask over the inputs.
     layers : names from ``carscope.layers``. The default is a spread over depth.
     pooling : "auto", "none", "mean", "max", "first" or "masked_mean", for all layers or by layer.
     groups : an id for each example, such as a patient. A group is never split.
@@ -68,8 +68,8 @@ def audit(
     returns : "logits" or "probabilities". Needed only where that cannot be seen.
     output : the key or position of the predictions, if the model returns several tensors.
     sequence_first : the model takes (time, examples, ...). Examples are still given one a row.
-    studies : which to run, or "all". The default is usage, accuracy, significance, global and
-        attribution.
+    studies : which to run, or "all". The default is verdicts, usage, accuracy, significance,
+        global and attribution. "verdicts" alone reads no layer, and runs each input once.
     params : any parameter of the command line, such as ``{"concepts.size": 100}``.
     name : the report's title. The default is the name of the model's class.
 
@@ -114,7 +114,7 @@ def audit(
             groups = per_example(groups, source.length, "groups", complete=True)
         data = Data(source, labels, groups)
         defined = {str(key): define(str(key), c, data, read) for key, c in concepts.items()}
-        prepared = prepare(model, data, defined, reading, settings, Problems())
+        prepared = prepare(model, data, defined, reading, settings, Problems(), wanted)
         for note in prepared.problems.warnings():
             warnings.warn(note, stacklevel=2)
         return _run(

@@ -11,7 +11,7 @@ from carscope.data.raw_files import Sources
 from carscope.errors import unknown
 from carscope.util.discovery import all_studies
 
-AUDIT_STUDIES = ("usage", "accuracy", "significance", "global", "attribution")
+AUDIT_STUDIES = ("verdicts", "usage", "accuracy", "significance", "global", "attribution")
 
 
 @dataclass(frozen=True)
@@ -97,14 +97,22 @@ def audit_studies(asked: Sequence[str]) -> tuple[str, ...]:
     return _in_order([asked] if isinstance(asked, str) else asked, AUDIT_STUDIES)
 
 
+def needs_layers(studies: Sequence[str]) -> bool:
+    return set(studies) != {"verdicts"}
+
+
 def _in_order(asked: Sequence[str], defaults: Sequence[str]) -> tuple[str, ...]:
-    known = [*dict.fromkeys([*defaults, *all_studies()])]
+    """With verdicts wherever usage is, since usage explains them."""
+    known = [*dict.fromkeys([*defaults, "verdicts", *all_studies()])]
+    asked = asked or defaults
+    if "usage" in asked:
+        asked = ["verdicts", *asked]
     if "all" in asked:
         asked = [*known, *(study for study in asked if study != "all")]
     for study in asked:
         if study not in known:
             raise unknown("study", study, known)
-    return tuple(study for study in known if study in (asked or defaults))
+    return tuple(study for study in known if study in asked)
 
 
 def as_text(value: Any) -> str:

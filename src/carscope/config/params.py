@@ -149,7 +149,8 @@ class ImdbParams(ParamGroup):
 
 
 class UsageParams(ParamGroup):
-    smallest_effect: Positive = 0.05
+    smallest_effect: Literal["auto"] | Positive = "auto"
+    smallest_flipped: Annotated[Number, Field(gt=0, le=1)] = 0.25
     level: Annotated[Number, Field(gt=0, lt=1)] = 0.05
     examples: Literal["all", "auto"] | Annotated[Whole, Field(ge=10)] = "auto"
     controls: bool = True

@@ -1,7 +1,14 @@
 """What ``show_examples=false`` keeps out of the report and MLflow."""
 
 # Each row of these is one example, or part of one.
-PER_EXAMPLE_TABLES = ("concept_sets", "usage_examples", "attribution_tokens", "data_problems")
+PER_EXAMPLE_TABLES = (
+    "concept_sets",
+    "pairs",
+    "changed_pairs",
+    "usage_examples",
+    "attribution_tokens",
+    "data_problems",
+)
 
 
 def is_per_example(file: str) -> bool:

@@ -17,6 +17,7 @@ class Split(IntEnum):
     CONCEPTS = 3  # if there is one, concept sets are fitted on it and not on the training split
     RESAMPLED = 4  # made from training rows to balance the classes, and used only for training
     CONCEPT_TEST = 5  # if there is one, it and not the test split gives the hold-out sets
+    EDITED = 6  # versions of test examples, which only verdicts use
 
 
 NO_LABEL = -1
@@ -49,6 +50,9 @@ class Examples:
     origin: Origin = Origin()
     start: Mapping[str, Array] = field(default_factory=dict)  # weights to start training from
     scenery: Any = None
+    pairs: Mapping[str, Array] = field(
+        default_factory=dict
+    )  # by concept: rows with it, and without
 
     def rows(self, *splits: Split) -> Array:
         return np.flatnonzero(np.isin(self.splits, splits))

@@ -11,6 +11,8 @@ from carscope.util.wording import decimals, listed
 ABSENT = "-"
 # Each table with intervals: the columns that name a row, and its figure.
 FIGURES = (
+    ("effects", ["concept", "label"], "effect"),
+    ("verdicts", ["concept"], "flipped"),
     ("usage", ["concept", "layer", "label"], "effect"),
     ("accuracy_by_concept", ["concept", "layer", "probe"], "accuracy"),
     ("grading_accuracy", ["concept"], "accuracy"),
@@ -108,7 +110,11 @@ def _intervals(result: Result) -> dict[tuple[str, ...], Interval]:
 
 def _named(key: tuple[str, ...]) -> str:
     table, figure, *names = key
-    title = figure if table in ("usage", "accuracy_by_concept") else f"{table} {figure}"
+    title = (
+        figure
+        if table in ("effects", "verdicts", "usage", "accuracy_by_concept")
+        else f"{table} {figure}"
+    )
     return f"{title}: {', '.join(names)}"
 
 

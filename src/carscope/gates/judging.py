@@ -5,13 +5,11 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from carscope.studies.shared.findings import Findings
-from carscope.usage.trial import MOST_CLASSES
-from carscope.usage.verdicts import CANNOT_TELL
-from carscope.util.names import escape
+from carscope.studies.shared.findings import Findings, effect_metrics
+from carscope.usage.verdicts import CANNOT_TELL, MOST_CLASSES
 from carscope.util.wording import decimals, effect_phrase, listed
 
-CELL = ["layer", "concept", "label"]
+GATED_STUDIES = ("verdicts", "usage", "significance")
 COLUMNS = ["gate", "concept", "demand", "outcome", "breached", "detail"]
 MET, NOT_MET = "met", "not_met"
 Tables = Mapping[str, pd.DataFrame]
@@ -20,19 +18,22 @@ Outcome = tuple[str, str]  # MET, NOT_MET or CANNOT_TELL, and why
 
 @dataclass(frozen=True)
 class Gate:
-    """A checked gate. It has either ``must_be``, or ``max_change`` and the baseline's effects."""
+    """A checked gate. It has ``must_be``, ``max_flipped``, or ``max_change`` and a baseline."""
 
     concepts: Sequence[str]
     allow_cannot_tell: bool = False
     must_be: str | None = None
     layer: str = ""
     max_change: float = 0
-    baseline: pd.DataFrame | None = None
+    baseline: pd.DataFrame | None = None  # its effects: by layer, if it has none at the output
     classes: int = 0  # how many the model has
+    max_flipped: float = 0
 
     @property
     def study(self) -> str:
-        return "significance" if self.must_be == "present" else "usage"
+        if self.baseline is not None and "layer" in self.baseline:
+            return "usage"
+        return "significance" if self.must_be == "present" else "verdicts"
 
     @property
     def demand(self) -> str:
@@ -40,6 +41,8 @@ class Gate:
             return f"must be present at {self.layer}"
         if self.must_be:
             return f"must be {self.must_be.replace('_', ' ')}"
+        if self.max_flipped:
+            return f"must flip at most {100 * self.max_flipped:g}% of the predictions"
         return f"must stay within {self.max_change:g} of the baseline"
 
 
@@ -47,16 +50,16 @@ def judge(gates: Sequence[Gate], tables: Tables) -> Findings:
     table = pd.DataFrame(_rows(gates, tables), columns=COLUMNS)
     metrics = {"gates/breached": float(table.loc[table["breached"], "gate"].nunique())}
     named = [gate.concepts[0] for gate in gates if len(gate.concepts) == 1]
-    for c in tables["usage"].itertuples() if "usage" in tables else []:
-        if c.concept in named:  # however many classes there are
-            name = f"concept/{escape(c.concept)}/{escape(c.layer)}/effect/{escape(c.label)}"
-            metrics[name] = c.effect
+    for effects in (tables[name] for name in ("effects", "usage") if name in tables):
+        metrics |= effect_metrics(effects[effects["concept"].isin(named)])  # however many classes
     return Findings({"gates": table}, metrics)
 
 
 def _rows(gates: Sequence[Gate], tables: Tables) -> Iterator[tuple[object, ...]]:
     for number, gate in enumerate(gates, 1):
-        check = _presence if gate.must_be == "present" else _verdict if gate.must_be else _change
+        check = _presence if gate.must_be == "present" else _verdict
+        if not gate.must_be:
+            check = _flips if gate.max_flipped else _change
         for concept in gate.concepts:
             outcome, detail = check(gate, concept, tables)
             allowed = outcome == MET or (outcome == CANNOT_TELL and gate.allow_cannot_tell)
@@ -86,33 +89,54 @@ def _verdict(gate: Gate, concept: str, tables: Tables) -> Outcome:
     return outcome, f"it is {row['verdict'].replace('_', ' ')}: {effect_phrase(row)}"
 
 
+def _flips(gate: Gate, concept: str, tables: Tables) -> Outcome:
+    row = _of(concept, tables["verdicts"]).iloc[0]
+    share, low, high = row["flipped"], row["flipped_low"], row["flipped_high"]
+    detail = f"it flips {share:.1%} ({low:.1%} to {high:.1%}) of {row['examples']:,} pairs"
+    if high <= gate.max_flipped:
+        return MET, detail
+    return (
+        (NOT_MET, detail)
+        if share > gate.max_flipped
+        else (CANNOT_TELL, f"{detail}, too few to be sure")
+    )
+
+
 def _change(gate: Gate, concept: str, tables: Tables) -> Outcome:
-    before, after = _of(concept, gate.baseline), _of(concept, tables.get("usage"))
+    by_layer = gate.study == "usage"
+    before, after = (
+        _of(concept, gate.baseline),
+        _of(concept, tables.get("usage" if by_layer else "effects")),
+    )
     doubt = _doubt(concept, tables)
     if before.empty or after.empty:
         return CANNOT_TELL, doubt or "the baseline has no effects for it"
-    cells = before.merge(after, "outer", CELL, suffixes=("_before", ""), indicator="found")
+    keys = ["label", "layer"] if by_layer else ["label"]
+    cells = before.merge(after, "outer", keys, suffixes=("_before", ""), indicator="found")
+    places = cells[keys].agg(" at ".join, axis=1)
     effects, alone = cells[["effect_before", "effect"]], cells["found"] != "both"
-    if gate.classes > MOST_CLASSES and {*before["layer"]} == {*after["layer"]}:
+    if gate.classes > MOST_CLASSES and (not by_layer or {*before["layer"]} == {*after["layer"]}):
         # With so many classes, one whose effect is next to nothing has no row.
         effects = effects.mask(alone, effects.fillna(0), axis=0)
     moves = (effects["effect"] - effects["effect_before"]).abs()
     largest = ""
     if moves.notna().any():
-        cell, (old, new) = cells.loc[moves.idxmax()], decimals(*effects.loc[moves.idxmax()])
-        largest = f"its largest move is from {old} to {new}, on {cell['label']} at {cell['layer']}"
+        old, new = decimals(*effects.loc[moves.idxmax()])
+        largest = f"its largest move is from {old} to {new}, on {places[moves.idxmax()]}"
     if (moves > gate.max_change).any():
         return NOT_MET, largest
     if moves.isna().any():
-        lacking = (f"{c.label} at {c.layer}" for c in cells[moves.isna()].itertuples())
-        return CANNOT_TELL, f"only one of the runs has its effect on {listed(lacking, 3)}"
+        return (
+            CANNOT_TELL,
+            f"only one of the runs has its effect on {listed(places[moves.isna()], 3)}",
+        )
     return (CANNOT_TELL, doubt) if doubt else (MET, largest)
 
 
 def _doubt(concept: str, tables: Tables) -> str:
     rows = _of(concept, tables.get("verdicts"))
     if rows.empty:
-        return "the usage study gave it no verdict; see the notes"
+        return "it has no verdict; see the notes"
     row = rows.iloc[0]
     return f"carscope cannot tell, as {row['reason']}" if row["verdict"] == CANNOT_TELL else ""
 

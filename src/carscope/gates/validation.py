@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from carscope.errors import InputError, unknown
-from carscope.gates.judging import CELL, Gate
+from carscope.gates.judging import Gate
 from carscope.intake.audit import CheckedAudit
 from carscope.results.result import load, load_figures
 from carscope.specs import schema
@@ -23,16 +23,20 @@ def checked_gates(
     for number, own in enumerate(written, 1):
         if own.concept is not None and own.concept not in concepts:
             raise unknown("concept", own.concept, concepts, where=f" in gate {number}")
-        if own.layer is not None and own.layer not in layers:
+        if own.layer is not None and layers and own.layer not in layers:
             raise unknown("layer", own.layer, layers, where=f" in gate {number}")
+        named = concepts if own.concept is None else [own.concept]
+        if own.max_flipped:
+            named = _with_flips(named, audit, number, every=own.concept is None)
         gate = Gate(
-            concepts if own.concept is None else [own.concept],
+            named,
             own.allow_cannot_tell,
             own.must_be,
-            own.layer or layers[-1],
+            own.layer or "".join(layers[-1:]),
             own.max_change or 0,
             _effects(own.baseline, name, paths) if own.baseline else None,
             len(audit.dataset.classes),
+            own.max_flipped or 0,
         )
         if gate.study not in studies:
             raise InputError(
@@ -45,6 +49,19 @@ def checked_gates(
     return gates
 
 
+def _with_flips(concepts: list[str], audit: CheckedAudit, number: int, *, every: bool) -> list[str]:
+    paired = {*audit.compared.loc[audit.compared["paired"], "concept"]}
+    if not audit.network.kind.has_classes:
+        raise InputError(f"Gate {number} counts flips, and a regression has none. Use must_be.")
+    if found := [name for name in concepts if name in paired]:
+        return found
+    which = "no concept is" if every else f"{concepts[0]!r} is not"
+    raise InputError(
+        f"Gate {number} counts flips, and {which} given by an edit or by pairs. "
+        "Give it so, or use must_be."
+    )
+
+
 def _effects(baseline: str, name: str, paths: SpecFolder) -> pd.DataFrame:
     if baseline.startswith("models:/"):
         from carscope.tracking.registry import audited_run
@@ -54,6 +71,7 @@ def _effects(baseline: str, name: str, paths: SpecFolder) -> pd.DataFrame:
         result = load_figures(baseline)
     else:
         result = load(paths.existing(baseline, "the gate's baseline"))
-    if "usage" not in result.tables:
-        raise InputError(f"The baseline {baseline} has no effects. Name a run of the usage study.")
-    return result.tables["usage"][[*CELL, "effect"]]
+    # A run from before the verdicts study has its effects only by layer.
+    if (table := result.tables.get("effects", result.tables.get("usage"))) is None:
+        raise InputError(f"The baseline {baseline} has no effects. Name a run that gave verdicts.")
+    return table.filter(["layer", "concept", "label", "effect"])

@@ -11,8 +11,10 @@ import pandas as pd
 import torch
 from torch import nn
 
+from carscope.cases.request import needs_layers
 from carscope.config.memory import Budget
 from carscope.config.params import AuditParams
+from carscope.data.comparisons import comparison_table
 from carscope.data.dataset import AuditDataset
 from carscope.errors import CarscopeError, InputError, first_line, unknown
 from carscope.intake import labels as labelling
@@ -68,6 +70,8 @@ class CheckedAudit:
     digests: Sequence[str]  # of each row of the dataset
     truth: pd.DataFrame  # by row and concept: 1, 0 or NaN
     sets: pd.DataFrame
+    compared: pd.DataFrame  # the examples behind each verdict
+    causes_label: Mapping[str, bool | None]
     meanings: Mapping[str, str]
     params: AuditParams  # with the layers settled
     problems: Problems
@@ -85,15 +89,16 @@ def prepare(
     settings: ModelSettings,
     params: AuditParams,
     problems: Problems,
+    studies: Sequence[str],
 ) -> CheckedAudit:
     if not concepts:
         raise InputError("There is no concept to audit. Give at least one.")
     registry = ExampleRegistry(data, problems)
     scored = choose_scored(registry, params)
     # A mistake about the model should show before the concepts' files are read.
-    network, outputs = _network(model, registry, settings, params)
+    network, outputs = _network(model, registry, settings, params, needs_layers(studies))
     assert network.head
-    sets, candidates = choose_sets(registry, concepts, params)
+    sets, candidates = choose_sets(registry, concepts, params, verdicts="verdicts" in studies)
     kind, folders = network.kind, settings.folder_classes
     if not settings.classes and kind.exclusive and len(folders) == kind.class_count(outputs):
         settings = replace(settings, classes=folders)
@@ -104,6 +109,7 @@ def prepare(
     layers = tuple(network.pooling)
     widths = _widths(network, dataset.inputs)
     _note_labels(dataset, labels, kind, problems)
+    truth = pd.DataFrame({name: _truth(registry, found) for name, found in candidates.items()})
     about = {
         "architecture": type(unwrapped(model)).__name__,
         "task": kind.name,
@@ -119,8 +125,10 @@ def prepare(
         network,
         dataset,
         registry.digests,
-        pd.DataFrame({name: _truth(registry, found) for name, found in candidates.items()}),
+        truth,
         sets,
+        comparison_table({name: _compared(c, truth[name]) for name, c in candidates.items()}),
+        {name: concepts[name].causes_label for name in candidates},
         {name: concepts[name].meaning for name in candidates},
         params.model_copy(update={"layers": layers}),
         problems,
@@ -151,7 +159,11 @@ def trying(inputs: Inputs) -> Iterator[None]:
 
 
 def _network(
-    model: nn.Module, registry: ExampleRegistry, settings: ModelSettings, params: AuditParams
+    model: nn.Module,
+    registry: ExampleRegistry,
+    settings: ModelSettings,
+    params: AuditParams,
+    with_layers: bool,
 ) -> tuple[Network, int]:
     """The model with its head, layers and pooling settled, and its number of outputs."""
     for name, known in {"task": ("auto", *OUTPUT_KINDS), "returns": RETURNS}.items():
@@ -173,6 +185,8 @@ def _network(
         head = Head(kind, recognise(values, squash, kind, settings.returns), settings.output)
         network = Network(model, {}, head, batch_size, room)
         trial_passes.require_independent(network, inputs, [])
+        if not with_layers:
+            return network, outputs
         layers = list(settings.layers) or trial_passes.spread(network, inputs)
         pooling = by_layer(settings.pooling, layers, "auto")
         for choice in pooling.values():
@@ -206,7 +220,8 @@ def _widths(network: Network, inputs: Inputs) -> dict[str, int]:
     firsts = inputs.take(np.repeat(np.unique(inputs.part, return_index=True)[1], 2))
     for start in range(0, len(firsts), 2):
         with trying(firsts.take([start, start + 1])):
-            found = read(network, firsts.take([0, 1, start, start + 1]), list(network.pooling))[0]
+            rows = [0, 1, start, start + 1] if network.pooling and start else [start, start + 1]
+            found = read(network, firsts.take(rows), list(network.pooling))[0]
     return {layer: found[layer].shape[1] for layer in network.pooling}
 
 
@@ -226,13 +241,22 @@ def _note_labels(
         )
 
 
+def _compared(found: Candidates, truth: pd.Series) -> tuple[Array, Array, bool]:
+    """A mask covers every audited example that was read, and not only those drawn from it."""
+    if found.definition.paired:
+        return *found.compared, True
+    present = np.flatnonzero(truth == 1)
+    absent = np.union1d(np.flatnonzero(truth == 0), found.compared[1])
+    return present, np.setdiff1d(absent, present), False
+
+
 def _truth(registry: ExampleRegistry, found: Candidates) -> Array:
     """For each row, 1 or 0 where it is known whether it has the concept, and otherwise NaN."""
     truth, concept = np.full(len(registry), np.nan), found.definition
-    truth[found.positives] = 1
+    truth[np.union1d(found.positives, found.compared[0])] = 1
     if concept.negatives:
-        truth[found.negatives] = 0
+        truth[np.union1d(found.negatives, found.compared[1])] = 0
     for value, side in ((0, concept.negatives), (1, concept.positives)):
-        if side and side.source is registry.data.source:
+        if side and side.source is registry.data.source and not concept.edited:
             truth[np.isin(registry.data_rows, side.index)] = value
     return truth

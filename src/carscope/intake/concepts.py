@@ -1,13 +1,14 @@
 """``Concept``, and turning what the user gave into a definition of each concept."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from carscope.errors import InputError
+from carscope.intake.edited import edited
 from carscope.model.inputs import Source
 from carscope.util.arrays import Array, as_numpy
 
@@ -16,7 +17,7 @@ LARGEST_SIDE = 1_000_000  # examples offered; only a sample is read
 
 @dataclass(frozen=True, eq=False)
 class Concept:
-    """Examples with a concept, and without it.
+    """A concept, given by examples with and without it, or by an edit that adds or removes it.
 
     Parameters
     ----------
@@ -27,6 +28,11 @@ class Concept:
         lists; or, if ``paired``, one for each pair. The ids mean the same as the audit's.
     labels : the examples' classes, in the same layout.
     paired : each positive is the negative in the same place, with the concept added.
+    add, remove : in place of examples, functions that take one audited example, before any
+        preprocessing, and return it with the concept or without. Give either or both.
+        ``carscope.edits`` has ready ones.
+    causes_label : whether having the concept changes an example's true label. It decides whether
+        unpaired sides are compared within each label. None judges that from the data.
 
     Examples
     --------
@@ -34,14 +40,19 @@ class Concept:
     >>> plain = torch.zeros(20, 3, 8, 8)
     >>> carscope.Concept(plain + 0.5, plain, paired=True).paired
     True
+    >>> carscope.Concept(add=str.upper, remove=str.lower).add("quiet")
+    'QUIET'
     """
 
-    positives: Any
+    positives: Any = None
     negatives: Any = None
     _: KW_ONLY
     groups: Any = None
     labels: Any = None
     paired: bool = False
+    add: Callable[[Any], Any] | None = None
+    remove: Callable[[Any], Any] | None = None
+    causes_label: bool | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +84,19 @@ class Definition:
     negatives: Side | None
     meaning: str  # for the report
     paired: bool = False
+    edited: bool = False  # each side is the audited data, or an edit of it
+    causes_label: bool | None = None
+
+    @classmethod
+    def by_edits(cls, data: Data, concept: Concept, name: str, meaning: str) -> "Definition":
+        edits = {"add": concept.add, "remove": concept.remove}
+        present, absent = (
+            data.source
+            if edit is None
+            else edited(data.source, edit, f"{role} of concept {name!r}")
+            for role, edit in edits.items()
+        )
+        return cls(Side.whole(present), Side.whole(absent), meaning, paired=True, edited=True)
 
     @classmethod
     def on_rows(cls, data: Data, has_concept: Array, meaning: str) -> "Definition":
@@ -86,10 +110,27 @@ def define(name: str, concept: Any, data: Data, read: Callable[[Any, str], Sourc
     if not isinstance(concept, Concept):
         if _mask(concept, name, data) is None:
             raise InputError(
-                f"Concept {name!r} must be a carscope.Concept(positives, negatives), or a boolean "
-                "mask over the inputs."
+                f"Concept {name!r} must be a carscope.Concept(positives, negatives), an edit "
+                "such as carscope.Concept(add=function), or a boolean mask over the inputs."
             )
         concept = Concept(concept)
+    if not isinstance(concept.causes_label, bool | np.bool_ | None):
+        raise InputError(f"causes_label of concept {name!r} must be True, False or None.")
+    is_edit = concept.add is not None or concept.remove is not None
+    if is_edit == (concept.positives is not None) or (is_edit and concept.negatives is not None):
+        raise InputError(
+            f"Concept {name!r} needs either examples, or add or remove. Give one kind."
+        )
+    if is_edit:
+        _refuse_extras(name, concept)
+        return Definition.by_edits(data, concept, name, "Made by editing the audited examples")
+    causes_label = None if concept.causes_label is None else bool(concept.causes_label)
+    return replace(_by_examples(name, concept, data, read), causes_label=causes_label)
+
+
+def _by_examples(
+    name: str, concept: Concept, data: Data, read: Callable[[Any, str], Source]
+) -> Definition:
     mask = _mask(concept.positives, name, data)
     if mask is not None and concept.negatives is None and not concept.paired:
         _refuse_extras(name, concept)
@@ -160,7 +201,7 @@ def _mask(values: Any, name: str, data: Data) -> Array | None:
 def _refuse_extras(name: str, concept: Concept) -> None:
     if concept.groups is not None or concept.labels is not None:
         raise InputError(
-            f"Concept {name!r} marks the audit's own inputs. Pass their groups and labels to audit."
+            f"Concept {name!r} uses the audit's own inputs. Pass their groups and labels to audit."
         )
 
 

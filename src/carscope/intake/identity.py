@@ -47,6 +47,18 @@ def behaviour_digest(network: Network, inputs: Inputs) -> str:
     return hashlib.sha256(repr(parts).encode() + outputs).hexdigest()
 
 
+def raw_digest(inputs: Inputs) -> str:
+    """Of tables and texts as they were given. Verdicts quote them, whatever the model sees."""
+    digest = hashlib.sha256()
+    for part, source in enumerate(inputs.sources):
+        index = inputs.index[inputs.part == part]
+        if source.raw and source.raw.table is not None:
+            digest.update(source.raw.table.iloc[index].to_csv().encode(errors="replace"))
+        elif source.raw and source.kind == "text":
+            digest.update(repr([*map(source.raw.read, index)]).encode())
+    return digest.hexdigest()
+
+
 def _plain_attributes(module: nn.Module) -> list[tuple[str, Any]]:
     def plain(value: Any) -> bool:
         if isinstance(value, tuple | list):

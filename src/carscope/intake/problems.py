@@ -14,6 +14,8 @@ KINDS = {
     "unknown": ("row", "on neither side, having an empty cell"),
     "repeated": ("example", "identical to an earlier one, and kept in its group"),
     "duplicate": ("duplicate", "left out"),
+    "unchanged": ("example", "not changed by the edit, and left out"),
+    "shared": ("pair", "left out of the probes' sets, sharing an example with an earlier one"),
     "both_sides": ("example", "among both the positives and the negatives, and left out of both"),
     "ungrouped": ("example", "not among the audited data, so each is a group of its own"),
 }

@@ -49,6 +49,14 @@ class ExampleRegistry:
         """Put ``row`` in one group with every other row that is tied to ``key``."""
         self._ties.append((row, self._first_with.setdefault(key, row)))
 
+    def relate(self, rows: list[int]) -> None:
+        """Versions of one example share a group, and any that has no label takes the first."""
+        label = next((self.labels[row] for row in rows if self.labels[row] is not None), None)
+        for row in rows:
+            self.tie(row, ("versions", rows[0]))
+            if self.labels[row] is None and self.data_rows[row] < 0:
+                self.labels[row] = label
+
     def join_group(self, row: int, group: Any) -> None:
         whole = isinstance(group, float | np.floating) and float(group).is_integer()
         self.tie(row, ("group", str(int(group) if whole else group)))

@@ -1,6 +1,6 @@
 """Choosing the audited examples and each concept's sets, reading no more than they need."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ from carscope.config.params import AuditParams
 from carscope.data.concept_sets import draw_set, join_sets, with_folds
 from carscope.errors import InputError
 from carscope.intake.concepts import LARGEST_SIDE, Definition, Side
+from carscope.intake.edited import unseen_values
 from carscope.intake.registry import ExampleRegistry
 from carscope.util import progress
 from carscope.util.arrays import Array
@@ -31,6 +32,7 @@ class Candidates:
     positives: Array
     negatives: Array
     definition: Definition
+    compared: tuple[Array, Array]  # the same for its verdict, which takes more
 
 
 def choose_scored(registry: ExampleRegistry, params: AuditParams) -> Array:
@@ -49,11 +51,18 @@ def choose_scored(registry: ExampleRegistry, params: AuditParams) -> Array:
 
 
 def choose_sets(
-    registry: ExampleRegistry, concepts: Mapping[str, Definition], params: AuditParams
+    registry: ExampleRegistry,
+    concepts: Mapping[str, Definition],
+    params: AuditParams,
+    *,
+    verdicts: bool,
 ) -> tuple[pd.DataFrame, dict[str, Candidates]]:
     """A table with a row for each member of each draw, and the concepts that have enough."""
-    scored = len(registry)
-    found = {name: _candidates(registry, name, d, scored, params) for name, d in concepts.items()}
+    scored, limit = len(registry), LARGEST_SIDE if params.examples == "all" else params.examples
+    found = {
+        name: _candidates(registry, name, concept, scored, params, limit if verdicts else 0)
+        for name, concept in concepts.items()
+    }
     groups, tables, reasons = registry.groups(), {}, []
     for name, candidates in found.items():
         try:
@@ -68,8 +77,14 @@ def choose_sets(
 
 
 def _candidates(
-    registry: ExampleRegistry, name: str, concept: Definition, scored: int, params: AuditParams
+    registry: ExampleRegistry,
+    name: str,
+    concept: Definition,
+    scored: int,
+    params: AuditParams,
+    compared: int,
 ) -> Candidates:
+    """``compared`` is how many pairs, or examples in all, its verdict may take."""
     for side in filter(None, (concept.positives, concept.negatives)):
         if len(side.index) > LARGEST_SIDE and side.source is not registry.data.source:
             raise InputError(f"Concept {name!r} has over {LARGEST_SIDE:,} examples. Pass a sample.")
@@ -77,18 +92,27 @@ def _candidates(
     most = params.concepts.size * min(2, params.concepts.repeats)
     random = np.random.default_rng(derive_seed(params.seed, "candidates", name))
     if concept.paired:
-        return _pairs(registry, name, concept, most, random)
-    positives = _admit_side(registry, name, concept.positives, most, random)
+        pairs = _pairs(registry, name, concept, scored, random)
+        return _first_pairs(registry, name, concept, pairs, most, compared)
+
+    def admit(side: Side) -> dict[int, str]:
+        elsewhere = side.source is not registry.data.source
+        return _admit_side(registry, name, side, max(most, elsewhere * compared // 2), random)
+
+    positives = admit(concept.positives)
     if concept.negatives is None:
         taken = {registry.digests[row] for row in positives}
         # Positives that were not read could be among the data too; the note says to check.
         others = [row for row in range(scored) if registry.digests[row] not in taken]
-        return Candidates(np.array([*positives], int), np.array(others, int), concept)
-    negatives = _admit_side(registry, name, concept.negatives, most, random)
+        sides = np.array([*positives], int), np.array(others, int)
+        return Candidates(sides[0][:most], sides[1], concept, sides)
+    negatives = admit(concept.negatives)
     for row in (both := [row for row in positives if row in negatives]):
         registry.problems.add("both_sides", positives[row], name, f"as {negatives[row]}")
-    sides = ([row for row in side if row not in both] for side in (positives, negatives))
-    return Candidates(np.array(next(sides), int), np.array(next(sides), int), concept)
+    first, second = (
+        np.array([r for r in side if r not in both], int) for side in (positives, negatives)
+    )
+    return Candidates(first[:most], second[:most], concept, (first, second))
 
 
 def _admit_side(
@@ -109,6 +133,8 @@ def _admit_side(
             registry.problems.add("duplicate", example, name, f"as {rows[row]}")
         elif row is not None:
             rows[row] = example
+            if _is_ungrouped(registry, side, place, row):
+                registry.problems.add("ungrouped", example, name)
     return rows
 
 
@@ -116,38 +142,64 @@ def _pairs(
     registry: ExampleRegistry,
     name: str,
     concept: Definition,
-    most: int,
+    scored: int,
     random: np.random.Generator,
-) -> Candidates:
+) -> Iterator[tuple[int, int, str]]:
+    """The rows of each pair that differs, with its name. They are read as they are asked for."""
     counts = [len(side.index) if side else 0 for side in (concept.positives, concept.negatives)]
     if concept.negatives is None or counts[0] != counts[1]:
         raise InputError(
             f"Concept {name!r} is paired, but has {counts[0]:,} positives and {counts[1]:,} "
             "negatives. Give each positive its negative, in the same order."
         )
-    pairs: list[tuple[int, int]] = []
-    used: set[int] = set()
-    for place in random.permutation(counts[0]):
-        if len(pairs) == most:
-            break
-        with_it = _admit(registry, name, concept.positives, place)
-        without = _admit(registry, name, concept.negatives, place)
-        example = concept.positives.source.name(int(concept.positives.index[place]))
+    sides, audited = (concept.positives, concept.negatives), registry.data.source
+    places = random.permutation(registry.data_rows[:scored] if concept.edited else counts[0])
+    for place in progress.track(places.tolist(), "pairs"):
+        with_it, without = (_admit(registry, name, side, place) for side in sides)
         if with_it is None or without is None:
             continue
-        if with_it == without or used & {with_it, without}:
-            registry.problems.add(
-                "both_sides" if with_it == without else "duplicate", example, name
-            )
+        source = audited if concept.edited else sides[0].source
+        example, rows = source.name(int(sides[0].index[place])), [without, with_it]
+        if with_it == without:
+            registry.problems.add("unchanged" if concept.edited else "both_sides", example, name)
             continue
-        pairs.append((with_it, without))
-        used |= {with_it, without}
-        for row in (with_it, without):
-            registry.tie(row, ("pair", without))
-        if registry.labels[with_it] is None:
-            registry.labels[with_it] = registry.labels[without]
-    positives, negatives = np.array(pairs, int).reshape(-1, 2).T
-    return Candidates(positives, negatives, concept)
+        if concept.edited:
+            rows.insert(0, registry.admit(audited, place) or 0)
+        elif all(map(_is_ungrouped, [registry] * 2, sides, [place] * 2, (with_it, without))):
+            registry.problems.add("ungrouped", example, name)
+        registry.relate(rows)
+        yield with_it, without, example
+
+
+def _first_pairs(
+    registry: ExampleRegistry,
+    name: str,
+    concept: Definition,
+    pairs: Iterator[tuple[int, int, str]],
+    most: int,
+    compared: int,
+) -> Candidates:
+    """The probes take ``most`` pairs that share no example, and the verdict takes any."""
+    every: list[tuple[int, int]] = []
+    distinct: list[tuple[int, int]] = []
+    used: set[int] = set()
+    for with_it, without, example in pairs:
+        every.append((with_it, without))
+        if len(distinct) < most and used & {with_it, without}:
+            registry.problems.add("shared", example, name)
+        elif len(distinct) < most:
+            distinct.append((with_it, without))
+            used |= {with_it, without}
+        if len(distinct) == most and len(every) >= compared:
+            break
+    raw = registry.data.source.raw
+    if concept.edited and every and raw and raw.table is not None:
+        for row in every[0]:
+            registry.problems.remarks += unseen_values(raw.table, registry.inputs().raw(row), name)
+    (first, second), (present, absent) = (
+        np.array(rows, int).reshape(-1, 2).T for rows in (distinct, every[:compared])
+    )
+    return Candidates(first, second, concept, (present, absent))
 
 
 def _admit(registry: ExampleRegistry, name: str, side: Side, place: int) -> int | None:
@@ -156,16 +208,24 @@ def _admit(registry: ExampleRegistry, name: str, side: Side, place: int) -> int 
         return None
     if side.groups is not None and side.groups[place] is not None:
         registry.join_group(row, side.groups[place])
-    elif registry.data.groups is not None and registry.data_rows[row] < 0:
-        registry.problems.add("ungrouped", side.source.name(index), name)
     if side.labels is not None and registry.labels[row] is None:
         registry.labels[row] = side.labels[place]
     return row
 
 
+def _is_ungrouped(registry: ExampleRegistry, side: Side, place: int, row: int) -> bool:
+    given = side.groups is not None and side.groups[place] is not None
+    return registry.data.groups is not None and registry.data_rows[row] < 0 and not given
+
+
 def _draw(name: str, found: Candidates, groups: Array, params: AuditParams) -> pd.DataFrame:
     sides = found.positives, found.negatives
     count = min(params.concepts.size, *map(len, sides))
+    if count < FEWEST and found.definition.edited:
+        raise TooFewError(
+            f"The edit of concept {quoted(name)} gives {counted(count, 'distinct pair')}, and "
+            f"{FEWEST} are the fewest. Audit more examples that it changes."
+        )
     if count < FEWEST:
         raise TooFewError(
             f"Concept {quoted(name)} has {counted(len(sides[0]), 'usable positive')} and "

@@ -81,6 +81,15 @@ class Batch:
 
 
 @dataclass(frozen=True, eq=False)
+class RawExamples:
+    """A source's examples before preprocessing, which is where edits apply."""
+
+    read: Callable[[int], Any]
+    collate: Callable[[list[Any]], Batch]  # any such examples, as the model's input
+    table: Any = None  # the DataFrame that they are rows of, if there is one
+
+
+@dataclass(frozen=True, eq=False)
 class Source:
     """Examples that are read on demand, by index."""
 
@@ -90,6 +99,11 @@ class Source:
     kind: str = ""  # "image", "table", "series" or "text", if known
     features: Sequence[str] = ()  # a table's columns
     spell: Callable[[list[int]], list[str]] | None = field(default=None)  # token ids to text
+    raw: RawExamples | None = None
+
+    @classmethod
+    def of(cls, length: int, raw: RawExamples, **about: Any) -> "Source":
+        return cls(length, lambda index: raw.collate([*map(raw.read, index)]), raw=raw, **about)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +126,11 @@ class Inputs:
 
     def name(self, row: int) -> str:
         return self.sources[self.part[row]].name(int(self.index[row]))
+
+    def raw(self, row: int) -> Any:
+        """The example as the user gave it, or None for a case's."""
+        raw = self.sources[self.part[row]].raw
+        return raw.read(int(self.index[row])) if raw else None
 
     def batches(self, size: int) -> Iterator[tuple[Array, Batch]]:
         """Each batch with its rows. Sources are not mixed, as each pads in its own way."""

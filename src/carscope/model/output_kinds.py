@@ -29,6 +29,10 @@ class OutputKind(ABC):
     def predictions(self, logits: Array) -> Array:
         """Whether each example is predicted to be in each class."""
 
+    def flips(self, before: Array, after: Array, spread: Array) -> Array:
+        """Whether each example's prediction differs. ``spread`` is the responses' usual one."""
+        return (self.predictions(before) != self.predictions(after)).any(axis=1)
+
     def log_odds(self, logits: Tensor, classes: Tensor) -> Tensor:
         """Of each example's class. Unlike the probability's, their gradient does not vanish."""
         return logits.gather(1, classes[:, None])[:, 0]
@@ -85,6 +89,10 @@ class Regression(OutputKind):
     def predictions(self, logits: Array) -> Array:
         """Each output stands for a class that holds every example."""
         return np.ones(logits.shape, dtype=bool)
+
+    def flips(self, before: Array, after: Array, spread: Array) -> Array:
+        """With no decision to flip, a move of half a standard deviation counts as one."""
+        return (abs(after - before) > spread / 2).any(axis=1)
 
 
 CLASSIFICATION, MULTILABEL, REGRESSION = Classification(), MultiLabel(), Regression()

@@ -1,7 +1,7 @@
 """Turning arrays, tables, lists, Datasets and DataLoaders into sources of batches."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any, TypeAlias
@@ -13,8 +13,9 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
 
 from carscope.errors import InputError
-from carscope.model.inputs import Batch, Inputs, Source, is_among, positional
+from carscope.model.inputs import Batch, Inputs, RawExamples, Source, is_among, positional
 from carscope.model.modules import unwrapped
+from carscope.model.raw_examples import stacked_like, table_like
 from carscope.util.arrays import Array
 
 Preprocess: TypeAlias = Callable[[Any], Any]
@@ -61,7 +62,12 @@ def as_source(
 
 def time_first(source: Source) -> Source:
     """For a model that takes (time, examples, ...)."""
-    return replace(source, load=lambda index: replace(source.load(index), sequence_first=True))
+
+    def turned(make: Callable[[Any], Batch]) -> Callable[[Any], Batch]:
+        return lambda given: replace(make(given), sequence_first=True)
+
+    raw = source.raw and replace(source.raw, collate=turned(source.raw.collate))
+    return replace(source, load=turned(source.load), raw=raw)
 
 
 def as_batch(value: Any, size: int) -> Batch:
@@ -84,24 +90,50 @@ def from_arrays(values: Any, what: str, preprocess: Preprocess | None = None) ->
             "is read as a model's several inputs: stack single examples with torch.stack."
         )
 
-    def load(index: Array) -> Batch:
-        rows = {key: m[index] if getattr(m, "ndim", 0) else m for key, m in members.items()}
-        chosen = rows if isinstance(values, Mapping) else (*rows.values(),) if several else rows[0]
-        return as_batch(preprocess(chosen) if preprocess else chosen, len(index))
+    def packed(rows: dict[Any, Any]) -> Any:
+        return rows if isinstance(values, Mapping) else (*rows.values(),) if several else rows[0]
 
-    return Source(lengths.pop(), load)
+    def read(index: Any) -> Any:
+        return packed({key: m[index] if getattr(m, "ndim", 0) else m for key, m in members.items()})
+
+    def prepared(rows: Any, size: int) -> Batch:
+        return as_batch(preprocess(rows) if preprocess else rows, size)
+
+    def collate(examples: list[Any]) -> Batch:
+        stacked = {
+            key: stacked_like([example[key] if several else example for example in examples], like)
+            for key, like in members.items()
+        }
+        return prepared(packed(stacked), len(examples))
+
+    raw = RawExamples(read, collate)
+    return Source(lengths.pop(), lambda index: prepared(read(index), len(index)), raw=raw)
 
 
-def from_table(table: pd.DataFrame, what: str, preprocess: Preprocess | None) -> Source:
+def from_table(
+    table: pd.DataFrame, what: str, preprocess: Preprocess | None, scale: Preprocess = np.asarray
+) -> Source:
+    """With no ``preprocess``, the model gets the table's numbers after ``scale``."""
+
+    def numbers(rows: pd.DataFrame) -> Array:
+        if words := [name for name in rows if not pd.api.types.is_numeric_dtype(rows[name])]:
+            raise InputError(
+                f"Column {words[0]!r} of {what} is not numeric. Leave it out, or give a preprocess "
+                "function that turns rows of the table into the model's input."
+            )
+        return scale(rows.to_numpy(np.float64, na_value=np.nan))
+
+    raw = RawExamples(
+        lambda index: table.iloc[[index]].astype(object).iloc[0],  # whole numbers stay whole
+        lambda rows: as_batch((preprocess or numbers)(table_like(rows, table)), len(rows)),
+        table,
+    )
     if preprocess:
-        return Source(len(table), lambda i: as_batch(preprocess(table.iloc[i].copy()), len(i)))
-    if words := [name for name in table if not pd.api.types.is_numeric_dtype(table[name])]:
-        raise InputError(
-            f"Column {words[0]!r} of {what} is not numeric. Leave it out, or give a preprocess "
-            "function that turns rows of the table into the model's input."
+        return Source(
+            len(table), lambda i: as_batch(preprocess(table.iloc[i].copy()), len(i)), raw=raw
         )
-    source = from_arrays(table.to_numpy(np.float64, na_value=np.nan), what)
-    return replace(source, kind="table", features=tuple(map(str, table)))
+    source = from_arrays(numbers(table), what)
+    return replace(source, kind="table", features=tuple(map(str, table)), raw=raw)
 
 
 def from_texts(texts: Sequence[str], what: str, preprocess: Preprocess | None) -> Source:
@@ -113,20 +145,23 @@ def from_texts(texts: Sequence[str], what: str, preprocess: Preprocess | None) -
     spell = getattr(preprocess, "convert_ids_to_tokens", None)
     options = {"padding": True, "truncation": True, "return_tensors": "pt"} if spell else {}
 
-    def load(index: Array) -> Batch:
-        return as_batch(preprocess([texts[i] for i in index], **options), len(index))
+    def collate(chosen: list[str]) -> Batch:
+        return as_batch(preprocess(chosen, **options), len(chosen))
 
-    return Source(len(texts), load, kind="text", spell=spell)
+    return Source.of(len(texts), RawExamples(texts.__getitem__, collate), kind="text", spell=spell)
 
 
 def from_images(read: Callable[[int], Any], count: int, preprocess: Preprocess) -> Source:
-    def load(index: Array) -> Batch:
-        if hasattr(preprocess, "model_input_names"):  # a Hugging Face image processor
-            processor: Any = preprocess
-            return as_batch(processor([read(i) for i in index], return_tensors="pt"), len(index))
-        return as_batch(_stacked([preprocess(read(i)) for i in index], "images"), len(index))
+    processor: Any = preprocess
 
-    return Source(count, load, kind="image")
+    def prepared(images: Iterable[Any]) -> Any:
+        if hasattr(processor, "model_input_names"):  # a Hugging Face image processor
+            return processor(list(images), return_tensors="pt")
+        return _stacked([preprocess(image) for image in images], "images")
+
+    raw = RawExamples(read, lambda images: as_batch(prepared(images), len(images)))
+    # One photograph is open at a time, as a batch of them at full size may not fit in memory.
+    return Source(count, lambda i: as_batch(prepared(map(read, i)), len(i)), kind="image", raw=raw)
 
 
 def _from_list(items: list[Any], what: str, preprocess: Preprocess | None) -> Source:
@@ -140,12 +175,14 @@ def _from_list(items: list[Any], what: str, preprocess: Preprocess | None) -> So
             raise InputError(f"{what} holds images. Pass the model's transform as preprocess.")
         return from_images(items.__getitem__, len(items), preprocess)
 
-    def load(index: Array) -> Batch:
-        chosen = [np.array(items[i]) if isinstance(items[i], list) else items[i] for i in index]
-        stacked = _stacked(chosen, what)
-        return as_batch(preprocess(stacked) if preprocess else stacked, len(index))
+    def read(index: int) -> Any:
+        return np.array(items[index]) if isinstance(items[index], list) else items[index]
 
-    return Source(len(items), load)
+    def collate(chosen: list[Any]) -> Batch:
+        stacked = _stacked(chosen, what)
+        return as_batch(preprocess(stacked) if preprocess else stacked, len(chosen))
+
+    return Source.of(len(items), RawExamples(read, collate))
 
 
 def _from_dataset(model: nn.Module, data: Any, what: str, like: Any) -> Source:
@@ -164,26 +201,39 @@ def _from_dataset(model: nn.Module, data: Any, what: str, like: Any) -> Source:
         subset = data.sampler
     indices = range(len(dataset)) if subset is None else [int(index) for index in subset]
 
-    def collated(index: Any) -> Batch:
-        items = [dataset[indices[i]] for i in index]
+    def collated(items: list[Any]) -> Batch:
         value = _stacked(items, what) if collate is default_collate else collate(items)
-        return _without_labels(model, as_batch(value, len(index)))
+        return _without_labels(model, as_batch(value, len(items)))
 
     if not indices:
-        return Source(0, collated)
+        return Source(0, lambda _: collated([]))
     # A collating function may put time first, as pad_sequence does unless told otherwise.
-    two, three = (collated([0] * size).tensors() for size in (2, 3))
-    turned = [a.ndim > 1 and len(a) == len(b) for a, b in zip(two, three, strict=True)]
+    first = dataset[indices[0]]
+    two, three = (collated([first] * size) for size in (2, 3))
+    shapes = zip(two.tensors(), three.tensors(), strict=True)
+    turned = [a.ndim > 1 and len(a) == len(b) for a, b in shapes]
 
-    def load(index: Array) -> Batch:
-        batch = collated(index)
+    def batch_of(items: list[Any]) -> Batch:
+        batch = collated(items)
         if not any(turned):
             return batch
         chosen = [tensor for tensor, turn in zip(batch.tensors(), turned, strict=True) if turn]
         batch = batch.map(lambda t: t.transpose(0, 1) if is_among(t, chosen) else t)
         return replace(batch, sequence_first=True)
 
-    return Source(len(indices), load)
+    raw = RawExamples(lambda index: dataset[indices[index]], batch_of)
+    source = Source.of(len(indices), raw)
+    labelled = two.labels is not None and isinstance(first, tuple | list)
+    return replace(source, raw=_less_label(raw, first)) if labelled else source
+
+
+def _less_label(items: RawExamples, first: Sequence[Any]) -> RawExamples:
+    """An edit gets an item's inputs alone. Collating needs a label again, which is not read."""
+    single = len(first) == 2
+    return RawExamples(
+        lambda index: items.read(index)[0] if single else tuple(items.read(index)[:-1]),
+        lambda inputs: items.collate([(*([own] if single else own), first[-1]) for own in inputs]),
+    )
 
 
 def _without_labels(model: nn.Module, batch: Batch) -> Batch:

@@ -178,15 +178,26 @@ def shuffle_by_group(labels: Array, groups: Array, random: np.random.RandomState
 
 
 def corrected(
-    tests: Sequence[PermutationTest], *, level: float, cap: int, n_jobs: int = 1
+    tests: Sequence[PermutationTest],
+    *,
+    level: float,
+    cap: int,
+    n_jobs: int = 1,
+    families: Sequence[str] = (),
 ) -> Array:
     """Benjamini-Hochberg q-values for tests that have run.
+
+    They hold over all the tests, and within each of ``families``, such as one concept's layers.
+    Otherwise a concept that is nowhere would pass more easily beside others that are everywhere.
 
     A test that fails only because its p-value cannot go lower gets twice the permutations, until
     it passes, is matched by a permutation, or reaches ``cap``.
     """
     while True:
-        q_values = false_discovery_control([test.p_value for test in tests])
+        p_values = np.array([test.p_value for test in tests])
+        q_values = false_discovery_control(p_values)
+        for own in (np.asarray(families) == name for name in set(families)):
+            q_values[own] = np.maximum(q_values[own], false_discovery_control(p_values[own]))
         starved = [
             test
             for test, q_value in zip(tests, q_values, strict=True)

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.ndimage import uniform_filter
 
-from carscope.report.drawing import INK, RULE, SIGNED, picture
+from carscope.report.drawing import BLUE, GREY, INK, RULE, SIGNED, picture
 from carscope.report.labelling import short, wrapped
 from carscope.report.parts import Picture
 from carscope.util.arrays import Array
@@ -43,9 +43,10 @@ def gallery(
     return picture(figure, f"attribution-gallery-{number}", description)
 
 
-def draw_image(axes: Axes, image: Array) -> None:
-    """Stretched to its own range, which undoes most of any normalisation."""
-    low, high = image.min(axis=(1, 2), keepdims=True), image.max(axis=(1, 2), keepdims=True)
+def draw_image(axes: Axes, image: Array, like: Array | None = None) -> None:
+    """Stretched to its own range, or that of ``like``, which undoes most of any normalisation."""
+    like = image if like is None else like
+    low, high = like.min(axis=(1, 2), keepdims=True), like.max(axis=(1, 2), keepdims=True)
     if low.min() >= 0 and high.max() <= 1:
         low, high = np.zeros(1), np.ones(1)
     shown = (image - low) / np.where(high > low, high - low, 1)
@@ -98,3 +99,38 @@ def strip(kind: str, rows: Mapping[str, Sequence[Array]], title: str, name: str)
             else:
                 cell.plot(example[:3].T, color=INK, linewidth=0.7)
     return picture(figure, name, f"{title}: examples {' and '.join(rows).lower()}")
+
+
+def before_and_after(
+    kind: str,
+    pairs: Sequence[Array],
+    captions: Sequence[Sequence[str]],
+    name: str,
+    description: str,
+) -> Picture:
+    """Each pair is an example without the concept and with it, under their two captions."""
+    figure = Figure(figsize=(6, 1.0 if kind == "image" else 1.3))
+    if kind == "series":
+        for cell, pair, texts in zip(
+            _grid(figure, 1, len(pairs), 0.005, 0.22)[0], pairs, captions, strict=True
+        ):
+            cell.plot(pair[0, :1].T, color=GREY, linewidth=0.7)
+            cell.plot(pair[1, :1].T, color=BLUE, linewidth=0.7)
+            cell.set_title(
+                " \N{RIGHTWARDS ARROW} ".join(texts), loc="center", fontsize=7, fontweight="normal"
+            )
+        return picture(figure, name, description)
+    for number, (pair, texts) in enumerate(zip(pairs, captions, strict=True)):
+        for side, text in enumerate(texts):
+            cell = figure.add_axes((number / 4 + side * 0.115 + 0.003, 0.02, 0.11, 0.68))
+            cell.set(xticks=[], yticks=[])
+            cell.spines[:].set(visible=True, color=RULE)
+            draw_image(cell, pair[side], like=pair[0])
+            cell.set_title(
+                f"{('without', 'with')[side]}\n{text}",
+                loc="center",
+                fontsize=7,
+                fontweight="normal",
+                pad=3,
+            )
+    return picture(figure, name, description)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from itertools import takewhile
 
 from matplotlib import font_manager
 
@@ -33,6 +34,18 @@ def short(names: Iterable[str], room: int = 16) -> list[str]:
     return [
         f"{numbers.get(name, place)}. {label}" if counts[label] > 1 or drawn != name else label
         for place, (name, drawn, label) in enumerate(zip(given, drawable, cut, strict=True), 1)
+    ]
+
+
+def excerpts(first: str, second: str, room: int = 140) -> list[str]:
+    """The same stretch of two texts, round the place where they first differ."""
+    same = sum(
+        1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False))
+    )
+    start = max(same - room // 2, 0) if max(len(first), len(second)) > room else 0
+    return [
+        ELLIPSIS * bool(start) + text[start : start + room] + ELLIPSIS * (len(text) > start + room)
+        for text in (first, second)
     ]
 
 

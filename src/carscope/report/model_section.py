@@ -40,6 +40,7 @@ def _given(subject: ReportedRun) -> Section:
             draws,
         ),
     ]
+    blocks = blocks if layers else []
     if len(problems := subject.tables["data_problems"]):
         listing = problems[["example", "problem", "concept", "detail"]].head(MOST_PROBLEMS)
         blocks.append(

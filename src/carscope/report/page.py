@@ -16,7 +16,7 @@ from carscope.config.privacy import PER_EXAMPLE_TABLES
 from carscope.report import model_section
 from carscope.report.drawing import data_uri, house_style
 from carscope.report.labelling import numbered
-from carscope.report.parts import Figure, ReportedRun, Section, Table
+from carscope.report.parts import Figure, Picture, ReportedRun, Section, Table
 from carscope.studies.shared.findings import Findings
 from carscope.util.discovery import members
 from carscope.util.wording import marked
@@ -58,7 +58,9 @@ def render(subject: ReportedRun, findings: Mapping[str, Findings]) -> tuple[str,
         script=script if searches else "",
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    return page, {p.name: p.png for b in blocks if isinstance(b, Figure) for p in b.pictures}
+    pictures = [p for block in blocks if isinstance(block, Figure) for p in block.pictures]
+    shown = [verdict.examples for section in sections.values() for verdict in section.verdicts]
+    return page, {p.name: p.png for p in [*pictures, *shown] if isinstance(p, Picture)}
 
 
 def _without_examples(

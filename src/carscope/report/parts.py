@@ -7,7 +7,9 @@ from typing import Any
 
 import pandas as pd
 
+from carscope.cases.request import needs_layers
 from carscope.model.output_kinds import CLASSIFICATION, OUTPUT_KINDS, OutputKind
+from carscope.util.wording import are_tiny, decimals
 
 LONG_TABLE = 60  # rows
 
@@ -34,7 +36,7 @@ class ReportedRun:
 
     @property
     def layers(self) -> list[str]:
-        return self.parameters["layers"]
+        return self.parameters["layers"] if needs_layers(self.studies) else []
 
     @property
     def kind(self) -> OutputKind:
@@ -69,6 +71,7 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     folded_under: str = ""
+    prose: bool = False  # its cells are text, which is aligned left
 
     @property
     def searchable(self) -> bool:
@@ -95,7 +98,9 @@ class Verdict:
     kind: str  # "used", "not_used" or "cannot_tell"
     badge: str
     sentence: str
-    detail: str
+    detail: str = ""
+    facts: Mapping[str, str] = field(default_factory=dict)  # under short headings
+    examples: Picture | Table | None = None
 
 
 @dataclass(frozen=True)
@@ -128,3 +133,14 @@ def correlation(r: float) -> str:
     decimals = 2 if abs(r) < 0.985 else 3 if abs(r) < 0.9985 else 4
     text = f"{r:z.{decimals}f}"
     return text.replace("-", "\N{MINUS SIGN}")
+
+
+def number(value: float) -> str:
+    digits = "z.2f" if 0.095 <= abs(value) < 1000 else "z.3f" if abs(value) < 1 else ",.0f"
+    return f"{value:{digits}}".replace("-", "\N{MINUS SIGN}")
+
+
+def interval(*values: float, exact: bool = False) -> str:
+    """A value, and its two limits. Unless it is ``exact``, a tiny one may read as zero."""
+    texts = decimals(*values, sign="-") if exact and are_tiny(*values) else map(number, values)
+    return "{} ({}\xa0to {})".format(*texts).replace("-", "\N{MINUS SIGN}")

@@ -8,7 +8,7 @@ from typing import Any
 
 from carscope.errors import GateError
 from carscope.util.names import escape
-from carscope.util.wording import marked, printable, verdict_line
+from carscope.util.wording import marked, printable, verdict_lines
 
 MOST_BREACHES = 5  # in one message
 PROBES = {"car": "CAR", "cav": "CAV", "mean": "mean difference"}
@@ -50,7 +50,7 @@ def _lines(manifest: Mapping[str, Any], out: Path) -> Iterator[str]:
         title += f" on {marks}"
     yield from (f"{title}, {parameters['profile']} profile, seed {parameters['seed']}", "")
     if verdicts := rows_of("verdicts", manifest, out):
-        yield from (*map(verdict_line, verdicts), "")
+        yield from (*verdict_lines(verdicts), "")
     if "accuracy" in manifest["studies"]:
         widths = [max(len(layer), 5) + 2 for layer in layers]
         yield f"{'Held-out concept accuracy':<30}" + "".join(map(str.rjust, layers, widths))
@@ -61,8 +61,11 @@ def _lines(manifest: Mapping[str, Any], out: Path) -> Iterator[str]:
     figures = {
         "model/accuracy": "Model's accuracy" if "model" in manifest else "Model's test accuracy",
         "model/r2": "Model's R squared",
-        "global/r_tcar": f"r(TCAR, truth) at {layers[-1]}",
-        "global/r_tcav": f"r(TCAV, truth) at {layers[-1]}",
+        **{
+            f"global/r_{s.lower()}": f"r({s}, truth) at {n}"
+            for s in ("TCAR", "TCAV")
+            for n in layers[-1:]
+        },
         **{f"significance/{k}/share_significant": f"Pass rate, {v}" for k, v in PROBES.items()},
         "attribution/max_r_vanilla": "Pooled |r| with vanilla, max",
         **{

@@ -10,6 +10,10 @@ CONCEPT_FIGURES = ["accuracy", "accuracy_low", "accuracy_high", "p_value", "q_va
 CONTROLS = ["accuracy_raw", "accuracy_random"]
 EFFECT = ["effect", "effect_low", "effect_high", "q_value"]
 SCORE_FIGURES = ["tcar", "tcav", *EFFECT, "verdict", "reason"]
+VERDICT_FIGURES = [
+    *("verdict", "reason", "layer", "label", *EFFECT, "evidence", "basis", "ratio"),
+    *("flipped", "flipped_low", "flipped_high", "robustness", "assumed", "other_effect", "columns"),
+]
 
 
 def concepts(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
@@ -40,9 +44,8 @@ def scores(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
 
 
 def verdicts(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    return _joined(
-        [tables.get("verdicts")], ["concept"], ["verdict", "reason", "layer", "label", *EFFECT]
-    )
+    """A folder from before a figure existed has it empty."""
+    return _joined([tables.get("verdicts")], ["concept"], VERDICT_FIGURES)
 
 
 def _joined(

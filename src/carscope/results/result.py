@@ -8,12 +8,13 @@ from typing import Any
 
 import pandas as pd
 
+from carscope.cases.request import needs_layers
 from carscope.errors import InputError, unknown
 from carscope.probes.fitting import ProbeKey
 from carscope.probes.probe import Probe
 from carscope.results import overview
 from carscope.storage import codecs, output_folder, probe_format, table_format
-from carscope.util.wording import verdict_line
+from carscope.util.wording import verdict_lines
 
 
 class Result:
@@ -84,7 +85,7 @@ class Result:
         """
         from carscope.results.rescoring import new_activations
 
-        layer = self.manifest["parameters"]["layers"][-1] if layer is None else layer
+        layer = ["", *self.manifest["parameters"]["layers"]][-1] if layer is None else layer
         probes = self._probes(layer, kind)
         hidden, names = new_activations(self.manifest, model, inputs, layer, preprocess)
         return pd.DataFrame({name: p.predict(hidden) == 1 for name, p in probes.items()}, names)
@@ -92,21 +93,25 @@ class Result:
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write the output folder, and return the path of its report."""
         path = Path(folder).expanduser().absolute()
-        output_folder.check_usable(path)
+        output_folder.check_usable(path, "another folder")
         if self._draw:
             self.manifest["files"] |= self._draw()
             self._draw = None
-        output_folder.write(path, self._contents, self.manifest)
+        output_folder.write(path, self._contents, self.manifest, "another folder")
         return path / "report.html"
 
     def __repr__(self) -> str:
         title = self.manifest.get("name", self.manifest["case"])
         layers = ", ".join(self.manifest["parameters"]["layers"])
-        lines = [f"<carscope result: {title} at {layers}>"]
-        lines += [verdict_line(row) for row in self.verdicts.to_dict("records")]
+        lines = [f"<carscope result: {title}{f' at {layers}' if layers else ''}>"]
+        lines += verdict_lines(self.verdicts.to_dict("records"))
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
 
     def _probes(self, layer: str, kind: str) -> dict[str, Probe]:
+        if not needs_layers(self.manifest["studies"]):
+            raise InputError(
+                "This run gave verdicts alone, and fitted no probes. Add another study."
+            )
         if self.manifest.get("withheld"):
             raise InputError(
                 "This run kept its probes out of MLflow, as show_examples was false. Load its "

@@ -86,7 +86,7 @@ def build_audit(
     )
     module = opened.built.module.to(device)
     reading = reading.completed_by(getattr(module, "config", None))
-    audit = prepare(module, opened.audited.data, concepts, reading, params, opened.problems)
+    audit = prepare(module, opened.audited.data, concepts, reading, params, opened.problems, wanted)
     return SpecAudit(audit, wanted, device)
 
 

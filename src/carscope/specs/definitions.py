@@ -3,6 +3,7 @@
 import filecmp
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from carscope.errors import InputError
 from carscope.intake.concepts import Definition, Side
 from carscope.intake.problems import Problems
 from carscope.specs import conditions, schema
+from carscope.specs.edit_specs import edit_of
 from carscope.specs.reader import LoadedExamples, Reader
 from carscope.util.spelling import folded
 from carscope.util.wording import listed
@@ -30,8 +32,19 @@ def define(
     reader: Reader,
     problems: Problems,
 ) -> Definition:
+    if concept.edit or concept.add or concept.remove:
+        edit, meaning = edit_of(name, concept, audited.data.source, reader.paths)
+        return Definition.by_edits(audited.data, edit, name, meaning)
     if concept.positives is None:
-        return _on_table(name, concept, audited, problems)
+        definition = _on_table(name, concept, audited, problems)
+    else:
+        definition = _by_examples(name, concept, audited, reader)
+    return replace(definition, causes_label=concept.causes_label)
+
+
+def _by_examples(
+    name: str, concept: schema.ConceptSpec, audited: LoadedExamples, reader: Reader
+) -> Definition:
     given = {"positives": concept.positives, "negatives": concept.negatives}
     found = [
         reader.more(written, f"the {role} of {name!r}", name)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,7 @@ class Reader:
         self, spec: schema.Spec, paths: SpecFolder, preparation: Preparation, problems: Problems
     ) -> None:
         self._settings, self._time_first = spec.data, spec.model.sequence_first
-        self._paths, self._preparation, self._problems = paths, preparation, problems
+        self.paths, self._preparation, self._problems = paths, preparation, problems
         self._inputs = list(spec.data.input)
         unlabelled = [folded(name) for name in spec.data.label] == ["none"]
         self._labels = [] if unlabelled else spec.data.label
@@ -51,14 +52,14 @@ class Reader:
         self.kind = ""
 
     def audited(self, concept_columns: Collection[str]) -> LoadedExamples:
-        settings, existing = self._settings, self._paths.existing
+        settings, existing = self._settings, self.paths.existing
         table = None
         if settings.table:
             table = self._table(existing(settings.table, "data.table"), concept_columns)
         if settings.series:
             found = self._series(existing(settings.series, "data.series"), table, required=True)
         elif table is not None:
-            found = self._from_table(table, self._paths.path(settings.table or ""), required=True)
+            found = self._from_table(table, self.paths.path(settings.table or ""), required=True)
         elif settings.group or self._labels or self._inputs:
             raise InputError(
                 "data.input, data.label and data.group name columns, so they need data.table. "
@@ -87,9 +88,9 @@ class Reader:
         if isinstance(written, list):
             if self.kind != "image":
                 raise InputError(f"{what} must be one file of the same kind as the data.")
-            files = [self._paths.existing(name, what) for name in written]
+            files = [self.paths.existing(name, what) for name in written]
             return LoadedExamples(Data(self._images(files)), files=files)
-        path = self._paths.existing(written, what)
+        path = self.paths.existing(written, what)
         suffix = Path(path.name.lower().removesuffix(".gz")).suffix
         if suffix in (".npy", ".npz") and self.kind in ("series", "table"):
             return self._series(path, None, required=False)
@@ -109,7 +110,7 @@ class Reader:
             raise InputError(f"{path} is a folder. Name a table, or set data.images instead.")
         expected, settings = [*self._inputs, *self._described, *more_columns], self._settings
         table = read_table(
-            path, self._paths.name(path), expected, settings.encoding, settings.decimal
+            path, self.paths.name(path), expected, settings.encoding, settings.decimal
         )
         self._problems.remarks += table.remarks
         return table
@@ -135,15 +136,14 @@ class Reader:
             read = table.values if function else table.numbers
             # Under the spec's spelling, which a preprocess function will expect.
             frame = pd.DataFrame({name: read(name) for name in self._inputs})
-            if not function:
-                frame[:] = self._preparation.scaled(frame.to_numpy(), 1)
-            source = self._finished(from_table(frame, table.name, function), table.place)
+            scale = partial(self._preparation.scaled, axis=1)
+            source = self._finished(from_table(frame, table.name, function, scale), table.place)
         return LoadedExamples(self._described_by(table, source, required), table, files)
 
     def _files_named(self, cells: list[str], table: Path) -> list[Path]:
         named = self._settings.images
-        roots = [self._paths.existing(named, "data.images")] if named else []
-        for root in [*roots, table.parent, self._paths.folder]:
+        roots = [self.paths.existing(named, "data.images")] if named else []
+        for root in [*roots, table.parent, self.paths.folder]:
             if any(SpecFolder(root).path(cell).is_file() for cell in cells[:100]):
                 return [SpecFolder(root).path(cell) for cell in cells]
         raise InputError(
@@ -152,16 +152,18 @@ class Reader:
         )
 
     def _series(self, path: Path, table: DataTable | None, *, required: bool) -> LoadedExamples:
-        arrays, name = series.read_arrays(path), self._paths.name(path)
+        arrays, name = series.read_arrays(path), self.paths.name(path)
         chosen = series.choose_inputs(arrays, self._inputs, path, self._described)
 
-        def prepared(rows: tuple[Array, ...]) -> Any:
+        def prepared(given: Any) -> Any:
+            rows = given if chosen[1:] else (given,)
             first, function = np.asarray(rows[0]), self._preparation.function
             if function:
                 return function(first if len(rows) == 1 else rows)
             return self._preparation.scaled(first, int(first.ndim > 1)), *rows[1:]
 
-        source = replace(from_arrays(tuple(chosen), name, prepared), kind="series")
+        values = tuple(chosen) if chosen[1:] else chosen[0]
+        source = replace(from_arrays(values, name, prepared), kind="series")
         source = self._finished(source, lambda row: f"{name} row {row}")
         if table is not None and len(table) != source.length:
             raise InputError(
@@ -186,7 +188,7 @@ class Reader:
             form = "JPEG, PNG, TIFF or the like" if kind == "image" else ".txt files"
             raise InputError(f"{folder} holds {held}. It needs {form}.")
         for path in others:
-            self._problems.add("stray", self._paths.name(path), concept)
+            self._problems.add("stray", self.paths.name(path), concept)
         trails = [path.relative_to(folder).parts for path in files]
         classes = [plain(trail[0]) if len(trail) > 1 else None for trail in trails]
         has_labels = labelled and self._folder_labels and any(classes)
@@ -194,7 +196,7 @@ class Reader:
             source = self._images(files)
         else:
             texts = [self._text_of(path).strip() for path in files]
-            source = self._texts(texts, lambda index: self._paths.name(files[index]))
+            source = self._texts(texts, lambda index: self.paths.name(files[index]))
         return LoadedExamples(
             Data(source, np.array(classes, object) if has_labels else None), None, files, folder
         )
@@ -208,14 +210,14 @@ class Reader:
         kept = [(number, line.strip()) for number, line in lines if line.strip()]
         if not kept:
             raise InputError(f"{path} is empty. Write one example a line.")
-        name = self._paths.name(path)
+        name = self.paths.name(path)
         return LoadedExamples(
             Data(self._texts([t for _, t in kept], lambda n: f"{name} line {kept[n][0]}"))
         )
 
     def _text_of(self, path: Path) -> str:
         text, guessed = decode(read_bytes(path, LARGEST), path, self._settings.encoding)
-        self._problems.remarks += [guess_remark(self._paths.name(path))] if guessed else []
+        self._problems.remarks += [guess_remark(self.paths.name(path))] if guessed else []
         return text
 
     def _texts(self, texts: list[str], name: Callable[[int], str]) -> Source:
@@ -235,7 +237,7 @@ class Reader:
             len(files),
             preparation.for_images(),
         )
-        return self._finished(source, name or (lambda index: self._paths.name(files[index])))
+        return self._finished(source, name or (lambda index: self.paths.name(files[index])))
 
     def _finished(self, source: Source, name: Callable[[int], str]) -> Source:
         return replace(time_first(source) if self._time_first else source, name=name)

@@ -142,34 +142,53 @@ class ConceptSpec(SpecSection):
     where: Annotated[str, Field(min_length=1, max_length=10_000)] | None = None
     """A condition on the table's columns, such as age >= 70."""
 
+    edit: (
+        Text | Annotated[dict[str, dict[str, Any] | None], Field(min_length=1, max_length=1)] | None
+    ) = None
+    """One of carscope.edits, with any arguments, as in {jpeg: {quality: 20}}."""
+    add: Text | None = None
+    """file.py:function, which takes one example and returns it with the concept."""
+    remove: Text | None = None
+    """The same, to return it without the concept."""
+    causes_label: bool | None = None
+    """Whether having the concept changes the true label. The default judges that from the data."""
+
     @model_validator(mode="after")
     def _one_definition(self) -> Self:
-        if len(self._given("positives", "column", "where")) != 1:
-            raise ValueError("Give exactly one of positives, column and where.")
+        ways = (
+            self._given("positives", "column", "where", "edit") + self._given("add", "remove")[:1]
+        )
+        if len(ways) != 1:
+            raise ValueError(
+                "Give exactly one of positives, column, where, edit, and add or remove."
+            )
         if not self.positives and self._given("negatives", "paired"):
-            raise ValueError("negatives and paired go with positives, not with column or where.")
+            raise ValueError(f"negatives and paired go with positives, not with {ways[0]}.")
         return self
 
 
 class GateSpec(SpecSection):
     concept: Name | None = None
-    """With max_change, the default is every concept."""
+    """With max_change or max_flipped, the default is every concept."""
     must_be: Annotated[Literal["not_used", "used", "present"], Word] | None = None
     layer: Name | None = None
     """Where the concept must be present. The default is the deepest of the spec's layers."""
     max_change: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
-    """The most that any effect may differ from the baseline's."""
+    """The most that the effect on any class may differ from the baseline's."""
+    max_flipped: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The largest share of predictions that an edited or paired concept may flip."""
     baseline: Text | None = None
     """An output folder, runs:/ID, or a models:/ URI that this audit has judged as a deployment."""
     allow_cannot_tell: bool = False
 
     @model_validator(mode="after")
     def _one_demand(self) -> Self:
-        if self._given("must_be", "max_change", "baseline") not in (
+        if self._given("must_be", "max_flipped", "max_change", "baseline") not in (
             ["must_be"],
+            ["max_flipped"],
             ["max_change", "baseline"],
         ):
-            raise ValueError("Give either must_be, or max_change and baseline.")
+            raise ValueError("Give either must_be, or max_change and baseline, or max_flipped.")
         if self.must_be and self.concept is None:
             raise ValueError("must_be needs a concept.")
         if self.layer is not None and self.must_be != "present":

@@ -15,8 +15,7 @@ from carscope.util.files import PARTIAL, digest_of, locked, require_writable, wr
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-HOW = "(on the command line, with --out)"
-REMEDY = f"Choose another folder {HOW}."
+REMEDY = "another folder with --out"  # the end of each message; Python has its own
 
 
 class Contents(Protocol):
@@ -55,9 +54,9 @@ def new_manifest(
     return {"format_version": FORMAT_VERSION, "mlflow_run_id": None, **about, **rest}
 
 
-def check_usable(folder: Path) -> None:
-    require_writable(folder, "output folder", REMEDY)
-    _earlier_files(folder)
+def check_usable(folder: Path, remedy: str = REMEDY) -> None:
+    require_writable(folder, "output folder", f"Choose {remedy}.")
+    _earlier_files(folder, remedy)
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -77,19 +76,19 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def write(folder: Path, store: Contents, manifest: Mapping[str, Any]) -> None:
+def write(folder: Path, store: Contents, manifest: Mapping[str, Any], remedy: str = REMEDY) -> None:
     """Make ``folder`` hold the manifest and its ``files``, in place of an earlier run's."""
     files: Mapping[str, str] = manifest["files"]
     folder.mkdir(parents=True, exist_ok=True)
     # A notebook may run on Windows, which has no such lock.
     with locked(folder) if os.name == "posix" else nullcontext():
-        earlier = _earlier_files(folder)
+        earlier = _earlier_files(folder, remedy)
         changed = [name for name in files if digest_of(folder / name) != files[name]]
         for name in changed:
             if name not in earlier and (folder / name).exists():
                 raise InputError(
                     f"{folder / name} was not written by a run that this folder records, and "
-                    f"would be overwritten. Move it, or choose another folder {HOW}."
+                    f"would be overwritten. Move it, or choose {remedy}."
                 )
         stale = earlier.keys() - files.keys()
         if changed or stale:
@@ -108,13 +107,13 @@ def write(folder: Path, store: Contents, manifest: Mapping[str, Any]) -> None:
         _write_manifest(folder, {"complete": True, **manifest})
 
 
-def _earlier_files(folder: Path) -> dict[str, str]:
+def _earlier_files(folder: Path, remedy: str) -> dict[str, str]:
     if not (folder / MANIFEST).exists():
         return {}
     try:
         return read_manifest(folder)["files"]
     except InputError as error:
-        raise InputError(f"{error} {REMEDY}") from None
+        raise InputError(f"{error} Choose {remedy}.") from None
 
 
 def _write_manifest(folder: Path, manifest: Mapping[str, Any]) -> None:

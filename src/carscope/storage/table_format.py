@@ -14,6 +14,10 @@ TEXT_COLUMNS = (
     "feature",
     "token",
     "adjusted_for",
+    "assumed",
+    "columns",
+    "before",
+    "after",
 )
 
 

@@ -63,7 +63,8 @@ def run(
     rows, metrics = [], {}
     level, cap = significance.level, significance.max_permutations
     for kind, family in families.items():
-        q_values = corrected(list(family.values()), level=level, cap=cap, n_jobs=-1)
+        concepts = [concept for _, concept in family]
+        q_values = corrected([*family.values()], level=level, cap=cap, n_jobs=-1, families=concepts)
         for ((layer, concept), test), q_value in zip(family.items(), q_values, strict=True):
             rows.append(
                 {

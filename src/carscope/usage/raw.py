@@ -13,14 +13,14 @@ WIDEST = 16_384  # values an input
 TOKEN_BINS = 4099  # a prime
 
 
-def raw_features(model: nn.Module, inputs: Inputs) -> Array:
+def raw_features(model: nn.Module, inputs: Inputs, widest: int = WIDEST) -> Array:
     """Each example's inputs side by side. Tokens are counted, and large inputs averaged down."""
     shapes: list[tuple[int, ...]] = []
     found: dict[int, Array] = {}
     for rows, batch in inputs.batches(32):
         side, real = batch.side_inputs(model), real_positions(model, batch)
         tensors = [t.cpu() for t in batch.tensors() if t.ndim and not is_among(t, side)]
-        shapes = shapes or [_reduced(tuple(tensor.shape[1:])) for tensor in tensors]
+        shapes = shapes or [_reduced(tuple(tensor.shape[1:]), widest) for tensor in tensors]
         parts = [_vectors(t, shape, real) for t, shape in zip(tensors, shapes, strict=True)]
         found.update(zip(rows, torch.cat(parts, dim=1).numpy(), strict=True))
     values = np.nan_to_num(np.stack([found[row] for row in range(len(inputs))]))
@@ -33,9 +33,9 @@ def raw_features(model: nn.Module, inputs: Inputs) -> Array:
     return values
 
 
-def _reduced(shape: tuple[int, ...]) -> tuple[int, ...]:
+def _reduced(shape: tuple[int, ...], widest: int) -> tuple[int, ...]:
     sizes = list(shape)
-    while np.prod(sizes) > WIDEST:
+    while np.prod(sizes) > widest:
         longest = int(np.argmax(sizes))
         sizes[longest] = (sizes[longest] + 1) // 2
     return tuple(sizes)

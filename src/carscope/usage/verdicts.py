@@ -1,112 +1,107 @@
-"""From effects to "used", "not_used" or "cannot_tell"."""
+"""From a concept's measured effect to "used", "not_used" or "cannot_tell"."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import pandas as pd
+from scipy.stats import norm
 
-from carscope.usage.effects import Estimate
+from carscope.usage.measurement import Basis, Evidence, Measurement
 from carscope.util.arrays import Array
+from carscope.util.wording import listed
 
 USED, NOT_USED, CANNOT_TELL = "used", "not_used", "cannot_tell"
-FIGURES = ["layer", "label", "effect", "effect_low", "effect_high", "q_value"]
+MOST_CLASSES = 100  # past this, a class with no examples and no effect gets no row
 
 
 @dataclass(frozen=True)
-class Checks:
-    """What is known of one concept besides its effects at the layers."""
+class Standard:
+    """What an effect must reach to count."""
 
-    bounds: Array  # the smallest effect that counts, for each class
-    obstacle: str
-    output: Estimate  # from the outputs alone
-    diffuse: str  # how the outputs change, if they do while no class's mean does
-    doubted: Array  # by class: most of the effect belongs to the contrast's companion
-
-
-def judge(
-    found: Estimate, q_values: Array, level: float, checks: Checks, bypassed: bool
-) -> tuple[Array, Array]:
-    """A verdict and a reason for each class, at one layer."""
-    bounds, output = checks.bounds, checks.output
-    large = (q_values <= level) & (abs(found.effect) >= bounds)
-    small = _within(found, bounds)
-    shows = (output.p_value <= level) & (abs(output.effect) >= bounds)
-    towards = np.where(found.effect > 0, output.high, -output.low)
-    rules = [
-        (np.full(len(bounds), bool(checks.obstacle)), CANNOT_TELL, checks.obstacle),
-        (
-            large & (towards < bounds / 2),
-            CANNOT_TELL,
-            "the move changes the output, but the concept's own examples do not",
-        ),
-        (
-            large & checks.doubted,
-            CANNOT_TELL,
-            "the effect follows something that goes with the concept; audit that, or give pairs",
-        ),
-        (large, USED, "the effect is significant, and large enough to count"),
-        (
-            small & bypassed,
-            CANNOT_TELL,
-            "there is no effect through this layer, but other paths go round it",
-        ),
-        (
-            small & shows,
-            CANNOT_TELL,
-            "the move has no effect here, but the concept's own examples change the output",
-        ),
-        (small, NOT_USED, "the whole interval is below the smallest effect"),
-        (
-            abs(found.effect) >= bounds,
-            CANNOT_TELL,
-            "the effect may be chance; more examples or groups would tell",
-        ),
-    ]
-    applies, verdicts, reasons = zip(*rules, strict=True)
-    unsure = "the interval reaches past the smallest effect; more examples or groups would tell"
-    return np.select(applies, verdicts, CANNOT_TELL), np.select(applies, reasons, unsure)
+    bounds: Array  # by class
+    flipped: float
+    level: float
+    has_classes: bool
 
 
-def overall(cells: pd.DataFrame, checks: Checks) -> dict[str, Any]:
-    """One concept's verdict for the model as a whole, with the effect that shows it best.
+@dataclass(frozen=True)
+class Judgement:
+    verdict: str
+    basis: Basis
+    reason: str
+    label: int  # the class that shows it best
+    by_class: Array  # each one's own verdict
+    needed: float = np.nan  # examples, or pairs, that would settle it
 
-    ``cells`` has a row for each layer and class, shallowest first.
-    """
-    whole = cells[~cells["bypassed"]]
-    used = cells[cells["verdict"] == USED]
-    clear = cells.groupby("layer", sort=False).filter(lambda at: (at["verdict"] == NOT_USED).all())
-    if len(used):
-        verdict, rows = USED, used[~used["bypassed"]] if not used["bypassed"].all() else used
-    elif len(clear) and not checks.diffuse:
-        verdict, rows = NOT_USED, clear
-    else:
-        verdict, rows = CANNOT_TELL, whole if len(whole) else cells
-        unsure = rows[rows["verdict"] == CANNOT_TELL]
-        rows = unsure if len(unsure) else rows
-    # The deepest layer leaves the least of the model to misread a move.
-    rows = rows[rows["layer"] == rows["layer"].iloc[-1]]
+
+def judge(found: Measurement, q_values: Array, standard: Standard) -> Judgement:
+    estimate, bounds = found.estimate, standard.bounds
+    size, significant = abs(estimate.effect), q_values <= standard.level
+    if found.spans_both and found.other:
+        size = np.minimum(size, abs(found.other.effect))
+    large, small = significant & (size >= bounds), estimate.most < bounds
+    by_class = np.select([large, small & (not found.gap)], [USED, NOT_USED], CANNOT_TELL)
+    if found.obstacle:
+        by_class[:] = CANNOT_TELL
     # With two classes, one rises as much as the other falls. Name the one that rises.
-    best = rows.iloc[int(np.argmax(rows["effect"].abs() * (1 + 1e-3 * np.sign(rows["effect"]))))]
-    reason = (verdict == CANNOT_TELL and (checks.obstacle or checks.diffuse)) or best["reason"]
-    return {"verdict": verdict, "reason": reason, **best[FIGURES]}
+    weight = abs(estimate.effect) / bounds * (1 + 1e-6 * np.sign(estimate.effect))
+    label = int(np.argmax(np.where(large if large.any() else ~small | small.all(), weight, -1)))
+
+    def conclude(verdict: str, basis: Basis, reason: str, needed: float = np.nan) -> Judgement:
+        return Judgement(verdict, basis, reason, label, by_class, needed)
+
+    share, fewest, most = found.flipped
+    edited = found.evidence is Evidence.EDITS
+    verb = "flips" if standard.has_classes else "moves, by half a standard deviation,"
+    flips = f"{verb} {f'{share:.0%}' if edited else f'at least {fewest:.0%}'} of the predictions"
+    if found.obstacle:
+        return conclude(CANNOT_TELL, *found.obstacle)
+    if large.any() and found.by_proxy:
+        through = f": {listed(found.columns)}" if found.columns else ""
+        reason = f"the concept is not an input of the model, and acts through proxies{through}"
+        return conclude(USED, Basis.PROXIES, reason)
+    if large.any():
+        return conclude(USED, Basis.EFFECT, "the effect is significant, and large enough to count")
+    if (share if edited else fewest) >= standard.flipped and not found.spans_both:
+        return conclude(USED, Basis.FLIPS, f"it {flips}, though in no one direction")
+    if found.spans_both and found.other and not small.all():
+        readings = sorted(abs(own.effect[label]) for own in (estimate, found.other))
+        opposed = estimate.effect[label] * found.other.effect[label] < 0
+        if readings[1] >= bounds[label] and (readings[0] < bounds[label] or opposed):
+            reason = "the answer depends on whether the concept causes the label; set causes_label"
+            return conclude(CANNOT_TELL, Basis.LABEL_ROLE, reason)
+    if not small.all() or most >= standard.flipped:
+        needed = _needed(found, standard, len(q_values))
+        unit = "pairs" if edited else "examples"
+        reason = f"{found.examples:,} {unit} are too few; about {needed:,.0f} would settle it"
+        return conclude(CANNOT_TELL, Basis.TOO_FEW, reason, needed)
+    if found.gap:
+        return conclude(CANNOT_TELL, Basis.OVERLAP, found.gap)
+    if not edited and fewest >= bounds.min():
+        reason = f"no class changes much, but it {flips}; an edit would say how many"
+        return conclude(CANNOT_TELL, Basis.NO_DIRECTION, reason)
+    also = f", though it {flips}" if share >= 0.005 else ""
+    if significant[label]:
+        return conclude(NOT_USED, Basis.SMALL, f"the effect is real but small{also}")
+    return conclude(NOT_USED, Basis.NONE, f"the whole interval is below the smallest effect{also}")
 
 
-def diffuse_change(
-    output: Estimate, pair_changes: Array | None, bounds: Array, exclusive: bool
-) -> str:
-    """Means by class can all be small while the predictions change a great deal."""
-    surely = np.maximum(np.maximum(output.low, -output.high), 0)
-    if (abs(output.effect) >= bounds).any():
-        return ""
-    if exclusive and surely.sum() / 2 >= 2 * bounds[0]:
-        return "no one class changes much, but many change a little"
-    if pair_changes is not None:
-        sizes = abs(pair_changes).sum(axis=1, keepdims=True) / 2 if exclusive else abs(pair_changes)
-        if (sizes.mean(axis=0) >= 2 * bounds[: sizes.shape[1]]).any():
-            return "the concept changes single examples' outputs, in ways that cancel on average"
-    return ""
-
-
-def _within(found: Estimate, bounds: Array) -> Array:
-    return (found.low > -bounds) & (found.high < bounds)
+def _needed(found: Measurement, standard: Standard, classes: int) -> float:
+    """Enough for the intervals to clear their bounds, if the estimates stay where they are."""
+    estimate, bounds = found.estimate, standard.bounds
+    size = abs(estimate.effect)
+    half, under = estimate.most - size, size < bounds
+    # A large effect must also pass the correction for testing every class.
+    stricter = norm.isf(standard.level / 2 / classes) / norm.isf(standard.level / 2)
+    shrinking = np.where(
+        under,
+        half / np.maximum(bounds - size, bounds / 10),
+        stricter * half / np.maximum(size, bounds),
+    )
+    share, _, most = found.flipped
+    by_flips = (
+        (most - share) / max(standard.flipped - share, 0.01) if most >= standard.flipped else 0
+    )
+    factor = max(shrinking.max(), by_flips) if under.all() else shrinking[~under].min()
+    count = found.examples * max(factor**2, 1.5)
+    step = 10 ** np.floor(np.log10(count)) / 2
+    return float(np.ceil(count / step) * step)

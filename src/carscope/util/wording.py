@@ -1,7 +1,7 @@
 """Helpers for writing sentences in messages and reports."""
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 
@@ -46,15 +46,36 @@ def effect_phrase(row: Any) -> str:
     effect, low, high = (
         decimals(*values) if row["verdict"] == "used" else [f"{v:+z.3f}" for v in values]
     )
-    return f"{effect} ({low} to {high}) on {row['label']} at {row['layer']}"
+    return f"{effect} ({low} to {high}) on {row['label']}"
 
 
-def verdict_line(row: Mapping[str, Any]) -> str:
-    """A row of the verdicts table, for a terminal."""
+def verdict_lines(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The verdicts table, for a terminal."""
+    by_class = [row["concept"] for row in rows if row.get("basis") == "class"]
+    lines = [_verdict_line(row) for row in rows if row["concept"] not in by_class]
+    return [*lines, follows_class(by_class)] if by_class else lines
+
+
+def follows_class(concepts: Sequence[str]) -> str:
+    verb, them = ("goes", "it") if len(concepts) == 1 else ("go", "them")
+    return (
+        f"{listed(map(quoted, concepts))} {verb} so closely with the class that carscope cannot "
+        f"tell whether the model uses {them}."
+    )
+
+
+def _verdict_line(row: Mapping[str, Any]) -> str:
     start = f"{row['concept']}: {row['verdict']}"
     if row["verdict"] == "cannot_tell":
         return f"{start}, as {row['reason']}"
-    return f"{start}, {effect_phrase(row)}"
+    if row.get("evidence") == "observed":
+        proxies = " through proxies" if row.get("basis") == "proxies" else ""
+        return f"{start}{proxies}, {effect_phrase(row)}, as observed and not by edits"
+    flipped = float(row.get("flipped") or 0)
+    flips = f", flipping {flipped:.0%} of the predictions" if flipped >= 0.005 else ""
+    return (
+        f"{start}{', real but small' * (row.get('basis') == 'small')}, {effect_phrase(row)}{flips}"
+    )
 
 
 def printable(text: str) -> str:

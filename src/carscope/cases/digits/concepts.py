@@ -22,7 +22,7 @@ MEANINGS = {
     for (concept, digits), shape in zip(DIGITS_WITH.items(), _SHAPES, strict=True)
 }
 LAYERS = ("conv1", "conv2", "lin1", "lin2")
-STUDIES = ("usage", "accuracy", "significance", "global", "attribution")
+STUDIES = ("verdicts", "usage", "accuracy", "significance", "global", "attribution")
 
 
 def labelled_digits(

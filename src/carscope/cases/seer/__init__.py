@@ -187,7 +187,7 @@ CASE = Case(
     network=Code("carscope.cases.seer.network:build"),
     layers=("lin1", "lin2"),
     concepts=MEANINGS,
-    studies=("grading", "usage", "accuracy", "significance", "global", "attribution"),
+    studies=("grading", "verdicts", "usage", "accuracy", "significance", "global", "attribution"),
     defaults={
         "quick": SETTINGS | {"train.epochs": 60, "train.patience": 5},
         "paper": SETTINGS | {"train.epochs": 500, "train.patience": 50},

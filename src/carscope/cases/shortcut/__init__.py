@@ -34,12 +34,22 @@ def read(sources: Mapping[str, SourceFile], strength: float = 1.0) -> tuple[Exam
     chances = {"mark": np.where(splits == Split.TRAIN, planted, SHARE), "decoy": np.array(SHARE)}
     random = np.random.default_rng(0)  # like the split, the marks are the same for any seed
     truth = {name: random.random(len(values)) < chance for name, chance in chances.items()}
+    unmarked, tested = values.copy(), clean.rows(Split.TEST)
     for name, (rows, column) in PLACES.items():
         values[truth[name], 0, rows, column] = clean.full_scale
-    origin = Origin(marks=("simulated",))
-    return replace(clean, values=values, labels=labels, splits=splits, origin=origin), pd.DataFrame(
-        truth
-    )
+    # Each test digit has a twin for each mark, which differs from it only in that.
+    flags, pairs = pd.DataFrame(truth), {}
+    for name, (rows, column) in PLACES.items():
+        twins, has = values[tested], truth[name][tested]
+        plain = unmarked[tested, 0, rows, column]
+        twins[:, 0, rows, column] = np.where(has[:, None], plain, clean.full_scale)
+        added = len(values) + np.arange(len(tested))
+        pairs[name] = np.where(has, [tested, added], [added, tested])
+        values, labels = np.concatenate([values, twins]), np.concatenate([labels, labels[tested]])
+        splits = np.concatenate([splits, np.full(len(tested), Split.EDITED, np.int8)])
+        flags = pd.concat([flags, flags.iloc[tested].assign(**{name: ~has})], ignore_index=True)
+    marked = replace(clean, values=values, labels=labels, splits=splits, pairs=pairs)
+    return replace(marked, origin=Origin(marks=("simulated",))), flags
 
 
 CASE = replace(

@@ -52,15 +52,12 @@ def decode(
     for start, kind in OTHER_FORMATS.items():
         if content.startswith(start):
             raise InputError(f"{path} is {kind}, not text. Save it as UTF-8 text or CSV.")
-    detected = (
-        chardet.detect(
-            content.rstrip(PADDING),
-            max_bytes=len(content) + 1,
-            include_encodings=ENCODINGS,
-            compat_names=False,
-        )["encoding"]
-        or "utf-8"
+    sample = content.rstrip(PADDING)
+    sample += b" " * (-len(sample) % 4)  # the zeros taken off may have ended a UTF-32 character
+    found = chardet.detect(
+        sample, max_bytes=len(sample) + 1, include_encodings=ENCODINGS, compat_names=False
     )
+    detected = found["encoding"] or "utf-8"
     chosen = encoding if encoding and detected not in SELF_DESCRIBING else detected
     try:
         text = content.decode(chosen, errors).lstrip("\ufeff").rstrip(PADDING.decode())

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from carscope.util.arrays import Array
+from carscope.util.names import escape
+
+MOST_METRICS = 500
 
 
 @dataclass(frozen=True)
@@ -20,3 +23,16 @@ NOT_TRAINED_HERE = "it trains a new network, which needs a built-in case's train
 
 def not_run(study: str, reason: str) -> Findings:
     return Findings({}, {}, notes=[f"The {study} study did not run, as {reason}."])
+
+
+def effect_metrics(effects: pd.DataFrame, verdicts: pd.DataFrame | None = None) -> dict[str, float]:
+    """By concept, any layer, and class. Of too many, only those that ``verdicts`` quote."""
+    place = [column for column in ("concept", "layer") if column in effects]
+    if verdicts is not None and len(effects) > MOST_METRICS:
+        effects = verdicts
+    return {
+        f"concept/{'/'.join(escape(row[c]) for c in place)}/effect/{escape(row['label'])}": row[
+            "effect"
+        ]
+        for row in effects.to_dict("records")
+    }

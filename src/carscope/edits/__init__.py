@@ -1,0 +1,27 @@
+"""Ready concepts that are made by editing the audited examples. Each returns a ``Concept``.
+
+Examples
+--------
+>>> import carscope
+>>> carscope.edits.words({"he": "she"}).add("He said that he would.")
+'She said that she would.'
+"""
+
+from carscope.edits.images import blur, border, jpeg, overlay, tint
+from carscope.edits.series import drift, noise
+from carscope.edits.tables import column
+from carscope.edits.texts import delete, insert, words
+
+__all__ = [
+    "blur",
+    "border",
+    "column",
+    "delete",
+    "drift",
+    "insert",
+    "jpeg",
+    "noise",
+    "overlay",
+    "tint",
+    "words",
+]

@@ -1,0 +1,164 @@
+"""Common faults of photographs: compression, blur, a colour cast, a caption and a border."""
+
+import io
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from PIL import Image, ImageColor, ImageDraw, ImageFilter, ImageFont
+from pydantic import AfterValidator, Field
+
+from carscope.edits.arguments import Share, Words, checked
+from carscope.errors import InputError
+from carscope.intake.concepts import Concept
+from carscope.util.arrays import as_numpy
+
+Colour = Annotated[str, AfterValidator(lambda name: ImageColor.getrgb(name) and name)]
+Place = Literal["top left", "top right", "centre", "bottom left", "bottom right"]
+# Where on the image, as shares of its width and height, and Pillow's anchor for the text.
+PLACES = {
+    "top left": (0.15, 0.15, "lt"),
+    "top right": (0.85, 0.15, "rt"),
+    "centre": (0.5, 0.5, "mm"),
+    "bottom left": (0.15, 0.85, "lb"),
+    "bottom right": (0.85, 0.85, "rb"),
+}
+
+
+@checked
+def jpeg(quality: Annotated[int, Field(ge=1, le=100)] = 20) -> Concept:
+    """Compress each image as a JPEG, and read it back.
+
+    Like every edit of images, it takes PIL images, and arrays or tensors of bytes or from 0 to 1.
+
+    Examples
+    --------
+    >>> import carscope, torch
+    >>> carscope.edits.jpeg(quality=20).add(torch.rand(3, 32, 32)).shape
+    torch.Size([3, 32, 32])
+    """
+    return _concept(partial(_compressed, quality))
+
+
+@checked
+def blur(radius: Annotated[float, Field(gt=0, le=1000)] = 2.0) -> Concept:
+    """A Gaussian blur. ``radius`` is its standard deviation, in pixels of the image as it is given.
+
+    Examples
+    --------
+    >>> import carscope, torch
+    >>> bool(carscope.edits.blur(radius=3).add(torch.eye(16)).max() < 0.5)
+    True
+    """
+    return _concept(partial(_blurred, radius))
+
+
+@checked
+def tint(colour: Colour = "blue", strength: Share = 0.2) -> Concept:
+    """Mix in a colour, which is a CSS name or a code such as "#ffcc00".
+
+    Examples
+    --------
+    >>> import carscope, PIL.Image
+    >>> carscope.edits.tint("blue", 0.2).add(PIL.Image.new("RGB", (8, 8))).getpixel((0, 0))
+    (0, 0, 51)
+    """
+    return _concept(partial(_tinted, colour, strength))
+
+
+@checked
+def overlay(
+    text: Words, at: Place = "bottom right", size: Share = 0.1, colour: Colour = "white"
+) -> Concept:
+    """Write on each image, with a thin dark outline. ``size`` is a share of its shorter side.
+
+    The text stays 15% of the way in from the edges, so that a centre crop keeps most of it.
+
+    Examples
+    --------
+    >>> import carscope, torch
+    >>> float(carscope.edits.overlay("SAMPLE", size=0.2).add(torch.zeros(3, 200, 200)).max())
+    1.0
+    """
+    return _concept(partial(_written_on, text, at, size, colour))
+
+
+@checked
+def border(width: Annotated[float, Field(gt=0, lt=0.5)] = 0.1, colour: Colour = "black") -> Concept:
+    """Paint over the edges of each image. ``width`` is a share of its shorter side.
+
+    Examples
+    --------
+    >>> import carscope, torch
+    >>> carscope.edits.border(width=0.2).add(torch.ones(5, 5))[2].tolist()
+    [0.0, 1.0, 1.0, 1.0, 0.0]
+    """
+    return _concept(partial(_framed, width, colour))
+
+
+def _compressed(quality: int, image: Image.Image) -> Image.Image:
+    image.save(file := io.BytesIO(), "JPEG", quality=quality)
+    return Image.open(file).convert(image.mode)
+
+
+def _blurred(radius: float, image: Image.Image) -> Image.Image:
+    return image.filter(ImageFilter.GaussianBlur(radius))
+
+
+def _tinted(colour: str, strength: float, image: Image.Image) -> Image.Image:
+    return Image.blend(image, Image.new(image.mode, image.size, colour), strength)
+
+
+def _written_on(text: str, at: str, size: float, colour: str, image: Image.Image) -> Image.Image:
+    across, down, anchor = PLACES[at]
+    height = max(size * min(image.size), 4)
+    ImageDraw.Draw(image).text(
+        (across * image.width, down * image.height),
+        " ".join(text.split()),
+        colour,
+        ImageFont.load_default(height),
+        anchor,
+        stroke_width=round(height / 16),
+        stroke_fill="black",
+    )
+    return image
+
+
+def _framed(width: float, colour: str, image: Image.Image) -> Image.Image:
+    edges, pixels = (0, 0, image.width - 1, image.height - 1), round(width * min(image.size))
+    ImageDraw.Draw(image).rectangle(edges, outline=colour, width=max(pixels, 1))
+    return image
+
+
+def _concept(paint: Callable[[Image.Image], Image.Image]) -> Concept:
+    return Concept(add=partial(_painted, paint))
+
+
+def _painted(paint: Callable[[Image.Image], Image.Image], example: Any) -> Any:
+    """The edited example, in the type, layout and range that it came in."""
+    if isinstance(example, Image.Image):
+        if example.mode not in ("L", "RGB"):
+            raise InputError(
+                f"An image has mode {example.mode}. Convert the images to RGB or L first, as the "
+                "model sees them, so that the edit is all that differs."
+            )
+        return paint(example.copy())
+    values = np.asarray(as_numpy(example))
+    channels_first = values.ndim == 3 and len(values) in (1, 3)
+    pixels = np.moveaxis(values, 0, -1) if channels_first else values
+    scale = 1 if values.dtype == np.uint8 else 255
+    is_image = pixels.shape[2:] in [(), (1,), (3,)] and pixels.ndim > 1
+    if not (is_image and (scale == 1 or (values.min() >= 0 and values.max() <= 1))):
+        raise InputError(
+            "This edit takes PIL images, or arrays of bytes or from 0 to 1, with one or three "
+            "channels. Pass the images before they are normalised, and the transform as preprocess."
+        )
+    before = np.rint(pixels * scale).astype(np.uint8)
+    image = Image.fromarray(before[..., 0] if before.shape[2:] == (1,) else before)
+    after = np.asarray(paint(image.copy())).reshape(before.shape)
+    # Only the change is carried over, so that rounding to bytes is no part of the concept.
+    pixels = (pixels + (after.astype(int) - before) / scale).clip(0, 255 / scale)
+    edited = (np.moveaxis(pixels, -1, 0) if channels_first else pixels).astype(values.dtype)
+    return torch.from_numpy(edited).to(example) if torch.is_tensor(example) else edited

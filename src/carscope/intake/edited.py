@@ -1,0 +1,80 @@
+"""The audited examples after an edit."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from carscope.errors import InputError, user_code
+from carscope.model.inputs import RawExamples, Source
+from carscope.model.raw_examples import copied
+from carscope.util.spelling import folded
+
+KEPT_BYTES = 250e6  # of one edit's results
+
+
+def edited(source: Source, edit: Callable[[Any], Any], what: str) -> Source:
+    """Results are kept while there is room, so an edit may be slow or random."""
+    if not callable(edit):
+        raise InputError(f"{what} must be a function of one example, not {edit!r:.60}.")
+    raw, room = source.raw, KEPT_BYTES
+    assert raw
+    kept: dict[int, Any] = {}
+    repeatable = False
+
+    def apply(index: int) -> Any:
+        example = copied(raw.read(index))
+        with user_code(
+            f"{what}, on {source.name(index)},", "Have it take one example and return one"
+        ):
+            result = edit(example)
+        if result is None:
+            raise InputError(f"{what} returned None. Have it return the edited example.")
+        return result
+
+    def read(index: int) -> Any:
+        nonlocal room, repeatable
+        if index in kept:
+            return kept[index]
+        result = apply(index)
+        if (room := room - _size(result)) >= 0:
+            kept[index] = result
+        elif not repeatable:
+            repeatable = raw.collate([result]).digest() == raw.collate([apply(index)]).digest()
+            if not repeatable:
+                raise InputError(
+                    f"{what} is random, and its results are too large to keep. Have it give the "
+                    "same result for the same example, or lower the parameter 'examples'."
+                )
+        return result
+
+    changed = Source.of(source.length, RawExamples(lambda i: copied(read(i)), raw.collate))
+    return replace(
+        source,
+        load=changed.load,
+        raw=changed.raw,
+        name=lambda index: f"{source.name(index)} (edited)",
+    )
+
+
+def unseen_values(table: pd.DataFrame, row: Any, concept: str) -> list[str]:
+    """Notes on text in an edited row that its column never holds, as a model may ignore that."""
+    notes = []
+    for name, value in dict(row).items():
+        if isinstance(value, str) and not (table[name] == value).any():
+            known = {folded(str(other)): other for other in table[name].dropna().unique()}
+            start = f"Concept {concept!r} sets column {name!r} to {value!r}"
+            if folded(value) in known:
+                raise InputError(f"{start}. Write it as the table does: {known[folded(value)]!r}.")
+            notes.append(f"{start}, which no row has. Check that the model knows that value.")
+    return notes
+
+
+def _size(example: Any) -> int:
+    if isinstance(example, tuple | list | dict):
+        return sum(map(_size, example.values() if isinstance(example, dict) else example))
+    if hasattr(example, "getbands"):  # a PIL image
+        return 4 * example.width * example.height
+    return getattr(example, "nbytes", None) or sys.getsizeof(example)

@@ -1,0 +1,180 @@
+"""The report's first screen: for each concept, the answer, its grounds and the next step."""
+
+from typing import Any
+
+import numpy as np
+
+from carscope.report.parts import ReportedRun, Verdict, interval, number
+from carscope.usage.measurement import Basis, Evidence
+from carscope.usage.verdicts import CANNOT_TELL, NOT_USED, USED
+from carscope.util.wording import counted, listed, quoted
+
+WORDS = {USED: "Used", CANNOT_TELL: "Cannot tell", NOT_USED: "Not used"}
+NEXT_STEPS = {
+    Basis.PROXIES: (
+        "Audit those columns with carscope.edits.column. Leaving the concept out of the inputs "
+        "has not kept it out of the output."
+    ),
+    Basis.NO_DIRECTION: "Give the concept as an edit, which counts the predictions that flip.",
+    Basis.LABEL_ROLE: (
+        "Set causes_label to say whether the concept changes the true label, or give it as an edit."
+    ),
+    Basis.OTHER_CONCEPT: (
+        "Add examples that have one concept without the other, or give it as an edit."
+    ),
+    Basis.UNLABELLED: "Give the concept's examples their labels, or give it as an edit.",
+    Basis.OVERLAP: "Add examples with the concept from every class, or give it as an edit.",
+}
+
+
+def answer(subject: ReportedRun, row: Any, cell: Any) -> Verdict:
+    """``row`` is from the table of verdicts, and ``cell`` from that of effects."""
+    facts = {
+        "Rests on": _grounds(row),
+        "Decisions": _decisions(subject, row, cell),
+        "Layers": _layers(subject, row),
+        "Next step": _next_step(row),
+    }
+    sentence = f"{quoted(row.concept)} {_outcome(subject, row, cell)}."
+    return Verdict(
+        row.verdict, WORDS[row.verdict], sentence, facts={k: v for k, v in facts.items() if v}
+    )
+
+
+def output_name(subject: ReportedRun, label: str) -> str:
+    return f"P({label})" if subject.kind.has_classes else quoted(label)
+
+
+def _outcome(subject: ReportedRun, row: Any, cell: Any) -> str:
+    output, figure = (
+        output_name(subject, row.label),
+        interval(row.effect, row.effect_low, row.effect_high),
+    )
+    if row.basis == Basis.FLIPS:
+        return f"is used: {row.reason}"
+    if row.verdict == USED:
+        verb, sign = ("raises", 1) if row.effect > 0 else ("lowers", -1)
+        size = interval(
+            sign * row.effect, *sorted([sign * row.effect_low, sign * row.effect_high]), exact=True
+        )
+        rare = subject.kind.has_classes and cell.bound < 0.025 and np.isfinite(row.ratio)
+        ratio = f", to {row.ratio:.2f} times what it was" if rare else ""
+        proxies = ", through proxies" if row.basis == Basis.PROXIES else ""
+        return f"{verb} {output} by {size}{ratio}{proxies}"
+    if row.basis == Basis.SMALL:
+        return (
+            f"has a real but small effect: {figure} on {output}, where {number(cell.bound)} would "
+            "count"
+        )
+    if row.verdict == NOT_USED:
+        return f"barely changes the output: {output} most, by {figure}"
+    so_far = f". So far, {output} changes by {figure}" * (row.basis == Basis.TOO_FEW)
+    return f"may or may not be used: {row.reason}{so_far}"
+
+
+def _grounds(row: Any) -> str:
+    if row.evidence == Evidence.EDITS:
+        return f"Edits: {counted(row.examples, 'pair')} of inputs, without the concept and with it."
+    sentences = [
+        f"Observed differences among {counted(row.examples, 'example')}, which were not edited."
+    ]
+    if row.basis == Basis.PROXIES:
+        sentences.append("The concept is not an input of the model.")
+    if row.columns and row.verdict != NOT_USED:
+        sentences.append(f"The difference is carried by {listed(row.columns.split('; '))}.")
+    if row.assumed:
+        sentences.append(f"Assumed: {row.assumed[0].lower()}{row.assumed[1:]}")
+    if np.isfinite(row.other_effect):
+        sentences.append(
+            "With the opposite assumption about the label, the effect is "
+            f"{number(row.other_effect)}."
+        )
+    if row.verdict == USED and row.basis != Basis.FLIPS:
+        sentences.append(
+            f"To explain it away, something unseen would have to account for {row.robustness:.0%} "
+            "of the remaining variance of both the concept and the output."
+        )
+    return " ".join(sentences)
+
+
+def _decisions(subject: ReportedRun, row: Any, cell: Any) -> str:
+    if not subject.kind.has_classes:
+        return ""
+    if row.evidence == Evidence.EDITS:
+        return (
+            f"{round(row.flipped * row.examples):,} of {row.examples:,} change, which is "
+            f"{row.flipped:.0%} ({row.flipped_low:.0%} to {row.flipped_high:.0%})."
+        )
+    if row.verdict == CANNOT_TELL:
+        return ""
+    return (
+        f"On balance, about {abs(100 * cell.net_flipped):.0f} in 100 "
+        f"{'more' if cell.net_flipped >= 0 else 'fewer'} "
+        f"are called {quoted(row.label)}. Only edits can count all that change."
+    )
+
+
+def _layers(subject: ReportedRun, row: Any) -> str:
+    sentences = []
+    if (tests := subject.tables.get("significance")) is not None and row.concept in {
+        *tests["concept"]
+    }:
+        kind = "car" if "car" in set(tests["probe"]) else tests["probe"].iloc[0]
+        passed = tests[
+            (tests["concept"] == row.concept) & (tests["probe"] == kind) & tests["significant"]
+        ]
+        layers = [layer for layer in subject.layers if layer in {*passed["layer"]}]
+        onwards = len(layers) > 1 and layers == subject.layers[-len(layers) :]
+        where = f"from layer {layers[0]} onwards" if onwards else f"at {_named(layers)}"
+        sentences.append(f"Encoded {where}." if layers else "Not found at any probed layer.")
+    if (
+        (cells := subject.tables.get("usage")) is not None
+        and row.verdict == USED
+        and row.basis != Basis.FLIPS
+    ):
+        own = cells[(cells["concept"] == row.concept) & (cells["label"] == row.label)]
+        carrying = own[own["verdict"] == USED]
+        shares = (carrying["effect"] / row.effect).round(2)
+        parts = [
+            n if s == 1 else f"{n} ({s:.0%} of it)"
+            for n, s in zip(carrying["layer"], shares, strict=True)
+        ]
+        sentences.append(
+            f"Carried through {_named(parts)}."
+            if parts
+            else "The effect goes round the probed layers."
+        )
+    return " ".join(sentences)
+
+
+def _named(layers: list[str]) -> str:
+    return f"layer{'s' * (len(layers) > 1)} {listed(layers)}"
+
+
+def _next_step(row: Any) -> str:
+    edited = row.evidence == Evidence.EDITS
+    if row.basis in NEXT_STEPS:
+        return NEXT_STEPS[row.basis]
+    if row.basis == Basis.TOO_FEW:
+        more = f"Audit about {row.needed:,.0f} {'pairs' if edited else 'examples'}"
+        return (
+            f"{more}."
+            if edited
+            else f"{more}, or give the concept as an edit, which needs far fewer."
+        )
+    if row.verdict == USED and edited:
+        return (
+            "If the prediction should not depend on it, do not ship: retrain on examples both with "
+            "and without it, and audit again."
+        )
+    if row.verdict == USED:
+        return (
+            "If the prediction should not depend on it, confirm the effect with an edit before "
+            "you ship."
+        )
+    if edited and row.flipped >= 0.05:
+        return (
+            "Decide whether that many changed decisions are acceptable. The gate max_flipped "
+            "bounds them."
+        )
+    return "None needed. A gate, must_be: not_used, will check later versions of the model."

@@ -1,0 +1,132 @@
+"""Each concept's verdict with the pairs that changed most, and its effect on every class."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from carscope.report.answers import WORDS, answer, output_name
+from carscope.report.galleries import before_and_after
+from carscope.report.labelling import excerpts, short
+from carscope.report.parts import Picture, ReportedRun, Section, Table, Verdict, interval, number
+from carscope.studies.shared.findings import Findings
+from carscope.usage.measurement import Basis, Evidence
+from carscope.usage.verdicts import CANNOT_TELL, NOT_USED
+from carscope.util.names import file_stem
+from carscope.util.wording import follows_class
+
+QUOTED, PICTURED, MOST_ROWS = 3, 4, 300  # pairs; pairs; effects
+
+
+def section(subject: ReportedRun, findings: Findings) -> Section:
+    verdicts, effects = subject.tables["verdicts"], findings.tables["effects"]
+    cells, changed = effects.set_index(["concept", "label"]), findings.tables["changed_pairs"]
+    edited = list(verdicts.loc[verdicts["evidence"] == Evidence.EDITS, "concept"])
+    by_class = verdicts["basis"] == Basis.CLASS
+    answers = []
+    for row in ranked(verdicts[~by_class]).itertuples():
+        own = answer(subject, row, cells.loc[row.concept, row.label])
+        pairs = changed[changed["concept"] == row.concept]
+        # Where nothing changes, the examples would only push the next answer down the page.
+        if len(pairs) and (row.verdict != NOT_USED or row.flipped >= 0.05):
+            own = replace(
+                own, examples=_examples(subject, findings, pairs, edited.index(row.concept))
+            )
+        answers.append(own)
+    if by_class.any():
+        remedy = (
+            "To test one, add examples of a class both with and without it, or give it as an edit."
+        )
+        sentence = follows_class(list(verdicts.loc[by_class, "concept"]))
+        answers.append(Verdict(CANNOT_TELL, WORDS[CANNOT_TELL], sentence, remedy))
+    level = f"{1 - subject.parameters['usage.level']:.0%}"
+    measured = effects[~effects["concept"].isin(verdicts.loc[by_class, "concept"])]
+    return Section(
+        "Does the model use them?",
+        "A concept's effect is the mean change that it makes in the model's output. Used means a "
+        f"significant effect that reaches the bound. Not used means that the whole {level} "
+        "interval is below the bound, and not that the effect is zero.",
+        [table for table in (_effects(measured), _listing(subject, changed)) if table.rows],
+        verdicts=answers,
+    )
+
+
+def ranked(verdicts: pd.DataFrame) -> pd.DataFrame:
+    """What is used comes first, and the largest first of that."""
+    order = np.lexsort([-verdicts["effect"].abs(), verdicts["verdict"].map(list(WORDS).index)])
+    return verdicts.iloc[order]
+
+
+def _examples(
+    subject: ReportedRun, findings: Findings, pairs: pd.DataFrame, place: int
+) -> Picture | Table | None:
+    concept = pairs["concept"].iloc[0]
+    for kind in ("image", "series"):
+        names = [f"{kind}/{place}/{rank}" for rank in range(PICTURED)]
+        if stacks := [findings.arrays[name] for name in names if name in findings.arrays]:
+            captions = [
+                [
+                    f"{output_name(subject, short([p.label], 7)[0])} {number(v)}"
+                    for v in (p.output_before, p.output_after)
+                ]
+                for p in pairs.head(len(stacks)).itertuples()
+            ]
+            description = f"The examples that {concept} changes most, without it and with it"
+            return before_and_after(
+                kind, stacks, captions, f"verdicts-{file_stem(place, concept)}", description
+            )
+    if not (pairs["before"] + pairs["after"]).any():
+        return None
+    rows = [
+        [*excerpts(p.before, p.after), _change(subject, p)] for p in pairs.head(QUOTED).itertuples()
+    ]
+    return Table(
+        "The pairs that changed most.", ["Without it", "With it", "Output"], rows, prose=True
+    )
+
+
+def _change(subject: ReportedRun, pair: Any) -> str:
+    before, after = number(pair.output_before), number(pair.output_after)
+    return f"{output_name(subject, pair.label)}: {before}\xa0to\xa0{after}"
+
+
+def _effects(effects: pd.DataFrame) -> Table:
+    largest = effects.loc[effects["effect"].abs().nlargest(MOST_ROWS).index].sort_index()
+    rows = [
+        [
+            f"{c.concept}, {c.label}",
+            interval(c.effect, c.effect_low, c.effect_high, exact=c.bound < 0.005),
+            f"{c.bound:.2g}",
+            f"{c.ratio:,.2f}" if np.isfinite(c.ratio) else "",
+            f"{c.q_value:.2g}",
+            WORDS[c.verdict],
+        ]
+        for c in largest.itertuples()
+    ]
+    return Table(
+        f"Up to {MOST_ROWS} are shown, the largest. tables/effects.csv has them all. The ratio is "
+        "of the mean output with the concept to that without.",
+        ["Concept and class", "Effect", "Bound", "Ratio", "q", "Verdict"],
+        rows,
+        folded_under="The effect on every class",
+    )
+
+
+def _listing(subject: ReportedRun, changed: pd.DataFrame) -> Table:
+    known = subject.tables.get("pairs", pd.DataFrame(columns=["row", "example"]))
+    names = dict(zip(known["row"], known["example"], strict=True))
+    rows = [
+        [
+            p.concept,
+            names.get(p.row, f"row {p.row}"),
+            *excerpts(p.before, p.after),
+            _change(subject, p),
+        ]
+        for p in changed.head(MOST_ROWS).itertuples()
+    ]
+    header = ["Concept", "Example", "Without it", "With it", "Output"]
+    if not any(row[2] or row[3] for row in rows):
+        header, *rows = ([*row[:2], row[4]] for row in [header, *rows])
+    caption = "tables/changed_pairs.csv has them in full."
+    return Table(caption, header, rows, folded_under="The pairs that changed most", prose=True)

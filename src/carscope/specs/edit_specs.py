@@ -1,0 +1,62 @@
+"""Turning a spec's ``edit``, ``add`` and ``remove`` into a concept."""
+
+from typing import Any
+
+import pandas as pd
+
+from carscope import edits
+from carscope.errors import InputError, unknown
+from carscope.intake.concepts import Concept
+from carscope.model.inputs import Source
+from carscope.specs.paths import SpecFolder
+from carscope.specs.schema import ConceptSpec
+from carscope.specs.user_code import find_function
+from carscope.util.spelling import canonical, folded
+
+
+def edit_of(
+    name: str, concept: ConceptSpec, source: Source, paths: SpecFolder
+) -> tuple[Concept, str]:
+    """The concept, and what the report says of it."""
+    if not concept.edit:
+        written = {"add": concept.add, "remove": concept.remove}
+        given = {role: function for role, function in written.items() if function}
+        found = {r: find_function(f, f"{r} of concept {name!r}", paths) for r, f in given.items()}
+        return Concept(**found), f"Edited by {' and '.join(given.values())}"
+    asked = {concept.edit: None} if isinstance(concept.edit, str) else concept.edit
+    ((kind, settings),) = asked.items()
+    if (kind := folded(kind)) not in edits.__all__:
+        raise unknown("edit", kind, edits.__all__, where=f" in concept {name!r}")
+    arguments: dict[str, Any] = {folded(key): value for key, value in (settings or {}).items()}
+    if kind == "words":  # its one argument is written without a name
+        arguments = {"swaps": settings or {}}
+    elif kind == "column":
+        arguments |= _as_in_table(arguments, source, name)
+    described = "".join(f", {key}: {value}" for key, value in (settings or {}).items())
+    return getattr(edits, kind)(**arguments), f"The edit {kind}{described}"
+
+
+def _as_in_table(arguments: dict[str, Any], source: Source, concept: str) -> dict[str, Any]:
+    """The column and its two values as the table has them, since all of a spec is text."""
+    if source.raw is None or (table := source.raw.table) is None:
+        raise InputError(f"Concept {concept!r} sets a column, so the model must take a table.")
+    columns, name = {folded(column): column for column in table}, str(arguments.get("name", ""))
+    if folded(name) not in columns:
+        raise unknown("column", name, table, where=f" among the inputs, in concept {concept!r}")
+    cells = table[columns[folded(name)]]
+    spellings = {folded(str(value)): value for value in cells.dropna().unique()}
+
+    def cell(value: Any) -> Any:
+        if value is None:
+            return float("nan")
+        if not pd.api.types.is_numeric_dtype(cells):
+            return spellings.get(folded(str(value)), value)
+        try:
+            return float(canonical(value))
+        except ValueError:
+            raise InputError(
+                f"Concept {concept!r} sets column {name!r} to {value!r}. Give a number."
+            ) from None
+
+    values = {key: cell(arguments[key]) for key in ("absent", "present") if key in arguments}
+    return {"name": cells.name, **values}

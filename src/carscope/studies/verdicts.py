@@ -1,0 +1,137 @@
+"""Whether the model's output depends on each concept, from its outputs alone."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import false_discovery_control
+
+from carscope.config.params import UsageParams
+from carscope.data.comparisons import each_comparison
+from carscope.data.concept_sets import each_set
+from carscope.data.dataset import AuditDataset
+from carscope.data.examples import Activations
+from carscope.model.tap import Network
+from carscope.studies.shared.changed_pairs import changed_pairs
+from carscope.studies.shared.findings import Findings, effect_metrics
+from carscope.usage.measurement import Evidence, Measurement, Outputs
+from carscope.usage.observed import observed_effect
+from carscope.usage.on_inputs import InputReader
+from carscope.usage.pairs import within_pairs
+from carscope.usage.verdicts import CANNOT_TELL, MOST_CLASSES, USED, Judgement, Standard, judge
+from carscope.util import progress
+from carscope.util.arrays import Array
+from carscope.util.names import escape
+from carscope.util.seeds import derive_seed
+
+FIGURES = ["label", "effect", "effect_low", "effect_high", "q_value"]
+
+
+def run(
+    model: Network,
+    dataset: AuditDataset,
+    outputs: Activations,
+    truth: pd.DataFrame,
+    sets: pd.DataFrame,
+    compared: pd.DataFrame,
+    causes_label: dict[str, bool | None],
+    usage: UsageParams,
+    seed: int,
+) -> Findings:
+    known, kind = Outputs(model, dataset, outputs, usage.level), model.kind
+    bounds = known.bounds(None if usage.smallest_effect == "auto" else usage.smallest_effect)
+    standard = Standard(bounds, usage.smallest_flipped, usage.level, kind.has_classes)
+    comparisons = list(each_comparison(compared))
+    draws = {drawn.concept: drawn for drawn in each_set(sets, "fit") if drawn.repeat == 0}
+    reader = InputReader(known, truth, draws, [sides for sides in comparisons if not sides.paired])
+    measured: dict[str, Measurement] = {}
+    for sides in progress.track(comparisons, "concepts"):
+        name = sides.concept
+        settings = causes_label.get(name), bounds, derive_seed(seed, "verdicts", name)
+        measured[name] = (
+            within_pairs(known, sides)
+            if sides.paired
+            else observed_effect(known, reader, sides, [*draws], *settings)
+        )
+
+    p_values = np.array([found.estimate.p_value for found in measured.values()])
+    q_values = false_discovery_control(p_values.ravel()).reshape(p_values.shape)
+    parts, rows, labels = [], [], {}
+    for (name, found), q_value in zip(measured.items(), q_values, strict=True):
+        judged = judge(found, q_value, standard)
+        parts.append(_by_class(name, found, judged, q_value, known, bounds))
+        rows.append(_row(found, judged, parts[-1].iloc[judged.label], kind.has_classes))
+        labels[name] = judged.label
+    effects, verdicts = pd.concat(parts, ignore_index=True), pd.DataFrame(rows)
+    if len(dataset.classes) > MOST_CLASSES:
+        populated = np.array(dataset.classes)[dataset.members(kind, outputs).any(axis=0)]
+        notable = effects["effect"].abs() >= effects["bound"] / 5
+        effects = effects[effects["label"].isin([*populated, *verdicts["label"]]) | notable]
+
+    metrics = effect_metrics(effects, verdicts)
+    metrics |= {f"concept/{escape(v.concept)}/flipped": v.flipped for v in verdicts.itertuples()}
+    metrics |= {f"usage/{v}": float((verdicts["verdict"] == v).sum()) for v in (USED, CANNOT_TELL)}
+    edited = {
+        name: (m.pairs, labels[name])
+        for name, m in measured.items()
+        if m.evidence is Evidence.EDITS
+    }
+    changed, arrays = changed_pairs(known, edited)
+    arrays |= {f"pairs/{number}": found.pairs for number, found in enumerate(measured.values())}
+    tables = {
+        "verdicts": verdicts,
+        "effects": effects.reset_index(drop=True),
+        "changed_pairs": changed,
+    }
+    return Findings(tables, metrics, arrays)
+
+
+def _by_class(
+    name: str, found: Measurement, judged: Judgement, q_values: Array, known: Outputs, bounds: Array
+) -> pd.DataFrame:
+    estimate, has_classes = found.estimate, known.network.kind.has_classes
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratio = np.where(found.without > 0, 1 + estimate.effect / found.without, np.nan)
+    return pd.DataFrame(
+        {
+            "concept": name,
+            "label": known.dataset.classes,
+            "effect": estimate.effect,
+            "effect_low": estimate.low,
+            "effect_high": estimate.high,
+            "p_value": estimate.p_value,
+            "q_value": q_values,
+            "bound": bounds,
+            "mean_without": found.without,
+            "ratio": ratio,
+            "net_flipped": found.net_flipped if has_classes else np.nan,
+            "verdict": judged.by_class,
+        }
+    )
+
+
+def _row(
+    found: Measurement, judged: Judgement, cell: pd.Series, has_classes: bool
+) -> dict[str, Any]:
+    counted = has_classes and found.evidence is Evidence.EDITS
+    flipped, low, high = found.flipped if counted else (np.nan,) * 3
+    return {
+        "concept": cell["concept"],
+        "verdict": judged.verdict,
+        "reason": judged.reason,
+        "layer": "",  # the usage study fills it in
+        **cell[FIGURES],
+        "examples": found.examples,
+        "adjusted_for": "; ".join(found.adjusted_for),
+        "evidence": found.evidence.value,
+        "basis": judged.basis.value,
+        "ratio": cell["ratio"],
+        "flipped": flipped,
+        "flipped_low": low,
+        "flipped_high": high,
+        "robustness": np.nan if found.robustness is None else found.robustness[judged.label],
+        "assumed": found.assumed,
+        "other_effect": found.other.effect[judged.label] if found.other else np.nan,
+        "columns": "; ".join(found.columns),
+        "needed": judged.needed,
+    }

@@ -1,0 +1,92 @@
+"""Judging from the data whether a concept causes the label, or only goes with it.
+
+If it only goes with the label, sides must be compared within each label. If it is a cause, they
+must not be: among patients with one outcome, those with one risk factor have fewer of the others.
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+
+from carscope.stats.folds import assign_folds, splits
+from carscope.usage.adjustment import Adjustment, residuals
+from carscope.util.arrays import Array
+
+CLEAR = 3.0  # standard errors
+OWN_INPUT = 1.0  # standard deviations between the sides, beyond which an input is the concept's own
+MOST_FITTED = 1500  # examples a fold
+
+
+class Role(Enum):
+    CAUSE = auto()
+    NO_CAUSE = auto()
+    UNKNOWN = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Readings:
+    """The two ways to compare one set of labelled examples."""
+
+    within: Adjustment  # adjusted for the labels
+    across: Adjustment  # not
+    has_concept: Array
+    groups: Array
+    others: Array  # a constant, and the other concepts
+    labels: Array  # as columns of a regression
+
+
+def role_by_inputs(readings: Readings, inputs: Array) -> Role:
+    """The rest of the input predicts the label too. A fair comparison leaves that rest equal."""
+    within, across = readings.within, readings.across
+    design = np.column_stack([readings.others, readings.has_concept])
+    rest = residuals(inputs, design)
+    gaps = [abs(reading.weights.astype(inputs.dtype) @ inputs) for reading in (within, across)]
+    own = np.minimum(*gaps) > OWN_INPUT * rest.std(axis=0)
+    if own.all():
+        return Role.UNKNOWN
+    # How much each example's label goes with the concept.
+    labels = residuals(readings.labels, readings.others)
+    leaning = labels @ np.linalg.lstsq(labels, readings.has_concept.astype(float))[0]
+    weights = np.stack([within.weights, across.weights])
+    score, fitting = _score(
+        inputs[:, ~own], rest[:, ~own], residuals(leaning, design), readings.groups, weights
+    )
+    left, plain = weights @ score
+    errors = np.sqrt([r.variance(score[:, None])[0][0] for r in (within, across)] + fitting)
+    if left < -CLEAR * errors[0] and abs(plain) < -left / 2:
+        return Role.CAUSE
+    if plain > CLEAR * errors[1] and abs(left) < 2 * errors[0] < plain / 2:
+        return Role.NO_CAUSE
+    return Role.UNKNOWN
+
+
+def role_by_logits(readings: Readings, logits: Array) -> Role:
+    """A model that used a cause would be surer, within a label, of the examples that have it."""
+    direction = readings.across.weights @ logits
+    margins = (logits @ direction)[:, None]
+    before, after = (
+        residuals(margins, design).var()
+        for design in (readings.others, np.column_stack([readings.others, readings.labels]))
+    )
+    # The part of the plain difference that such a model would keep within the labels.
+    expected = (direction @ direction) * after / (before or 1)
+    found = readings.within.estimate(margins, 0.05)
+    return Role.NO_CAUSE if found.most[0] < expected else Role.UNKNOWN
+
+
+def _score(
+    inputs: Array, rest: Array, target: Array, groups: Array, weights: Array
+) -> tuple[Array, Array]:
+    """Ridge predictions out of fold, and the variance that fitting adds to each weighted sum."""
+    score, slopes = np.zeros(len(target)), np.zeros(weights.shape)
+    centred = inputs - inputs.mean(axis=0)
+    for train, test in splits(assign_folds(target > 0, groups, 3)):
+        train = train[:: -(-len(train) // MOST_FITTED)]
+        gram = (rest[train] @ rest[train].T).astype(np.float64)
+        ridge = np.eye(len(train)) * (np.trace(gram) / len(train) or 1)
+        smoother = np.linalg.solve(gram + ridge, rest[train] @ centred[test].T).T
+        score[test] = smoother @ target[train]
+        slopes[:, train] += weights[:, test] @ smoother
+    errors = residuals(target, np.column_stack([np.ones(len(score)), score]))
+    return score, slopes**2 @ errors**2

@@ -1,0 +1,89 @@
+"""What is known of one concept's effect, before it is judged."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+import numpy as np
+
+from carscope.data.dataset import AuditDataset
+from carscope.data.examples import Activations
+from carscope.model.tap import Network
+from carscope.usage.estimates import Estimate
+from carscope.util.arrays import Array
+
+DEFAULT_BOUND, RARE_SHARE, FINEST_BOUND = 0.05, 0.2, 1e-6
+
+
+class Evidence(StrEnum):
+    EDITS = "edits"
+    OBSERVED = "observed"
+
+
+class Basis(StrEnum):
+    """Why a verdict is what it is. The table ``verdicts`` has it beside the reason in words."""
+
+    EFFECT = "effect"
+    FLIPS = "flips"
+    PROXIES = "proxies"
+    SMALL = "small"
+    NONE = "none"
+    TOO_FEW = "too_few"
+    NO_DIRECTION = "no_direction"
+    LABEL_ROLE = "label_role"
+    CLASS = "class"
+    OTHER_CONCEPT = "other_concept"
+    UNLABELLED = "unlabelled"
+    OVERLAP = "overlap"
+
+
+@dataclass(frozen=True, eq=False)
+class Outputs:
+    """A model's outputs on an audit's examples."""
+
+    network: Network
+    dataset: AuditDataset
+    stored: Activations
+    level: float  # of every interval and test
+
+    def logits(self, rows: Array) -> Array:
+        return self.stored.logits(rows).astype(np.float64)
+
+    def responses(self, rows: Array) -> Array:
+        return self.network.kind.responses(self.logits(rows))
+
+    @cached_property
+    def spread(self) -> Array:
+        return self.responses(self.dataset.scored).std(axis=0)
+
+    def bounds(self, smallest: float | None) -> Array:
+        """The smallest effect that counts, for each class. None asks for the default."""
+        kind, means = self.network.kind, self.responses(self.dataset.scored).mean(axis=0)
+        bounds = np.full(len(means), smallest or DEFAULT_BOUND)
+        if not kind.has_classes:  # a quantity has no natural scale but its own spread
+            return bounds * np.maximum(self.spread, np.finfo(float).tiny)
+        if smallest or (kind.exclusive and len(means) > 2):
+            return bounds
+        rarity = means.min() if kind.exclusive else means
+        return np.clip(RARE_SHARE * rarity, FINEST_BOUND, bounds)
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    evidence: Evidence
+    estimate: Estimate
+    without: Array  # each class's mean output without the concept
+    net_flipped: Array  # the change in the share of examples that are predicted to be in each class
+    examples: int  # pairs, or examples on both sides
+    pairs: Array  # (2, pairs): rows with it and without, which are matched if it is observed
+    # The share of predictions that change, with its interval. If observed, only a lower bound.
+    flipped: tuple[float, float, float]
+    other: Estimate | None = None  # with the opposite assumption about the label
+    spans_both: bool = False  # the interval covers both assumptions
+    obstacle: tuple[Basis, str] | None = None  # why the effect is not the concept's own
+    gap: str = ""  # why the concept cannot be cleared, whatever its effect
+    assumed: str = ""
+    adjusted_for: tuple[str, ...] = ()
+    robustness: Array | None = None
+    columns: tuple[str, ...] = ()  # of a table: those that carry the difference
+    by_proxy: bool = False  # the concept is none of the table's columns that the model takes

@@ -1,0 +1,29 @@
+"""A concept's effect within pairs of examples that differ only in it."""
+
+import numpy as np
+
+from carscope.data.comparisons import Sides
+from carscope.stats.estimates import share_interval, standard_error
+from carscope.usage.estimates import Estimate, unseen_variance
+from carscope.usage.measurement import Evidence, Measurement, Outputs
+
+ROUNDING = 1e-5  # of the outputs' spread
+
+
+def within_pairs(outputs: Outputs, sides: Sides) -> Measurement:
+    kind, groups = outputs.network.kind, outputs.dataset.groups[sides.absent]
+    after, before = outputs.logits(sides.present), outputs.logits(sides.absent)
+    changes = kind.responses(after) - kind.responses(before)
+    # A model that does not read what was edited has no rare changes to allow for.
+    spread = outputs.spread * (abs(changes).max(axis=0) > ROUNDING * outputs.spread)
+    variance = standard_error(changes, groups) ** 2 + unseen_variance(spread, 1 / len(changes))
+    flips = kind.flips(before, after, outputs.spread).astype(np.float64)
+    return Measurement(
+        Evidence.EDITS,
+        Estimate.of(changes.mean(axis=0), variance, len(np.unique(groups)) - 1, outputs.level),
+        kind.responses(before).mean(axis=0),
+        kind.predictions(after).mean(axis=0) - kind.predictions(before).mean(axis=0),
+        len(changes),
+        np.stack([sides.present, sides.absent]),
+        (float(flips.mean()), *share_interval(flips, groups, 1 - outputs.level)),
+    )

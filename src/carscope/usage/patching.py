@@ -1,0 +1,101 @@
+"""How much of a concept's effect passes through a layer, by activation patching.
+
+An example without the concept is run with the layer's output taken from its partner with it. What
+the output then lacks of the partner's own has gone round the layer.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import nn
+
+from carscope.model.inputs import Batch, Inputs, is_among
+from carscope.model.out_of_memory import halves_batches
+from carscope.model.pooling import Pooled, real_positions
+from carscope.model.tap import Network, Tap, tapped
+from carscope.util.arrays import Array, as_numpy
+
+FIRST_TRY = 32  # pairs; a layer that nothing goes round in these needs no more
+ROUNDING = 1e-4  # of the outputs' spread
+
+
+def bypassing(
+    network: Network, inputs: Inputs, pairs: Array, layers: Sequence[str], spread: Array
+) -> dict[str, Array]:
+    """For each layer, the part of the change that goes round it: (pairs, classes)."""
+    found = _lacking(network, inputs, pairs[:, :FIRST_TRY], layers)
+    exact = {n for n, rest in found.items() if (abs(rest) <= ROUNDING * spread + 1e-7).all()}
+    leaky = [layer for layer in layers if layer not in exact]
+    if leaky and pairs.shape[1] > FIRST_TRY:
+        more = _lacking(network, inputs, pairs[:, FIRST_TRY:], leaky)
+        found |= {layer: np.concatenate([found[layer], more[layer]]) for layer in leaky}
+    return {layer: found[layer] * (layer not in exact) for layer in layers}
+
+
+@halves_batches
+def _lacking(
+    network: Network, inputs: Inputs, pairs: Array, layers: Sequence[str]
+) -> dict[str, Array]:
+    found: dict[str, Array] = {}
+    with tapped(network, layers, inputs.take(pairs[0])) as tap, torch.no_grad():
+        for places in _chunks(inputs, pairs, tap.batch_size):
+            present, absent = (inputs.batch(rows).placed(tap.model) for rows in pairs[:, places])
+            kept: dict[str, torch.Tensor] = {}
+            logits = tap.visit(present, partial(_keep, kept))
+            whole, shaped = (
+                network.kind.responses(as_numpy(logits)),
+                _shaped_like(tap.model, absent, present),
+            )
+            for layer in layers:
+                patched = tap.visit(shaped, partial(_patch, tap, layer, kept[layer]))
+                rest = whole - network.kind.responses(as_numpy(patched))
+                found.setdefault(layer, np.empty((pairs.shape[1], rest.shape[1])))[places] = rest
+    return found
+
+
+def _chunks(inputs: Inputs, pairs: Array, size: int) -> Iterator[Array]:
+    """Places among the pairs. A batch is read from one source, as each pads in its own way."""
+    sources = inputs.part[pairs[0]] * len(inputs.sources) + inputs.part[pairs[1]]
+    for code in np.unique(sources):
+        places = np.flatnonzero(sources == code)
+        yield from np.split(places, range(size, len(places), size))
+
+
+def _keep(kept: dict[str, torch.Tensor], layer: str, output: torch.Tensor) -> None:
+    kept[layer] = output.clone()
+
+
+def _patch(
+    tap: Tap, wanted: str, values: torch.Tensor, layer: str, output: torch.Tensor
+) -> torch.Tensor | None:
+    """All of the layer, or only its first position if that is what the probes read."""
+    if layer != wanted:
+        return None
+    if tap.network.pooling.get(layer) != "first":
+        return values.clone()
+    old, new = (
+        Pooled(layer, t, tap.layouts[layer], "first", tap.real[layer]) for t in (output, values)
+    )
+    return old.moved(new.values - old.values)
+
+
+def _shaped_like(model: nn.Module, batch: Batch, like: Batch) -> Batch:
+    """The batch's contents with the lengths and padding of ``like``, so that layers line up."""
+    own, side, real = iter(batch.tensors()), like.side_inputs(model), real_positions(model, batch)
+
+    def filled(tensor: torch.Tensor) -> torch.Tensor:
+        contents = next(own, tensor)
+        if is_among(tensor, side) or contents.ndim != tensor.ndim:
+            return tensor
+        shared = tuple(map(slice, map(min, tensor.shape, contents.shape)))
+        merged = tensor.clone()
+        merged[shared] = contents[shared]
+        for mask in (real, real_positions(model, like)):
+            if mask is not None and mask.shape in (contents.shape[:2], tensor.shape[:2]):
+                padding = (~mask[shared[:2]]).to(tensor.device)
+                merged[shared][padding] = tensor[shared][padding]
+        return merged
+
+    return like.map(filled)
