@@ -28,6 +28,9 @@ def test_every_public_name_loads_and_is_documented():
     for name in carscope.__all__:
         assert getattr(carscope, name).__doc__
         assert name in manual
+    assert all(
+        f"`{name}(" in (ROOT / "docs/edits.md").read_text() for name in carscope.edits.__all__
+    )
 
 
 def test_every_parameter_is_documented():

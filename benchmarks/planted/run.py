@@ -93,6 +93,7 @@ def main() -> None:
     )
     parser.add_argument("--out", help="a CSV file for every concept's row")
     arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
     suites = arguments.suite or SUITES
     found = Parallel(n_jobs=-1 if suites[1:] else 1)(
         delayed(measure)(suite, arguments.data, arguments.develop)

@@ -80,6 +80,13 @@ def test_change_from_a_baseline(now, classes, expected):
     assert outcome(gate, usage=now)[0] == expected
 
 
+def test_a_baseline_with_effects_at_the_output_is_compared_there():
+    before, after = (effects(ill=value).drop(columns="layer") for value in (0.3, 0.45))
+    gate = Gate(["ruler"], max_change=0.1, baseline=before)
+    assert outcome(gate, effects=before, usage=effects(ill=0.9))[0] == "met"
+    assert outcome(gate, effects=after, usage=effects(ill=0.3))[0] == "not_met"
+
+
 def test_a_gate_counts_once_and_its_concepts_effects_are_metrics():
     gates = [Gate(["ruler", "ink"], max_change=0.1, baseline=effects(ill=0.0))]
     gates.append(Gate(["ruler"], must_be="used"))
@@ -105,7 +112,7 @@ def project(tmp_path_factory):
         ("{max_change: 0.1, baseline: data}", [], "Pass a folder that carscope wrote"),
         ("{concept: mark, must_be: present, layer: '0'}", [], "Unknown layer '0' in gate 1"),
         ("{concept: mark, must_be: used, layer: '1'}", [], "layer goes only with"),
-        ("{concept: mark, must_be: not_used}", ["accuracy"], "needs the usage study"),
+        ("{concept: mark, must_be: not_used}", ["accuracy"], "needs the verdicts study"),
     ],
 )
 def test_a_gate_that_could_not_be_judged_is_refused_at_once(project, gate, studies, message):

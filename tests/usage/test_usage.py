@@ -1,216 +1,162 @@
-"""Verdicts on models whose true effects are known by editing the input."""
-
-import re
+"""What the layers add to a verdict. The data is simulated."""
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from audits import audit, fitted_rows, rows
-from scipy.stats import false_discovery_control
+from rules import (
+    IGNORES,
+    LABELS,
+    RELIES,
+    N,
+    Reader,
+    chance,
+    examples,
+    mark,
+    marked,
+    verdict,
+)
+from scipy import stats
 from sklearn.model_selection import PredefinedSplit, cross_val_score
 from sklearn.svm import SVC
 from torch import nn
 
 import carscope
-from carscope import Concept
+from carscope import Concept, edits
+from carscope.stats.estimates import q_values_of
 from carscope.usage.controls import untrained
 
-N = 600
-LABELS = torch.arange(N) % 2
+
+def usage(model, inputs, labels, layers, **options):
+    return audit(
+        model,
+        inputs,
+        labels,
+        layers=layers,
+        studies=["usage"],
+        params={"usage.controls": False},
+        **options,
+    )
 
 
-class Reader(nn.Module):
-    """Column 0 holds the class. Columns 1 and 2 hold concepts, which the layer always encodes."""
+def through(result):
+    return result.scores.query("label == '1'").set_index("layer")
 
-    def __init__(self, rule):
+
+class Ensemble(nn.Module):
+    def __init__(self, *members):
         super().__init__()
-        self.layer, self.rule = nn.Linear(4, 4, bias=False), rule
-        self.layer.weight.data = torch.linalg.qr(rows(4, 4))[0]
+        self.members = nn.ModuleList(members)
 
     def forward(self, x):
-        return self.rule(self.layer(x) @ self.layer.weight.detach())[:, None]
+        return sum(member(x) for member in self.members) / len(self.members)
 
 
-def examples(seed=0):
-    content = rows(N, 4, seed=seed) * torch.tensor([1, 0.2, 0.2, 1])
-    content[:, 0] += 4 * LABELS - 2
-    return content
-
-
-def chance(probability, seed):
-    return torch.rand(N, generator=torch.Generator().manual_seed(seed)) < probability
-
-
-def marked(inputs, where=True, column=1, height=3.0):
-    return inputs + torch.eye(4)[column] * (torch.ones(len(inputs)) * where * height)[:, None]
-
-
-def true_effect(model, before, after):
-    return (model(after).sigmoid() - model(before).sigmoid()).mean().item()
-
-
-def usage(model, inputs, labels=LABELS, **options):
-    params = {"concepts.size": 150, "usage.controls": False} | options.pop("params", {})
-    return audit(
-        model, inputs, labels, layers=["layer"], studies=["usage"], params=params, **options
+@pytest.mark.parametrize("given", ["edit", "mask"])
+def test_an_ensembles_effect_is_whole_and_each_member_carries_its_share(given):
+    model = Ensemble(
+        Reader(lambda x: x[:, 0] + x[:, 1] / 2), Reader(lambda x: x[:, 0] + x[:, 1] / 6)
     )
-
-
-def verdict(result, concept="c"):
-    return result.verdicts.set_index("concept").loc[concept]
-
-
-def effect(result, concept="c"):
-    return result.scores.query("concept == @concept")["effect"].iloc[-1]
-
-
-RELIES, IGNORES = Reader(lambda x: 2 * x[:, 0] + 1.5 * x[:, 1]), Reader(lambda x: 2 * x[:, 0])
-MOSTLY_ON_ONES = chance(0.2 + 0.5 * LABELS, 1)
-
-
-@pytest.mark.parametrize("given", ["mask", "sets with labels", "sets", "pairs"])
-@pytest.mark.parametrize(("model", "expected"), [(RELIES, "used"), (IGNORES, "not_used")])
-def test_a_mark_that_goes_with_the_class(model, expected, given):
-    has, inputs, other = MOSTLY_ON_ONES, marked(examples(), MOSTLY_ON_ONES), examples(1)
-    sides = marked(other[has]), other[~has]
-    concept = {
-        "mask": has,
-        "sets with labels": Concept(*sides, labels=(LABELS[has], LABELS[~has])),
-        "sets": Concept(*sides),
-        "pairs": Concept(marked(other), other, paired=True),
-    }[given]
-    result = usage(model, inputs, concepts={"c": concept})
-    assert verdict(result)["verdict"] == expected
-    assert effect(result) == pytest.approx(
-        true_effect(model, inputs[~has], marked(inputs[~has])), abs=0.04
-    )
-
-
-def test_with_the_examples_own_pairs_the_effect_is_exact():
-    inputs = examples()[:100]
+    inputs = marked(rows(N, 4) * 0.1, chance(0.5, 1))
+    concept = Concept(add=mark) if given == "edit" else chance(0.5, 1)
     result = usage(
-        RELIES, inputs, LABELS[:100], concepts={"c": Concept(marked(inputs), inputs, paired=True)}
+        model,
+        inputs,
+        None,
+        ["members.0.layer", "members.1.layer"],
+        task="regression",
+        concepts={"c": concept},
     )
-    assert effect(result) == pytest.approx(true_effect(RELIES, inputs, marked(inputs)), abs=1e-5)
+    assert verdict(result)["effect"] == pytest.approx(1, abs=0.02)
+    assert list(result.scores["effect"]) == pytest.approx([0.75, 0.25], abs=0.02)
+    assert result.tables["usage"]["bypassed"].all()
 
 
-def test_a_concept_in_two_clusters_whose_mean_difference_is_zero():
-    model, has = Reader(lambda x: 2 * x[:, 0] + 1.5 * x[:, 1].abs()), chance(0.5, 1)
-    signs = 2.0 * chance(0.5, 2) - 1
-    inputs = marked(examples(), has * signs)
-    truth = true_effect(model, inputs[~has], marked(inputs[~has], signs[~has]))
-    by_mean = inputs[~has] + inputs[has].mean(dim=0) - inputs[~has].mean(dim=0)
-    assert abs(true_effect(model, inputs[~has], by_mean)) < 0.05 < truth
-    assert effect(usage(model, inputs, concepts={"c": has})) == pytest.approx(truth, abs=0.04)
-
-
-def test_a_bystander_is_not_blamed_for_the_shortcut_that_it_goes_with():
-    shortcut = chance(0.5, 1)
-    bystander = chance(0.15 + 0.7 * shortcut, 2)
-    inputs = marked(marked(examples(), shortcut), bystander, column=2)
-    result = usage(RELIES, inputs, concepts={"shortcut": shortcut, "bystander": bystander})
-    assert list(result.verdicts["verdict"]) == ["used", "not_used"]
-    twins = usage(RELIES, inputs, concepts={"shortcut": shortcut, "twin": shortcut})
-    assert verdict(twins, "twin")["reason"].endswith("cannot separate the concept from 'shortcut'")
-
-
-@pytest.mark.parametrize("given", ["mask", "sets"])
-def test_a_concept_that_is_the_class_cannot_be_told(given):
-    other = examples(1)
-    concept = LABELS == 1 if given == "mask" else Concept(other[1::2], other[::2])
-    result = usage(IGNORES, examples(), concepts={"c": concept})
-    assert set(result.scores["verdict"]) == {"cannot_tell"}
-    assert "from the class" in verdict(result)["reason"]
-
-
-def test_a_bypassed_layer_cannot_clear_the_model():
-    class Skipping(Reader):
-        def forward(self, x):
-            return super().forward(x) + self.skip * x[:, 1:2]
-
-    has = chance(0.5, 1)
-    for skip in (1.5, 0.2):
-        model = Skipping(IGNORES.rule)
-        model.skip = skip
-        result = usage(model, marked(examples(), has), concepts={"c": has})
-        assert abs(effect(result)) < 0.03
-        assert verdict(result)["verdict"] == "cannot_tell"
-        assert "go round" in verdict(result)["reason"]
-
-
-def test_a_pooled_layer_spreads_the_move_and_a_blind_pooling_clears_nothing():
-    class Pooling(nn.Module):
-        def __init__(self, weights):
-            super().__init__()
-            self.layer, self.weights = nn.Conv1d(2, 2, 1, bias=False), torch.tensor(weights)
-            self.layer.weight.data = torch.eye(2)[:, :, None]
-
-        def forward(self, x):
-            hidden = self.layer(x)
-            return hidden[:, 0].sum(dim=1, keepdim=True) + hidden[:, 1] @ self.weights[:, None]
-
-    series = examples()[:150].reshape(150, 2, 2)
-    concept = Concept(after := series + torch.tensor([[0, 0], [3.0, 0]]), series, paired=True)
-    even, uneven = Pooling([1.0, 1]), Pooling([1.0, -1])
-    options = {"labels": LABELS[:150], "concepts": {"c": concept}, "pooling": "mean"}
-    assert effect(usage(even, series, **options)) == pytest.approx(
-        true_effect(even, series, after), abs=1e-5
+def test_a_layer_never_overrules_the_verdict():
+    inputs, layers = examples(), ["members.0.layer", "members.1.layer"]
+    result = usage(
+        Ensemble(RELIES, IGNORES), inputs, LABELS, layers, concepts={"c": Concept(add=mark)}
     )
-    assert "own examples change the output" in verdict(usage(uneven, series, **options))["reason"]
+    assert list(verdict(result)[["verdict", "layer"]]) == ["used", layers[0]]
+    assert list(through(result)["verdict"]) == ["used", "cannot_tell"]
+    assert "go round" in through(result)["reason"].iloc[1]
+    opposed = Ensemble(RELIES, Reader(lambda x: 2 * x[:, 0] - 1.5 * x[:, 1]))
+    result = usage(opposed, inputs, LABELS, layers, concepts={"c": Concept(add=mark)})
+    assert through(result)["effect"].abs().min() > 0.1
+    assert {verdict(result)["verdict"], *result.scores["verdict"]} == {"not_used"}
 
 
-def test_effects_that_cancel_are_not_called_unused():
-    model, inputs = Reader(lambda x: 2 * x[:, 0] * (1 - x[:, 1] / 3)), examples()[:150]
-    inputs = torch.cat([inputs, inputs * torch.tensor([-1, 1, 1, 1])])
-    concept = Concept(marked(inputs), inputs, paired=True)
-    result = usage(model, inputs, (inputs[:, 0] > 0).long(), concepts={"c": concept})
-    assert "cancel on average" in verdict(result)["reason"]
+class Sequence(nn.Module):
+    """Weighs the positions of a layer, and also reads its input directly."""
+
+    def __init__(self, weights, direct):
+        super().__init__()
+        self.layer, self.weights, self.direct = nn.Linear(1, 1), torch.tensor(weights), direct
+        self.layer.weight.data, self.layer.bias.data = torch.ones(1, 1), torch.zeros(1)
+
+    def forward(self, x, mask):
+        hidden = (self.layer(x[..., None])[..., 0] + self.direct * x) * mask
+        return (hidden @ self.weights[: x.shape[1]])[:, None]
 
 
-def test_a_regressions_effect_is_in_its_own_units():
-    model, has = Reader(lambda x: 100 * x[:, 0] + 50 * x[:, 1]), chance(0.5, 1)
-    inputs = marked(examples(), has)
-    result = usage(model, inputs, model(inputs).detach(), concepts={"c": has})
-    assert verdict(result)["effect_low"] < 150 < verdict(result)["effect_high"]
-    assert verdict(result)["verdict"] == "used"
+def padded(texts):
+    values = [torch.tensor([*map(float, text.split())]) for text in texts]
+    x = nn.utils.rnn.pad_sequence(values, batch_first=True)
+    return x, (torch.arange(x.shape[1]) < torch.tensor([*map(len, values)])[:, None]).float()
 
 
-def test_a_used_effect_in_tiny_units_does_not_read_as_zero(tmp_path):
-    model, has = Reader(lambda x: 1e-4 * x[:, 0] + 5e-5 * x[:, 1]), chance(0.5, 1)
-    inputs = marked(examples(), has)
-    result = usage(model, inputs, model(inputs).detach(), concepts={"c": has})
-    assert re.search(r"c: used, \+1\.[45]\de-04 \(", str(result))
-    assert re.search(r"by 1\.[45]\de\N{MINUS SIGN}04 \(", result.save(tmp_path).read_text())
+TEXTS = [" ".join(map(str, row[: 2 + n % 2].tolist())) for n, row in enumerate(rows(80, 3))]
 
 
-def test_few_patients_widen_the_interval_and_the_bound_is_a_parameter():
-    patients = np.arange(N) // 50
-    inputs = examples() + rows(12, 4, seed=3)[patients] * torch.tensor([1.5, 0, 0, 0])
-    options = {"concepts": {"c": patients % 2 == 0}}
-    alone, grouped = (
-        verdict(usage(IGNORES, inputs, groups=g, **options)) for g in (None, patients)
+@pytest.mark.parametrize(
+    ("pooling", "direct", "shift", "expected"),
+    [("masked_mean", 0, "3 -3", 6), ("masked_mean", 1, "3 -3", 6), ("first", 0, "3 -3", 3)],
+)
+def test_real_activations_are_patched_and_not_a_pooled_mean(pooling, direct, shift, expected):
+    def add(text):
+        values = np.array(text.split(), float)
+        values[:2] += np.array(shift.split(), float)
+        return " ".join(map(str, values))
+
+    options = {"preprocess": padded, "task": "regression", "pooling": pooling}
+    result = usage(
+        Sequence([1.0, -1, 1], direct),
+        TEXTS,
+        None,
+        ["layer"],
+        concepts={"c": Concept(add=add)},
+        **options,
     )
-    assert np.ptp(grouped[["effect_low", "effect_high"]]) > 3 * np.ptp(
-        alone[["effect_low", "effect_high"]]
-    )
-    assert grouped["verdict"] == "cannot_tell"
-    lenient = usage(
-        IGNORES, inputs, groups=patients, params={"usage.smallest_effect": 0.9}, **options
-    )
-    assert verdict(lenient)["verdict"] == "not_used"
+    assert verdict(result)["effect"] == pytest.approx(6 * (1 + direct), abs=1e-4)
+    assert result.scores["effect"].item() == pytest.approx(expected, abs=1e-4)
 
 
-def test_a_concept_that_every_example_has():
-    result = audit(
-        RELIES,
-        marked(examples()),
-        LABELS,
-        concepts={"c": Concept(marked(examples(1)), examples(2))},
-        studies=None,
+@pytest.mark.parametrize(
+    "edit", [edits.insert("7"), Concept(add=lambda text: text.rpartition(" ")[0] or text)]
+)
+def test_pairs_of_different_lengths_are_patched(edit):
+    result = usage(
+        Sequence([1.0, 1, 1, 1], 0),
+        TEXTS,
+        None,
+        ["layer"],
+        concepts={"c": edit},
+        preprocess=padded,
+        task="regression",
     )
-    assert set(result.scores["verdict"]) == {"cannot_tell"}
-    assert "lack the concept" in verdict(result)["reason"]
+    assert result.scores["effect"].item() == pytest.approx(verdict(result)["effect"], abs=1e-5)
+
+
+def test_real_concepts_do_not_make_a_random_one_pass_more_often():
+    p_values = np.random.default_rng(0).random((4000, 4, 3)) * [[1], [1e-4], [1e-4], [1e-4]]
+    concepts = np.repeat(range(4), 3)
+    together = np.mean(
+        [stats.false_discovery_control(p.ravel())[:3].min() <= 0.05 for p in p_values]
+    )
+    ours = np.mean([q_values_of(p.ravel(), concepts)[:3].min() <= 0.05 for p in p_values])
+    assert together > 0.1
+    assert ours == pytest.approx(0.05, abs=0.01)
 
 
 def test_controls_corrections_and_the_report(tmp_path):
@@ -232,13 +178,12 @@ def test_controls_corrections_and_the_report(tmp_path):
     assert region.loc["noise", "accuracy_raw"] == pytest.approx(expected)
     assert region.loc["c", "accuracy_random"] > 0.8
     tests = result.tables["usage"]
-    assert list(tests["q_value"]) == pytest.approx(false_discovery_control(tests["p_value"]))
+    assert list(tests["q_value"]) == pytest.approx(stats.false_discovery_control(tests["p_value"]))
 
     page, found = result.save(tmp_path).read_text(), verdict(result)
-    figures = f"{found['effect']:.2f} ({found['effect_low']:.2f} to {found['effect_high']:.2f})"
-    assert page.index(f"is encoded at layer, and raises P(1) by {figures}") < page.index(
-        "regions recognise"
-    )
+    figures = f"{found['effect']:.2f} ({found['effect_low']:.2f}\xa0to {found['effect_high']:.2f})"
+    parts = f"raises P(1) by {figures}", "Encoded at layer layer. Carried through layer layer."
+    assert page.index(parts[0]) < page.index(parts[1]) < page.index("regions recognise")
     assert [path.name for path in sorted(tmp_path.glob("probes/*"))] == [
         "1-layer.json",
         "1-layer.safetensors",

@@ -175,8 +175,12 @@ def _network(
     room = Budget(params.memory_gb).share if params.batch_size == "auto" else np.inf
     with trying(inputs):
         with borrowed(model) as inner, torch.no_grad():
-            batch = trial_passes.trial_batch(inputs, max(2, min(32, batch_size))).placed(inner)
-            values, squashed = Head(output=settings.output).watch(inner, batch)
+            # More examples are needed only to tell small logits from probabilities.
+            for count in (8, 32):
+                batch = trial_passes.trial_batch(inputs, max(2, min(count, batch_size)))
+                values, squashed = Head(output=settings.output).watch(inner, batch.placed(inner))
+                if squashed or values.min() < 0 or values.max() > 1:
+                    break
         squash, outputs = squashed[0] if squashed else None, values.shape[1]
         kind = OUTPUT_KINDS.get(settings.task) or labelling.infer_kind(
             registry.labels, outputs, squash

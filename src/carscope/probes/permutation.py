@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 from joblib import effective_n_jobs
-from scipy.stats import false_discovery_control
 from sklearn.base import clone
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 from sklearn.utils import check_random_state
@@ -19,6 +18,7 @@ from threadpoolctl import ThreadpoolController
 from carscope.errors import InputError, require_count
 from carscope.probes.fast.gram import Gram
 from carscope.probes.probe import Probe
+from carscope.stats.estimates import q_values_of
 from carscope.stats.folds import Fold
 from carscope.util.arrays import Array, as_numpy
 
@@ -185,19 +185,13 @@ def corrected(
     n_jobs: int = 1,
     families: Sequence[str] = (),
 ) -> Array:
-    """Benjamini-Hochberg q-values for tests that have run.
-
-    They hold over all the tests, and within each of ``families``, such as one concept's layers.
-    Otherwise a concept that is nowhere would pass more easily beside others that are everywhere.
+    """Benjamini-Hochberg q-values for tests that have run. ``families`` are their concepts.
 
     A test that fails only because its p-value cannot go lower gets twice the permutations, until
     it passes, is matched by a permutation, or reaches ``cap``.
     """
     while True:
-        p_values = np.array([test.p_value for test in tests])
-        q_values = false_discovery_control(p_values)
-        for own in (np.asarray(families) == name for name in set(families)):
-            q_values[own] = np.maximum(q_values[own], false_discovery_control(p_values[own]))
+        q_values = q_values_of(np.array([test.p_value for test in tests]), families)
         starved = [
             test
             for test, q_value in zip(tests, q_values, strict=True)

@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.stats import false_discovery_control
 from scipy.stats import t as student
 
 from carscope.util.arrays import Array
@@ -34,3 +35,14 @@ def pearson(a: ArrayLike, b: ArrayLike) -> float:
     if not (len(first) and np.ptp(first) and np.ptp(second)):
         return np.nan
     return float(np.corrcoef(first, second)[0, 1])
+
+
+def q_values_of(p_values: Array, families: ArrayLike) -> Array:
+    """Benjamini-Hochberg q-values that hold over all the tests, and within each family of them.
+
+    Without the second, a concept with no effect would pass more easily beside others with one.
+    """
+    q_values = false_discovery_control(p_values)
+    for own in (np.asarray(families) == name for name in np.unique(families)):
+        q_values[own] = np.maximum(q_values[own], false_discovery_control(p_values[own]))
+    return q_values

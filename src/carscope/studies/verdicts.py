@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import false_discovery_control
 
 from carscope.config.params import UsageParams
 from carscope.data.comparisons import each_comparison
@@ -12,6 +11,7 @@ from carscope.data.concept_sets import each_set
 from carscope.data.dataset import AuditDataset
 from carscope.data.examples import Activations
 from carscope.model.tap import Network
+from carscope.stats.estimates import q_values_of
 from carscope.studies.shared.changed_pairs import changed_pairs
 from carscope.studies.shared.findings import Findings, effect_metrics
 from carscope.usage.measurement import Evidence, Measurement, Outputs
@@ -55,7 +55,8 @@ def run(
         )
 
     p_values = np.array([found.estimate.p_value for found in measured.values()])
-    q_values = false_discovery_control(p_values.ravel()).reshape(p_values.shape)
+    concepts = np.repeat(np.arange(len(measured)), len(bounds))
+    q_values = q_values_of(p_values.ravel(), concepts).reshape(p_values.shape)
     parts, rows, labels = [], [], {}
     for (name, found), q_value in zip(measured.items(), q_values, strict=True):
         judged = judge(found, q_value, standard)

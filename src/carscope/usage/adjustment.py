@@ -16,59 +16,78 @@ from carscope.util.arrays import Array
 
 SEPARABLE = 0.1  # of the concept's variance must be left after adjusting
 FEWEST = 10  # comparable examples a side
-CELL_PENALTY = 2.0  # a combination of factors is shrunk towards their sum, as by two examples
+# Ridge penalties, in examples, so they fade as the audit grows. The first is on a combination of
+# factors beyond their sum, and the second on how the effect varies with other concepts.
+COMBINED, VARYING = 1.0, 50.0
+PROPENSITY_C = 0.03  # strong, as a few extreme weights cost more than they correct
 
 
 class Adjustment:
-    """``factors`` are codes by example, such as its class. ``numbers`` has quantities."""
+    """``labels`` and ``others`` are factors: a code for each example. ``numbers`` has columns."""
 
     def __init__(
-        self, has_concept: Array, groups: Array, factors: Sequence[Array], numbers: Array
+        self,
+        has_concept: Array,
+        groups: Array,
+        labels: Sequence[Array],
+        numbers: Array,
+        others: Sequence[Array],
     ) -> None:
-        self._has, self._groups = has_concept, groups
-        self._main = np.column_stack([np.ones(len(groups)), numbers, *map(indicators, factors)])
-        # An example can be compared only if some like it have the concept.
-        self.targets = ~has_concept & comparable(has_concept, factors)
+        self._has, self._groups, factors = has_concept, groups, [*labels, *others]
+        by_label = np.column_stack([np.ones(len(groups)), numbers, *map(indicators, labels)])
+        self._main = np.column_stack([by_label, *map(indicators, others)])
+        # An example can be compared only if some of its class have the concept.
+        self.targets = ~has_concept & comparable(has_concept, labels)
         enough = min(self.targets.sum(), has_concept.sum()) >= (FEWEST if factors else 1)
         self.separable = bool(enough and left_over(has_concept, self._main) >= SEPARABLE)
         self.coverage = self.targets.sum() / max((~has_concept).sum(), 1)
         if not self.separable:
             return
-        cells = self._main[:, :0]
-        if len(factors) > 1:
-            cells = indicators(
-                np.unique(np.column_stack(factors), axis=0, return_inverse=True)[1].ravel()
-            )
-        self._design = np.column_stack([self._main, cells])
-        present = self._design[has_concept]
-        penalty = np.repeat([0, CELL_PENALTY], [self._main.shape[1], cells.shape[1]])
-        self._fit = np.linalg.pinv(present.T @ present + np.diag(penalty), 1e-10, True) @ present.T
-        self._leverage = np.einsum("ij,ji->i", present, self._fit).clip(max=0.9)
+        cells = (
+            indicators(np.unique(factors, axis=1, return_inverse=True)[1].ravel())
+            if others
+            else by_label[:, :0]
+        )
+        cells = cells[:, cells.sum(axis=0) > 2]
+        terms = np.column_stack([self._main, cells])
+        self._design = np.column_stack([terms, terms * has_concept[:, None]])
+        self._with_it = np.tile(terms[self.targets], 2)
+        sizes = (
+            self._main.shape[1],
+            cells.shape[1],
+            by_label.shape[1],
+            terms.shape[1] - by_label.shape[1],
+        )
+        penalty = np.diag(np.repeat([0, COMBINED, 0, VARYING], sizes))
+        self._fit = (
+            np.linalg.pinv(self._design.T @ self._design + penalty, 1e-10, True) @ self._design.T
+        )
+        self._leverage = np.einsum("ij,ji->i", self._design, self._fit).clip(max=0.9)
 
         used = has_concept | self.targets
-        propensity = LogisticRegression(C=10, max_iter=1000).fit(
+        propensity = LogisticRegression(C=PROPENSITY_C, max_iter=1000).fit(
             self._main[used], ~has_concept[used]
         )
-        odds = np.exp(propensity.decision_function(self._main[has_concept]))
+        odds = np.exp(propensity.decision_function(self._main)) * has_concept
         odds /= odds.sum()
-        imbalance = self._design[self.targets].mean(axis=0) - odds @ present
-        self.weights = -(self.targets / self.targets.sum())
-        self.weights[has_concept] = odds + imbalance @ self._fit
+        imbalance = self._with_it.mean(axis=0) - odds @ self._design
+        self.weights = odds - self.targets / self.targets.sum() + imbalance @ self._fit
 
     def estimate(self, values: Array, level: float, spread: Array | None = None) -> Estimate:
         """The concept's effect on each column of ``values``, with an interval by group."""
         variance, freedom = self.variance(values)
         if spread is not None:
-            variance = variance + unseen_variance(spread, abs(self.weights).max())
+            typical = (self.weights**2).sum() / abs(self.weights).sum()
+            variance = variance + unseen_variance(spread, typical)
         return Estimate.of(self.weights @ values, variance, freedom, level)
 
     def variance(self, values: Array) -> tuple[Array, float]:
         """With its degrees of freedom, which are few if a few groups have most of the weight."""
-        has, targets = self._has, self.targets
-        expected = self._design @ (self._fit @ values[has])  # with the concept
-        influence = self.weights[:, None] * (values - expected)
-        influence[has] /= np.sqrt(1 - self._leverage)[:, None]
-        influence[targets] -= influence[targets].mean(axis=0)
+        slopes = self._fit @ values
+        errors = (values - self._design @ slopes) / np.sqrt(1 - self._leverage)[:, None]
+        effects = (self._with_it - self._design[self.targets]) @ slopes
+        influence = self.weights[:, None] * errors
+        influence[self.targets] += (effects - effects.mean(axis=0)) / len(effects)
         codes = np.unique(self._groups, return_inverse=True)[1]
         totals = np.zeros((codes.max() + 1, values.shape[1]))
         np.add.at(totals, codes, influence)

@@ -5,13 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from carscope.data.comparisons import Sides
-from carscope.usage.adjustment import FEWEST, SEPARABLE, Adjustment, indicators, left_over
+from carscope.usage.adjustment import SEPARABLE, Adjustment, indicators, left_over
 from carscope.usage.label_role import Role, role_by_inputs, role_by_logits
 from carscope.usage.measurement import Basis, Measurement, Outputs
 from carscope.usage.on_inputs import InputReader
 from carscope.usage.sides import ObservedSides
 from carscope.util.arrays import Array
 
+ENOUGH = 30  # examples a side, to learn anything from the inputs or the logits
 INSEPARABLE = "the sets cannot separate the concept from"
 ASSUMPTIONS = {
     (Role.CAUSE, True): "The concept causes the label, as you said",
@@ -93,7 +94,8 @@ def _with_labels(
 
 
 def _role(part: ObservedSides, within: Adjustment) -> Role:
-    if not (across := part.adjusted(labels=False)).separable:
+    across = part.adjusted(labels=False)
+    if not across.separable or min(within.targets.sum(), part.has.sum()) < ENOUGH:
         return Role.UNKNOWN
     readings = part.readings(within, across)
     role = role_by_inputs(readings, part.reader.features(part.rows))
@@ -112,7 +114,7 @@ def _among_audited(outputs: Outputs, reader: InputReader, sides: Sides) -> Sides
     scored = outputs.dataset.scored
     has = reader.has(sides.concept, scored)
     found = replace(sides, present=scored[has == 1], absent=scored[has == 0])
-    if min(len(found.present), len(found.absent)) < 3 * FEWEST:
+    if min(len(found.present), len(found.absent)) < ENOUGH:
         return None
     # A concept that is the class would seem to vary within it, by the region's errors alone.
     comparison = ObservedSides.of(outputs, reader, found, [])

@@ -68,7 +68,7 @@ class ObservedSides:
     def adjusted(self, *, labels: bool, others: bool = True) -> Adjustment:
         factors, numbers = self.label_terms() if labels else ([], self.labels[:, :0])
         more = [*self.others.values()] if others else []
-        return Adjustment(self.has, self.groups, [*factors, *more], numbers)
+        return Adjustment(self.has, self.groups, factors, numbers, more)
 
     def label_terms(self) -> tuple[list[Array], Array]:
         """The labels as factors, and as numbers too if they are quantities."""
@@ -100,7 +100,10 @@ class ObservedSides:
         strongest = responses[:, np.argmax(abs(estimate.effect) / (outputs.spread + 1e-300))]
         columns, by_proxy = carrying_columns(outputs, self.rows, self.has, weights, strongest)
         adjusted_for = (*[CLASSES] * labels, *self.others)
-        lacking = f"{1 - adjustment.coverage:.0%} of the examples without it have no like with it"
+        lacking = (
+            f"{1 - adjustment.coverage:.0%} of the examples without it are of classes that never "
+            "have it"
+        )
         unseen = f"but {listed(adjusted_for)} " if adjusted_for else ""
         sentences = [assumed, f"Nothing {unseen}goes with the concept and moves the output"]
         if adjustment.coverage < 0.99:

@@ -1,0 +1,127 @@
+"""Edits and their gate in a spec, on simulated data."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from carscope import CarscopeError
+from carscope.api.audit import _run
+from carscope.flows.spec_plan import plan_from_spec
+from carscope.specs.schema import read_spec
+
+CODE = """
+import torch
+from torch import nn
+
+class Total(nn.Module):
+    def forward(self, x):
+        return x.flatten(1).sum(dim=1, keepdim=True).float()
+
+def count(texts):
+    return torch.tensor([[text.count("no"), len(text) * 1e-6] for text in texts])
+
+def encode(rows):
+    return torch.tensor([[2.0 * (s == "Male"), a / 100] for s, a in zip(rows["Sex"], rows["age"])])
+
+def louder(series):
+    return series + 1
+"""
+TABLE = "data: {table: people.csv, input: [age, smoker]}"
+
+
+def run(folder, data, concept, model="task: regression", more=""):
+    random = np.random.default_rng(0)
+    (folder / "code.py").write_text(CODE)
+    people = {
+        "age": np.arange(100) - 50,
+        "smoker": ["yes", "no"] * 50,
+        "Sex": ["Male", "Female"] * 50,
+    }
+    pd.DataFrame(people).to_csv(folder / "people.csv", index=False)
+    (folder / "lines.txt").write_text("".join(f"yes {'a' * n}\n" for n in range(1, 30)))
+    np.save(folder / "series.npy", random.normal(size=(30, 8)))
+    (folder / "photos").mkdir()
+    for n in range(30):
+        Image.new("RGB", (4, 4), (n, 0, 0)).save(folder / f"photos/{n}.png")
+    (path := folder / "audit.yaml").write_text(
+        f"model: {{factory: 'code.py:Total', {model}}}\n{data}\nconcepts: {{c: {concept}}}\n{more}"
+    )
+    return _run(*plan_from_spec(read_spec(path), path, {}, ["verdicts"], []))
+
+
+@pytest.mark.parametrize(
+    ("data", "preprocess", "concept", "effect"),
+    [
+        (
+            TABLE,
+            "{std: [10, 4]}",
+            "{edit: {column: {name: Smoker, absent: no, present: yes}}}",
+            0.25,
+        ),
+        (
+            "data: {table: people.csv, input: [age, Sex]}",
+            "code.py:encode",
+            "{edit: {column: {name: sex, absent: female, present: MALE}}}",
+            2,
+        ),
+        ("data: {text: lines.txt}", "code.py:count", "{edit: {words: {yes: no}}}", 1),
+        (
+            "data: {text: lines.txt}",
+            "code.py:count",
+            "{edit: {insert: {text: no no, at: start}}}",
+            2,
+        ),
+        ("data: {series: series.npy}", "null", "{add: 'code.py:louder'}", 8),
+        ("data: {series: series.npy}", "null", "{remove: 'code.py:louder'}", -8),
+        (
+            "data: {images: photos}",
+            "null",
+            "{edit: {border: {colour: white, width: 0.25}}}",
+            36 - 12 * 14.5 / 255,
+        ),
+    ],
+)
+def test_an_edit_applies_before_the_preprocessing(tmp_path, data, preprocess, concept, effect):
+    result = run(tmp_path, data, concept, f"task: regression, preprocess: {preprocess}")
+    assert result.verdicts["effect"].item() == pytest.approx(effect, abs=1e-3)
+
+
+SMOKER = "{edit: {column: {name: smoker, absent: 0, present: 10}}}"
+
+
+@pytest.mark.parametrize(
+    ("most", "outcome"), [(0.3, "met"), (0.12, "cannot_tell"), (0.05, "not_met")]
+)
+def test_a_gate_bounds_the_flips(tmp_path, most, outcome):
+    gate = f"gates: [{{max_flipped: {most}}}]"
+    result = run(tmp_path, TABLE, SMOKER, "task: classification, returns: logits", gate)
+    assert result.verdicts["flipped"].item() == 0.1  # ages -9 to 0
+    assert result.tables["gates"]["outcome"].item() == outcome
+
+
+@pytest.mark.parametrize(
+    ("concept", "more", "message"),
+    [
+        ("{edit: jpg}", "", "Did you mean 'jpeg'"),
+        ("{edit: blur}", "", "takes PIL images"),
+        ("{edit: {jpeg: {quality: high}}}", "", "problem with 'quality'"),
+        (
+            "{edit: {column: {name: Sex, absent: 0, present: 1}}}",
+            "",
+            "Unknown column 'Sex' among the inputs",
+        ),
+        ("{edit: {column: {name: age, absent: 0, present: old}}}", "", "Give a number"),
+        ("{edit: {column: {name: age, absent: 0}}}", "", "problem with 'present'"),
+        ("{edit: blur, where: age > 3}", "", "exactly one of"),
+        ("{add: 'code.py:lauder'}", "", "Did you mean 'louder'"),
+        (
+            "{where: age > 3, causes_label: no}",
+            "gates: [{concept: c, max_flipped: 0.1}]",
+            "'c' is not given by an edit",
+        ),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, concept, more, message):
+    with pytest.raises(CarscopeError, match=message):
+        run(tmp_path, TABLE, concept, "task: classification, returns: logits", more)
