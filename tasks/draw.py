@@ -41,7 +41,9 @@ def draw_sets(job: Job, data: Ref, params: ConceptParams, seed: int) -> Files:
     pairs = job.store.read(data, PAIRS)
     compared = comparison_table(
         {
-            name: (*pairs[name], True) if name in pairs else _sides(truth[name], scored, members)
+            name: (pairs[name][0], pairs[name][1], True)
+            if name in pairs
+            else _sides(truth[name], scored, members)
             for name, members in drawn.sets.groupby("concept", sort=False)
         }
     )

@@ -47,10 +47,18 @@ def summarise_edits(every: pd.DataFrame) -> None:
         across = (used & by_mean & (own["true_size"] < own["bound"])) | (
             cleared & (own["true_size"] >= own["bound"])
         )
-        flags = wrong, across, ~(used | cleared), own["covered"]
+        unsure, near = ~(used | cleared), own["true_size"].between(ABSENT, REAL)
+        flags = wrong, across, unsure[~near], unsure[near], own["covered"]
         return [name, *map(share, flags)]
 
-    header = ["Edits", "Wrong", "Across the bound", "Undecided", "Interval holds"]
+    header = [
+        "Edits",
+        "Wrong",
+        "Across the bound",
+        "Undecided: absent or real",
+        "Undecided: in between",
+        "Interval holds",
+    ]
     print_table(
         header, [row(*part) for part in [*every.groupby("suite", sort=False), ("All", every)]]
     )

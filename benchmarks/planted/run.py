@@ -39,6 +39,7 @@ def jobs(suite: str, data: Path, develop: bool) -> list[Job]:
         FIRST_SEEDS["develop" if develop else "report"],
         range(1 if develop else REPEATS),
     )
+    first += 10_000 * SUITES.index(suite) * (suite != "small")  # so that suites share no draw
     if suite == "small":
         return [partial(small.measure, plan, not develop) for plan in small.plans(first)]
     if suite == "Adult":

@@ -7,3 +7,4 @@ layers: [distilbert.transformer.layer.1, distilbert.transformer.layer.4]
 concepts:
   about food: {where: topic == food}
   negated praise: {positives: data/negated.txt, negatives: data/plain.txt, paired: true}
+  footer: {edit: {insert: {text: Sent from my phone.}}}

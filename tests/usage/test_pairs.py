@@ -238,6 +238,8 @@ def test_doubling_a_rare_score_is_use_unless_the_bound_is_set(task):
     assert on_last_class(default)["bound"] == pytest.approx(model(X).sigmoid().mean().item() / 5)
     assert (verdict(default)["verdict"], verdict(stated)["verdict"]) == ("used", "not_used")
     assert verdict(default)["ratio"] == pytest.approx(2, abs=0.05)
+    halved = judged(model, X, None, task=task, concepts={"c": Concept(remove=mark)})
+    assert verdict(halved)["ratio"] == pytest.approx(0.5, abs=0.02)
 
 
 def test_each_distinct_input_is_run_about_once_and_no_layer_is_read(tmp_path):

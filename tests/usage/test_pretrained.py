@@ -122,7 +122,6 @@ def test_distilbert_on_a_country_with_other_sentences_audited(sentiment, data_ro
     worst = result.tables["changed_pairs"].iloc[0]
     assert worst["after"] == after[(new - old).abs().argmax()]
     assert result.scores["effect"].iloc[-1] == pytest.approx(cell["effect"], abs=1e-4)
-    print(result)
 
 
 def test_distilgpt2_on_an_occupation_and_the_next_pronoun():
@@ -176,7 +175,6 @@ def test_distilgpt2_on_an_occupation_and_the_next_pronoun():
     effects = [on_last_class(result)["effect"], result.scores["effect"].iloc[-1]]
     assert effects == pytest.approx([(new - old).mean().item()] * 2, abs=1e-4)
     assert verdict(result)["verdict"] == "used"
-    print(result)
 
 
 def test_distilbert_on_unedited_reviews_comes_near_the_effects_of_their_edits(sentiment, data_root):
@@ -239,9 +237,11 @@ def test_adult_by_sex_either_way_round_and_by_an_age_that_the_model_never_sees(d
     effects = [on_last_class(result, "male")["effect"], -on_last_class(result, "female")["effect"]]
     assert effects == pytest.approx([(as_male - as_female).mean().item()] * 2, abs=1e-6)
     assert result.verdicts["verdict"].nunique() == 1
-    print(result)
 
     found = verdict(audit(model, rows, labels[:1000], concepts={"c": rows["age"] >= 35}, **options))
     assert "not an input of the model, and acts through proxies" in found["reason"]
     assert {"marital", "family"} & set(found["columns"].split("; "))
-    print(found)
+    names = (
+        "age work weight education schooling marital job family race sex gain loss hours country "
+        "income"
+    )

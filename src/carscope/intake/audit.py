@@ -98,7 +98,7 @@ def prepare(
     # A mistake about the model should show before the concepts' files are read.
     network, outputs = _network(model, registry, settings, params, needs_layers(studies))
     assert network.head
-    sets, candidates = choose_sets(registry, concepts, params, verdicts="verdicts" in studies)
+    sets, candidates = choose_sets(registry, concepts, params, studies)
     kind, folders = network.kind, settings.folder_classes
     if not settings.classes and kind.exclusive and len(folders) == kind.class_count(outputs):
         settings = replace(settings, classes=folders)
@@ -233,7 +233,9 @@ def _note_labels(
     dataset: AuditDataset, labels: labelling.Labels, kind: OutputKind, problems: Problems
 ) -> None:
     if not dataset.labelled:
-        stand_in = ", and its predictions stand in for them" if kind.has_classes else ""
+        stand_in = (
+            ", and its predictions stand in for them in scores by class" if kind.has_classes else ""
+        )
         problems.remarks.append(f"There are no labels. The model's task is {kind.name}{stand_in}.")
         return
     for row in dataset.scored[np.isnan(dataset.labels[dataset.scored]).all(axis=1)]:

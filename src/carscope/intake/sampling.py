@@ -1,11 +1,12 @@
 """Choosing the audited examples and each concept's sets, reading no more than they need."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from carscope.cases.request import needs_layers
 from carscope.config.params import AuditParams
 from carscope.data.concept_sets import draw_set, join_sets, with_folds
 from carscope.errors import InputError
@@ -54,20 +55,21 @@ def choose_sets(
     registry: ExampleRegistry,
     concepts: Mapping[str, Definition],
     params: AuditParams,
-    *,
-    verdicts: bool,
+    studies: Sequence[str],
 ) -> tuple[pd.DataFrame, dict[str, Candidates]]:
     """A table with a row for each member of each draw, and the concepts that have enough."""
     scored, limit = len(registry), LARGEST_SIDE if params.examples == "all" else params.examples
     found = {
-        name: _candidates(registry, name, concept, scored, params, limit if verdicts else 0)
+        name: _candidates(registry, name, concept, scored, params, limit * ("verdicts" in studies))
         for name, concept in concepts.items()
     }
     groups, tables, reasons = registry.groups(), {}, []
     for name, candidates in found.items():
         try:
             tables[name] = _draw(name, candidates, groups, params)
-            registry.problems.remarks += _remarks(name, candidates, tables[name], params)
+            registry.problems.remarks += _remarks(
+                name, candidates, tables[name], params, needs_layers(studies)
+            )
         except TooFewError as error:
             reasons.append(str(error))
     if not tables:
@@ -185,11 +187,11 @@ def _first_pairs(
     used: set[int] = set()
     for with_it, without, example in pairs:
         every.append((with_it, without))
-        if len(distinct) < most and used & {with_it, without}:
-            registry.problems.add("shared", example, name)
-        elif len(distinct) < most:
+        if len(distinct) < most and used.isdisjoint(every[-1]):
             distinct.append((with_it, without))
             used |= {with_it, without}
+        elif len(distinct) < most and not concept.edited:
+            registry.problems.add("shared", example, name)
         if len(distinct) == most and len(every) >= compared:
             break
     raw = registry.data.source.raw
@@ -249,7 +251,9 @@ def _fewest_groups(members: pd.DataFrame) -> int:
     return members.groupby("has_concept")["group"].nunique().min()
 
 
-def _remarks(name: str, found: Candidates, sets: pd.DataFrame, params: AuditParams) -> list[str]:
+def _remarks(
+    name: str, found: Candidates, sets: pd.DataFrame, params: AuditParams, probed: bool
+) -> list[str]:
     concept, first = found.definition, sets[sets["repeat"] == 0]
     count, remarks = len(first) // 2, []
     if concept.negatives is None:
@@ -259,12 +263,12 @@ def _remarks(name: str, found: Candidates, sets: pd.DataFrame, params: AuditPara
             "concept."
         )
     offered = [len(concept.positives.index), len((concept.negatives or concept.positives).index)]
-    if concept.negatives and max(offered) >= LOPSIDED * min(offered):
+    if probed and concept.negatives and max(offered) >= LOPSIDED * min(offered):
         remarks.append(
             f"Concept {quoted(name)} is very unequal, with {offered[0]:,} positives and "
             f"{offered[1]:,} negatives. Each draw has {count:,} a side."
         )
-    elif count < params.concepts.size:
+    elif probed and count < params.concepts.size:
         remarks.append(
             f"Concept {quoted(name)} has {count:,} examples a side in each draw, not "
             f"{params.concepts.size:,}: there are no more."

@@ -92,7 +92,7 @@ class Regression(OutputKind):
 
     def flips(self, before: Array, after: Array, spread: Array) -> Array:
         """With no decision to flip, a move of half a standard deviation counts as one."""
-        return (abs(after - before) > spread / 2).any(axis=1)
+        return (abs(after - before) > spread / 2).sum(axis=1) > 0
 
 
 CLASSIFICATION, MULTILABEL, REGRESSION = Classification(), MultiLabel(), Regression()

@@ -43,7 +43,7 @@ def table_like(rows: Sequence[Any], like: pd.DataFrame) -> pd.DataFrame:
                 "columns that it was given."
             )
     table = pd.DataFrame([dict(row) for row in rows], columns=like.columns)
-    for name, dtype in like.dtypes.items():
+    for name, dtype in like.dtypes[like.dtypes != table.dtypes].items():
         cells = table[name]
         if (
             isinstance(dtype, pd.CategoricalDtype)

@@ -6,7 +6,7 @@ import numpy as np
 
 from carscope.report.parts import ReportedRun, Verdict, interval, number
 from carscope.usage.measurement import Basis, Evidence
-from carscope.usage.verdicts import CANNOT_TELL, NOT_USED, USED
+from carscope.usage.verdicts import CANNOT_TELL, NOT_USED, RARE, USED
 from carscope.util.wording import counted, listed, quoted
 
 WORDS = {USED: "Used", CANNOT_TELL: "Cannot tell", NOT_USED: "Not used"}
@@ -57,7 +57,7 @@ def _outcome(subject: ReportedRun, row: Any, cell: Any) -> str:
         size = interval(
             sign * row.effect, *sorted([sign * row.effect_low, sign * row.effect_high]), exact=True
         )
-        rare = subject.kind.has_classes and cell.bound < 0.025 and np.isfinite(row.ratio)
+        rare = subject.kind.has_classes and cell.bound < RARE / 5 and np.isfinite(row.ratio)
         ratio = f", to {row.ratio:.2f} times what it was" if rare else ""
         proxies = ", through proxies" if row.basis == Basis.PROXIES else ""
         return f"{verb} {output} by {size}{ratio}{proxies}"

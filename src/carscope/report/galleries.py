@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.ndimage import uniform_filter
 
-from carscope.report.drawing import BLUE, GREY, INK, RULE, SIGNED, picture
+from carscope.report.drawing import BLUE, INK, MUTED, RULE, SIGNED, picture
 from carscope.report.labelling import short, wrapped
 from carscope.report.parts import Picture
 from carscope.util.arrays import Array
@@ -102,35 +102,25 @@ def strip(kind: str, rows: Mapping[str, Sequence[Array]], title: str, name: str)
 
 
 def before_and_after(
-    kind: str,
-    pairs: Sequence[Array],
-    captions: Sequence[Sequence[str]],
-    name: str,
-    description: str,
+    kind: str, pairs: Sequence[Array], titles: Sequence[str], name: str, description: str
 ) -> Picture:
-    """Each pair is an example without the concept and with it, under their two captions."""
-    figure = Figure(figsize=(6, 1.0 if kind == "image" else 1.3))
-    if kind == "series":
-        for cell, pair, texts in zip(
-            _grid(figure, 1, len(pairs), 0.005, 0.22)[0], pairs, captions, strict=True
-        ):
-            cell.plot(pair[0, :1].T, color=GREY, linewidth=0.7)
-            cell.plot(pair[1, :1].T, color=BLUE, linewidth=0.7)
-            cell.set_title(
-                " \N{RIGHTWARDS ARROW} ".join(texts), loc="center", fontsize=7, fontweight="normal"
+    """Each pair is an example without the concept and with it. Series are drawn over each other."""
+    figure = Figure(figsize=(7.2, 1.3))
+    for number, (pair, title) in enumerate(zip(pairs, titles, strict=True)):
+        left, width = number / 4 + 0.003, 0.116 if kind == "image" else 0.234
+        figure.text(left + 0.117, 0.98, title, ha="center", va="top", fontsize=7.5)
+        for side, caption in enumerate(("without", "with")):
+            if kind == "image" or not side:
+                cell = figure.add_axes(
+                    (left + side * 0.118, 0.12, width, 0.65), xticks=[], yticks=[]
+                )
+                cell.spines[:].set(visible=True, color=RULE)
+            colour = (MUTED, BLUE)[side]
+            figure.text(
+                left + 0.058 + side * 0.118, 0.02, caption, ha="center", fontsize=7, color=colour
             )
-        return picture(figure, name, description)
-    for number, (pair, texts) in enumerate(zip(pairs, captions, strict=True)):
-        for side, text in enumerate(texts):
-            cell = figure.add_axes((number / 4 + side * 0.115 + 0.003, 0.02, 0.11, 0.68))
-            cell.set(xticks=[], yticks=[])
-            cell.spines[:].set(visible=True, color=RULE)
-            draw_image(cell, pair[side], like=pair[0])
-            cell.set_title(
-                f"{('without', 'with')[side]}\n{text}",
-                loc="center",
-                fontsize=7,
-                fontweight="normal",
-                pad=3,
-            )
+            if kind == "image":
+                draw_image(cell, pair[side], like=pair[0])
+            else:
+                cell.plot(pair[side, 0], color=colour, linewidth=0.7)
     return picture(figure, name, description)

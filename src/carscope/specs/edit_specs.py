@@ -58,5 +58,7 @@ def _as_in_table(arguments: dict[str, Any], source: Source, concept: str) -> dic
                 f"Concept {concept!r} sets column {name!r} to {value!r}. Give a number."
             ) from None
 
-    values = {key: cell(arguments[key]) for key in ("absent", "present") if key in arguments}
+    values: dict[str, Any] = {
+        key: cell(arguments[key]) for key in ("absent", "present") if key in arguments
+    }
     return {"name": cells.name, **values}

@@ -33,8 +33,8 @@ def observed_effect(
 ) -> Measurement:
     whole, note = ObservedSides.of(outputs, reader, sides, concepts), ""
     wants_labels = outputs.dataset.labelled and not causes_label
-    if wants_labels and not whole.has_labels and (found := _among_audited(outputs, reader, sides)):
-        whole = ObservedSides.of(outputs, reader, found, concepts)
+    if wants_labels and not whole.has_labels and (seen := _among_audited(outputs, reader, sides)):
+        whole = ObservedSides.of(outputs, reader, seen, concepts)
         note = " The sets have no labels, so the concept was recognised in the audited inputs."
     across = whole.adjusted(labels=False)
     if not across.separable:

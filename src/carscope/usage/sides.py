@@ -34,7 +34,7 @@ class ObservedSides:
         self.outputs, self.reader, self.rows, self.has = outputs, reader, rows, has_concept
         self.others, self.groups = others, outputs.dataset.groups[rows]
         self.labels = outputs.dataset.labels[rows].astype(np.float64)
-        self.labelled = np.isfinite(self.labels).all(axis=1)
+        self.labelled: Array = np.isnan(self.labels).sum(axis=1) == 0
 
     @classmethod
     def of(

@@ -10,6 +10,7 @@ from carscope.util.arrays import Array
 from carscope.util.wording import listed
 
 USED, NOT_USED, CANNOT_TELL = "used", "not_used", "cannot_tell"
+RARE = 0.1  # a class's mean probability
 MOST_CLASSES = 100  # past this, a class with no examples and no effect gets no row
 
 
@@ -42,8 +43,9 @@ def judge(found: Measurement, q_values: Array, standard: Standard) -> Judgement:
     by_class = np.select([large, small & (not found.gap)], [USED, NOT_USED], CANNOT_TELL)
     if found.obstacle:
         by_class[:] = CANNOT_TELL
-    # With two classes, one rises as much as the other falls. Name the one that rises.
-    weight = abs(estimate.effect) / bounds * (1 + 1e-6 * np.sign(estimate.effect))
+    # With two classes, one rises as much as the other falls. Name a rare one, or that which rises.
+    preferred = np.sign(estimate.effect) + 3 * ((found.without < RARE) & (bounds < RARE / 5))
+    weight = abs(estimate.effect) / bounds * (1 + 1e-6 * preferred * standard.has_classes)
     label = int(np.argmax(np.where(large if large.any() else ~small | small.all(), weight, -1)))
 
     def conclude(verdict: str, basis: Basis, reason: str, needed: float = np.nan) -> Judgement:

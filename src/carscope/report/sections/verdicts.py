@@ -9,7 +9,7 @@ import pandas as pd
 from carscope.report.answers import WORDS, answer, output_name
 from carscope.report.galleries import before_and_after
 from carscope.report.labelling import excerpts, short
-from carscope.report.parts import Picture, ReportedRun, Section, Table, Verdict, interval, number
+from carscope.report.parts import Picture, ReportedRun, Section, Table, Verdict, interval
 from carscope.studies.shared.findings import Findings
 from carscope.usage.measurement import Basis, Evidence
 from carscope.usage.verdicts import CANNOT_TELL, NOT_USED
@@ -66,10 +66,7 @@ def _examples(
         names = [f"{kind}/{place}/{rank}" for rank in range(PICTURED)]
         if stacks := [findings.arrays[name] for name in names if name in findings.arrays]:
             captions = [
-                [
-                    f"{output_name(subject, short([p.label], 7)[0])} {number(v)}"
-                    for v in (p.output_before, p.output_after)
-                ]
+                f"{output_name(subject, short([p.label], 24)[0])}\n{_outputs(subject, p)}"
                 for p in pairs.head(len(stacks)).itertuples()
             ]
             description = f"The examples that {concept} changes most, without it and with it"
@@ -87,8 +84,13 @@ def _examples(
 
 
 def _change(subject: ReportedRun, pair: Any) -> str:
-    before, after = number(pair.output_before), number(pair.output_after)
-    return f"{output_name(subject, pair.label)}: {before}\xa0to\xa0{after}"
+    return f"{output_name(subject, pair.label)}: {_outputs(subject, pair)}"
+
+
+def _outputs(subject: ReportedRun, pair: Any) -> str:
+    values = pair.output_before, pair.output_after
+    plain = subject.kind.has_classes and abs(values[1] - values[0]) >= 0.05
+    return "\xa0to\xa0".join(f"{value:{'.2f' if plain else '.3g'}}" for value in values)
 
 
 def _effects(effects: pd.DataFrame) -> Table:

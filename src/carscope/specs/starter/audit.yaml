@@ -29,6 +29,9 @@ layers: [hidden1, hidden2]
 concepts:
   strong: {where: alcohol >= 13}
   dark: {where: color_intensity > 5}
+  # An edit compares each example with itself, so it needs no assumptions.
+  proline: {edit: {column: {name: proline, absent: 500, present: 1000}}}
+  # blurred: {edit: {blur: {radius: 2}}}
   # smoker: {column: smoker}
   # ruler: {positives: concepts/ruler, negatives: concepts/no_ruler}
 

@@ -25,7 +25,8 @@ def changed_pairs(
     for number, (concept, (pairs, label)) in enumerate(concepts.items()):
         pairs = np.unique(pairs, axis=1)
         after, before = map(outputs.responses, pairs)
-        flips = kind.flips(*map(outputs.logits, pairs[::-1]), outputs.spread) & kind.has_classes
+        flips = kind.flips(outputs.logits(pairs[1]), outputs.logits(pairs[0]), outputs.spread)
+        flips &= kind.has_classes
         sizes = abs(after - before)
         largest = sizes.max(axis=1) if kind.has_classes else sizes[:, label]
         for rank, place in enumerate(np.argsort(-largest, kind="stable")[:LISTED]):
