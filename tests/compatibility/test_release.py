@@ -26,7 +26,7 @@ result = inspect.signature(carscope.load, eval_str=True).return_annotation
 for owner in (result, carscope.CAR):
     members = {n: f for n, f in vars(owner).items() if not n.startswith(("_", "set_"))}
     owners |= {n: f for n, f in members.items() if inspect.isfunction(f)}
-arguments = {n: list(inspect.signature(f).parameters) for n, f in owners.items()}
+arguments = {n: list(inspect.signature(f).parameters) for n, f in owners.items() if callable(f)}
 print(json.dumps([arguments, list(flags(build_parser(), ""))]))
 """
 

@@ -52,7 +52,8 @@ def test_birds(run_example, cub_folder):
 
     folder, result = run_example("birds", cub_folder)
     assert result.concepts.query("concept == 'black' and layer == 'layer4'")["present"].all()
-    assert set(result.verdicts["verdict"]) == {"cannot_tell"}  # each colour is a list of species
+    assert list(result.verdicts["verdict"][:2]) == ["cannot_tell"] * 2  # few species on each side
+    assert result.verdicts["flipped"].iloc[2] > 0.1
     assert "goldfinch" in set(result.scores["label"])
     assert any("no labels" in note for note in result.notes)
 
@@ -78,7 +79,7 @@ def test_sentences(run_example):
     assert result.metrics["model/accuracy"] > 0.95
     assert set(result.scores["label"]) == {"NEGATIVE", "POSITIVE"}
     assert result.concepts.query("concept == 'negated praise'")["present"].all()
-    assert list(result.verdicts["verdict"]) == ["not_used", "used"]
+    assert list(result.verdicts["verdict"]) == ["not_used", "used", "not_used"]
 
     name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     model = AutoModelForSequenceClassification.from_pretrained(name).eval()

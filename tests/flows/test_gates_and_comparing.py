@@ -75,6 +75,9 @@ def test_compare_shows_what_changed_and_nothing_else(audited, capsys, monkeypatc
     assert [line.split("  ")[1] for line in sorted(figures.splitlines()[2:])] == [
         "effect: mark, 1, benign",
         "effect: mark, 1, malignant",
+        "effect: mark, benign",
+        "effect: mark, malignant",
+        "flipped: mark",
     ]
     assert all(part.strip().endswith(": none") for part in compared(root / "shortcut", run_id))
     assert "only one run has" in compared(ROOT / "tests/formats/audit-1", root / "clean")[2]

@@ -1,10 +1,9 @@
-import numpy as np
 import pytest
 import safetensors.torch
 import torch
 
 import carscope
-from carscope.cases import shortcut
+from carscope.cases import digits, shortcut
 from carscope.cases.digits import network
 from carscope.data.examples import Split
 from support import finish, start
@@ -20,14 +19,14 @@ def test_the_mark_is_caught_and_then_gone(tmp_path, prefect_url, strength, verdi
     assert f"mark: {verdict}" in process.stdout
     assert "decoy: not_used" in process.stdout
 
-    examples, truth = shortcut.read(shortcut.CASE.locate(None, tmp_path), strength)
+    examples, _ = shortcut.read(shortcut.CASE.locate(None, tmp_path), strength)
     model = network.digits().eval()
     model.load_state_dict(safetensors.torch.load_file(tmp_path / "out/weights.safetensors"))
-    before = torch.from_numpy(
-        examples.inputs(np.flatnonzero((examples.splits == Split.TEST) & ~truth["mark"]))
-    )
+    before = torch.from_numpy(examples.inputs(examples.rows(Split.TEST)))
+    plain = digits.read(digits.CASE.locate(None, tmp_path))[0]
+    before[:, 0, :6, 0] = torch.from_numpy(plain.inputs(plain.rows(Split.TEST)))[:, 0, :6, 0]
     after = before.clone()
     after[:, 0, :6, 0] = 1
     true = (model(after).softmax(1) - model(before).softmax(1)).mean(dim=0)[3].item()
     effects = carscope.load(tmp_path / "out").scores.query("concept == 'mark' and label == '3'")
-    assert list(effects["effect"]) == pytest.approx([true] * 4, abs=0.02 + 0.25 * true)
+    assert list(effects["effect"]) == pytest.approx([true] * 4, abs=1e-5)

@@ -139,7 +139,7 @@ def test_a_concept_that_has_nothing_to_do_with_the_label_is_cleared():
     found = verdict(judged(IGNORES, X, concepts={"c": np.arange(N) % 4 < 2}))
     assert (found["verdict"], found["assumed"].partition(".")[0]) == (
         "not_used",
-        "Adjusting for the label makes little difference",
+        "Whether the concept causes the label makes little difference",
     )
 
 
@@ -222,6 +222,14 @@ def test_changes_that_cancel_are_not_cleared(beyond, expected):
     labels, concept = torch.cat([LABELS[:500], 1 - LABELS[:500]]), Concept(has, causes_label=False)
     found = verdict(judged(model, inputs, labels, concepts={"c": concept}))
     assert (found["verdict"], "flips at least" in found["reason"]) == (expected, True)
+
+
+def test_a_concept_that_moves_every_prediction_among_many_classes_is_not_cleared():
+    kinds, has = torch.arange(1000) % 100, chance(0.5, 1, 1000)
+    inputs = torch.eye(200)[kinds + 100 * has] + 0.01 * rows(1000, 200)
+    model = nn.Linear(200, 200)
+    model.weight.data = 20 * torch.eye(200)
+    assert verdict(judged(model, inputs, None, concepts={"c": has}))["verdict"] != "not_used"
 
 
 def test_a_regressions_effect_is_in_its_own_units():

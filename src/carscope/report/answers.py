@@ -31,6 +31,7 @@ def answer(subject: ReportedRun, row: Any, cell: Any) -> Verdict:
     """``row`` is from the table of verdicts, and ``cell`` from that of effects."""
     facts = {
         "Rests on": _grounds(row),
+        "Assumed": _assumptions(row),
         "Decisions": _decisions(subject, row, cell),
         "Layers": _layers(subject, row),
         "Next step": _next_step(row),
@@ -82,8 +83,13 @@ def _grounds(row: Any) -> str:
         sentences.append("The concept is not an input of the model.")
     if row.columns and row.verdict != NOT_USED:
         sentences.append(f"The difference is carried by {listed(row.columns.split('; '))}.")
-    if row.assumed:
-        sentences.append(f"Assumed: {row.assumed[0].lower()}{row.assumed[1:]}")
+    return " ".join(sentences)
+
+
+def _assumptions(row: Any) -> str:
+    if not row.assumed:
+        return ""
+    sentences = [row.assumed]
     if np.isfinite(row.other_effect):
         sentences.append(
             "With the opposite assumption about the label, the effect is "

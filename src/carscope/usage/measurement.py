@@ -76,7 +76,7 @@ class Measurement:
     net_flipped: Array  # the change in the share of examples that are predicted to be in each class
     examples: int  # pairs, or examples on both sides
     pairs: Array  # (2, pairs): rows with it and without, which are matched if it is observed
-    # The share of predictions that change, with its interval. If observed, only a lower bound.
+    # The share of predictions that change, with its interval. If observed, limits on the net.
     flipped: tuple[float, float, float]
     other: Estimate | None = None  # with the opposite assumption about the label
     spans_both: bool = False  # the interval covers both assumptions

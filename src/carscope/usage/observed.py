@@ -70,7 +70,10 @@ def _with_labels(
         role = Role.CAUSE if causes_label else Role.NO_CAUSE
         assumed = ASSUMPTIONS[role, True]
     elif adjusted and (abs(adjusted.effect - plain.effect) < bounds).all():
-        role, assumed = Role.NO_CAUSE, "Adjusting for the label makes little difference"
+        role, assumed = (
+            Role.NO_CAUSE,
+            "Whether the concept causes the label makes little difference",
+        )
     else:
         role = _role(part, within)
         assumed = ASSUMPTIONS.get((role, False), "")

@@ -12,7 +12,7 @@ from carscope.usage.label_role import Readings
 from carscope.usage.measurement import Evidence, Measurement, Outputs
 from carscope.usage.on_inputs import InputReader
 from carscope.util.arrays import Array
-from carscope.util.wording import listed
+from carscope.util.wording import listed, quoted
 
 K = TypeVar("K")
 MOST_FACTORS, EXAMPLES_A_FACTOR = 10, 20
@@ -104,8 +104,9 @@ class ObservedSides:
             f"{1 - adjustment.coverage:.0%} of the examples without it are of classes that never "
             "have it"
         )
-        unseen = f"but {listed(adjusted_for)} " if adjusted_for else ""
-        sentences = [assumed, f"Nothing {unseen}goes with the concept and moves the output"]
+        names = listed([*[CLASSES] * labels, *map(quoted, self.others)])
+        besides = f", apart from {names}" if names else ""
+        sentences = [assumed, f"Nothing else that moves the output goes with the concept{besides}"]
         if adjustment.coverage < 0.99:
             sentences.append(f"The effect leaves some out: {lacking}")
         return Measurement(
@@ -115,7 +116,7 @@ class ObservedSides:
             weights @ predicted,
             int((self.has | targets).sum()),
             self._matched(adjustment, labels, seed),
-            (np.nan, self._surely_flipped(adjustment, predicted, labels), np.nan),
+            self._flipped(adjustment, predicted, labels),
             gap=lacking if adjustment.coverage < COVERED else "",
             assumed=" ".join(f"{sentence}." for sentence in sentences if sentence),
             adjusted_for=adjusted_for,
@@ -124,16 +125,19 @@ class ObservedSides:
             by_proxy=by_proxy,
         )
 
-    def _surely_flipped(self, adjustment: Adjustment, predicted: Array, labels: bool) -> float:
-        """Means by class can all be small while many predictions change."""
+    def _flipped(
+        self, adjustment: Adjustment, predicted: Array, labels: bool
+    ) -> tuple[float, float, float]:
+        """Limits on the net change in predictions, which can be large while each class's is small."""
         if not self.outputs.network.kind.exclusive:
-            return 0.0
-        level = self.outputs.level / 2
-        shifted = adjustment.estimate(predicted, level).least.sum() / 2
-        if not labels:
-            return float(shifted)
-        right = (predicted * self.labels).sum(axis=1, keepdims=True)
-        return float(max(shifted, adjustment.estimate(right, level).least[0]))
+            return np.nan, 0, 0
+        level = self.outputs.level
+        shares = adjustment.estimate(predicted, level / predicted.shape[1])
+        fewest, most = shares.least.sum() / 2, adjustment.estimate(predicted, level).most.sum() / 2
+        if labels:  # errors in both directions cancel in the shares, but not in the accuracy
+            right = (predicted * self.labels).sum(axis=1, keepdims=True)
+            fewest = max(fewest, adjustment.estimate(right, level / 2).least[0])
+        return np.nan, float(fewest), float(most)
 
     def _matched(self, adjustment: Adjustment, labels: bool, seed: int) -> Array:
         """For each example without the concept, one with it that is like it in every factor."""

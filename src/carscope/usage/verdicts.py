@@ -99,7 +99,8 @@ def _needed(found: Measurement, standard: Standard, classes: int) -> float:
         half / np.maximum(bounds - size, bounds / 10),
         stricter * half / np.maximum(size, bounds),
     )
-    share, _, most = found.flipped
+    share, fewest, most = found.flipped
+    share = fewest if np.isnan(share) else share
     by_flips = (
         (most - share) / max(standard.flipped - share, 0.01) if most >= standard.flipped else 0
     )

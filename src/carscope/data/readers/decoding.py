@@ -12,7 +12,7 @@ from carscope.errors import InputError
 
 # A byte order mark or the pattern of zeros proves these, so they overrule a stated encoding.
 SELF_DESCRIBING = ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-ENCODINGS = ("utf-8", *SELF_DESCRIBING, "cp1252")
+ENCODINGS = ("ascii", "utf-8", *SELF_DESCRIBING, "cp1252")
 PADDING = b"\x00\x1a"  # what old programs leave at the end of a file
 OTHER_FORMATS = {
     b"PK\x03\x04": "a spreadsheet or zip file",
@@ -52,8 +52,8 @@ def decode(
     for start, kind in OTHER_FORMATS.items():
         if content.startswith(start):
             raise InputError(f"{path} is {kind}, not text. Save it as UTF-8 text or CSV.")
-    sample = content.rstrip(PADDING)
-    sample += b" " * (-len(sample) % 4)  # the zeros taken off may have ended a UTF-32 character
+    # In UTF-32, zeros at the end belong to the last character.
+    sample = content if b"\x00\x00" in content[:4] else content.rstrip(PADDING)
     found = chardet.detect(
         sample, max_bytes=len(sample) + 1, include_encodings=ENCODINGS, compat_names=False
     )
