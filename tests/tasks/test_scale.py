@@ -167,7 +167,8 @@ params = {"memory_gb": 2, "examples": "all", "concepts.size": 40, "concepts.repe
     "density.trials": 2, "significance.permutations": 3, "significance.max_permutations": 3,
     "attribution.examples": 1, "attribution.steps": 4}
 result = carscope.audit(model, inputs, concepts=concepts, layers="1", params=params)
-assert any("usage study leaves out 1, as it needs memory_gb" in note for note in result.notes)
+assert set(result.tables["usage"]["layer"]) == {"1"}
+assert any("no controls, as it needs memory_gb" in note for note in result.notes)
 # Not ru_maxrss, which starts from the parent's.
 peak = re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1]
 print(result.metrics["accuracy/car/1"], peak)

@@ -128,7 +128,7 @@ class ObservedSides:
     def _flipped(
         self, adjustment: Adjustment, predicted: Array, labels: bool
     ) -> tuple[float, float, float]:
-        """Limits on the net change in predictions, which can be large while each class's is small."""
+        """Limits on the net change in predictions, which may be large though no class's is."""
         if not self.outputs.network.kind.exclusive:
             return np.nan, 0, 0
         level = self.outputs.level
