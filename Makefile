@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: run test test-slow bench lint install
+.PHONY: run test test-slow bench gpu-check lint install
 
 run: $(READY)
 	$(BIN)/carscope run $(or $(ARGS),shortcut)
@@ -16,6 +16,9 @@ test-slow: $(READY)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/speed/run.py $(ARGS)
+
+gpu-check: $(READY)
+	$(BIN)/python benchmarks/devices.py $(ARGS)
 
 # mypy and import-linter cannot follow the editable install, so they read an assembled copy.
 lint: $(READY)

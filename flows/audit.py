@@ -6,6 +6,7 @@ from typing import Any
 
 from carscope.cases.request import needs_layers
 from carscope.config.params import SharedParams
+from carscope.errors import CarscopeError, first_line
 from carscope.flows.plan import AuditPlan, Extraction, PreparedAudit
 from carscope.gates.judging import GATED_STUDIES
 from carscope.storage.store import Ref
@@ -18,6 +19,7 @@ from carscope.tasks.runtime.caching import Run
 from carscope.tasks.stored.files import LOGITS, NOTES, StoredActivations, shard_names
 from carscope.tasks.study import StudyInputs, run_study
 from carscope.tasks.tabulate import tabulate
+from carscope.util.redaction import redacted
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,12 @@ class AuditOutputs:
     background: Ref  # what the report says of the model and the examples
     findings: Mapping[str, Ref]
     notes: list[str]
+    failed: Mapping[str, str]  # studies, with why
 
     @property
     def description(self) -> dict[str, Any]:
-        return {**self.prepared.about, **self.prepared.for_manifest}
+        failed = {"failed": dict(self.failed)} if self.failed else {}
+        return {**self.prepared.about, **self.prepared.for_manifest, **failed}
 
     def report(self, run: Run) -> Ref:
         about = {**self.prepared.about, **self.prepared.for_report}
@@ -58,18 +62,33 @@ def run_audit(run: Run, plan: AuditPlan) -> AuditOutputs:
     background = prepared.summarise(scored.only(*shard_names(scored, LOGITS)))
     parts = [*extracted(prepared.concept_examples, layers), scored]
 
-    findings: dict[str, Ref] = {}
+    errors: dict[str, Exception] = {}
+
+    def attempt(study: str, inputs: StudyInputs) -> Ref | None:
+        """One study's failure must not cost the others their results."""
+        try:
+            return run_study(run, study, inputs, params)
+        except Exception as error:
+            if isinstance(error, OSError) or not run.is_steps_own(error):
+                raise
+            errors[study] = error
+            return None
+
+    found: dict[str, Ref | None] = {}
     if "verdicts" in plan.studies:
         outputs = StoredActivations([*parts, *extracted(prepared.more_compared, ())]).outputs()
-        findings["verdicts"] = run_study(run, "verdicts", replace(inputs, outputs=outputs), params)
+        found["verdicts"] = attempt("verdicts", replace(inputs, outputs=outputs))
     saved = Ref({})
     if layers:
-        inputs = replace(inputs, verdicts=findings.get("verdicts"), budget=run.budget)
+        inputs = replace(inputs, verdicts=found.get("verdicts"), budget=run.budget)
         inputs, tuned, saved = _with_probes(run, inputs, StoredActivations(parts), params)
         background |= tuned
-    rest = [study for study in plan.studies if study not in findings]
-    findings |= run.each(lambda study: run_study(run, study, inputs, params), rest)
-    findings = {study: findings[study] for study in plan.studies}
+    rest = [s for s in plan.studies if s not in found and not (s == "usage" and errors)]
+    found |= run.each(lambda study: attempt(study, inputs), rest)
+    findings = {study: ref for study in plan.studies if (ref := found.get(study))}
+    if not findings:
+        raise next(iter(errors.values()))
+    failed = {study: _reason(errors[study]) for study in plan.studies if study in errors}
     if plan.gates:
         needed = [findings[study] for study in GATED_STUDIES if study in findings]
         findings = {"gates": check_gates(run, "check the gates", plan.gates, needed), **findings}
@@ -77,7 +96,18 @@ def run_audit(run: Run, plan: AuditPlan) -> AuditOutputs:
     files = tabulate(run, "tabulate", background, findings) | saved.without(NOTES) | prepared.saved
     noted = [ref for ref in (background, saved, *findings.values()) if NOTES in ref.files]
     notes = [note for ref in noted for note in run.store.read(ref, NOTES)]
-    return AuditOutputs(prepared, files, background, findings, notes)
+    return AuditOutputs(
+        prepared, files, background, findings, [*failure_notes(failed), *notes], failed
+    )
+
+
+def failure_notes(failed: Mapping[str, str]) -> list[str]:
+    return [f"The {study} study failed. {reason}" for study, reason in failed.items()]
+
+
+def _reason(error: Exception) -> str:
+    ours = isinstance(error, CarscopeError)
+    return redacted(str(error) if ours else f"{type(error).__name__}: {first_line(error)}.")
 
 
 def _with_probes(

@@ -19,7 +19,7 @@ from carscope.flows.model_plan import ModelPlan
 from carscope.flows.plan import AuditPlan
 from carscope.flows.targets import Target
 from carscope.model.devices import choose_device, describe_hardware
-from carscope.report.summary import raise_if_breached, rows_of
+from carscope.report.summary import raise_unless_passed, rows_of
 from carscope.storage.disk import DiskStore
 from carscope.storage.keys import key_of
 from carscope.tasks.runtime.caching import Run
@@ -75,7 +75,7 @@ def _whole_run(target: Target, wait: float, store: DiskStore) -> str:
     manifest = run_and_publish(run, plan, target.commit, home(), out)
     if target.spec:
         tag_version(manifest["source"]["model"], manifest["name"], _tags(manifest, out))
-    raise_if_breached(manifest, out)
+    raise_unless_passed(manifest, out)
     computed = sum(task["status"] == "computed" for task in run.tasks)
     return f"Computed {computed} of {len(run.tasks)} steps. MLflow run {manifest['mlflow_run_id']}."
 

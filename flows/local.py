@@ -9,7 +9,7 @@ from carscope.config.memory import Budget
 from carscope.flows.audit import run_audit
 from carscope.flows.case_plan import CasePlan
 from carscope.flows.plan import AuditPlan
-from carscope.report.summary import raise_if_breached
+from carscope.report.summary import raise_unless_passed
 from carscope.tasks.publish import published
 from carscope.tasks.runtime.prefect_run import PrefectRun
 
@@ -22,7 +22,7 @@ def run_locally(plan: AuditPlan, device: str, commit: str, home: Path, out: Path
     def audit(parameters: dict[str, Any]) -> dict[str, Any]:  # which Prefect's UI then shows
         run = PrefectRun.in_home(home, device, Budget(plan.params.memory_gb))
         manifest = run_and_publish(run, plan, commit, home, out)
-        raise_if_breached(manifest, out)
+        raise_unless_passed(manifest, out)
         return manifest
 
     return audit(plan.params.flat())

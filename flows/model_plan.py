@@ -31,12 +31,13 @@ class ModelPlan:
         studies: Sequence[str],
         command: list[str],
         gates: Sequence[Gate] = (),
+        files_read: Sequence[str] = (),
     ) -> None:
         self.audit, self.name, self.studies, self.gates = audit, name, studies, gates
         self.source: dict[str, str] = {}  # what a spec calls its model and data
         network, dataset = audit.network, audit.dataset
         weights = weights_digest(network.module)
-        code = behaviour_digest(network, dataset.inputs)
+        code = behaviour_digest(network, dataset.inputs, files_read)
         turned = audit.about_model["sequence_first"]
         self.model = InProcess(network, key_of(weights, code, network.pooling, turned))
         described = [(source.kind, source.features) for source in dataset.inputs.sources]

@@ -36,7 +36,7 @@ def plan_from_spec(
         SpecFolder(path.absolute().parent),
     )
     gates = checked_gates(spec.gates, planned.audit, planned.studies, name, paths)
-    plan = ModelPlan(planned.audit, name, planned.studies, command, gates)
+    plan = ModelPlan(planned.audit, name, planned.studies, command, gates, planned.files_read)
     model, data = spec.model, spec.data
     if (model.weights or "").startswith(("models:/", "runs:/")):
         plan.source["model"] = model.weights or ""

@@ -55,5 +55,5 @@ def extract(
 
 
 def layer_widths(network: Network, inputs: Inputs, layers: tuple[str, ...]) -> dict[str, int]:
-    found = read(network, inputs.take([0, 0]), layers)[0] if layers else {}
+    found = read(network, inputs.take([0, 0]), layers, trial=True)[0] if layers else {}
     return {layer: found[layer].shape[1] for layer in layers}

@@ -18,7 +18,9 @@ from carscope.training.frozen import without_frozen_layers
 
 @cached_task(GPU)
 def train(job: Job, stored: StoredRecipe, seed: int) -> Files:
-    whole, checkpoint = load_recipe(job, stored), Checkpoint(job)
+    whole, checkpoint = load_recipe(job, stored), None
+    if isinstance(job.store, DiskStore):  # one in memory would be lost with the run
+        checkpoint = Checkpoint(job.store, job.key)
     recipe, frozen = without_frozen_layers(whole, seed)
     examples = recipe.examples
     state = loop.train(
@@ -27,8 +29,8 @@ def train(job: Job, stored: StoredRecipe, seed: int) -> Files:
         recipe.params,
         seed=seed,
         device=job.device,
-        resume=checkpoint.load(),
-        after_epoch=checkpoint.save,
+        resume=checkpoint.load() if checkpoint else None,
+        after_epoch=checkpoint.save if checkpoint else lambda _: None,
     )
     model = place(load_weights(recipe.build(), state.best_weights), job.device)
     tested = loop.evaluate(model, examples, Split.TEST, job.device)
@@ -39,7 +41,8 @@ def train(job: Job, stored: StoredRecipe, seed: int) -> Files:
         "frozen": bool(frozen),
         "examples": {split.name.lower(): len(examples.rows(split)) for split in Split},
     }
-    checkpoint.discard()
+    if checkpoint:
+        checkpoint.discard()
     weights = frozen | state.best_weights
     files = {WEIGHTS: weights, HISTORY: pd.DataFrame(state.history), SUMMARY: summary}
     if examples.network_arguments:
@@ -64,9 +67,8 @@ class Checkpoint:
 
     PARTS = ("weights", "best_weights", "optimizer")
 
-    def __init__(self, job: Job) -> None:
-        assert isinstance(job.store, DiskStore)  # only cases train, and they always have one
-        self._store, self._key = job.store, f"{job.key}-checkpoint"
+    def __init__(self, store: DiskStore, key: str) -> None:
+        self._store, self._key = store, f"{key}-checkpoint"
 
     def load(self) -> loop.TrainingState | None:
         # Another worker may have got further than this one did.

@@ -18,12 +18,16 @@ class InputError(CarscopeError, ValueError):
     """A bad argument, parameter or file. The command line exits with status 2."""
 
 
-class GateError(CarscopeError):
-    """A finished run that breaches a gate. The command line exits with status 3."""
+class FinishedRunError(CarscopeError):
+    """A run whose results were written, though one of its studies failed."""
 
     def __init__(self, message: str, manifest: Mapping[str, Any]) -> None:
         super().__init__(message)
         self.manifest = manifest
+
+
+class GateError(FinishedRunError):
+    """A finished run that breaches a gate. The command line exits with status 3."""
 
 
 def unknown(kind: str, name: object, known: Iterable[str], *, where: str = "") -> InputError:

@@ -10,6 +10,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, TypeVar
 from sklearn.exceptions import ConvergenceWarning
 
 from carscope.config.memory import Budget
+from carscope.model.devices import exact_arithmetic
 from carscope.probes.fast.device_products import products_on
 from carscope.storage.keys import InProcess, key_of
 from carscope.storage.store import Ref, Store
@@ -79,6 +80,10 @@ class Run:
         """Compute a step that is not in the store. ``here`` does so in this process."""
         return here()
 
+    def is_steps_own(self, error: Exception) -> bool:
+        """Whether the error came from the step's code, so that other steps may still succeed."""
+        return True
+
     def each(self, function: Callable[[str], T], names: Sequence[str]) -> dict[str, T]:
         """Make independent calls. They run in turn, as threads would share torch's generator."""
         return {name: function(name) for name in names}
@@ -120,7 +125,8 @@ def _cached(function: Callable[Concatenate[Job, P], Files], pool: WorkPool | Non
         def here() -> Ref:
             job = Job(run.store, run.device, key, run.budget)
             with (
-                products_on(run.device if run.device == "cuda" else None),
+                products_on(run.device if run.device.startswith("cuda") else None),
+                exact_arithmetic(),
                 warnings.catch_warnings(),
             ):
                 # SGD says this for each of thousands of fits. export_probes says it once.

@@ -34,6 +34,10 @@ ATTEMPTS, POLL = 3, 1  # seconds
 STEP, MACHINE = "step.json", "machine.json"
 
 
+class StepError(CarscopeError):
+    """A worker ran the step, and it failed."""
+
+
 @dataclass
 class RemoteRun(PrefectRun):
     wait: float = 0  # seconds for which a pool may have no worker
@@ -44,6 +48,9 @@ class RemoteRun(PrefectRun):
 
     def holding(self, step_key: str, name: str) -> AbstractContextManager[object]:
         return nullcontext()  # the step's worker may have this same folder
+
+    def is_steps_own(self, error: Exception) -> bool:
+        return isinstance(error, StepError)
 
     def each(self, function: Callable[[str], T], names: Sequence[str]) -> dict[str, T]:
         with ThreadPoolExecutor(max(len(names), 1)) as threads:
@@ -82,7 +89,8 @@ class RemoteRun(PrefectRun):
         if not state.is_completed():
             ended = "was cancelled" if state.is_cancelled() else "failed"
             how = f"crashed {ATTEMPTS} times" if state.is_crashed() else ended
-            raise CarscopeError(f"The step '{step.name}' {how}. {state.message or ''}".strip())
+            kind = StepError if state.is_failed() else CarscopeError
+            raise kind(f"The step '{step.name}' {how}. {state.message or ''}".strip())
         output, machine = (self.store.fetch(step.key + end) for end in ("", "-machine"))
         if output is None or machine is None:
             raise CarscopeError(f"The store has lost the output of '{step.name}'. Run it again.")

@@ -165,7 +165,14 @@ def test_distilgpt2_on_an_occupation_and_the_next_pronoun():
     ]
     model, swap = Pronoun(), edits.words(jobs)
     options = {"preprocess": tokenizer, "studies": ["usage"], "params": {"usage.controls": False}}
-    result = audit(model, before, concepts={"c": swap}, layers=["gpt.transformer.h.2"], **options)
+    result = audit(
+        model,
+        before,
+        concepts={"c": swap},
+        layers=["gpt.transformer.h.2"],
+        pooling="masked_mean",
+        **options,
+    )
     old, new = (
         probabilities(lambda t: model(**tokenizer(t, padding=True, return_tensors="pt")), texts)[
             :, 1

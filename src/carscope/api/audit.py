@@ -4,26 +4,29 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import nn
+from torch.utils.data import DataLoader, Dataset
 
 from carscope.cases.request import audit_studies
 from carscope.config.memory import Budget
 from carscope.config.params import AUDIT_KEYS, collect, resolve_audit
 from carscope.errors import InputError
-from carscope.flows.audit import run_audit
+from carscope.flows.audit import failure_notes, run_audit
 from carscope.flows.model_plan import ModelPlan
 from carscope.intake.audit import ModelSettings, prepare
 from carscope.intake.concepts import Data, define, per_example
 from carscope.intake.problems import Problems
-from carscope.model.inputs import Source, for_model
+from carscope.model.inputs import Source, device_of
 from carscope.model.modules import unwrapped
 from carscope.model.sources import as_source, time_first
 from carscope.results.result import Result
 from carscope.storage.memory import MemoryStore
 from carscope.storage.output_folder import new_manifest
 from carscope.tasks.runtime.caching import Run
+from carscope.util.arrays import as_numpy
 from carscope.util.names import distinct
 
 
@@ -59,7 +62,7 @@ def audit(
         to a Dataset's own, and otherwise to the model's predictions.
     concepts : by name, a ``Concept``, one of ``carscope.edits``, or a boolean mask over the inputs.
     layers : names from ``carscope.layers``. The default is a spread over depth.
-    pooling : "auto", "none", "mean", "max", "first" or "masked_mean", for all layers or by layer.
+    pooling : "auto", "none", "mean", "max", "first", "last" or "masked_mean", or such by layer.
     groups : an id for each example, such as a patient. A group is never split.
     classes : the names of the model's outputs, in order.
     preprocess : a tokenizer, or a function from one image or a batch of anything else to the
@@ -89,8 +92,12 @@ def audit(
     if not isinstance(concepts, Mapping):
         raise InputError('concepts must be a dict, such as {"ruler": carscope.Concept(...)}.')
 
-    def read(examples: Any, what: str) -> Source:
-        source = as_source(model, examples, what, preprocess, like=inputs)
+    if len(names := [str(key) for key in concepts]) > len(set(names)):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise InputError(f"Two concepts are both written {twice!r}. Give each a name of its own.")
+
+    def read(examples: Any, what: str, labels: Any = None, arguments: int = 0) -> Source:
+        source = as_source(model, examples, what, preprocess, inputs, labels, arguments)
         return time_first(source) if sequence_first else source
 
     config = getattr(unwrapped(model), "config", None)
@@ -106,21 +113,28 @@ def audit(
         _folder_classes(inputs) if labels is None else (),
     ).completed_by(config)
     # Reading a Dataset or running a model may draw random numbers, which are the caller's.
-    with torch.random.fork_rng(devices=[]):
-        source = read(inputs, "inputs")
+    with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
+        source = read(inputs, "inputs", as_numpy(labels))
         if labels is not None:
             labels = per_example(labels, source.length, "labels", complete=False)
         if groups is not None:
             groups = per_example(groups, source.length, "groups", complete=True)
         data = Data(source, labels, groups)
-        defined = {str(key): define(str(key), c, data, read) for key, c in concepts.items()}
+
+        def read_like_inputs(examples: Any, what: str) -> Source:
+            by_items = isinstance(inputs, DataLoader | Dataset)
+            return read(
+                examples, what, None, len(source.load(np.arange(1)).args) if by_items else 0
+            )
+
+        defined = {
+            str(key): define(str(key), c, data, read_like_inputs) for key, c in concepts.items()
+        }
         prepared = prepare(model, data, defined, reading, settings, Problems(), wanted)
         for note in prepared.problems.warnings():
             warnings.warn(note, stacklevel=2)
-        return _run(
-            ModelPlan(prepared, name or type(unwrapped(model)).__name__, wanted, []),
-            for_model(model, torch.ones(1)).device.type,
-        )
+        plan = ModelPlan(prepared, name or type(unwrapped(model)).__name__, wanted, [])
+        return _run(plan, str(device_of(model) or "cpu"))
 
 
 def _folder_classes(inputs: Any) -> list[str]:
@@ -138,5 +152,7 @@ def _run(plan: ModelPlan, device: str) -> Result:
     run = Run(store, device, budget)
     outputs = run_audit(run, plan)
     store.keep_only(outputs.files, outputs.background, *outputs.findings.values())
+    for note in failure_notes(outputs.failed):
+        warnings.warn(note, stacklevel=3)
     manifest = new_manifest(outputs.description, device, outputs.notes, run.tasks, outputs.files)
     return Result(manifest, store, draw=lambda: outputs.report(run).files)

@@ -33,6 +33,7 @@ def main(arguments: Namespace) -> None:
             spec, path, chosen, arguments.study, command_of(path, arguments)
         )
         display.finish("read the model and data", "done", time.perf_counter() - started)
+        output_folder.check_no_clash(out, plan.studies, trains=False)
         commit = commit_of(path.parent)
         manifest = run_once(plan.fingerprint(), lambda: (plan, device), commit, folder, out)
     conclude(manifest, out)

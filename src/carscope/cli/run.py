@@ -23,6 +23,7 @@ def main(arguments: Namespace) -> None:
         request = requested(arguments.case, arguments, folder)[0]
         out = arguments.out or Path("out", request.case)
         output_folder.check_usable(out)
+        output_folder.check_no_clash(out, request.studies, trains=True)
         asked = request.case, request.studies, request.params, request.sources
         manifest = run_once(asked, lambda: _plan(request), commit_of(Path()), folder, out)
     conclude(manifest, out)

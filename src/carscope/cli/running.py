@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from carscope.errors import GateError
-from carscope.report.summary import raise_if_breached, summary
+from carscope.errors import FinishedRunError
+from carscope.report.summary import raise_unless_passed, summary
 from carscope.storage import output_folder, receipts
 from carscope.storage.disk import DiskStore
 from carscope.tracking.location import Tracking
@@ -32,7 +32,8 @@ def run_once(asked: Any, plan: PlanMaker, commit: str, home: Path, out: Path) ->
             progress.display().note("Nothing to compute: this run was done before.")
         else:
             manifest = _run_flow(plan, commit, home, out.absolute())
-            receipts.remember(store, receipt, manifest)
+            if "failed" not in manifest:
+                receipts.remember(store, receipt, manifest)
         return manifest
 
 
@@ -40,7 +41,7 @@ def conclude(manifest: dict[str, Any], out: Path) -> None:
     print("", *summary(manifest, out), sep="\n")
     print(f"\nMLflow run  {manifest['mlflow_run_id']} ('carscope ui' shows it)")
     print(f"Report      {out / 'report.html'}")
-    raise_if_breached(manifest, out)
+    raise_unless_passed(manifest, out)
 
 
 def _run_flow(plan: PlanMaker, commit: str, home: Path, out: Path) -> dict[str, Any]:
@@ -61,8 +62,10 @@ def _run_flow(plan: PlanMaker, commit: str, home: Path, out: Path) -> dict[str, 
         progress.display().finish("start up", "done", time.perf_counter() - started)
         try:
             manifest = run_locally(*plan(), commit, home, out)
-        except GateError as breach:  # it fails the flow, and is raised again after the summary
-            manifest = dict(breach.manifest)
+        except (
+            FinishedRunError
+        ) as error:  # it fails the flow, and is raised again after the summary
+            manifest = dict(error.manifest)
         prefect.drain(task_runs=len(manifest["tasks"]) + 1)
     return manifest
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from carscope.data.examples import NO_LABEL, Activations, Examples, Split
+from carscope.model.collating import as_batch
 from carscope.model.inputs import Inputs, Source
 from carscope.model.output_kinds import OutputKind
-from carscope.model.sources import as_batch
 from carscope.util.arrays import Array
 
 

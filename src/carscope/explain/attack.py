@@ -86,6 +86,8 @@ def _range(tap: Tap, inputs: Inputs) -> tuple[float, float]:
     ends = []
     for _, batch in batches(tap, inputs):
         values = explained_input(tap.model, batch)
+        if batch.joined:
+            raise NoGradientError("each batch joins its examples, as graphs are joined")
         if not values.is_floating_point():
             raise NoGradientError(
                 "the inputs are whole numbers, such as tokens, and cannot be nudged"

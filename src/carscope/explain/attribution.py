@@ -1,7 +1,8 @@
 """Which input features carry a concept, or a class."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -10,9 +11,9 @@ import torch
 from torch import nn
 
 from carscope.errors import InputError, require_count, unknown
-from carscope.explain.integrated_gradients import integrate
+from carscope.explain.integrated_gradients import integrate, integrate_to_sum
 from carscope.model.activations import require_finite
-from carscope.model.inputs import Batch, Inputs, for_model, is_among
+from carscope.model.inputs import Batch, Inputs, device_of, is_among
 from carscope.model.out_of_memory import halves_batches
 from carscope.model.sources import as_inputs
 from carscope.model.tap import Network, Tap, bytes_per_example, tapped
@@ -27,6 +28,7 @@ Target: TypeAlias = Callable[
     [torch.Tensor, dict[str, torch.Tensor], torch.Tensor], list[torch.Tensor]
 ]
 CACHED_BYTES, FEWEST_POINTS = 16e6, 10
+TOLERANCE = 0.1  # of what a map should add up to
 
 
 class NoGradientError(InputError):
@@ -89,7 +91,10 @@ def attribute(
         raise InputError(f"Attribution needs a concept density: pass a fitted CAR, not {probe!r}.")
     network = Network(model, {layer: pooling}, None, batch_size)
     path = IntegrationPath(method, n_steps, random_state, baseline)
-    maps = attribute_all(network, as_inputs(model, inputs), [probe], layer, path)[0].maps
+    (found,) = attribute_all(network, as_inputs(model, inputs), [probe], layer, path)
+    if method == "integrated_gradients" and (note := incomplete([found], "n_steps")):
+        warnings.warn(note, stacklevel=2)
+    maps = found.maps
     if len({values.shape for values in maps}) > 1:
         raise InputError("The examples differ in size. Pad them alike, or pass one at a time.")
     return np.stack(maps)
@@ -106,7 +111,7 @@ def attribute_all(
 ) -> list[Attributions]:
     """For each probe's density. Then, given ``classes``, for each example's class's probability."""
     with tapped(network, [layer] if probes else [], inputs) as tap:
-        densities = [Density(p, for_model(tap.model, torch.zeros(1)).device) for p in probes]
+        densities = [Density(p, device_of(tap.model) or torch.device("cpu")) for p in probes]
 
         def targets(logits: torch.Tensor, hidden: Any, rows: torch.Tensor) -> list[torch.Tensor]:
             values = [density(hidden[layer]) for density in densities]
@@ -116,6 +121,21 @@ def attribute_all(
             return values
 
         return _explain(targets, tap, inputs, path)
+
+
+def incomplete(found: Sequence[Attributions], setting: str) -> str:
+    """A note on the maps that do not add up to their change, or nothing if all do."""
+    missed = 0
+    for own in found:
+        gaps = abs(np.array([values.sum(dtype=np.float64) for values in own.maps]) - own.change)
+        missed += (
+            gaps > TOLERANCE * np.maximum(abs(own.change), abs(own.change).mean()) + 1e-6
+        ).sum()
+    total = sum(len(own.maps) for own in found)
+    return (
+        f"{missed:,} of {total:,} attribution maps miss their sum by over {TOLERANCE:.0%}, so do "
+        f"not trust their details. Raise {setting}, or choose another baseline."
+    ) * bool(missed)
 
 
 def explained_input(model: nn.Module, batch: Batch) -> torch.Tensor:
@@ -128,7 +148,12 @@ def _explain(target: Target, tap: Tap, inputs: Inputs, path: IntegrationPath) ->
         raise unknown("attribution method", path.method, METHODS)
     require_count("n_steps", path.steps, least=2)
     require_count("batch_size", tap.batch_size)
-    first = _Points(target, tap, inputs.batch([0]), np.zeros(1, dtype=int))
+    if (example := inputs.batch([0])).joined:
+        raise NoGradientError(
+            "Each batch joins its examples, as graphs are joined, so no input is one example's."
+        )
+    embedding = _embedding(tap, example.placed(tap.model))
+    first = _Points(target, tap, example, np.zeros(1, dtype=int), embedding)
     own_baselines = callable(path.baseline) or (
         np.ndim(as_numpy(path.baseline)) == first.ends.ndim and len(path.baseline) > 1
     )
@@ -143,19 +168,20 @@ def _explain(target: Target, tap: Tap, inputs: Inputs, path: IntegrationPath) ->
     with _seeded(path.seed), torch.enable_grad():
         for rows, batch in inputs.batches(1 if alone else together):
             progress.display().advance(len(maps), len(inputs), "examples")
-            points = _Points(target, tap, batch, rows)
+            points = _Points(target, tap, batch, rows, embedding)
             ends, index = points.ends, torch.arange(len(rows), device=points.ends.device)
             if callable(path.baseline):
                 baselines = path.baseline(as_numpy(ends))
             else:
                 baselines = _baselines(path.baseline, (len(inputs), *ends.shape[1:]))[rows]
-            starts = for_model(tap.model, baselines).to(ends.dtype)
+            starts = torch.from_numpy(np.array(baselines)).to(ends)
             with torch.no_grad():
                 change = torch.stack(points(ends, index)) - torch.stack(points(starts, index))
             if path.method == "gradient_shap":
                 shares = _gradient_shap(points, len(change), starts[:1], path.steps)
             else:
-                shares = integrate(points, tap.model, starts, ends, path.steps, chunk)
+                method = integrate if embedding is None else integrate_to_sum
+                shares = method(points, tap.model, starts, ends, path.steps, chunk)
             shares = shares.to(ends.dtype) if points.embedding is None else shares.sum(dim=-1)
             maps.update(zip(rows, as_numpy(shares.transpose(0, 1)), strict=True))
             changes.update(zip(rows, as_numpy(change.T), strict=True))
@@ -191,11 +217,13 @@ def _gradient_shap(points: "_Points", count: int, start: torch.Tensor, steps: in
 class _Points:
     """The targets as functions of one input, or of its embeddings, with the others held fixed."""
 
-    def __init__(self, target: Target, tap: Tap, batch: Batch, rows: Array) -> None:
+    def __init__(
+        self, target: Target, tap: Tap, batch: Batch, rows: Array, embedding: nn.Module | None
+    ) -> None:
         self._target, self._tap, self._batch = target, tap, batch.placed(tap.model)
         self._rows = torch.from_numpy(rows)
         self.ends = explained_input(tap.model, self._batch)
-        self.embedding = None if self.ends.is_floating_point() else _embedding(tap.model)
+        self.embedding = embedding
         if self.embedding is not None:
             self.ends = self.embedding(self.ends).detach()
 
@@ -231,14 +259,36 @@ class _Points:
             )
 
 
-def _embedding(model: nn.Module) -> nn.Module:
-    found = next((module for module in model.modules() if isinstance(module, nn.Embedding)), None)
-    if found is None:
+def _embedding(tap: Tap, batch: Batch) -> nn.Module | None:
+    """The module that the token ids go into, or None for inputs that are not tokens.
+
+    It is found by running the model, as BART and T5 also keep one that is never called.
+    """
+    if (ids := explained_input(tap.model, batch)).is_floating_point():
+        return None
+    found: list[nn.Module] = []
+
+    def note(module: nn.Module, given: Any) -> None:
+        if (
+            given
+            and torch.is_tensor(given[0])
+            and any(
+                torch.equal(given[0], form) for form in (ids, ids.t() if ids.ndim == 2 else ids)
+            )
+        ):
+            found.append(module)
+
+    with ExitStack() as hooks, torch.no_grad():
+        for module in tap.model.modules():
+            if isinstance(module, nn.Embedding):
+                hooks.enter_context(module.register_forward_pre_hook(note))
+        batch.run(tap.model)
+    if not found:
         raise NoGradientError(
             "Attribution needs floating-point inputs, or token ids that go into an nn.Embedding. "
             "Convert them to floating point."
         )
-    return found
+    return found[0]
 
 
 def _baselines(baseline: Any, shape: tuple[int, ...]) -> Array:

@@ -14,6 +14,7 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 from carscope.util.arrays import Array
 
 AFFINE = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+CLOSE_ENOUGH, MOST_PARTS = 0.03, 24  # of the sum; stretches of the line
 # (points, the example that each belongs to) -> each target's value at each point
 Targets = Callable[[torch.Tensor, torch.Tensor], Sequence[torch.Tensor]]
 
@@ -47,6 +48,40 @@ def integrate(
 
     examples = torch.arange(len(ends), device=ends.device).split(max(1, chunk // steps))
     return torch.cat([of_examples(index) for index in examples], dim=1)
+
+
+def integrate_to_sum(
+    targets: Targets,
+    model: nn.Module,
+    start: torch.Tensor,
+    end: torch.Tensor,
+    steps: int,
+    chunk: int,
+) -> torch.Tensor:
+    """``integrate`` for one example, with the line split wherever its shares miss their sum.
+
+    A model that normalises its embeddings, as Llama does, makes its whole change next to zero.
+    """
+    index = torch.zeros(1, dtype=torch.long, device=end.device)
+
+    def stretch(
+        low: float, high: float, steps: int
+    ) -> tuple[float, float, torch.Tensor, torch.Tensor]:
+        first, last = (torch.lerp(start, end, place) for place in (low, high))
+        shares = integrate(targets, model, first, last, steps, chunk)
+        with torch.no_grad():
+            change = torch.cat([*targets(last, index)]) - torch.cat([*targets(first, index)])
+        return low, high, shares, shares.flatten(1).sum(dim=1) - change
+
+    parts = [stretch(0, 1, steps)]
+    whole = parts[0][2].flatten(1).sum(dim=1) - parts[0][3]
+    allowed = CLOSE_ENOUGH * whole.abs().clamp(min=0.01)
+    while len(parts) < MOST_PARTS and (sum(part[3].abs() for part in parts) > allowed).any():
+        parts.sort(key=lambda part: float((part[3].abs() / allowed).max()))
+        low, high, *_ = parts.pop()
+        middle = (low * high) ** 0.5 or high / 10
+        parts += [stretch(a, b, max(steps // 5, 2)) for a, b in ((low, middle), (middle, high))]
+    return torch.stack([part[2] for part in parts]).sum(dim=0)
 
 
 def _slopes(

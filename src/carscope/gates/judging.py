@@ -90,6 +90,8 @@ def _verdict(gate: Gate, concept: str, tables: Tables) -> Outcome:
 
 
 def _flips(gate: Gate, concept: str, tables: Tables) -> Outcome:
+    if "verdicts" not in tables:
+        return CANNOT_TELL, _doubt(concept, tables)
     row = _of(concept, tables["verdicts"]).iloc[0]
     share, low, high = row["flipped"], row["flipped_low"], row["flipped_high"]
     detail = f"it flips {share:.1%} ({low:.1%} to {high:.1%}) of {row['examples']:,} pairs"

@@ -27,6 +27,7 @@ from carscope.model.activations import by_layer, read
 from carscope.model.head import Head, recognise
 from carscope.model.inputs import Inputs
 from carscope.model.modules import borrowed, unwrapped
+from carscope.model.out_of_memory import is_out_of_memory, with_smaller_batches
 from carscope.model.output_kinds import OUTPUT_KINDS, OutputKind
 from carscope.model.pooling import POOLINGS
 from carscope.model.tap import Network
@@ -96,7 +97,16 @@ def prepare(
     registry = ExampleRegistry(data, problems)
     scored = choose_scored(registry, params)
     # A mistake about the model should show before the concepts' files are read.
-    network, outputs = _network(model, registry, settings, params, needs_layers(studies))
+    size = params.batch_size
+    if size == "auto":
+        size = 32 if trial_passes.is_costly(registry.inputs()) else 256
+    room = Budget(params.memory_gb).share if params.batch_size == "auto" else np.inf
+    (network, outputs), _ = with_smaller_batches(
+        lambda size: _network(
+            Network(model, {}, None, size, room), registry, settings, needs_layers(studies)
+        ),
+        size,
+    )
     assert network.head
     sets, candidates = choose_sets(registry, concepts, params, studies)
     kind, folders = network.kind, settings.folder_classes
@@ -144,6 +154,8 @@ def trying(inputs: Inputs) -> Iterator[None]:
     except (CarscopeError, MemoryError):
         raise
     except Exception as error:
+        if is_out_of_memory(error):
+            raise
         batch = trial_passes.trial_batch(inputs, 2)
         names = [*(f"argument {n + 1}" for n in range(len(batch.args))), *batch.kwargs]
         shapes = [
@@ -152,32 +164,26 @@ def trying(inputs: Inputs) -> Iterator[None]:
         ]
         reason = first_line(error)
         raise InputError(
-            f"The model fails on examples such as {inputs.name(0)}, with {type(error).__name__}: "
+            f"The model fails on examples such as {inputs.described(0)}, with "
+            f"{type(error).__name__}: "
             f"{reason}. Two of them make {listed(shapes)}. Check the inputs and their "
             "preprocessing against what the model was trained on."
         ) from error
 
 
 def _network(
-    model: nn.Module,
-    registry: ExampleRegistry,
-    settings: ModelSettings,
-    params: AuditParams,
-    with_layers: bool,
+    network: Network, registry: ExampleRegistry, settings: ModelSettings, with_layers: bool
 ) -> tuple[Network, int]:
     """The model with its head, layers and pooling settled, and its number of outputs."""
     for name, known in {"task": ("auto", *OUTPUT_KINDS), "returns": RETURNS}.items():
         if getattr(settings, name) not in known:
             raise unknown(name, getattr(settings, name), known)
     inputs = registry.inputs()
-    large = trial_passes.is_costly(inputs)
-    batch_size = params.batch_size if params.batch_size != "auto" else 32 if large else 256
-    room = Budget(params.memory_gb).share if params.batch_size == "auto" else np.inf
     with trying(inputs):
-        with borrowed(model) as inner, torch.no_grad():
+        with borrowed(network.module) as inner, torch.no_grad():
             # More examples are needed only to tell small logits from probabilities.
             for count in (8, 32):
-                batch = trial_passes.trial_batch(inputs, max(2, min(count, batch_size)))
+                batch = trial_passes.trial_batch(inputs, max(2, min(count, network.batch_size)))
                 values, squashed = Head(output=settings.output).watch(inner, batch.placed(inner))
                 if squashed or values.min() < 0 or values.max() > 1:
                     break
@@ -187,7 +193,7 @@ def _network(
         )
         labelling.interpret(registry.labels, registry.data.labels, kind, outputs, settings.classes)
         head = Head(kind, recognise(values, squash, kind, settings.returns), settings.output)
-        network = Network(model, {}, head, batch_size, room)
+        network = replace(network, head=head)
         trial_passes.require_independent(network, inputs, [])
         if not with_layers:
             return network, outputs
@@ -225,7 +231,7 @@ def _widths(network: Network, inputs: Inputs) -> dict[str, int]:
     for start in range(0, len(firsts), 2):
         with trying(firsts.take([start, start + 1])):
             rows = [0, 1, start, start + 1] if network.pooling and start else [start, start + 1]
-            found = read(network, firsts.take(rows), list(network.pooling))[0]
+            found = read(network, firsts.take(rows), list(network.pooling), trial=True)[0]
     return {layer: found[layer].shape[1] for layer in network.pooling}
 
 

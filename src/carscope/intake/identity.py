@@ -1,21 +1,26 @@
 """Digests of a user's model, for cache keys and for checking saved probes against it."""
 
 import hashlib
+import os
 import sys
-from collections.abc import Iterator
+from argparse import Namespace
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from carscope.model.inputs import Inputs, tensor_bytes
 from carscope.model.modules import named_layers
 from carscope.model.nested import tensors_in
+from carscope.model.precision import is_quantised
 from carscope.model.tap import Network, tapped
 from carscope.model.trial_passes import trial_batch
-from carscope.util.files import digest_of
+from carscope.util.files import digest_of, is_installed
 
 MODEL_LIBRARIES = ("torchvision", "timm", "transformers")
 
@@ -24,26 +29,28 @@ def weights_digest(model: nn.Module) -> str:
     """The same for any wrapper, device or file format."""
     digest = hashlib.sha256()
     for name, module in named_layers(model).items():
-        held = {**module._parameters, **module._buffers}
+        held: dict[str, Any] = {**module._parameters, **module._buffers}
+        if is_quantised(module):
+            held |= module.state_dict()
         for path, tensor in tensors_in(held).items():
             digest.update(f"{name}{path}{tensor.shape}{tensor.dtype}".encode())
-            digest.update(tensor_bytes(tensor))
+            digest.update(b"" if tensor.is_meta else tensor_bytes(tensor))
     return digest.hexdigest()
 
 
-def behaviour_digest(network: Network, inputs: Inputs) -> str:
-    """Changes with the model's code and settings.
+def behaviour_digest(network: Network, inputs: Inputs, files_read: Sequence[str]) -> str:
+    """Changes with the model's code, its settings, and the files that it was built from.
 
     A few outputs are included, as the code may read anything: a file, a global, the environment.
     """
     with tapped(network, [], inputs) as tap, torch.no_grad():
-        outputs = tensor_bytes(tap(trial_batch(inputs).placed(tap.model))[0])
+        outputs = tensor_bytes(tap(trial_batch(inputs, network.trial_size).placed(tap.model))[0])
     settings = [
-        (name, type(module).__qualname__, _plain_attributes(module))
+        (name, type(module).__qualname__, _settings(module))
         for name, module in named_layers(network.module).items()
     ]
     libraries = [metadata.version(name) for name in MODEL_LIBRARIES if name in sys.modules]
-    parts = settings, libraries, sorted(_own_code(network.module)), network.head
+    parts = settings, libraries, sorted(_own_code(network.module)), network.head, [*files_read]
     return hashlib.sha256(repr(parts).encode() + outputs).hexdigest()
 
 
@@ -59,24 +66,53 @@ def raw_digest(inputs: Inputs) -> str:
     return digest.hexdigest()
 
 
-def _plain_attributes(module: nn.Module) -> list[tuple[str, Any]]:
-    def plain(value: Any) -> bool:
-        if isinstance(value, tuple | list):
-            return all(map(plain, value))
-        return isinstance(value, bool | int | float | str)
+def _settings(module: nn.Module) -> Any:
+    ignored = {*vars(nn.Identity()), "name_or_path", "_name_or_path"}
+    return _plain({name: value for name, value in vars(module).items() if name not in ignored})
 
-    ignored = ("training", "name_or_path")
-    attributes = sorted(vars(module).items())
-    return [(k, v) for k, v in attributes if plain(v) and k[0] != "_" and k not in ignored]
+
+def _plain(value: Any, depth: int = 6) -> Any:
+    """The numbers and words in a value, wherever they came from: the environment, say."""
+    if isinstance(value, bool | int | float | np.generic) or value is None:
+        return value
+    if isinstance(value, str):  # a project may be in another folder next time
+        return None if os.path.isabs(value) else value  # noqa: PTH117
+    if isinstance(value, np.ndarray | torch.Tensor) and value.dtype != object:
+        content = value.tobytes() if isinstance(value, np.ndarray) else tensor_bytes(value)
+        return hashlib.sha256(content).hexdigest()
+    if not depth or isinstance(value, nn.Module | type | ModuleType) or value is os.environ:
+        return None
+    if isinstance(value, Mapping):
+        return sorted((str(key), repr(_plain(member, depth - 1))) for key, member in value.items())
+    if isinstance(value, tuple | list | set | frozenset):
+        members = [repr(_plain(member, depth - 1)) for member in value]
+        return sorted(members) if isinstance(value, set | frozenset) else members
+    if isinstance(value, FunctionType):
+        own = not is_installed(value.__code__.co_filename)
+        cells = [cell.cell_contents for cell in value.__closure__ or () if own and _is_filled(cell)]
+        return _plain([value.__defaults__, cells], depth - 1) if own else None
+    source = getattr(sys.modules.get(type(value).__module__), "__file__", None)
+    is_record = isinstance(value, SimpleNamespace | Namespace) or (
+        source and not is_installed(source)
+    )
+    return _plain(getattr(value, "__dict__", None), depth - 1) if is_record else None
+
+
+def _is_filled(cell: Any) -> bool:
+    try:
+        return cell.cell_contents is not None
+    except ValueError:
+        return False
 
 
 def _own_code(model: nn.Module) -> Iterator[str]:
     """Digests of the files that define the model's classes, and of all other uninstalled code."""
     defining = {type(module).__module__ for module in model.modules()}
-    installed = (sys.prefix, sys.base_prefix)
     for name, module in list(sys.modules.items()):
         file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
         if not isinstance(file, str) or name.partition(".")[0] in ("carscope", "__main__", "torch"):
             continue
-        if name in defining or not (file.startswith(installed) or "-packages" in file):
+        if name in defining or not is_installed(file):
             yield digest_of(Path(file)) or ""
+        if name in defining and not is_installed(file):
+            yield repr(_plain({k: v for k, v in vars(module).items() if not k.startswith("__")}))

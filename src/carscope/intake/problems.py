@@ -35,7 +35,7 @@ class Problems:
         return pd.DataFrame(list(dict.fromkeys(self.rows)), columns=COLUMNS, dtype="str")
 
     def notes(self, *, named: bool) -> list[str]:
-        return [*self.warnings(named=named), *self.remarks]
+        return [*self.warnings(named=named), *dict.fromkeys(self.remarks)]
 
     def warnings(self, *, named: bool = True) -> list[str]:
         """The notes on what was given but could not be used as it was."""

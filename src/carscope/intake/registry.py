@@ -98,7 +98,8 @@ class ExampleRegistry:
         return None if batch.labels is None else as_numpy(batch.labels)[0]
 
     def _read(self, source: Source, index: int) -> Batch:
-        with user_code(f"Reading {source.name(index)}", "Check it and the preprocessing"):
+        whose = f" (of concept {source.concept!r})" if source.concept else ""
+        with user_code(f"Reading {source.name(index)}{whose}", "Check it and the preprocessing"):
             batch = source.load(np.array([index]))
         if not batch.tensors():
             raise InputError(

@@ -29,8 +29,8 @@ def activations(
 
     ``inputs`` is a tensor or array with one example a row, a tuple or dict of them, a Dataset or a
     DataLoader. ``layers`` are names from ``model.named_modules()``. ``pooling`` is "none", "mean",
-    "max", "first" or "masked_mean", for all layers or by layer. One pass serves every layer, on
-    the model's device and in evaluation mode. The model is left as it was.
+    "max", "first", "last" or "masked_mean", for all layers or by layer. One pass serves every
+    layer, on the model's device and in evaluation mode. The model is left as it was.
 
     Examples
     --------
@@ -57,8 +57,10 @@ def by_layer(
 
 
 @halves_batches
-def read(network: Network, inputs: Inputs, layers: Sequence[str]) -> tuple[dict[str, Array], Array]:
-    """Each layer's activations, and the logits if the network has a head."""
+def read(
+    network: Network, inputs: Inputs, layers: Sequence[str], *, trial: bool = False
+) -> tuple[dict[str, Array], Array]:
+    """Each layer's activations, and any logits. A ``trial`` lets NaN pass, to be named later."""
     found: dict[str, Array] = {}
     outputs: dict[str, Array] = {}
     with tapped(network, layers, inputs) as tap, torch.no_grad():
@@ -68,11 +70,11 @@ def read(network: Network, inputs: Inputs, layers: Sequence[str]) -> tuple[dict[
                 _fill(found, layer, rows, as_numpy(values), inputs)
             if network.head:
                 _fill(outputs, "the output", rows, as_numpy(logits), inputs)
-    for layer, array in found.items():
-        require_finite(array, f"activations at layer {layer!r}", inputs)
-    for array in outputs.values():
-        require_finite(array, "outputs", inputs)
-    return found, outputs.get("the output", np.empty((len(inputs), 0)))
+    checked = {f"activations at layer {layer!r}": array for layer, array in found.items()}
+    checked["outputs"] = outputs.get("the output", np.empty((len(inputs), 0)))
+    for what in [] if trial else checked:
+        require_finite(checked[what], what, inputs)
+    return found, checked["outputs"]
 
 
 def batches(tap: Tap, inputs: Inputs) -> Iterator[tuple[Array, Batch]]:
@@ -85,9 +87,9 @@ def batches(tap: Tap, inputs: Inputs) -> Iterator[tuple[Array, Batch]]:
 
 
 def require_finite(values: Array, what: str, inputs: Inputs) -> None:
-    bad = np.flatnonzero(~np.isfinite(values).reshape(len(values), -1).all(axis=1))
+    bad = np.flatnonzero(~np.isfinite(values).all(axis=tuple(range(1, values.ndim))))
     if len(bad):
-        names = listed(map(inputs.name, bad.tolist()))
+        names = listed([*map(inputs.described, bad[:6].tolist()), *[""] * (len(bad) - 6)])
         raise InputError(
             f"{len(bad)} of {len(values)} examples have NaN or infinite {what}: "
             f"{names}. Check those for missing values, and the model's "
@@ -100,8 +102,8 @@ def _fill(found: dict[str, Array], layer: str, rows: Array, values: Array, input
         found[layer] = np.empty((len(inputs), values.shape[1]), values.dtype)
     if values.shape[1] != found[layer].shape[1]:
         raise InputError(
-            f"Layer {layer!r} has {values.shape[1]:,} values for {inputs.name(rows[0])} and "
+            f"Layer {layer!r} has {values.shape[1]:,} values for {inputs.described(rows[0])} and "
             f"{found[layer].shape[1]:,} for earlier examples. Give the examples one size, or set "
-            "the layer's pooling to mean, masked_mean, max or first."
+            "the layer's pooling to mean, masked_mean, max, first or last."
         )
     found[layer][rows] = values

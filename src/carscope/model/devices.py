@@ -3,7 +3,8 @@
 import os
 import platform
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import torch
@@ -15,7 +16,7 @@ from carscope.util.wording import counted
 
 
 def choose_device(requested: str) -> str:
-    """Resolve "auto" to CUDA, MPS or the CPU, and make CUDA's results repeatable."""
+    """Resolve "auto" to CUDA, MPS or the CPU."""
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
     if requested == "auto":
         requested = next((device for device, found in present.items() if found), "cpu")
@@ -25,9 +26,34 @@ def choose_device(requested: str) -> str:
         )
     if requested == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.backends.cudnn.deterministic = True
-        torch.backends.cudnn.allow_tf32 = False  # TF32 keeps only three digits
     return requested
+
+
+@contextmanager
+def exact_arithmetic() -> Iterator[None]:
+    """Repeatable convolutions, and no TF32, which keeps only three digits. Restored afterwards."""
+    cudnn = torch.backends.cudnn
+    with ExitStack() as restore:
+        # PyTorch has two sets of switches, and refuses to read the older once they disagree.
+        for owner in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):  # type: ignore[attr-defined]
+            restore.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
+        with suppress(RuntimeError):
+            restore.callback(
+                torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()
+            )
+        for name, value in {"allow_tf32": False, "deterministic": True, "benchmark": False}.items():
+            with suppress(RuntimeError):
+                restore.callback(setattr, cudnn, name, getattr(cudnn, name))
+            setattr(cudnn, name, value)
+        torch.set_float32_matmul_precision("highest")
+        yield
+
+
+def moved_to(model: nn.Module, device: str) -> nn.Module:
+    """A model that was spread over devices, as by a device_map, stays where it was put."""
+    spread = len({weights.device for weights in model.parameters()}) > 1
+    mapped = any(getattr(module, "hf_device_map", None) for module in model.modules())
+    return model if spread or mapped else model.to(device)
 
 
 def describe_hardware(device: str) -> str:

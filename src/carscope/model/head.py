@@ -12,12 +12,14 @@ from carscope.errors import InputError
 from carscope.model.inputs import Batch
 from carscope.model.nested import choose, spelled, tensors_in
 from carscope.model.output_kinds import CLASSIFICATION, MULTILABEL, OutputKind
+from carscope.model.precision import plain
 
 SQUASHES = {
     getattr(owner, name): name
     for owner in (torch, torch.Tensor, functional)
     for name in ("sigmoid", "softmax", "log_softmax")
 } | {torch.special.expit: "sigmoid"}
+RULED_OUT = -1e4  # a logit whose probability is zero in any precision
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,11 @@ class Head:
         if self.returns == "probabilities":
             exclusive = self.kind.exclusive and values.shape[1] > 1
             values = values.clamp(min=1e-37).log() if exclusive else values.logit(eps=1e-7)
+        if self.kind.has_classes:  # a class that is ruled out has a logit of minus infinity
+            ruled_out = values.isneginf()
+            if self.kind.exclusive and values.shape[1] > 1:
+                ruled_out &= ~ruled_out.all(dim=1, keepdim=True)
+            values = values.masked_fill(ruled_out, RULED_OUT)
         if self.kind.exclusive and values.shape[1] == 1:
             return torch.cat([torch.zeros_like(values), values], dim=1)
         return values
@@ -51,7 +58,7 @@ class Head:
             output = batch.run(model)
         values = self._select(output, batch.size)
         if watcher.last is not None:
-            name, before, after = watcher.last
+            name, before, after = watcher.last[0], *map(plain, watcher.last[1:])
             if after.numel() == values.numel():
                 after = after.reshape(values.shape).to(values.dtype)
                 if torch.allclose(after, values, rtol=0, atol=1e-4, equal_nan=True):
@@ -69,7 +76,7 @@ class Head:
                     f"the setting output: one of {options}."
                 )
             address = "logits"
-        values = tensors[choose(output, address, "The model", "")]
+        values = plain(tensors[choose(output, address, "The model", "")])
         if values.ndim == 0 and examples == 1:  # the model ends in squeeze()
             values = values[None]
         if values.ndim == 1 and examples == 1:

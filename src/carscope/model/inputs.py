@@ -2,21 +2,29 @@
 
 import hashlib
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import chain
+from itertools import chain, product
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import nn
 
 from carscope.errors import InputError, require_count
+from carscope.model.modules import is_causal
 from carscope.model.nested import map_tensors, tensors_in
+from carscope.model.out_of_memory import is_out_of_memory
+from carscope.model.precision import float_types
 from carscope.util.arrays import Array
+from carscope.util.wording import listed
 
 LENGTHS = ("lengths", "length", "lens", "seq_lens", "seq_lengths", "text_lengths", "input_lengths")
+
+_PLACEMENTS: WeakKeyDictionary[nn.Module, dict[Any, Any]] = WeakKeyDictionary()
 
 
 class UnreadableError(InputError):
@@ -32,6 +40,7 @@ class Batch:
     size: int
     sequence_first: bool = False  # the model takes (time, examples, ...)
     labels: Any = None
+    joined: bool = False  # as graphs are: its tensors have no dimension for the examples
 
     def map(self, function: Callable[[torch.Tensor], Any]) -> "Batch":
         args, kwargs = map_tensors((self.args, dict(self.kwargs)), function)
@@ -62,9 +71,36 @@ class Batch:
         return [t for name, t in self.named(model).items() if "mask" in name or name in LENGTHS]
 
     def placed(self, model: nn.Module) -> "Batch":
-        # pack_padded_sequence takes its lengths on the CPU.
+        """On the model's device and in its precision. Where either is in doubt, a pass decides."""
         lengths = [tensor for name, tensor in self.named(model).items() if name in LENGTHS]
-        return self.map(lambda t: t if is_among(t, lengths) else for_model(model, t))
+        device, types = device_of(model), float_types(model)
+        # pack_padded_sequence takes its lengths on the CPU, and a mask needs them on the device.
+        places = (
+            [device, torch.device("cpu")]
+            if lengths and device and device.type != "cpu"
+            else [device]
+        )
+        given = tuple(t.dtype for t in self.tensors() if t.is_floating_point())
+        # None leaves each input in its own precision.
+        casts: list[torch.dtype | None] = [*types[:1], None, *types[1:]]
+        casts = casts if types[1:] and given else casts[:1]
+
+        def place(
+            batch: Batch, cast: torch.dtype | None, for_lengths: torch.device | None
+        ) -> Batch:
+            own = [tensor for name, tensor in batch.named(model).items() if name in LENGTHS]
+            return batch.map(
+                lambda t: t.detach().to(
+                    for_lengths if is_among(t, own) else device,
+                    cast if t.is_floating_point() else None,
+                )
+            )
+
+        options, known = list(product(casts, places)), _PLACEMENTS.setdefault(model, {})
+        if options[1:] and (key := (given, *options)) not in known:
+            few = self if self.joined else self.take(torch.arange(min(self.size, 2)))
+            known[key] = next((o for o in options if _runs(model, place(few, *o))), options[0])
+        return place(self, *(known[key] if options[1:] else options[0]))
 
     def run(self, model: nn.Module) -> Any:
         side = self.side_inputs(model) if self.sequence_first else []
@@ -75,6 +111,8 @@ class Batch:
             return tensor.clone()  # a model may work in place on what belongs to the caller
 
         batch = self.map(prepared)
+        if (positions := _left_padded_positions(model, batch)) is not None:
+            batch = replace(batch, kwargs={**batch.kwargs, "position_ids": positions})
         if _takes_one_bundle(model, batch):
             return model(batch.kwargs or batch.args)
         return model(*batch.args, **batch.kwargs)
@@ -100,6 +138,7 @@ class Source:
     features: Sequence[str] = ()  # a table's columns
     spell: Callable[[list[int]], list[str]] | None = field(default=None)  # token ids to text
     raw: RawExamples | None = None
+    concept: str = ""  # whose examples they are, if the names do not say
 
     @classmethod
     def of(cls, length: int, raw: RawExamples, **about: Any) -> "Source":
@@ -127,6 +166,17 @@ class Inputs:
     def name(self, row: int) -> str:
         return self.sources[self.part[row]].name(int(self.index[row]))
 
+    def described(self, row: int) -> str:
+        """Its name, and whatever else helps the user to find it."""
+        source, index = self.sources[self.part[row]], int(self.index[row])
+        details = [f"of concept {source.concept!r}"] * bool(source.concept)
+        if source.raw and (table := source.raw.table) is not None:
+            named = str(label := table.index[index]) in re.findall(r"\d+", source.name(index))[-1:]
+            details += [f"index {label}"] * (not named)
+            empty = table.columns[table.iloc[index].isna().to_numpy()]
+            details += [f"empty in {listed(map(repr, empty), 3)}"] * bool(len(empty))
+        return source.name(index) + (f" ({', '.join(details)})" if details else "")
+
     def raw(self, row: int) -> Any:
         """The example as the user gave it, or None for a case's."""
         raw = self.sources[self.part[row]].raw
@@ -147,14 +197,30 @@ class Inputs:
         return batch
 
 
-def for_model(model: nn.Module, values: Any) -> torch.Tensor:
-    """On the model's device and in its precision."""
-    tensor = values.detach() if torch.is_tensor(values) else torch.from_numpy(np.array(values))
+def device_of(model: nn.Module) -> torch.device | None:
+    """Where its first weights are. Those that were offloaded are nowhere."""
     held = chain(model.parameters(), model.buffers())
-    weights = next((weights for weights in held if weights.is_floating_point()), None)
-    if weights is None:
-        return tensor
-    return tensor.to(weights.device, weights.dtype if tensor.is_floating_point() else None)
+    return next((tensor.device for tensor in held if tensor.device.type != "meta"), None)
+
+
+def _runs(model: nn.Module, batch: Batch) -> bool:
+    try:
+        with torch.no_grad():
+            batch.run(model)
+    except (RuntimeError, ValueError) as error:
+        if is_out_of_memory(error):
+            raise
+        return False
+    return True
+
+
+def _left_padded_positions(model: nn.Module, batch: Batch) -> torch.Tensor | None:
+    """A decoder counts positions from the batch's edge, unless told where each text starts."""
+    named = batch.named(model)
+    mask, takes = named.get("attention_mask"), "position_ids" in positional(model)
+    if not takes or mask is None or mask.ndim != 2 or "position_ids" in named or mask[:, 0].all():
+        return None
+    return (mask.long().cumsum(dim=1) - 1).clamp(min=0) if is_causal(model) else None
 
 
 def tensor_bytes(tensor: torch.Tensor) -> bytes:

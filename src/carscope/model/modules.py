@@ -4,11 +4,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import nn
+from torch.utils import checkpoint
 
 from carscope.errors import InputError
+from carscope.model.devices import exact_arithmetic
 
 PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
@@ -33,6 +36,16 @@ def all_names(model: nn.Module) -> dict[str, nn.Module]:
     return dict(model.named_modules(remove_duplicate=False)) | named_layers(model)
 
 
+def is_causal(model: nn.Module) -> bool:
+    """Whether each token sees only those before it, so that only the last has seen them all."""
+    if getattr(getattr(model, "config", None), "is_encoder_decoder", False):
+        return False
+    return any(
+        getattr(m, "is_causal", None) is True or "causal" in type(m).__name__.lower()
+        for m in model.modules()
+    )
+
+
 @contextmanager
 def borrowed(model: nn.Module) -> Iterator[nn.Module]:
     """The unwrapped model in evaluation mode, running eagerly, for the length of the block."""
@@ -50,6 +63,13 @@ def borrowed(model: nn.Module) -> Iterator[nn.Module]:
             restore.callback(setattr, module, "training", module.training)
             for name, buffer in module.named_buffers(recurse=False):
                 restore.callback(_restore_buffer, module, name, buffer, buffer.clone())
+            held: Any
+            for held in (module._parameters, module._buffers):
+                # Tensors made under inference_mode can take no part in a gradient.
+                for name, tensor in held.items():
+                    if tensor is not None and tensor.is_inference():
+                        restore.callback(held.__setitem__, name, tensor)
+                        held[name] = tensor.clone()
             if isinstance(module, nn.DataParallel):  # its replicas would each fire the hooks
                 restore.callback(setattr, module, "device_ids", module.device_ids)
                 module.device_ids = []
@@ -64,12 +84,31 @@ def borrowed(model: nn.Module) -> Iterator[nn.Module]:
             # cuDNN differentiates a recurrent layer only in training mode.
             restore.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
             torch.backends.cudnn.enabled = False
+        restore.enter_context(_without_checkpoints())
+        restore.enter_context(exact_arithmetic())
         if "torch._dynamo" in sys.modules:  # otherwise, nothing has been compiled
             restore.enter_context(torch.compiler.set_stance("force_eager"))
         yield inner
 
 
+@contextmanager
+def _without_checkpoints() -> Iterator[None]:
+    """A checkpointed block would run again in the backward pass, where our hooks are not ready."""
+
+    def directly(function: Any, _keep_random_state: bool, *arguments: Any) -> Any:
+        return function(*arguments)
+
+    with (
+        patch.object(checkpoint.CheckpointFunction, "apply", directly),
+        # PyTorch has no public switch for this. tests/model/test_precision.py fails if it moves.
+        patch.object(
+            checkpoint, "_checkpoint_without_reentrant_generator", lambda *_, **__: iter([None])
+        ),
+    ):
+        yield
+
+
 def _restore_buffer(module: nn.Module, name: str, buffer: torch.Tensor, was: torch.Tensor) -> None:
     module._buffers[name] = buffer
-    if not buffer.is_sparse and not torch.equal(buffer, was):
+    if not (buffer.is_sparse or buffer.is_meta) and not torch.equal(buffer, was):
         buffer.data = was

@@ -40,8 +40,8 @@ def replaced(value: Any, path: KeyPath, new: Any) -> Any:
         rebuild = getattr(value, "_make", type(value))
         return rebuild(members.values())
     changed = copy.copy(value)
-    if isinstance(changed, Mapping):
-        changed[key] = members[key]  # type: ignore[index]
+    if isinstance(changed, Mapping) or is_graph(changed):
+        changed[key] = members[key]
     else:
         object.__setattr__(changed, key, members[key])
     return changed
@@ -69,7 +69,14 @@ def spelled(path: KeyPath) -> str:
     return ":".join(map(str, path))
 
 
+def is_graph(value: Any) -> bool:
+    """Whether it is a graph of PyTorch Geometric's, or a batch of them."""
+    return hasattr(type(value), "stores") and hasattr(type(value), "to_dict")
+
+
 def _members(value: Any) -> dict[Any, Any]:
+    if is_graph(value):
+        return value.to_dict()
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, tuple | list):

@@ -17,14 +17,19 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    # MPS and the CPU have no class for it.
+    said = any(words in str(error) for words in ("out of memory", "can't allocate memory"))
+    return isinstance(error, torch.OutOfMemoryError) or (isinstance(error, RuntimeError) and said)
+
+
 def with_smaller_batches(work: Callable[[int], T], size: int) -> tuple[T, int]:
     """Call ``work(size)``, halving ``size`` until it fits. Returns the result and that size."""
     while True:
         try:
             return work(size), size
         except RuntimeError as error:
-            # MPS has no class for it.
-            if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):
+            if not is_out_of_memory(error):
                 raise
         # Only here is the traceback gone, and with it the tensors that it held.
         if size == 1:

@@ -7,8 +7,10 @@ from torch import nn
 
 from carscope.errors import InputError
 from carscope.model.inputs import LENGTHS, Batch
+from carscope.model.precision import plain, stored_like
 
-POOLINGS = ("none", "mean", "max", "first", "masked_mean")
+POOLINGS = ("none", "mean", "max", "first", "last", "masked_mean")
+ONE_POSITION = ("first", "last")
 MASK_SOURCES = (
     "an input named attention_mask, mask, padding_mask or lengths, or an Embedding's padding_idx"
 )
@@ -19,7 +21,7 @@ class Layout:
     """Where a layer's output has its examples, and its channels once the examples are first."""
 
     batch_axis: int = 0
-    channel_axis: int = -1
+    channel_axis: int | None = -1  # None where it cannot be told
 
 
 class Pooled:
@@ -33,7 +35,8 @@ class Pooled:
         pooling: str,
         real: torch.Tensor | None,
     ) -> None:
-        self._layout, self._output = layout, output
+        self._layout, self._quantised = layout, output if output.is_quantized else None
+        self._output = output = plain(output)
         # A copy, so that an in-place ReLU cannot overwrite what was read.
         precise = torch.promote_types(output.dtype, torch.float32)
         self._pooling = pooling if output.ndim > 2 else "none"
@@ -42,6 +45,11 @@ class Pooled:
         if self._pooling == "none":
             self._shape, self.values = values.shape, values.reshape(len(values), -1)
             return
+        if layout.channel_axis is None:
+            raise InputError(
+                f"Layer {layer!r} has shape {tuple(output.shape)}, and its channels cannot be told "
+                "from its positions. Set its pooling to none, or name another layer."
+            )
         values = values.movedim(layout.channel_axis, -1)
         self._shape = values.shape
         values = values.flatten(1, -2)
@@ -57,8 +65,9 @@ class Pooled:
             spread = delta.reshape(self._shape)
         else:
             spread = (delta[:, None] * self._moved).reshape(self._shape)
-            spread = spread.movedim(-1, self._layout.channel_axis)
-        return self._output + spread.movedim(0, self._layout.batch_axis).to(self._output.dtype)
+            spread = spread.movedim(-1, self._layout.channel_axis or -1)
+        moved = self._output + spread.movedim(0, self._layout.batch_axis).to(self._output.dtype)
+        return moved if self._quantised is None else stored_like(moved, self._quantised)
 
 
 def _positions(
@@ -80,12 +89,14 @@ def _positions(
             f"The mean at layer {layer!r} would include padding, so it would depend on the other "
             "examples in a batch. Pool by masked_mean."
         )
-    return real & (real.cumsum(dim=1) == 1) if pooling == "first" else real
+    if pooling not in ONE_POSITION:
+        return real
+    return real & (real.cumsum(dim=1) == (1 if pooling == "first" else real.sum(1, keepdim=True)))
 
 
 def real_positions(model: nn.Module, batch: Batch) -> torch.Tensor | None:
     """Which positions (examples, positions) of a padded batch are not padding, if that is known."""
-    inputs = batch.named(model)
+    inputs = {} if batch.joined else batch.named(model)
     sequences = [tensor for tensor in inputs.values() if tensor.ndim > 1]
     for name, tensor in inputs.items():
         if name.endswith("mask") and tensor.ndim == 2:
@@ -94,33 +105,11 @@ def real_positions(model: nn.Module, batch: Batch) -> torch.Tensor | None:
             # Channels-first series have their time last.
             steps = sequences[0].shape[1] if sequences[0].shape[1] >= tensor.max() else None
             steps = steps or sequences[0].shape[-1]
-            return torch.arange(steps, device=tensor.device) < tensor[:, None]
+            return (torch.arange(steps, device=tensor.device) < tensor[:, None]).to(
+                sequences[0].device
+            )
     if sequences and sequences[0].ndim == 2 and not sequences[0].is_floating_point():
         for module in model.modules():
             if isinstance(module, nn.Embedding) and module.padding_idx is not None:
                 return sequences[0] != module.padding_idx
     return None
-
-
-def channels_of(module: nn.Module) -> tuple[int, int] | None:
-    """How many channels this kind of module puts out, and on which axis."""
-    if isinstance(module, nn.RNNBase):
-        return (module.proj_size or module.hidden_size) * (1 + module.bidirectional), -1
-    if isinstance(module, nn.LayerNorm | nn.RMSNorm):
-        return module.normalized_shape[-1], -1
-    first = ("out_channels", "num_features", "num_channels")
-    for name in (*first, "out_features", "embedding_dim", "embed_dim"):
-        if type(module).__module__.startswith("torch.nn") or not module._modules:
-            size = getattr(module, name, None)
-            if isinstance(size, int):
-                return size, 1 if name in first else -1
-    return None
-
-
-def channel_axis(shape: tuple[int, ...], earlier: list[tuple[int, int]]) -> int:
-    """The axis of ``shape`` that has the size of the latest layer's channels."""
-    for size, axis in reversed(earlier if len(shape) > 2 else []):
-        for candidate in (axis, -axis):
-            if shape[candidate] == size:
-                return candidate
-    return 1 if len(shape) > 3 else -1

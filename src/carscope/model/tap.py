@@ -2,8 +2,9 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeAlias
@@ -13,19 +14,15 @@ from torch import nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from carscope.errors import CarscopeError, InputError, unknown
+from carscope.model.axes import ChannelCall, channel_axis, channels_of
 from carscope.model.head import Head
 from carscope.model.inputs import Batch, Inputs
 from carscope.model.modules import all_names, borrowed, named_layers
 from carscope.model.nested import choose, replaced, tensors_in
+from carscope.model.out_of_memory import is_out_of_memory
 from carscope.model.output_kinds import CLASSIFICATION, OutputKind
-from carscope.model.pooling import (
-    POOLINGS,
-    Layout,
-    Pooled,
-    channel_axis,
-    channels_of,
-    real_positions,
-)
+from carscope.model.pooling import POOLINGS, Layout, Pooled, real_positions
+from carscope.model.precision import plain
 
 # (layer, its activations) -> what to add to them before the model runs on
 Edit: TypeAlias = Callable[[str, torch.Tensor], torch.Tensor]
@@ -40,6 +37,10 @@ class Network:
     head: Head | None = field(default_factory=Head)  # None where the output is not wanted
     batch_size: int = 256
     room: float = math.inf  # bytes for one batch, which lower the batch size if need be
+
+    @property
+    def trial_size(self) -> int:
+        return max(2, min(5, self.batch_size))
 
     @property
     def kind(self) -> OutputKind:
@@ -119,25 +120,53 @@ class Tap:
 
         Shapes alone cannot say: a sequence may be as long as the batch is large.
         """
-        channels: list[tuple[int, int]] = []
-        seen: dict[str, list[tuple[torch.Size, int]]] = {layer: [] for layer in self.addresses}
+        try:
+            two, three = (inputs.batch([0] * copies).placed(self.model) for copies in (2, 3))
+            batch, seen, larger = two, self._trace(two), self._trace(three)
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
+            # The model may take only one size of batch. Any other fault recurs here.
+            batch = inputs.batch([0] * min(self.batch_size, len(inputs))).placed(self.model)
+            seen, larger = self._trace(batch), {}
+        for layer, (output, earlier) in seen.items():
+            axis = batch_axis(output.shape, larger[layer][0].shape) if larger else 0
+            if axis is None:
+                raise _no_batch_axis(layer, larger[layer][0].shape, 3)
+
+            def rerun(layer: str = layer, axis: int = axis) -> torch.Tensor:
+                return self._trace(batch)[layer][0].movedim(axis, 0)
+
+            pooled = self.network.pooling.get(layer, "none") != "none"
+            channels = channel_axis(output.movedim(axis, 0), earlier, rerun) if pooled else None
+            self.layouts[layer] = Layout(axis, channels)
+
+    def _trace(self, batch: Batch) -> dict[str, tuple[torch.Tensor, list[ChannelCall]]]:
+        """Each layer's output, with the calls before it that set a number of channels."""
+        calls: list[ChannelCall] = []
+        seen: dict[str, tuple[torch.Tensor, list[ChannelCall]]] = {}
+        counts = Counter[nn.Module]()
+
+        def note(channels: tuple[int, int], module: nn.Module, *_: Any) -> None:
+            counts[module] += 1
+            calls.append(ChannelCall(module, counts[module], *channels))
+
         with ExitStack() as hooks, torch.no_grad():
             for module in self.model.modules():
-                if size := channels_of(module):
-                    note = partial(lambda size, *_: channels.append(size), size)
-                    hooks.enter_context(module.register_forward_hook(note, prepend=True))
-            for copies in (2, 3):
-                batch = inputs.batch([0] * copies).placed(self.model)
-                self.visit(batch, lambda name, out: seen[name].append((out.shape, len(channels))))
-        for layer, ((two, earlier), (three, _)) in seen.items():
-            axis = batch_axis(two, three)
-            if axis is None:
-                raise _no_batch_axis(layer, three, 3)
-            shape = (2, *two[:axis], *two[axis + 1 :])
-            self.layouts[layer] = Layout(axis, channel_axis(shape, channels[:earlier]))
+                if channels := channels_of(module):
+                    hooks.enter_context(
+                        module.register_forward_hook(partial(note, channels), prepend=True)
+                    )
+            self.visit(batch, lambda name, out: seen.update({name: (plain(out).clone(), [*calls])}))
+        return seen
 
     def fit_batches(self, inputs: Inputs) -> None:
-        size = bytes_per_example(self.model, inputs.batch([0, 0]).placed(self.model))
+        try:
+            size = bytes_per_example(self.model, inputs.batch([0, 0]).placed(self.model))
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
+            return  # it may take only one size of batch, and any other fault recurs
         fitting = 2 ** int(math.log2(max(1, self.network.room / size)))
         self.batch_size = min(self.batch_size, fitting)
 
@@ -170,16 +199,13 @@ def tapped(network: Network, layers: Sequence[str], inputs: Inputs) -> Iterator[
     with borrowed(network.module) as model, ExitStack() as hooks:
         tap = Tap(network, model, list(dict.fromkeys(layers)))
         if network.room < math.inf:
-            with suppress(RuntimeError):
-                tap.fit_batches(inputs)
+            tap.fit_batches(inputs)
         for layer, address in tap.addresses.items():
             if isinstance(address.module, torch.jit.ScriptModule):
                 raise InputError(f"Layer {layer!r} is TorchScript. Name the module around it.")
             hooks.enter_context(address.module.register_forward_hook(partial(tap.hook, layer)))
         if tap.addresses:
-            # A model may take only one batch size. Any other fault recurs on the real batches.
-            with suppress(RuntimeError):
-                tap.find_layouts(inputs)
+            tap.find_layouts(inputs)
         yield tap
 
 

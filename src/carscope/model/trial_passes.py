@@ -14,10 +14,12 @@ from torch import nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from carscope.errors import InputError
-from carscope.model.inputs import Batch, Inputs, for_model, is_among
-from carscope.model.modules import borrowed, named_layers
+from carscope.model.head import RULED_OUT
+from carscope.model.inputs import Batch, Inputs, is_among
+from carscope.model.modules import borrowed, is_causal, named_layers
 from carscope.model.nested import spelled, tensors_in
-from carscope.model.pooling import real_positions
+from carscope.model.pooling import ONE_POSITION, real_positions
+from carscope.model.precision import has_weights, rounding, stored_like
 from carscope.model.tap import Network, batch_axis, tapped
 
 WIDEST_UNPOOLED = 8192  # values, under automatic pooling
@@ -82,16 +84,21 @@ def carries(network: Network, inputs: Inputs, layer: str) -> str:
 
     The examples are exchanged while the layer is held at its old output, and the other way round.
     """
-    first_only = network.pooling.get(layer) == "first"
+    one_position = network.pooling.get(layer) in ONE_POSITION
     with tapped(network, [layer], inputs) as tap, torch.no_grad():
-        batch = trial_batch(inputs).placed(tap.model)
-        others = _exchanged(tap.model, batch)
+        rows = trial_rows(inputs, network.trial_size)
+        batch = inputs.batch(rows).placed(tap.model)
+        others = (
+            inputs.batch(np.roll(rows, 1)).placed(tap.model)
+            if batch.joined
+            else _exchanged(tap.model, batch)
+        )
         kept: list[torch.Tensor] = []
         logits = tap.visit(batch, lambda _, output: kept.append(output.clone()))
         nudged = tap.visit(batch, lambda _, output: _scrambled(output))
         if torch.equal(nudged, logits):
             return "nothing"
-        if first_only:
+        if one_position:
             read = tap(batch)[1][layer]
             held = tap(others, lambda _, values: read - values)[0]
         else:
@@ -103,19 +110,27 @@ def carries(network: Network, inputs: Inputs, layer: str) -> str:
 def settle_pooling(network: Network, inputs: Inputs) -> dict[str, str]:
     """The network's pooling, with "auto" decided and the layers in the order they run."""
     chosen = {}
-    with tapped(replace(network, pooling={}), list(network.pooling), inputs) as tap:
+    with tapped(
+        replace(network, pooling=dict.fromkeys(network.pooling, "max")),
+        list(network.pooling),
+        inputs,
+    ) as tap:
         with torch.no_grad():
             shapes: dict[str, torch.Size] = {}
-            batch = trial_batch(inputs).placed(tap.model)
+            batch = trial_batch(inputs, network.trial_size).placed(tap.model)
             tap.visit(batch, lambda layer, output: shapes.update({layer: output.shape}))
         for layer, shape in shapes.items():
             layout, real, asked = tap.layouts[layer], tap.real[layer], network.pooling[layer]
             sizes = [batch.size, *shape[: layout.batch_axis], *shape[layout.batch_axis + 1 :]]
-            positions = prod(sizes[1:]) // sizes[layout.channel_axis] if len(sizes) > 2 else 0
+            positions = prod(sizes[1:]) // sizes[layout.channel_axis or -1] if len(sizes) > 2 else 0
+            tokens = batch.tensors()[0]
+            by_token = tokens.shape[1:] == (positions,) and not tokens.is_floating_point()
             if not positions:
                 chosen[layer] = "none"
             elif asked != "auto":
                 chosen[layer] = asked
+            elif by_token and is_causal(tap.model):
+                chosen[layer] = "last"
             elif real is not None and real.shape[1] == positions:
                 chosen[layer] = "masked_mean"
             else:
@@ -126,7 +141,7 @@ def settle_pooling(network: Network, inputs: Inputs) -> dict[str, str]:
 def require_independent(network: Network, inputs: Inputs, layers: Sequence[str]) -> None:
     """An example must give the same results twice, and whichever examples share its batch."""
     with tapped(network, layers, inputs) as tap, torch.no_grad():
-        rows = trial_rows(inputs)
+        rows = trial_rows(inputs, network.trial_size)
         batch = inputs.batch(rows).placed(tap.model)
 
         def results(batch: Batch) -> dict[str, torch.Tensor]:
@@ -136,29 +151,54 @@ def require_independent(network: Network, inputs: Inputs, layers: Sequence[str])
         together, again = results(batch), results(batch)
         # In twos, as some models squeeze a batch of one.
         apart = [results(inputs.batch([row, row]).placed(tap.model)) for row in rows]
-        half = for_model(tap.model, torch.zeros(1)).element_size() < 4
+        if (trimmed := _without_left_padding(tap.model, inputs, rows)) is not None:
+            apart[trimmed[0]] = results(trimmed[1].placed(tap.model))
+        of_spread, of_size = rounding(tap.model)
     for where, values in together.items():
         if not values.isfinite().all():
             continue  # the full pass names the examples
         scale = (values - values.mean(dim=0)).abs().max()
-        limit = (0.1 if half else 0.01) * scale + (0.02 if half else 1e-4) * values.abs().max()
+        limit = of_spread * scale + of_size * values[values > RULED_OUT].abs().max()
         if (again[where] - values).abs().max() > limit:
             raise InputError(
                 f"The model gives other values at {where} on every pass, even in evaluation mode. "
                 "Switch off its sampling, or pass training=self.training to its dropout."
             )
+        if trimmed and apart[trimmed[0]][where].shape[1] != values.shape[1]:
+            apart[trimmed[0]][where] = values[trimmed[0]][None]  # an unpooled layer of fixed length
         if any(alone[where].shape[1] != values.shape[1] for alone in apart):
             raise InputError(
                 f"The size of {where} changes with the padding. Set its pooling to masked_mean, "
-                "max or first."
+                "max, first or last."
             )
         if (torch.stack([alone[where][0] for alone in apart]) - values).abs().max() > limit:
+            if trimmed or _pads_left(batch.named(tap.model).get("attention_mask")):
+                raise InputError(
+                    f"An example's values at {where} change when it is padded on the left. Pad on "
+                    "the right and read the last real token, or have forward take position_ids."
+                )
             raise InputError(
                 f"An example's values at {where} depend on the others in its batch. If the model "
                 "takes (time, examples, ...), set sequence_first. If it reads padding, give it a "
                 "mask or pad every example to one length. If it normalises by the batch, give "
                 "it running statistics."
             )
+
+
+def _pads_left(mask: torch.Tensor | None) -> bool:
+    return mask is not None and mask.ndim == 2 and not mask[:, 0].all()
+
+
+def _without_left_padding(
+    model: nn.Module, inputs: Inputs, rows: list[int]
+) -> tuple[int, Batch] | None:
+    """A row that is padded on the left even when alone: its place, and a batch of it unpadded."""
+    for place, row in enumerate(rows):
+        batch = inputs.batch([row, row])
+        if (mask := batch.named(model).get("attention_mask")) is not None and _pads_left(mask):
+            kept, shape = mask[0] != 0, mask.shape
+            return place, batch.map(lambda t: t[:, kept] if t.shape[:2] == shape else t)  # noqa: B023
+    return None
 
 
 def is_costly(inputs: Inputs) -> bool:
@@ -193,6 +233,8 @@ def _exchanged(model: nn.Module, batch: Batch) -> Batch:
 
 
 def _scrambled(output: torch.Tensor) -> torch.Tensor:
+    if output.is_quantized:
+        return stored_like(_scrambled(output.dequantize()), output)
     if not output.is_floating_point():
         return output.flip(tuple(range(output.ndim)))
     noise = torch.randn(output.shape, generator=torch.Generator().manual_seed(0)).to(output)
@@ -207,7 +249,7 @@ def _trace(model: nn.Module, batch: Batch) -> list[LayerInfo]:
         for path, tensor in tensors_in(output).items():
             if isinstance(tensor, PackedSequence):
                 tensor = pad_packed_sequence(tensor, batch_first=True)[0]
-            if tensor.is_floating_point():
+            if tensor.is_floating_point() or tensor.is_quantized:
                 shapes[spelled(path)] = tuple(tensor.shape)
         calls.append((name, module, shapes))
 
@@ -221,7 +263,7 @@ def _trace(model: nn.Module, batch: Batch) -> list[LayerInfo]:
     found, weighted = [], 0
     for name, module, shapes in calls:
         so_far[name] += 1
-        weighted += next(module.parameters(recurse=False), None) is not None
+        weighted += has_weights(module)
         stem = name if totals[name] == 1 else f"{name}#{so_far[name]}"
         for part, shape in shapes.items():
             address = f"{stem}:{part}" if part and len(shapes) > 1 else stem

@@ -2,25 +2,34 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
 from itertools import takewhile
 
-from matplotlib import font_manager
+import matplotlib
+
+from carscope.report.fonts import drawable_letters, fonts_for
 
 ELLIPSIS = "\N{HORIZONTAL ELLIPSIS}"
-_numbers: ContextVar[Mapping[str, int] | None] = ContextVar("numbers", default=None)
+_numbers: ContextVar[Mapping[str, tuple[str, int]] | None] = ContextVar("numbers", default=None)
 
 
 @contextmanager
-def numbered(concepts: Iterable[str], classes: Iterable[str]) -> Iterator[None]:
-    """In every figure, a concept has its number on the page and a class that of its output."""
-    numbers = {name: n for n, name in enumerate(classes)}
-    token = _numbers.set(numbers | {name: n for n, name in enumerate(concepts, 1)})
+def numbered(
+    concepts: Collection[str], classes: Collection[str], others: Iterable[str] = ()
+) -> Iterator[None]:
+    """In every figure, a concept has its number on the page and a class that of its output.
+
+    The figures get fonts that can draw those names, and the ``others``.
+    """
+    numbers = {name: ("class", n) for n, name in enumerate(classes)}
+    token = _numbers.set(numbers | {name: ("concept", n) for n, name in enumerate(concepts, 1)})
     try:
-        yield
+        with matplotlib.rc_context(
+            {"font.family": fonts_for("".join([*concepts, *classes, *others]))}
+        ):
+            yield
     finally:
         _numbers.reset(token)
 
@@ -28,13 +37,15 @@ def numbered(concepts: Iterable[str], classes: Iterable[str]) -> Iterator[None]:
 def short(names: Iterable[str], room: int = 16) -> list[str]:
     """Each name, cut in the middle to fit. One that is then unclear gets its number."""
     given, head, numbers = list(names), (room - 1) // 2, _numbers.get() or {}
-    drawable = [_drawable(name) for name in given]
-    cut = [n if len(n) <= room else n[:head] + ELLIPSIS + n[head + 1 - room :] for n in drawable]
-    counts = Counter(cut)
-    return [
-        f"{numbers.get(name, place)}. {label}" if counts[label] > 1 or drawn != name else label
-        for place, (name, drawn, label) in enumerate(zip(given, drawable, cut, strict=True), 1)
-    ]
+    cut = [n if len(n) <= room else n[:head] + ELLIPSIS + n[head + 1 - room :] for n in given]
+    counts, letters, labels = Counter(cut), drawable_letters(), []
+    for place, (name, label) in enumerate(zip(given, cut, strict=True), 1):
+        kind, number = numbers.get(name, ("no.", place))
+        if not all(ord(letter) in letters and letter.isprintable() for letter in label):
+            labels.append(f"{kind} {number}")  # no font on this machine has its letters
+        else:
+            labels.append(f"{number}. {label}" if counts[label] > 1 else label)
+    return labels
 
 
 def excerpts(first: str, second: str, room: int = 140) -> list[str]:
@@ -52,12 +63,3 @@ def excerpts(first: str, second: str, room: int = 140) -> list[str]:
 def wrapped(name: str, room: int) -> list[str]:
     """Lines that fit, broken after a space or punctuation where there is any."""
     return re.findall(rf".{{1,{room}}}$|.{{1,{room - 1}}}[\W_]|.{{{room}}}", name)
-
-
-def _drawable(name: str) -> str:
-    return "".join(c if ord(c) in _glyphs() and c.isprintable() else "?" for c in name)
-
-
-@cache
-def _glyphs() -> frozenset[int]:
-    return frozenset(font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap())

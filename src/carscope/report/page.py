@@ -32,7 +32,9 @@ def render(subject: ReportedRun, findings: Mapping[str, Findings]) -> tuple[str,
             tables={**subject.tables, **found.tables},
             metrics={**subject.metrics, **found.metrics},
         )
-    with house_style(marked(subject.marks)), numbered(subject.concepts, subject.classes):
+    features = subject.tables.get("attribution_features", {}).get("feature", [])
+    names = [*subject.layers, *features]
+    with house_style(marked(subject.marks)), numbered(subject.concepts, subject.classes, names):
         ran = {name: found for name, found in findings.items() if found.tables}
         sections = {name: _section(name, subject, found) for name, found in ran.items()}
         sections["model"] = model_section.section(subject)

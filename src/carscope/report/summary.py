@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from carscope.errors import GateError
+from carscope.errors import FinishedRunError, GateError
 from carscope.util.names import escape
 from carscope.util.wording import marked, printable, verdict_lines
 
@@ -27,10 +27,14 @@ def breaches(manifest: Mapping[str, Any], out: Path) -> list[str]:
     ]
 
 
-def raise_if_breached(manifest: Mapping[str, Any], out: Path) -> None:
+def raise_unless_passed(manifest: Mapping[str, Any], out: Path) -> None:
     if found := breaches(manifest, out):
         more = f" And {len(found) - MOST_BREACHES} more." * (len(found) > MOST_BREACHES)
         raise GateError(f"Gate breached: {'; '.join(found[:MOST_BREACHES])}.{more}", manifest)
+    for study, reason in manifest.get("failed", {}).items():
+        raise FinishedRunError(
+            f"The {study} study failed, and the rest were written. {reason}", manifest
+        )
 
 
 def rows_of(table: str, manifest: Mapping[str, Any], out: Path) -> list[dict[str, str]]:
@@ -51,7 +55,7 @@ def _lines(manifest: Mapping[str, Any], out: Path) -> Iterator[str]:
     yield from (f"{title}, {parameters['profile']} profile, seed {parameters['seed']}", "")
     if verdicts := rows_of("verdicts", manifest, out):
         yield from (*verdict_lines(verdicts), "")
-    if "accuracy" in manifest["studies"]:
+    if "tables/accuracy.csv" in manifest["files"]:
         widths = [max(len(layer), 5) + 2 for layer in layers]
         yield f"{'Held-out concept accuracy':<30}" + "".join(map(str.rjust, layers, widths))
         for kind, title in PROBES.items():

@@ -13,7 +13,7 @@ from carscope.config.params import AUDIT_KEYS, collect, resolve_audit
 from carscope.errors import InputError
 from carscope.intake.audit import CheckedAudit, ModelSettings, prepare
 from carscope.intake.problems import Problems
-from carscope.model.devices import choose_device
+from carscope.model.devices import choose_device, moved_to
 from carscope.model.inputs import Source, UnreadableError
 from carscope.specs import definitions
 from carscope.specs.models import BuiltModel, build_model
@@ -36,6 +36,7 @@ class SpecAudit:
     audit: CheckedAudit
     studies: tuple[str, ...]
     device: str
+    files_read: list[str]  # digests of what the model's code read while it was built
 
 
 def open_spec(spec: Spec, path: Path) -> OpenedSpec:
@@ -84,10 +85,10 @@ def build_audit(
     reading = ModelSettings(
         params.layers, pooling, classes, model.task, model.returns, model.output
     )
-    module = opened.built.module.to(device)
+    module = moved_to(opened.built.module, device)
     reading = reading.completed_by(getattr(module, "config", None))
     audit = prepare(module, opened.audited.data, concepts, reading, params, opened.problems, wanted)
-    return SpecAudit(audit, wanted, device)
+    return SpecAudit(audit, wanted, device, opened.built.files_read)
 
 
 def new_examples(path: Path, examples: Any) -> tuple[nn.Module, Source]:

@@ -5,15 +5,16 @@ They are parsed here and never run as code. A row with a missing value gets neit
 
 import operator
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from carscope.data.readers.tables import DataTable
+from carscope.data.readers.tables import DataTable, NotNumericError
 from carscope.errors import InputError, unknown
 from carscope.util.arrays import Array
-from carscope.util.spelling import canonical, folded
+from carscope.util.spelling import NO, YES, canonical, folded
+from carscope.util.wording import listed
 
 DEEPEST = 50
 COMPARISONS = {
@@ -32,6 +33,7 @@ _TOKEN = re.compile(
     r"""\s*(?:`(?P<column>[^`]+)`|(?P<text>"[^"]*"|'[^']*'|\u201c[^\u201d]*\u201d)"""
     r"""|(?P<sign><>|[<>=!]=|&&?|\|\|?|[<>=(),\[\]≥≤≠])|(?P<word>[\w.%/+-]+))"""
 )
+_DATE = r"\d{4}-\d\d-\d\d"
 _EXAMPLE = "Write it like: age >= 70 and site in (north, 'far east') and `dose (mg)` < 2.5"
 
 
@@ -99,7 +101,7 @@ class _Parser:
                 return self._compare(column, sign, self._operand())
         negated = self._take("not")
         if self._take("contains"):
-            cells, part = self._table.text(column), folded(self._operand().text)
+            cells, part = self._table.words(column), folded(self._operand().text)
             found = cells.map(lambda cell: part in folded(cell), na_action="ignore")
             return found.astype("boolean") ^ negated
         if negated or self.tokens[:1] == [Token("sign", "in")]:
@@ -116,21 +118,61 @@ class _Parser:
         return outcome
 
     def _compare(self, column: str, sign: str, value: Token) -> pd.Series:
-        ordered, written = sign[0] in "<>", canonical(value.text)
-        cells = self._table.numbers(column) if ordered else self._table.values(column)
-        is_number = re.fullmatch(r"-?[\d.]+(e[-+]\d+)?", written) and written.count(".") < 2
-        other: Any
-        if value.kind == "column" or (ordered and not is_number and self._table.has(value.text)):
-            other = self._table.numbers(value.text).astype("Float64")
-            return COMPARISONS[sign](self._table.numbers(column).astype("Float64"), other)
-        if pd.api.types.is_numeric_dtype(cells):
-            if not is_number:
-                raise self.error(f"{column!r} holds numbers, and {value.text!r} is not one")
-            return COMPARISONS[sign](cells.astype("Float64"), float(written))
-        spellings = {cell: canonical(cell) for cell in cells.dropna().unique()}
-        if written not in spellings.values():
-            raise unknown("value", value.text, spellings, where=f" for column {column!r}")
-        return COMPARISONS[sign](cells.map(spellings).astype("string"), written).astype("boolean")
+        table, compare, ordered = self._table, COMPARISONS[sign], sign[0] in "<>"
+        written = canonical(value.text)
+        is_number = bool(re.fullmatch(r"-?[\d.]+(e[-+]\d+)?", written)) and written.count(".") < 2
+        if value.kind == "column" or (ordered and not is_number and table.has(value.text)):
+            dated = table.text(column).dropna().str.match(_DATE).mean() > 0.5
+            left, right = map(table.dates if dated else table.numbers, (column, value.text))
+            return compare(left, right).astype("boolean").mask(left.isna() | right.isna())
+        if re.match(_DATE, value.text):
+            return self._compare_dates(column, sign, value.text)
+        if not ordered and self._is_code(column, value):
+            return self._compare_words(column, sign, value.text)
+        cells = table.numbers(column)
+        if not is_number:
+            raise self.error(f"{column!r} holds numbers, and {value.text!r} is not one")
+        equal = table.text(column)[cells == float(written)].unique()
+        if not ordered and len(equal) > 1 and not {*map(folded, equal)} & {*YES, *NO}:
+            table.remarks.append(
+                f"In column {column!r}, {listed(map(repr, equal))} all count as the number "
+                f"{value.text}. If they are codes, put the one that you mean in quotes."
+            )
+        return compare(cells.astype("Float64"), float(written))
+
+    def _is_code(self, column: str, value: Token) -> bool:
+        """Whether the value is to be matched as it is written, and not as a number."""
+        cells = self._table.text(column).dropna()
+        padded_or_long = re.fullmatch(r"0\d+|\d{16,}", value.text)
+        if (value.kind == "text" or padded_or_long) and (cells == value.text).any():
+            return True
+        try:
+            self._table.numbers(column)
+        except NotNumericError:
+            return True
+        return bool(re.fullmatch(r"\d{16,}", value.text))
+
+    def _compare_words(self, column: str, sign: str, written: str) -> pd.Series:
+        def spelled(text: str) -> str:
+            return canonical(text) if folded(text) in YES + NO else folded(text)
+
+        cells = self._table.words(column, [written])
+        spellings = {cell: spelled(cell) for cell in cells.dropna().unique()}
+        if spelled(written) not in spellings.values():
+            raise unknown("value", written, spellings, where=f" for column {column!r}")
+        found = COMPARISONS[sign](cells.map(spellings).astype("string"), spelled(written))
+        return found.astype("boolean")
+
+    def _compare_dates(self, column: str, sign: str, written: str) -> pd.Series:
+        when, dates = (
+            pd.to_datetime(written, format="ISO8601", errors="coerce", utc=True),
+            self._table.dates(column),
+        )
+        if pd.isna(when):
+            raise self.error(f"{written!r} is not a date")
+        # A date with no time stands for its whole day.
+        dates = dates.dt.normalize() if re.fullmatch(_DATE, written) else dates
+        return COMPARISONS[sign](dates, when).astype("boolean").mask(dates.isna())
 
     def _operand(self) -> Token:
         if not self.tokens or self.tokens[0].kind == "sign":

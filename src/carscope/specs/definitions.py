@@ -52,6 +52,7 @@ def _by_examples(
         if written is not None
     ]
     sides = [_side(examples, audited) for examples in found]
+    sides = [replace(side, source=replace(side.source, concept=name)) for side in sides]
     if concept.paired and len(found) == 2:
         _require_same_names(name, *found)
     first, second = (Path(w).name if isinstance(w, str) else "a list" for w in given.values())

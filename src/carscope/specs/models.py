@@ -10,6 +10,7 @@ from torch import nn
 
 from carscope.errors import InputError, unknown, user_code
 from carscope.specs import schema, weights
+from carscope.specs.files_read import recording_reads
 from carscope.specs.paths import SpecFolder
 from carscope.specs.preprocessing import Preparation
 from carscope.specs.user_code import find_function
@@ -26,13 +27,15 @@ class BuiltModel:
     preprocess: Callable[[Any], Any] | None = None
     classes: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
+    files_read: list[str] = field(default_factory=list)  # digests
 
 
 def build_model(settings: schema.ModelSpec, paths: SpecFolder) -> tuple[BuiltModel, Preparation]:
     (builder,) = (build for key, build in _BUILDERS.items() if getattr(settings, key))
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), recording_reads() as read:
         torch.manual_seed(0)  # whatever the weights leave random is then the same in every run
         built = builder(settings, paths)
+    built.files_read = read if settings.factory else []  # a library's model is in its weights
     if settings.weights:
         if settings.weights.startswith(("models:/", "runs:/")):
             from carscope.tracking.download import download
@@ -69,7 +72,18 @@ def _from_torchvision(settings: schema.ModelSpec, paths: SpecFolder) -> BuiltMod
     with user_code(f"Loading torchvision's {name}", HUB_REMEDY):
         module = models.get_model(name, weights=pretrained, **settings.arguments)
     classes = distinct(pretrained.meta["categories"]) if pretrained else []
-    return BuiltModel(module, versions[version].transforms(), classes)
+    built = BuiltModel(module, versions[version].transforms(), classes)
+    if (
+        settings.weights
+        and hasattr(module, "transform_input")
+        and "transform_input" not in settings.arguments
+    ):
+        built.remarks.append(
+            f"{name} was built with transform_input false. If your weights were fine-tuned from "
+            "torchvision's, that is wrong, and so is every figure. Set model.arguments."
+            "transform_input to true for those, or to false to confirm it."
+        )
+    return built
 
 
 def _from_timm(settings: schema.ModelSpec, paths: SpecFolder) -> BuiltModel:

@@ -21,10 +21,21 @@ from carscope.specs.paths import SpecFolder, files_under, plain
 from carscope.specs.preprocessing import Preparation
 from carscope.util.arrays import Array
 from carscope.util.files import is_image
-from carscope.util.spelling import NO, YES, folded
+from carscope.util.spelling import NO, YES, canonical, folded
 from carscope.util.wording import listed
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".pq")
+TABLE_SUFFIXES = (
+    ".csv",
+    ".tsv",
+    ".tab",
+    ".parquet",
+    ".pq",
+    ".xlsx",
+    ".xlsm",
+    ".json",
+    ".jsonl",
+    ".ndjson",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +59,7 @@ class Reader:
         self._labels = [] if unlabelled else spec.data.label
         self._folder_labels = not unlabelled
         self._described = [*self._labels, *filter(None, [spec.data.group])]
-        self._has_classes = bool(spec.model.classes)
+        self._classes = spec.model.classes
         self.kind = ""
 
     def audited(self, concept_columns: Collection[str]) -> LoadedExamples:
@@ -112,7 +123,9 @@ class Reader:
         table = read_table(
             path, self.paths.name(path), expected, settings.encoding, settings.decimal
         )
+        # What the table says from now on, as its columns are read, goes straight to the notes.
         self._problems.remarks += table.remarks
+        table.remarks = self._problems.remarks
         return table
 
     def _from_table(self, table: DataTable, path: Path, *, required: bool) -> LoadedExamples:
@@ -243,10 +256,16 @@ class Reader:
         return replace(time_first(source) if self._time_first else source, name=name)
 
     def _classes_in(self, table: DataTable, column: str) -> pd.Series:
-        """Yes and no are 1 and 0, unless they are the names that the spec gives its classes."""
-        words = table.text(column)
-        named = self._has_classes and words.dropna().map(folded).isin(YES + NO).all()
-        return words if named else table.values(column)
+        """Cells such as "yes", "01" or "None" stay text if they are the classes' names."""
+        words = table.words(column, self._classes)
+        known, names = words.dropna().map(folded), [*map(folded, self._classes)]
+        named = known.isin(names).all() and not all(
+            name == canonical(name) and name[0].isdecimal() for name in names
+        )
+        if names and (named or known.isin(YES + NO).all()):
+            return words
+        values = table.values(column)
+        return values if values.dtype == np.float64 else words
 
     def _described_by(
         self, table: DataTable, source: Source, required: bool, columns: list[str] | None = None
@@ -258,11 +277,11 @@ class Reader:
             labels = pd.concat(map(table.numbers, columns), axis=1) if columns[1:] else None
             labels = (self._classes_in(table, columns[0]) if labels is None else labels).to_numpy()
         if group and (required or table.has(group)):
-            ids = table.text(group)
+            ids = table.words(group)
             if (missing := np.flatnonzero(ids.isna())).size:
                 paths = listed(map(table.place, missing.tolist()), most=4)
                 raise InputError(
-                    f"Column {group!r} is empty in {len(missing):,} rows: "
+                    f"Column {group!r} is empty, or says NA or the like, in {len(missing):,} rows: "
                     f"{paths}. Give each row a group, its own "
                     "if need be."
                 )

@@ -30,7 +30,7 @@ Numbers = Annotated[
     list[Annotated[float, Field(allow_inf_nan=False)]],
     BeforeValidator(_as_list, json_schema_input_type=float | list[float]),
 ]
-Pooling = Annotated[Literal["auto", "none", "mean", "max", "first", "masked_mean"], Word]
+Pooling = Annotated[Literal["auto", "none", "mean", "max", "first", "last", "masked_mean"], Word]
 
 
 class SpecSection(BaseModel):

@@ -2,15 +2,38 @@
 
 import importlib
 import sys
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from carscope.errors import InputError, unknown, user_code
 from carscope.specs.paths import SpecFolder
+from carscope.util.files import is_installed
+
+
+class _SourceLoader(SourceFileLoader):
+    def path_stats(self, path: str) -> Any:
+        raise OSError  # with no time and size to compare, no bytecode is read or written
+
+
+class _FromSource:
+    """Finds the user's own modules. Their bytecode can outlive an edit that keeps size and time."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path)
+        if not (spec and spec.origin and type(spec.loader) is SourceFileLoader):
+            return None
+        if is_installed(spec.origin) or name.partition(".")[0] == "carscope":
+            return None
+        spec.loader = _SourceLoader(name, spec.origin)
+        return spec
 
 
 def find_function(written: str, what: str, paths: SpecFolder) -> Any:
+    if _FromSource not in sys.meta_path:
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), _FromSource)
     where, _, name = written.rpartition(":")
     if not where or not name:
         raise InputError(f"{what} is {written!r}. Write file.py:function or module:function.")
@@ -31,7 +54,7 @@ def find_function(written: str, what: str, paths: SpecFolder) -> Any:
 
 
 def _import_file(path: Path) -> ModuleType:
-    """Always from its source: a cached copy can outlive an edit made within the same second."""
+    """Afresh each time, and under another name if its own is taken."""
     _search_too(path.parent)  # for the files beside it
     taken = getattr(sys.modules.get(path.stem), "__file__", str(path)) != str(path)
     module = ModuleType(f"carscope_user_{path.stem}" if taken else path.stem)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, Protocol
@@ -59,6 +59,24 @@ def check_usable(folder: Path, remedy: str = REMEDY) -> None:
     _earlier_files(folder, remedy)
 
 
+def check_no_clash(folder: Path, studies: Sequence[str], *, trains: bool) -> None:
+    """Before a run, look for the user's own files under the names that it will write."""
+    names = ["report.html", "metrics.json", "tables/concept_sets.csv", "probes/[0-9]*-*"]
+    names += [f"tables/{study.replace('-', '_')}.csv" for study in studies]
+    names += [f"figures/{study}*.png" for study in studies] + ["weights.safetensors"] * trains
+    earlier = _earlier_files(folder, REMEDY)
+    for path in (path for name in names for path in folder.glob(name)):
+        if path.relative_to(folder).as_posix() not in earlier:
+            raise _not_ours(path, REMEDY)
+
+
+def _not_ours(path: Path, remedy: str) -> InputError:
+    return InputError(
+        f"{path} was not written by a run that this folder records, and would be overwritten. "
+        f"Move it, or choose {remedy}."
+    )
+
+
 def read_manifest(folder: Path) -> dict[str, Any]:
     path = folder / MANIFEST
     try:
@@ -86,10 +104,7 @@ def write(folder: Path, store: Contents, manifest: Mapping[str, Any], remedy: st
         changed = [name for name in files if digest_of(folder / name) != files[name]]
         for name in changed:
             if name not in earlier and (folder / name).exists():
-                raise InputError(
-                    f"{folder / name} was not written by a run that this folder records, and "
-                    f"would be overwritten. Move it, or choose {remedy}."
-                )
+                raise _not_ours(folder / name, remedy)
         stale = earlier.keys() - files.keys()
         if changed or stale:
             # After a kill, this says that the folder is incomplete and which files are ours.

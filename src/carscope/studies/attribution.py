@@ -11,7 +11,7 @@ from carscope.config.params import AttributionParams
 from carscope.data.dataset import AuditDataset
 from carscope.data.examples import Activations
 from carscope.errors import unknown
-from carscope.explain.attribution import Attributions, NoGradientError, attribute_all
+from carscope.explain.attribution import Attributions, NoGradientError, attribute_all, incomplete
 from carscope.model.inputs import Inputs
 from carscope.model.tap import Network
 from carscope.probes.car import CAR
@@ -82,7 +82,9 @@ def run(
         "attribution/max_example_r_vanilla": by_concept["example_r_vanilla"].max(),
         "attribution/max_completeness_error": by_concept["completeness_error"].max(),
     }
-    return Findings(tables, metrics, arrays)
+    # GradientShap's sums are right only on average.
+    note = incomplete(each, "attribution.steps") * (path.method == "integrated_gradients")
+    return Findings(tables, metrics, arrays, [note] * bool(note))
 
 
 def _chosen(

@@ -5,8 +5,8 @@ import pandas as pd
 
 from carscope.data.scenery import Scenery
 from carscope.model.activations import read
+from carscope.model.collating import as_batch
 from carscope.model.inputs import Batch, Inputs, Source
-from carscope.model.sources import as_batch
 from carscope.probes.fitted import FittedAudit
 from carscope.studies.shared.class_scores import agreement, class_cells, regions_of
 from carscope.studies.shared.display import as_arrays

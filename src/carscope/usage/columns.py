@@ -63,7 +63,12 @@ def _table(inputs: Inputs) -> pd.DataFrame | None:
         return table[read].infer_objects()
     example = inputs.batch([0]).tensors()
     is_row = len(example) == 1 and example[0].ndim == 2 and example[0].is_floating_point()
-    if not is_row or first.kind not in ("", "table") or example[0].shape[1] > WIDEST:
+    if (
+        not is_row
+        or inputs.batch([0]).joined
+        or first.kind not in ("", "table")
+        or example[0].shape[1] > WIDEST
+    ):
         return None
     values = np.empty((len(inputs), example[0].shape[1]))
     for rows, batch in inputs.batches(1024):

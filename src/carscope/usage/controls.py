@@ -15,6 +15,8 @@ from carscope.data.dataset import AuditDataset
 from carscope.data.examples import Activations
 from carscope.errors import InputError, first_line
 from carscope.model.activations import read
+from carscope.model.out_of_memory import is_out_of_memory
+from carscope.model.precision import is_quantised
 from carscope.model.tap import Network
 from carscope.probes.fast.gram import Gram
 from carscope.probes.fitting import ProbeKey, inside_region, out_of_fold
@@ -36,13 +38,20 @@ def control_views(
         blank = replace(network, module=untrained(network.module, seed), head=None)
         return Activations(rows, raw | read(blank, inputs, layers)[0]), []
     except (InputError, RuntimeError, TypeError) as error:  # not every model can be copied or reset
-        reason = first_line(error).partition(": ")[0].rstrip(".")
+        reason = (
+            "a copy does not fit in memory"
+            if is_out_of_memory(error)
+            else first_line(error).partition(": ")[0].rstrip(".")
+        )
         return Activations(rows, raw), [f"There is no control with random weights: {reason}."]
 
 
 def untrained(model: nn.Module, seed: int) -> nn.Module:
     """A copy with each layer initialised afresh. Buffers that training does not set are kept."""
-    blank = copy.deepcopy(model)
+    if any(map(is_quantised, model.modules())):
+        raise InputError("quantised weights cannot be drawn again")
+    with torch.inference_mode(False):
+        blank = copy.deepcopy(model)
     devices = [
         device.index for device in {p.device for p in blank.parameters()} if device.type == "cuda"
     ]

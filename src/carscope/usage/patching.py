@@ -13,7 +13,7 @@ from torch import nn
 
 from carscope.model.inputs import Batch, Inputs, is_among
 from carscope.model.out_of_memory import halves_batches
-from carscope.model.pooling import Pooled, real_positions
+from carscope.model.pooling import ONE_POSITION, Pooled, real_positions
 from carscope.model.tap import Network, Tap, tapped
 from carscope.util.arrays import Array, as_numpy
 
@@ -70,19 +70,21 @@ def _keep(kept: dict[str, torch.Tensor], layer: str, output: torch.Tensor) -> No
 def _patch(
     tap: Tap, wanted: str, values: torch.Tensor, layer: str, output: torch.Tensor
 ) -> torch.Tensor | None:
-    """All of the layer, or only its first position if that is what the probes read."""
+    """All of the layer, or only one position if that is what the probes read."""
     if layer != wanted:
         return None
-    if tap.network.pooling.get(layer) != "first":
+    if (pooling := tap.network.pooling.get(layer, "none")) not in ONE_POSITION:
         return values.clone()
     old, new = (
-        Pooled(layer, t, tap.layouts[layer], "first", tap.real[layer]) for t in (output, values)
+        Pooled(layer, t, tap.layouts[layer], pooling, tap.real[layer]) for t in (output, values)
     )
     return old.moved(new.values - old.values)
 
 
 def _shaped_like(model: nn.Module, batch: Batch, like: Batch) -> Batch:
     """The batch's contents with the lengths and padding of ``like``, so that layers line up."""
+    if batch.joined:
+        return batch
     own, side, real = iter(batch.tensors()), like.side_inputs(model), real_positions(model, batch)
 
     def filled(tensor: torch.Tensor) -> torch.Tensor:

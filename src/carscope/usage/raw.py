@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from carscope.model.inputs import Inputs, is_among
+from carscope.model.inputs import Batch, Inputs, is_among
 from carscope.model.pooling import real_positions
 from carscope.util.arrays import Array
 
@@ -17,7 +17,12 @@ def raw_features(model: nn.Module, inputs: Inputs, widest: int = WIDEST) -> Arra
     """Each example's inputs side by side. Tokens are counted, and large inputs averaged down."""
     shapes: list[tuple[int, ...]] = []
     found: dict[int, Array] = {}
-    for rows, batch in inputs.batches(32):
+    for rows, batch in inputs.batches(1 if inputs.batch([0]).joined else 32):
+        if batch.joined:  # a graph: its size, and the mean and largest of each feature of its nodes
+            nodes = batch.tensors()[0].float().cpu()
+            nodes = nodes.reshape(len(nodes), -1)
+            summary = torch.cat([nodes.mean(0), nodes.amax(0), torch.tensor([len(nodes)])])
+            batch = Batch((summary[None],), {}, 1)
         side, real = batch.side_inputs(model), real_positions(model, batch)
         tensors = [t.cpu() for t in batch.tensors() if t.ndim and not is_among(t, side)]
         shapes = shapes or [_reduced(tuple(tensor.shape[1:]), widest) for tensor in tensors]

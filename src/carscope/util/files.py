@@ -3,6 +3,7 @@
 import hashlib
 import os
 import secrets
+import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -78,3 +79,11 @@ def can_lock(path: Path, *, shared: bool = False) -> bool:
     with suppress(BlockingIOError), locked(path, shared=shared, wait=False):
         return True
     return False
+
+
+def is_installed(file: str) -> bool:
+    """Whether it belongs to Python or to an installed library, and not to the user's project."""
+    return (
+        file.startswith((sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib")))
+        or "-packages" in file
+    )

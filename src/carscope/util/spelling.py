@@ -3,6 +3,7 @@
 import math
 import unicodedata
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 YES, NO = ("yes", "y", "true"), ("no", "n", "false")
@@ -20,5 +21,6 @@ def canonical(value: Any) -> str:
         return "1" if text in YES else "0"
     with suppress(ValueError):
         if math.isfinite(number := float(text)) and "_" not in text:
-            return str(int(number)) if number.is_integer() else repr(number)
+            # Through Decimal, as a float cannot hold an id of 19 digits.
+            return str(int(Decimal(text))) if number.is_integer() else repr(number)
     return text

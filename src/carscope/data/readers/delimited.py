@@ -16,7 +16,8 @@ from carscope.util.spelling import folded
 DELIMITERS = ("\t", ";", ",", "|")
 PREAMBLE = 50  # rows searched for the header
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
-_FOOTER = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|average")
+_SUMMARIES = "totals?|sums?|summe|gesamt|averages?|avg|means?|median|mittelwert|sd|std"
+_FOOTER = re.compile(rf"((grand|column) )?({_SUMMARIES})\.?:?")
 
 
 def parse(text: str, path: Path, expected: Collection[str]) -> pd.DataFrame:
@@ -59,11 +60,29 @@ def parse(text: str, path: Path, expected: Collection[str]) -> pd.DataFrame:
         ) from None
     if not rows:
         raise InputError(f"{path} has a header and no rows. Add examples.")
-    last = max(rows)
-    if not all(rows[last]) and _FOOTER.fullmatch(folded(next(filter(None, rows[last])))):
-        raise InputError(f"Line {last} of {path} is a row of totals. Remove it.")
     table = pd.DataFrame(list(rows.values()), list(rows), header, dtype="str")
+    for place in range(max(len(table) - 3, 1), len(table)):
+        if _is_summary(table.iloc[:place], table.iloc[place], is_last=place == len(table) - 1):
+            raise InputError(
+                f"Line {table.index[place]} of {path} is a row of totals or means. Remove it."
+            )
     return table.loc[:, [bool(name) for name in header]]  # an unnamed column is a saved index
+
+
+def _is_summary(above: pd.DataFrame, row: pd.Series, *, is_last: bool) -> bool:
+    """By its title, or by numbers that are the sums or means of their columns."""
+    matches = []
+    for place, cell in enumerate(row):
+        if _NUMBER.fullmatch(cell):
+            values = pd.to_numeric(above.iloc[:, place].str.replace(",", "."), errors="coerce")
+            own = pd.to_numeric(cell.replace(",", "."), errors="coerce")
+            rounding = 0.501 * 0.1 ** len(re.split("[.,]", f"{cell}.")[1])
+            if rounding < values.std() / 10:  # or many an ordinary value would match
+                matches.append(min(abs(own - values.mean()), abs(own - values.sum())) <= rounding)
+    place, title = next(((place, cell) for place, cell in enumerate(row) if cell), (0, ""))
+    if _FOOTER.fullmatch(folded(title)) and not (above.iloc[:, place] == title).any():
+        return (is_last and not all(row)) or any(matches)
+    return len(above) >= 10 and len(matches) >= 3 and all(matches)
 
 
 def _rows(text: str, delimiter: str, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:

@@ -1,4 +1,4 @@
-"""Reading CSV and Parquet tables, and their columns as text or numbers."""
+"""Reading tables from CSV, Parquet, Excel and JSON files, and their columns as text or numbers."""
 
 import re
 from collections.abc import Collection
@@ -8,13 +8,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from carscope.data.readers import delimited
+from carscope.data.readers import delimited, records
 from carscope.data.readers.decoding import decode, guess_remark, read_bytes
 from carscope.errors import InputError, first_line, unknown
 from carscope.util.spelling import NO, YES, folded
+from carscope.util.wording import counted, listed
 
 LARGEST = 1_000_000_000  # bytes of text
 MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "?", "-", ".")
+# In a column of words, "none" or "-" is more likely a value.
+MISSING_TEXT = ("na", "n/a", "nan", "null", "#n/a", "<na>", "?")
 _EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
 # A number with each decimal mark, and the other mark or a space between its thousands.
 _FORMS = {
@@ -68,6 +71,28 @@ class DataTable:
         """Missing where the cell is empty."""
         cells = self.frame[self.find(name)].astype("str").str.strip()
         return cells.where(cells != "")
+
+    def words(self, name: str, values: Collection[str] = ()) -> pd.Series:
+        """Text that is also missing where it says NA or the like, unless ``values`` has that."""
+        cells = self.text(name)
+        marks = {*MISSING_TEXT} - {*map(folded, values)}
+        if (marked := cells.map(folded, na_action="ignore").isin(marks)).any():
+            self.remarks.append(
+                f"In column {name!r} of {self.name}, {listed(map(repr, cells[marked].unique()))} "
+                f"is taken for an empty cell, in {counted(marked.sum(), 'row')}. If it is a value, "
+                "give it another name."
+            )
+        return cells.mask(marked)
+
+    def dates(self, name: str) -> pd.Series:
+        cells = self.words(name)
+        dates = pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True)
+        if (odd := np.flatnonzero(cells.notna() & dates.isna())).size:
+            raise InputError(
+                f"Column {name!r} is compared with a date, but {self.place(odd[0])} has "
+                f"{cells.iloc[odd[0]]!r:.60}. Write dates as 2024-06-01, whose order is certain."
+            )
+        return dates
 
     def numbers(self, name: str) -> pd.Series:
         """With yes as 1, no as 0, and NaN where the value is missing."""
@@ -137,8 +162,17 @@ def read_table(
         frame = frame.reset_index(drop=not any(frame.index.names))
         frame = frame.set_axis([str(column) for column in frame], axis=1)
         return DataTable(frame.set_axis(range(1, len(frame) + 1)), name, decimal=decimal)
-    text, guessed = decode(read_bytes(path, LARGEST), path, encoding)
-    table = DataTable(delimited.parse(text, path, expected), name, "line", decimal)
+    content, suffix = read_bytes(path, LARGEST), Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in (".xlsx", ".xlsm"):
+        text, remarks = records.first_sheet(content, path, name)
+        table = DataTable(delimited.parse(text, path, expected), name, "row", decimal or ".")
+        table.remarks += remarks
+        return table
+    text, guessed = decode(content, path, encoding)
+    if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', text):
+        table = DataTable(records.from_json(text, path), name, "record", decimal or ".")
+    else:
+        table = DataTable(delimited.parse(text, path, expected), name, "line", decimal)
     table.remarks += [guess_remark(name)] if guessed else []
     return table
 

@@ -18,6 +18,8 @@ def example_values(model: nn.Module, inputs: Inputs, row: int) -> Array:
 def kind_of(inputs: Inputs, example: Array) -> str:
     """ "image", "series", "table" or "text", or "" for what cannot be drawn."""
     declared = inputs.sources[inputs.part[0]].kind
+    if inputs.batch([0]).joined:
+        return ""
     if example.dtype.kind != "f":
         return "text" if example.ndim == 1 else ""
     if example.ndim == 3:

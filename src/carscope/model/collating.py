@@ -1,0 +1,38 @@
+"""Turning what a preprocessing or collating function returns into a batch."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch.utils.data import default_collate
+
+from carscope.errors import InputError
+from carscope.model.inputs import Batch
+
+
+def as_batch(value: Any, size: int) -> Batch:
+    """What a preprocessing or collating function returned, as the arguments of a call."""
+    if isinstance(value, Mapping):
+        return Batch((), {name: _as_tensor(member) for name, member in value.items()}, size)
+    members = value if isinstance(value, tuple | list) else [value]
+    return Batch(tuple(map(_as_tensor, members)), {}, size)
+
+
+def stacked_items(items: list[Any], what: str) -> Any:
+    try:
+        return default_collate(items)
+    except (RuntimeError, TypeError) as error:
+        raise InputError(
+            f"The examples in {what} cannot be stacked: {str(error).rstrip('.')}. Preprocess them "
+            "into tensors of one size, or pass a DataLoader whose collate_fn pads them."
+        ) from None
+
+
+def _as_tensor(value: Any) -> Any:
+    if isinstance(value, pd.DataFrame):
+        value = value.to_numpy(np.float64)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return torch.from_numpy(value.astype(value.dtype.newbyteorder("=")))
+    return value

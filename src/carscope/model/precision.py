@@ -1,0 +1,43 @@
+"""Quantised and mixed-precision models."""
+
+import torch
+from torch import nn
+
+
+def plain(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.dequantize() if tensor.is_quantized else tensor
+
+
+def stored_like(values: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    if not like.is_quantized:
+        return values
+    return torch.quantize_per_tensor(
+        values.detach(), like.q_scale(), like.q_zero_point(), like.dtype
+    )
+
+
+def is_quantised(module: nn.Module) -> bool:
+    """Whether this module itself keeps packed weights, which are not among its parameters."""
+    return any(".quantized." in kind.__module__ for kind in type(module).__mro__)
+
+
+def has_weights(module: nn.Module) -> bool:
+    if is_quantised(module):
+        return hasattr(module, "weight") or hasattr(module, "get_weight")
+    return next(module.parameters(recurse=False), None) is not None
+
+
+def float_types(model: nn.Module) -> list[torch.dtype]:
+    """The precisions of its weights, in the order of its modules."""
+    for tensors in (model.parameters(), model.buffers()):
+        if found := [*dict.fromkeys(t.dtype for t in tensors if t.is_floating_point())]:
+            return found
+    return [torch.float32] if any(map(is_quantised, model.modules())) else []
+
+
+def rounding(model: nn.Module) -> tuple[float, float]:
+    """How far results may differ between batches: as shares of their spread, and of their size."""
+    coarse = any(dtype.itemsize < 4 for dtype in float_types(model))
+    if any(map(is_quantised, model.modules())):  # a dynamic scale follows the batch's range
+        return 0.1, 0.05
+    return (0.1, 0.02) if coarse else (0.01, 1e-4)

@@ -1,0 +1,38 @@
+"""Finding installed fonts for the letters that matplotlib's own lacks, such as Chinese ones."""
+
+from contextlib import suppress
+from functools import cache
+
+import matplotlib
+from matplotlib import font_manager
+
+OWN = "DejaVu Sans"
+
+
+def fonts_for(text: str) -> list[str]:
+    """Families, in the order in which to try them for each letter."""
+    families, missing = [OWN], {ord(c) for c in text if c.isprintable()} - _letters(OWN)
+    # Not matplotlib's list of them, which is cached from before any was installed.
+    for file in sorted(font_manager.findSystemFonts()) if missing else []:
+        with suppress(OSError, RuntimeError):  # a damaged font, or one of pictures
+            font = font_manager.get_font(file)
+            if font.scalable and missing & font.get_charmap().keys():
+                font_manager.fontManager.addfont(file)
+                families.append(font.family_name)
+                missing -= _letters(font.family_name)
+    return families
+
+
+def drawable_letters() -> frozenset[int]:
+    return _letters_of(*matplotlib.rcParams["font.family"])
+
+
+@cache
+def _letters_of(*families: str) -> frozenset[int]:
+    return frozenset[int]().union(*map(_letters, families))
+
+
+@cache
+def _letters(family: str) -> frozenset[int]:
+    file = font_manager.findfont(font_manager.FontProperties(family=[family]))
+    return frozenset(font_manager.get_font(file).get_charmap())
