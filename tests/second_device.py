@@ -46,6 +46,8 @@ class SecondDevice(TorchFunctionMode):
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
         if func == Tensor.device.__get__:
             return DEVICE if is_there(args[0]) else func(*args)
+        if func == Tensor.grad.__get__ and is_there(args[0]):  # the backward pass is not seen here
+            return put_there(func(*args))
         if name in (
             "__get__",
             "__set__",

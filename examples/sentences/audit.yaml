@@ -1,4 +1,4 @@
-# A sentiment classifier should react to "not", and not to what is being reviewed.
+# A sentiment classifier should react to "not", and not to the topic or a footer.
 version: 1
 name: DistilBERT on simulated review sentences
 model: {huggingface: distilbert/distilbert-base-uncased-finetuned-sst-2-english}

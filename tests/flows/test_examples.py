@@ -79,7 +79,7 @@ def test_sentences(run_example):
     assert result.metrics["model/accuracy"] > 0.95
     assert set(result.scores["label"]) == {"NEGATIVE", "POSITIVE"}
     assert result.concepts.query("concept == 'negated praise'")["present"].all()
-    assert list(result.verdicts["verdict"]) == ["not_used", "used", "not_used"]
+    assert list(result.verdicts["verdict"]) == ["not_used", "used", "used"]
 
     name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     model = AutoModelForSequenceClassification.from_pretrained(name).eval()

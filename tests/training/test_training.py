@@ -6,12 +6,10 @@ from torch.nn import functional
 
 import carscope
 from carscope.cases.digits import network
-from carscope.config.memory import Budget
 from carscope.config.params import TrainParams
 from carscope.data.examples import Split
 from carscope.model.devices import choose_device, load_weights, place
 from carscope.storage.disk import DiskStore
-from carscope.tasks.runtime.caching import Job
 from carscope.tasks.train import Checkpoint
 from carscope.training import loop
 
@@ -28,7 +26,7 @@ def train(examples, device="cpu", params=None, **options):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("auto", marks=needs_gpu)])
 def test_resuming_gives_the_same_weights_bit_for_bit(digit_examples, tmp_path, device):
     examples, _ = digit_examples
-    checkpoint = Checkpoint(Job(DiskStore(tmp_path), device, "key", Budget(4)))
+    checkpoint = Checkpoint(DiskStore(tmp_path), "key")
 
     def save_then_stop(state):
         checkpoint.save(state)

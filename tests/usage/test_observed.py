@@ -143,6 +143,12 @@ def test_a_concept_that_has_nothing_to_do_with_the_label_is_cleared():
     )
 
 
+def test_a_chance_imbalance_of_labels_is_no_sign_of_a_cause():
+    has = (torch.arange(N) % 4 < 2) | ((torch.arange(N) < 90) & (LABELS == 1))
+    found = verdict(judged(IGNORES, marked(examples(), has), concepts={"c": has}))
+    assert (found["verdict"], abs(found["other_effect"]) > 0.05) == ("not_used", True)
+
+
 def test_a_concept_in_two_clusters_whose_mean_difference_is_zero():
     model, has = Reader(lambda x: 2 * x[:, 0] + 1.5 * x[:, 1].abs()), chance(0.5, 1)
     signs = 2.0 * chance(0.5, 2) - 1

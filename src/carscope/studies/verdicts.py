@@ -90,7 +90,8 @@ def run(
 def _by_class(
     name: str, found: Measurement, judged: Judgement, q_values: Array, known: Outputs, bounds: Array
 ) -> pd.DataFrame:
-    estimate, has_classes = found.estimate, known.network.kind.has_classes
+    has_classes = known.network.kind.has_classes
+    estimate = found.estimate.within_one() if has_classes else found.estimate
     with np.errstate(divide="ignore", invalid="ignore"):
         ratio = np.where(found.without > 0, 1 + estimate.effect / found.without, np.nan)
     return pd.DataFrame(

@@ -34,6 +34,10 @@ class Estimate:
     def most(self) -> Array:
         return np.maximum(self.high, -self.low)
 
+    def within_one(self) -> "Estimate":
+        """For probabilities, which cannot change by more."""
+        return Estimate(self.effect, self.low.clip(-1, 1), self.high.clip(-1, 1), self.p_value)
+
     def spanning(self, other: "Estimate") -> "Estimate":
         """The same effect, with an interval and a test that hold if either estimate is right."""
         agree = np.sign(self.effect) == np.sign(other.effect)

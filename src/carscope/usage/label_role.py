@@ -48,17 +48,14 @@ def role_by_inputs(readings: Readings, inputs: Array) -> Role:
     # How much each example's label goes with the concept.
     labels = residuals(readings.labels, readings.others)
     leaning = labels @ np.linalg.lstsq(labels, readings.has_concept.astype(float))[0]
-    weights = np.stack([within.weights, across.weights])
-    score, fitting = _score(
-        inputs[:, ~own], rest[:, ~own], residuals(leaning, design), readings.groups, weights
-    )
-    left, plain = weights @ score
-    errors = np.sqrt([r.variance(score[:, None])[0][0] for r in (within, across)] + fitting)
-    if left < -CLEAR * errors[0] and abs(plain) < -left / 2:
+    target = residuals(leaning, design)
+    score, fitting = _score(inputs[:, ~own], rest[:, ~own], target, readings.groups, within.weights)
+    left, plain = within.weights @ score, across.weights @ score
+    error = np.sqrt(within.variance(score[:, None])[0][0] + fitting)
+    if left < -CLEAR * error and abs(plain) < -left / 2:
         return Role.CAUSE
-    if plain > CLEAR * errors[1] and abs(left) < 2 * errors[0] < plain / 2:
-        return Role.NO_CAUSE
-    return Role.UNKNOWN
+    # A cause would have left about as much, with the opposite sign, as adjusting took away.
+    return Role.NO_CAUSE if abs(left) < 2 * error < plain / 2 else Role.UNKNOWN
 
 
 def role_by_logits(readings: Readings, logits: Array) -> Role:
@@ -77,8 +74,8 @@ def role_by_logits(readings: Readings, logits: Array) -> Role:
 
 def _score(
     inputs: Array, rest: Array, target: Array, groups: Array, weights: Array
-) -> tuple[Array, Array]:
-    """Ridge predictions out of fold, and the variance that fitting adds to each weighted sum."""
+) -> tuple[Array, float]:
+    """Ridge predictions out of fold, and the variance that fitting adds to their weighted sum."""
     score, slopes = np.zeros(len(target)), np.zeros(weights.shape)
     centred = inputs - inputs.mean(axis=0)
     for train, test in splits(assign_folds(target > 0, groups, 3)):
@@ -87,6 +84,6 @@ def _score(
         ridge = np.eye(len(train)) * (np.trace(gram) / len(train) or 1)
         smoother = np.linalg.solve(gram + ridge, rest[train] @ centred[test].T).T
         score[test] = smoother @ target[train]
-        slopes[:, train] += weights[:, test] @ smoother
+        slopes[train] += weights[test] @ smoother
     errors = residuals(target, np.column_stack([np.ones(len(score)), score]))
-    return score, slopes**2 @ errors**2
+    return score, float(slopes**2 @ errors**2)
