@@ -12,7 +12,7 @@ from carscope.usage.label_role import Readings
 from carscope.usage.measurement import Evidence, Measurement, Outputs
 from carscope.usage.on_inputs import InputReader
 from carscope.util.arrays import Array
-from carscope.util.wording import listed, quoted
+from carscope.util.wording import listed
 
 K = TypeVar("K")
 MOST_FACTORS, EXAMPLES_A_FACTOR = 10, 20
@@ -104,7 +104,7 @@ class ObservedSides:
             f"{1 - adjustment.coverage:.0%} of the examples without it are of classes that never "
             "have it"
         )
-        names = listed([*[CLASSES] * labels, *map(quoted, self.others)])
+        names = listed([*[CLASSES] * labels, *map(repr, self.others)])
         besides = f", apart from {names}" if names else ""
         sentences = [assumed, f"Nothing else that moves the output goes with the concept{besides}"]
         if adjustment.coverage < 0.99:
