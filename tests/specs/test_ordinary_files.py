@@ -53,6 +53,11 @@ def test_conditions(tmp_path, cells, condition, expected):
     np.testing.assert_equal(evaluate(condition, table_of(tmp_path, *cells)), expected)
 
 
+def test_a_row_of_dashes_is_no_example(tmp_path):
+    (path := tmp_path / "t.csv").write_text("a,b\n,-\n1,2\n")
+    assert len(read_table(path, "t.csv", [], None, None)) == 1
+
+
 def test_what_could_be_read_two_ways_is_said(tmp_path):
     for cells, condition, remark in [
         (["01", "1"], "c == 1", "'01' and '1' all count"),

@@ -4,7 +4,7 @@ import hashlib
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
@@ -77,13 +77,17 @@ def _plain(value: Any, depth: int = 6) -> Any:
         return value
     if isinstance(value, str):  # a project may be in another folder next time
         return None if os.path.isabs(value) else value  # noqa: PTH117
-    if isinstance(value, np.ndarray | torch.Tensor) and value.dtype != object:
+    if (
+        isinstance(value, np.ndarray | torch.Tensor)
+        and value.dtype != object
+        and not getattr(value, "is_meta", False)
+    ):
         content = value.tobytes() if isinstance(value, np.ndarray) else tensor_bytes(value)
         return hashlib.sha256(content).hexdigest()
-    if not depth or isinstance(value, nn.Module | type | ModuleType) or value is os.environ:
+    if not depth or isinstance(value, nn.Module | type | ModuleType):
         return None
-    if isinstance(value, Mapping):
-        return sorted((str(key), repr(_plain(member, depth - 1))) for key, member in value.items())
+    if isinstance(value, dict):  # by dict's own method, as a lazy one would load everything
+        return sorted((str(k), repr(_plain(member, depth - 1))) for k, member in dict.items(value))
     if isinstance(value, tuple | list | set | frozenset):
         members = [repr(_plain(member, depth - 1)) for member in value]
         return sorted(members) if isinstance(value, set | frozenset) else members

@@ -42,7 +42,7 @@ def parse(text: str, path: Path, expected: Collection[str]) -> pd.DataFrame:
     rows = {}
     try:
         for line, cells in _rows(text, delimiter, strict=True):
-            if line <= header_line:
+            if line <= header_line or (header[1:] and not "".join(cells).strip("-")):
                 continue
             if len(cells) < len(header) or any(cells[len(header) :]):
                 raise InputError(
