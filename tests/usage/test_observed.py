@@ -135,6 +135,46 @@ def test_a_concept_is_cleared_only_on_positive_evidence():
     )
 
 
+def test_a_few_examples_do_not_settle_a_concepts_role():
+    has = (torch.arange(50) % 10 < 2) ^ (LABELS[:50] == 1)
+    found = verdict(judged(IGNORES, marked(examples()[:50], has), LABELS[:50], concepts={"c": has}))
+    assert "the data do not settle" in found["assumed"]
+
+
+def test_an_unsettled_concept_of_a_table_is_read_as_a_cause():
+    model, inputs, labels, has = caused(0, 1000)
+    table = pd.DataFrame(hidden(inputs)[:, 0].numpy())
+    result = judged(
+        Hidden(model),
+        table,
+        labels,
+        concepts={"c": has},
+        preprocess=lambda t: t.to_numpy()[:, None],
+    )
+    assert verdict(result)["effect"] > 0.3 > 0.1 > verdict(result)["other_effect"]
+
+
+def test_a_regions_errors_do_not_make_the_class_a_concept():
+    inputs, other = examples(), examples(1)
+    inputs[:, 0] += 0.6 * rows(N, seed=5)
+    concepts, params = {"c": Concept(other[1::2], other[::2])}, {"concepts.size": 300}
+    assert (
+        verdict(judged(IGNORES, inputs, concepts=concepts, params=params))["basis"] == "unlabelled"
+    )
+
+
+def test_a_concept_that_the_inputs_do_not_show_is_not_guessed_for_the_audited_examples():
+    found = verdict(judged(IGNORES, examples(), concepts={"c": Concept(examples(1), examples(2))}))
+    assert (found["examples"], found["adjusted_for"]) == (1000, "")
+
+
+def test_a_concepts_own_inputs_do_not_count_as_a_sign_of_its_sets_classes():
+    other, has = examples(1), LABELS == 1
+    concept = Concept(marked(other), examples(2))
+    inputs = examples() + torch.eye(4)[1] * 0.4 * has[:, None]  # too faint to be the concept
+    assert verdict(judged(RELIES, inputs, concepts={"c": concept}))["verdict"] == "used"
+
+
 def test_a_concept_that_has_nothing_to_do_with_the_label_is_cleared():
     found = verdict(judged(IGNORES, X, concepts={"c": np.arange(N) % 4 < 2}))
     assert (found["verdict"], found["assumed"].partition(".")[0]) == (
