@@ -164,8 +164,9 @@ def test_a_regions_errors_do_not_make_the_class_a_concept():
 
 
 def test_a_concept_that_the_inputs_do_not_show_is_not_guessed_for_the_audited_examples():
-    found = verdict(judged(IGNORES, examples(), concepts={"c": Concept(examples(1), examples(2))}))
-    assert (found["examples"], found["adjusted_for"]) == (1000, "")
+    concepts = {"c": Concept(examples(1), examples(2)), "mask": chance(0.5, 1)}
+    result = judged(IGNORES, examples(), concepts=concepts)
+    assert list(result.tables["verdicts"]["adjusted_for"]) == ["", "the classes"]
 
 
 def test_a_concepts_own_inputs_do_not_count_as_a_sign_of_its_sets_classes():
@@ -173,6 +174,17 @@ def test_a_concepts_own_inputs_do_not_count_as_a_sign_of_its_sets_classes():
     concept = Concept(marked(other), examples(2))
     inputs = examples() + torch.eye(4)[1] * 0.4 * has[:, None]  # too faint to be the concept
     assert verdict(judged(RELIES, inputs, concepts={"c": concept}))["verdict"] == "used"
+
+
+def test_an_unsettled_concept_is_used_only_if_both_readings_reach_the_bound():
+    model, inputs, labels, has = caused(0, 1000)
+    table = pd.DataFrame(hidden(inputs)[:, 0].numpy())
+    options = {
+        "preprocess": lambda t: t.to_numpy()[:, None],
+        "params": {"usage.smallest_effect": 0.2},
+    }
+    found = verdict(judged(Hidden(model), table, labels, concepts={"c": has}, **options))
+    assert (found["q_value"] < 0.05, found["verdict"]) == (True, "cannot_tell")
 
 
 def test_a_concept_that_has_nothing_to_do_with_the_label_is_cleared():
