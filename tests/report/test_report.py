@@ -79,9 +79,9 @@ def test_a_study_without_a_section_shows_its_tables(subject):
 
 
 def test_a_name_that_cannot_be_drawn_has_one_number_in_every_figure():
-    with numbered(["a", "猫", "犬"], []):
-        assert short(["犬", "a very long name indeed"]) == [
-            "3. ?",
+    with numbered(["a", "猫", "\U000f0000"], []):
+        assert short(["\U000f0000", "a very long name indeed"]) == [
+            "concept 3",
             "a very \N{HORIZONTAL ELLIPSIS}e indeed",
         ]
 

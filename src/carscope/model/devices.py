@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -37,7 +38,7 @@ def exact_arithmetic() -> Iterator[None]:
         # PyTorch has two sets of switches, and refuses to read the older once they disagree.
         for owner in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):  # type: ignore[attr-defined]
             restore.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
-        with suppress(RuntimeError):
+        with suppress(RuntimeError), warnings.catch_warnings(action="ignore"):  # 2.9 warns, once
             restore.callback(
                 torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()
             )
