@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from carscope.errors import InputError
-from carscope.model.activations import read
+from carscope.model.activations import read, widths_of
 from carscope.model.inputs import Inputs
 from carscope.model.tap import Network
 from carscope.storage.keys import InProcess
@@ -55,5 +55,4 @@ def extract(
 
 
 def layer_widths(network: Network, inputs: Inputs, layers: tuple[str, ...]) -> dict[str, int]:
-    found = read(network, inputs.take([0, 0]), layers, trial=True)[0] if layers else {}
-    return {layer: found[layer].shape[1] for layer in layers}
+    return widths_of(network, inputs.take([0, 0]), layers) if layers else {}

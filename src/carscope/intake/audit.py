@@ -23,7 +23,7 @@ from carscope.intake.problems import Problems
 from carscope.intake.registry import ExampleRegistry
 from carscope.intake.sampling import Candidates, choose_scored, choose_sets
 from carscope.model import trial_passes
-from carscope.model.activations import by_layer, read
+from carscope.model.activations import by_layer, widths_of
 from carscope.model.head import Head, recognise
 from carscope.model.inputs import Inputs
 from carscope.model.modules import borrowed, unwrapped
@@ -231,8 +231,8 @@ def _widths(network: Network, inputs: Inputs) -> dict[str, int]:
     for start in range(0, len(firsts), 2):
         with trying(firsts.take([start, start + 1])):
             rows = [0, 1, start, start + 1] if network.pooling and start else [start, start + 1]
-            found = read(network, firsts.take(rows), list(network.pooling), trial=True)[0]
-    return {layer: found[layer].shape[1] for layer in network.pooling}
+            found = widths_of(network, firsts.take(rows), list(network.pooling))
+    return found
 
 
 def _note_labels(

@@ -56,11 +56,25 @@ def by_layer(
     return {layer: pooling.get(layer, default) for layer in layers}
 
 
+def read(network: Network, inputs: Inputs, layers: Sequence[str]) -> tuple[dict[str, Array], Array]:
+    """Each layer's activations, and the logits if the network has a head."""
+    found, logits = _read(network, inputs, layers)
+    for layer, array in found.items():
+        require_finite(array, f"activations at layer {layer!r}", inputs)
+    require_finite(logits, "outputs", inputs)
+    return found, logits
+
+
+def widths_of(network: Network, inputs: Inputs, layers: Sequence[str]) -> dict[str, int]:
+    """Any NaN is left for the full pass, which can name every example that has one."""
+    found = _read(network, inputs, layers)[0]
+    return {layer: found[layer].shape[1] for layer in layers}
+
+
 @halves_batches
-def read(
-    network: Network, inputs: Inputs, layers: Sequence[str], *, trial: bool = False
+def _read(
+    network: Network, inputs: Inputs, layers: Sequence[str]
 ) -> tuple[dict[str, Array], Array]:
-    """Each layer's activations, and any logits. A ``trial`` lets NaN pass, to be named later."""
     found: dict[str, Array] = {}
     outputs: dict[str, Array] = {}
     with tapped(network, layers, inputs) as tap, torch.no_grad():
@@ -70,11 +84,7 @@ def read(
                 _fill(found, layer, rows, as_numpy(values), inputs)
             if network.head:
                 _fill(outputs, "the output", rows, as_numpy(logits), inputs)
-    checked = {f"activations at layer {layer!r}": array for layer, array in found.items()}
-    checked["outputs"] = outputs.get("the output", np.empty((len(inputs), 0)))
-    for what in [] if trial else checked:
-        require_finite(checked[what], what, inputs)
-    return found, checked["outputs"]
+    return found, outputs.get("the output", np.empty((len(inputs), 0)))
 
 
 def batches(tap: Tap, inputs: Inputs) -> Iterator[tuple[Array, Batch]]:

@@ -35,7 +35,8 @@ def channel_axis(
         return 1 if output.ndim > 3 else -1
     for call in reversed(earlier[-TRACED:]):
         matching = [axis for axis in range(1, output.ndim) if output.shape[axis] == call.size]
-        if call is earlier[-1] and matching == [call.axis % output.ndim]:
+        plain = len(matching) == 1 or call.size == 1
+        if call is earlier[-1] and plain and call.axis % output.ndim in matching:
             return call.axis
         with _one_channel_changed(call):
             change = (rerun() - output).float().square()
