@@ -28,18 +28,19 @@ class ModelPlan:
         self,
         audit: CheckedAudit,
         name: str,
-        studies: Sequence[str],
         command: list[str],
         gates: Sequence[Gate] = (),
         files_read: Sequence[str] = (),
     ) -> None:
-        self.audit, self.name, self.studies, self.gates = audit, name, studies, gates
+        self.audit, self.name, self.studies, self.gates = audit, name, audit.studies, gates
         self.source: dict[str, str] = {}  # what a spec calls its model and data
         network, dataset = audit.network, audit.dataset
         weights = weights_digest(network.module)
         code = behaviour_digest(network, dataset.inputs, files_read)
         turned = audit.about_model["sequence_first"]
-        self.model = InProcess(network, key_of(weights, code, network.pooling, turned))
+        self.model = InProcess(
+            network, key_of(weights, code, network.pooling, turned, audit.about_model.get("scales"))
+        )
         described = [(source.kind, source.features) for source in dataset.inputs.sources]
         shown = raw_digest(dataset.inputs)
         rows = audit.digests, dataset.scored, dataset.labels, dataset.groups
@@ -47,7 +48,7 @@ class ModelPlan:
         pooling = list(network.pooling.values())
         self.about: dict[str, Any] = {
             "case": f"audit-{escape(name)}",
-            "studies": list(studies),
+            "studies": list(audit.studies),
             "command": command,
             "parameters": {**audit.params.flat(), "pooling": pooling},
             "digests": {"examples": self.dataset.digest, "weights": weights, "model_code": code},

@@ -14,11 +14,12 @@ from carscope.tracking.registry import pinned
 
 def with_pinned_model(spec: Spec, weights: str | None = None) -> Spec:
     """The spec with ``weights``, or else with its registry alias resolved to a version."""
-    if weights is None and (spec.model.weights or "").startswith("models:/"):
-        weights = pinned(spec.model.weights or "")
+    if weights is None and spec.model.stored_at.startswith("models:/"):
+        weights = pinned(spec.model.stored_at)
     if not weights:
         return spec
-    return spec.model_copy(update={"model": spec.model.model_copy(update={"weights": weights})})
+    update = {"saved" if spec.model.saved else "weights": weights}
+    return spec.model_copy(update={"model": spec.model.model_copy(update=update)})
 
 
 def plan_from_spec(
@@ -35,14 +36,14 @@ def plan_from_spec(
         build_audit(spec, path, chosen, studies, device),
         SpecFolder(path.absolute().parent),
     )
-    gates = checked_gates(spec.gates, planned.audit, planned.studies, name, paths)
-    plan = ModelPlan(planned.audit, name, planned.studies, command, gates, planned.files_read)
+    gates = checked_gates(spec.gates, planned.audit, planned.audit.studies, name, paths)
+    plan = ModelPlan(planned.audit, name, command, gates, planned.files_read)
     model, data = spec.model, spec.data
-    if (model.weights or "").startswith(("models:/", "runs:/")):
-        plan.source["model"] = model.weights or ""
+    if model.stored_at.startswith(("models:/", "runs:/")):
+        plan.source["model"] = model.stored_at
     else:
         named = model.factory or model.torchvision or model.timm or model.huggingface
-        plan.source["model"] = paths.name(paths.path(model.weights or named or ""))
-    files = data.table or data.images or data.text or data.series or ""
+        plan.source["model"] = paths.name(paths.path(model.stored_at or named or ""))
+    files = data.table or data.images or data.audio or data.text or data.series or ""
     plan.source["data"] = paths.name(paths.path(files))
     return plan, planned.device

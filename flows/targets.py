@@ -43,7 +43,7 @@ class Target(BaseModel):
         """The spec's plan, and the URI of its weights with any alias resolved to a version."""
         spec = with_pinned_model(self._spec(store, folder))
         asked = self.settings, self.studies, self.command, "cpu"
-        return plan_from_spec(spec, folder / self.spec, *asked)[0], spec.model.weights
+        return plan_from_spec(spec, folder / self.spec, *asked)[0], spec.model.stored_at or None
 
     def plan_for_step(
         self, store: DiskStore, folder: Path, device: str, weights: str | None

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from carscope.intake.assessment import assess
+from carscope.intake.assessment import assess, little_mass
 from carscope.storage.keys import InProcess
 from carscope.storage.store import Ref
 from carscope.tasks.runtime.caching import Files, Job, cached_task
@@ -28,6 +28,9 @@ def assess_model(
 ) -> Files:
     logits = np.asarray(load_shards(job.store, [scored], LOGITS))
     figures, doubts = assess(dataset.value, model.value.kind, logits, about["order_assumed"])
+    if about.get("choices"):
+        figures["choice_mass"] = float(np.exp(logits.astype(np.float64)).sum(axis=1).mean())
+        doubts += little_mass(figures["choice_mass"])
     summary = {
         **about,
         **figures,

@@ -8,7 +8,7 @@ from carscope.tasks.runtime.caching import Files, Job, cached_task
 from carscope.tasks.stored.files import SUMMARY, load_tables
 from carscope.tracking.curves import CURVES
 
-MODEL_FIGURES = ("accuracy", "balanced_accuracy", "rmse", "r2")
+MODEL_FIGURES = ("accuracy", "balanced_accuracy", "rmse", "r2", "choice_mass")
 
 
 @cached_task()

@@ -1,4 +1,4 @@
-"""Concept-based audits of PyTorch models, with Concept Activation Regions.
+"""Concept-based audits of models, with Concept Activation Regions.
 
 The names in ``__all__`` are the public interface. Every other submodule is private.
 """
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from carscope.errors import CarscopeError
 
 if TYPE_CHECKING:
-    from carscope import edits
+    from carscope import edits, scores
     from carscope.api.audit import audit
     from carscope.api.layers import layers
     from carscope.explain.attribution import attribute
@@ -36,6 +36,7 @@ __all__ = [
     "layers",
     "load",
     "permutation_test",
+    "scores",
     "tcar",
     "tcav",
 ]
@@ -58,8 +59,8 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "edits":
-        return import_module("carscope.edits")
+    if name in ("edits", "scores"):
+        return import_module(f"carscope.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'carscope' has no attribute {name!r}")
     return getattr(import_module(f"carscope.{_MODULES[name]}"), name)

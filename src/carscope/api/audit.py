@@ -7,31 +7,33 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
+from carscope.adapters.adapt import ModelSettings, adapt
+from carscope.adapters.examples import source_of
 from carscope.cases.request import audit_studies
 from carscope.config.memory import Budget
 from carscope.config.params import AUDIT_KEYS, collect, resolve_audit
 from carscope.errors import InputError
 from carscope.flows.audit import failure_notes, run_audit
 from carscope.flows.model_plan import ModelPlan
-from carscope.intake.audit import ModelSettings, prepare
+from carscope.intake.assessment import little_mass
+from carscope.intake.audit import prepare
 from carscope.intake.concepts import Data, define, per_example
 from carscope.intake.problems import Problems
 from carscope.model.inputs import Source, device_of
-from carscope.model.modules import unwrapped
-from carscope.model.sources import as_source, time_first
+from carscope.model.sources import time_first
 from carscope.results.result import Result
 from carscope.storage.memory import MemoryStore
 from carscope.storage.output_folder import new_manifest
 from carscope.tasks.runtime.caching import Run
+from carscope.tasks.stored.files import SUMMARY
 from carscope.util.arrays import as_numpy
 from carscope.util.names import distinct
 
 
 def audit(
-    model: nn.Module,
+    model: Any,
     inputs: Any,
     labels: Any = None,
     *,
@@ -45,6 +47,10 @@ def audit(
     returns: str = "auto",
     output: str | int | None = None,
     sequence_first: bool = False,
+    choices: Sequence[str] | None = None,
+    chat: bool | None = None,
+    token: str | Sequence[str] = (),
+    score: Any = None,
     studies: Sequence[str] | None = None,
     params: Mapping[str, Any] | None = None,
     seed: int = 0,
@@ -56,8 +62,11 @@ def audit(
 
     Parameters
     ----------
+    model : a PyTorch module; an object with ``predict_proba``, ``decision_function`` or
+        ``predict``; an ONNX Runtime session; or a function of a batch. Only the first has layers.
     inputs : a tensor or array with one example a row; a tuple (several inputs) or dict (keyword
-        inputs) of them; a DataFrame; a list of strings or PIL images; a Dataset or a DataLoader.
+        inputs) of them; a DataFrame; a list of strings, PIL images or audio files; a Dataset or a
+        DataLoader.
     labels : a class's index or name for each example, or a column for each output. They default
         to a Dataset's own, and otherwise to the model's predictions.
     concepts : by name, a ``Concept``, one of ``carscope.edits``, or a boolean mask over the inputs.
@@ -71,6 +80,11 @@ def audit(
     returns : "logits" or "probabilities". Needed only where that cannot be seen.
     output : the key or position of the predictions, if the model returns several tensors.
     sequence_first : the model takes (time, examples, ...). Examples are still given one a row.
+    choices : for a language model, the continuations whose probabilities are compared.
+    chat : whether prompts go through the tokenizer's chat template. By default, if it has one.
+    token : a word, or several, at whose last token in each text the layers are read.
+    score : for a structured output, a function from a batch's output to one row an example, or
+        one of ``carscope.scores``. A second argument called ``inputs`` gets the batch's tensors.
     studies : which to run, or "all". The default is verdicts, usage, accuracy, significance,
         global and attribution. "verdicts" alone reads no layer, and runs each input once.
     params : any parameter of the command line, such as ``{"concepts.size": 100}``.
@@ -96,11 +110,6 @@ def audit(
         twice = next(name for name in names if names.count(name) > 1)
         raise InputError(f"Two concepts are both written {twice!r}. Give each a name of its own.")
 
-    def read(examples: Any, what: str, labels: Any = None, arguments: int = 0) -> Source:
-        source = as_source(model, examples, what, preprocess, inputs, labels, arguments)
-        return time_first(source) if sequence_first else source
-
-    config = getattr(unwrapped(model), "config", None)
     if classes is None:
         classes = list(labels) if isinstance(labels, pd.DataFrame) else None
     reading = ModelSettings(
@@ -110,8 +119,18 @@ def audit(
         task,
         returns,
         "" if output is None else str(output),
+        choices,
+        chat,
+        [token] if isinstance(token, str) else token,
+        score,
         _folder_classes(inputs) if labels is None else (),
-    ).completed_by(config)
+    )
+    adapted = adapt(model, preprocess, reading)
+
+    def read(examples: Any, what: str, labels: Any = None, arguments: int = 0) -> Source:
+        source = source_of(adapted, examples, what, like=inputs, labels=labels, inputs=arguments)
+        return time_first(source) if sequence_first else source
+
     # Reading a Dataset or running a model may draw random numbers, which are the caller's.
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
         source = read(inputs, "inputs", as_numpy(labels))
@@ -130,11 +149,11 @@ def audit(
         defined = {
             str(key): define(str(key), c, data, read_like_inputs) for key, c in concepts.items()
         }
-        prepared = prepare(model, data, defined, reading, settings, Problems(), wanted)
+        prepared = prepare(adapted, data, defined, settings, Problems(), wanted)
         for note in prepared.problems.warnings():
             warnings.warn(note, stacklevel=2)
-        plan = ModelPlan(prepared, name or type(unwrapped(model)).__name__, wanted, [])
-        return _run(plan, str(device_of(model) or "cpu"))
+        plan = ModelPlan(prepared, name or adapted.name, [])
+        return _run(plan, str(device_of(adapted.module) or "cpu"))
 
 
 def _folder_classes(inputs: Any) -> list[str]:
@@ -152,7 +171,8 @@ def _run(plan: ModelPlan, device: str) -> Result:
     run = Run(store, device, budget)
     outputs = run_audit(run, plan)
     store.keep_only(outputs.files, outputs.background, *outputs.findings.values())
-    for note in failure_notes(outputs.failed):
+    mass = store.read(outputs.background, SUMMARY).get("choice_mass", 1)
+    for note in [*failure_notes(outputs.failed), *little_mass(mass)]:
         warnings.warn(note, stacklevel=3)
     manifest = new_manifest(outputs.description, device, outputs.notes, run.tasks, outputs.files)
     return Result(manifest, store, draw=lambda: outputs.report(run).files)

@@ -1,14 +1,17 @@
 """Listing the layers that can be audited."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pandas as pd
 from torch import nn
 
-from carscope.intake.audit import trying
+from carscope.adapters.adapt import ModelSettings, adapt
+from carscope.adapters.examples import source_of
+from carscope.intake.network import trying
 from carscope.model.inputs import Inputs
-from carscope.model.sources import as_source, time_first
+from carscope.model.modules import unwrapped
+from carscope.model.sources import time_first
 from carscope.model.trial_passes import list_layers
 
 
@@ -18,6 +21,7 @@ def layers(
     *,
     preprocess: Callable[[Any], Any] | None = None,
     sequence_first: bool = False,
+    choices: Sequence[str] | None = None,
 ) -> pd.DataFrame:
     """The name, type and shape for one example of each layer, in the order that they run.
 
@@ -31,7 +35,7 @@ def layers(
     >>> carscope.layers(model, torch.ones(5, 4))["type"].tolist()
     ['Linear', 'ReLU', 'Linear']
     """
-    source = as_source(model, inputs, preprocess=preprocess)
+    source = source_of(adapt(unwrapped(model), preprocess, ModelSettings(choices=choices)), inputs)
     return layer_table(model, Inputs.of(time_first(source) if sequence_first else source))
 
 

@@ -28,10 +28,17 @@ def main(arguments: Namespace) -> None:
     for index in range(0, source.length, max(1, source.length // 8)):
         registry.admit(source, index)
     registry.require_some()
-    model, inputs = opened.built.module, registry.inputs()
+    if opened.model.predictor:
+        raise InputError("This model has no layers to read. 'carscope audit' needs none.")
+    model, inputs = opened.model.module, registry.inputs()
     table, defaults = layer_table(model, inputs), []
     with suppress(InputError):  # the list is most needed when the spec is not yet right
-        defaults = spread(Network(model, head=Head(REGRESSION, output=spec.model.output)), inputs)
+        defaults = spread(
+            Network(
+                model, head=Head(REGRESSION, output=spec.model.output, readout=opened.model.readout)
+            ),
+            inputs,
+        )
     widths = [max([len(column), *map(len, table[column])]) for column in ("layer", "type")]
     print(f"  {'layer':<{widths[0]}}  {'type':<{widths[1]}}  shape for one example")
     for layer, kind, shape in table.itertuples(index=False):

@@ -8,7 +8,7 @@ Examples
 """
 
 from carscope.edits.images import blur, border, jpeg, overlay, tint
-from carscope.edits.series import drift, noise
+from carscope.edits.series import drift, gain, noise
 from carscope.edits.tables import column
 from carscope.edits.texts import delete, insert, words
 
@@ -18,6 +18,7 @@ __all__ = [
     "column",
     "delete",
     "drift",
+    "gain",
     "insert",
     "jpeg",
     "noise",

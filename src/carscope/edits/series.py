@@ -1,4 +1,4 @@
-"""Noise and baseline drift in series."""
+"""Noise, gain and baseline drift in series and audio."""
 
 import zlib
 from functools import partial
@@ -50,6 +50,33 @@ def drift(
     return Concept(add=partial(_disturbed, _ramp, size, axis))
 
 
+@checked
+def gain(decibels: Annotated[float, Field(ge=-120, le=120)] = -12.0) -> Concept:
+    """Make each example louder, or quieter if ``decibels`` is negative. Nothing is clipped.
+
+    Examples
+    --------
+    >>> import carscope, numpy as np
+    >>> carscope.edits.gain(-20).add(np.array([1.0, -0.5])).tolist()
+    [0.1, -0.05]
+    """
+    return Concept(add=partial(_scaled, 10 ** (decibels / 20)))
+
+
+def _scaled(factor: float, example: Any) -> Any:
+    _floats(example)
+    return example * factor
+
+
+def _floats(example: Any) -> Array:
+    values = as_numpy(example)
+    if not (isinstance(values, np.ndarray) and values.dtype.kind == "f" and values.ndim):
+        raise InputError(
+            "This edit is for series and audio. Pass the inputs as an array or tensor of floats."
+        )
+    return values
+
+
 def _noise(values: Array) -> Array:
     return np.random.default_rng(zlib.crc32(values.tobytes())).normal(size=values.shape)
 
@@ -59,11 +86,7 @@ def _ramp(values: Array) -> Array:
 
 
 def _disturbed(shape: Any, size: float, axis: int | None, example: Any) -> Any:
-    values = as_numpy(example)
-    if not (isinstance(values, np.ndarray) and values.dtype.kind == "f" and values.ndim):
-        raise InputError(
-            "This edit is for series. Pass the inputs as one array or tensor of floats."
-        )
+    values = _floats(example)
     time = int(np.argmax(values.shape)) if axis is None else axis
     series = np.moveaxis(values, time, -1)
     series = series + size * series.std(axis=-1, keepdims=True) * shape(series)

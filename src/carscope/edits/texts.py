@@ -10,6 +10,7 @@ from pydantic import Field
 from carscope.edits.arguments import Words, checked
 from carscope.errors import InputError
 from carscope.intake.concepts import Concept
+from carscope.util.wording import whole_words
 
 
 @checked
@@ -64,34 +65,22 @@ def _swapped(swaps: dict[str, str], example: Any) -> str:
             return new.upper()
         return new[0].upper() + new[1:] if old.islower() and seen[0].isupper() else new
 
-    return re.sub(_pattern(ordered), replacement, _text(example))
+    return re.sub(whole_words(ordered), replacement, _text(example))
 
 
 def _inserted(text: str, at: str, example: Any) -> str:
-    if re.search(_pattern([text]), _text(example)):
+    if re.search(whole_words([text]), _text(example)):
         return example
     return f"{text} {example}" if at == "start" else f"{example} {text}"
 
 
 def _deleted(words: list[str], example: Any) -> str:
-    shorter, count = re.subn(rf"[ \t]*(?:{_pattern(_longest_first(words))})", "", _text(example))
+    shorter, count = re.subn(rf"[ \t]*(?:{whole_words(_longest_first(words))})", "", _text(example))
     return shorter.lstrip() if count else example
 
 
 def _longest_first(words: Iterable[str]) -> list[str]:
     return sorted(words, key=len, reverse=True)
-
-
-def _pattern(phrases: list[str]) -> str:
-    """One group for each phrase, which matches it only where it is not part of a longer word."""
-    groups = []
-    for phrase in phrases:
-        parts = phrase.split()
-        body = r"\s+".join(map(re.escape, parts)).replace("'", "['\N{RIGHT SINGLE QUOTATION MARK}]")
-        before = r"(?<!\w)" if parts[0][0].isalnum() else ""
-        after = r"(?!\w)" if parts[-1][-1].isalnum() else ""
-        groups.append(f"{before}({f'(?i:{body})' if phrase.islower() else body}){after}")
-    return "|".join(groups)
 
 
 def _text(example: Any) -> str:

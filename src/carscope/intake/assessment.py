@@ -10,6 +10,15 @@ from carscope.util.arrays import Array
 from carscope.util.wording import listed
 
 MISMATCH = 0.2  # accuracy that another order of the classes would add
+LITTLE_MASS = 0.1  # of a language model's probability, on average
+
+
+def little_mass(mass: float) -> list[str]:
+    note = (
+        f"The choices hold only {mass:.2%} of the model's probability, so it would mostly write "
+        "something else. Check their leading spaces and capitals, and how the prompts end."
+    )
+    return [note] * (mass < LITTLE_MASS)
 
 
 def assess(

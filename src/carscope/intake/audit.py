@@ -1,67 +1,33 @@
 """Checking a model, its data and its concepts against each other, before any long computation."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import nn
 
+from carscope.adapters.adapt import Adapted
+from carscope.adapters.categories import unknown_categories
+from carscope.adapters.features import has_regions
 from carscope.cases.request import needs_layers
-from carscope.config.memory import Budget
 from carscope.config.params import AuditParams
 from carscope.data.comparisons import comparison_table
 from carscope.data.dataset import AuditDataset
-from carscope.errors import CarscopeError, InputError, first_line, unknown
+from carscope.errors import InputError
 from carscope.intake import labels as labelling
 from carscope.intake.concepts import Data, Definition
+from carscope.intake.network import layer_widths, settled_network
 from carscope.intake.problems import Problems
 from carscope.intake.registry import ExampleRegistry
 from carscope.intake.sampling import Candidates, choose_scored, choose_sets
-from carscope.model import trial_passes
-from carscope.model.activations import by_layer, widths_of
-from carscope.model.head import Head, recognise
-from carscope.model.inputs import Inputs
-from carscope.model.modules import borrowed, unwrapped
-from carscope.model.out_of_memory import is_out_of_memory, with_smaller_batches
-from carscope.model.output_kinds import OUTPUT_KINDS, OutputKind
-from carscope.model.pooling import POOLINGS
+from carscope.model.output_kinds import OutputKind
 from carscope.model.tap import Network
 from carscope.util.arrays import Array
-from carscope.util.names import distinct
 from carscope.util.wording import listed
 
-RETURNS = ("auto", "logits", "probabilities")
-
-
-@dataclass(frozen=True)
-class ModelSettings:
-    """The user's settings for the model. Trial passes decide whatever is left on auto."""
-
-    layers: Sequence[str] = ()
-    pooling: str | Mapping[str, str] = "auto"
-    classes: Sequence[str] = ()
-    task: str = "auto"
-    returns: str = "auto"
-    output: str = ""
-    folder_classes: Sequence[str] = ()  # an ImageFolder's, which are used only if they fit
-
-    def completed_by(self, config: Any) -> "ModelSettings":
-        """With the classes and task that a Hugging Face model's configuration states."""
-        labels = getattr(config, "id2label", None) or {}
-        names = distinct([str(labels[index]) for index in sorted(labels)])
-        named = len(names) > 1 and names[0] != "LABEL_0"
-        tasks = {"regression": "regression", "multi_label_classification": "multilabel"}
-        task = tasks.get(getattr(config, "problem_type", None) or "", "auto")
-        return replace(
-            self,
-            classes=self.classes or (names if named else ()),
-            task=task if self.task == "auto" else self.task,
-        )
+WITHOUT_LAYERS = ("verdicts", "accuracy", "significance", "global", "kernels", "overlap", "tuning")
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +43,7 @@ class CheckedAudit:
     params: AuditParams  # with the layers settled
     problems: Problems
     about_model: Mapping[str, Any]
+    studies: tuple[str, ...]  # those that apply
 
     def digest(self, rows: Array) -> str:
         listing = "".join(f"{row}{self.digests[row]}" for row in rows)
@@ -84,10 +51,9 @@ class CheckedAudit:
 
 
 def prepare(
-    model: nn.Module,
+    model: Adapted,
     data: Data,
     concepts: Mapping[str, Definition],
-    settings: ModelSettings,
     params: AuditParams,
     problems: Problems,
     studies: Sequence[str],
@@ -97,31 +63,24 @@ def prepare(
     registry = ExampleRegistry(data, problems)
     scored = choose_scored(registry, params)
     # A mistake about the model should show before the concepts' files are read.
-    size = params.batch_size
-    if size == "auto":
-        size = 32 if trial_passes.is_costly(registry.inputs()) else 256
-    room = Budget(params.memory_gb).share if params.batch_size == "auto" else np.inf
-    (network, outputs), _ = with_smaller_batches(
-        lambda size: _network(
-            Network(model, {}, None, size, room), registry, settings, needs_layers(studies)
-        ),
-        size,
-    )
+    studies = _applicable(model, registry, studies)
+    network, outputs = settled_network(model, registry, params, needs_layers(studies))
+    settings, predictor = model.settings, model.predictor
     assert network.head
     sets, candidates = choose_sets(registry, concepts, params, studies)
     kind, folders = network.kind, settings.folder_classes
-    if not settings.classes and kind.exclusive and len(folders) == kind.class_count(outputs):
-        settings = replace(settings, classes=folders)
-    labels = labelling.interpret(registry.labels, data.labels, kind, outputs, settings.classes)
+    count = kind.class_count(outputs)
+    classes = model.classes(count) or (folders if kind.exclusive and len(folders) == count else ())
+    labels = labelling.interpret(registry.labels, data.labels, kind, outputs, classes)
     dataset = AuditDataset(
         registry.inputs(), scored, labels.classes, labels.matrix, registry.groups()
     )
     layers = tuple(network.pooling)
-    widths = _widths(network, dataset.inputs)
+    widths = layer_widths(network, dataset.inputs)
     _note_labels(dataset, labels, kind, problems)
     truth = pd.DataFrame({name: _truth(registry, found) for name, found in candidates.items()})
     about = {
-        "architecture": type(unwrapped(model)).__name__,
+        "architecture": model.name,
         "task": kind.name,
         "output": network.head.output,
         "classes": list(labels.classes),
@@ -131,6 +90,20 @@ def prepare(
         "batch_size": network.batch_size,
         "sequence_first": dataset.inputs.batch([0]).sequence_first,
     }
+    if predictor:
+        about["scales"] = predictor.collator.scales
+        if (
+            data.source.raw
+            and (table := data.source.raw.table) is not None
+            and not predictor.preprocess
+        ):
+            problems.remarks += unknown_categories(predictor.model, table)
+    if settings.choices or settings.token:
+        about |= {
+            "choices": settings.choices and [*settings.choices],
+            "chat": settings.chat,
+            "token": [*settings.token],
+        }
     return CheckedAudit(
         network,
         dataset,
@@ -143,96 +116,26 @@ def prepare(
         params.model_copy(update={"layers": layers}),
         problems,
         about,
+        tuple(studies),
     )
 
 
-@contextmanager
-def trying(inputs: Inputs) -> Iterator[None]:
-    """Report a model's failure on its first examples as a problem with those inputs."""
-    try:
-        yield
-    except (CarscopeError, MemoryError):
-        raise
-    except Exception as error:
-        if is_out_of_memory(error):
-            raise
-        batch = trial_passes.trial_batch(inputs, 2)
-        names = [*(f"argument {n + 1}" for n in range(len(batch.args))), *batch.kwargs]
-        shapes = [
-            f"{name}: {tuple(value.shape)} {value.dtype}" if torch.is_tensor(value) else str(name)
-            for name, value in zip(names, [*batch.args, *batch.kwargs.values()], strict=True)
-        ]
-        reason = first_line(error)
-        raise InputError(
-            f"The model fails on examples such as {inputs.described(0)}, with "
-            f"{type(error).__name__}: "
-            f"{reason}. Two of them make {listed(shapes)}. Check the inputs and their "
-            "preprocessing against what the model was trained on."
-        ) from error
-
-
-def _network(
-    network: Network, registry: ExampleRegistry, settings: ModelSettings, with_layers: bool
-) -> tuple[Network, int]:
-    """The model with its head, layers and pooling settled, and its number of outputs."""
-    for name, known in {"task": ("auto", *OUTPUT_KINDS), "returns": RETURNS}.items():
-        if getattr(settings, name) not in known:
-            raise unknown(name, getattr(settings, name), known)
-    inputs = registry.inputs()
-    with trying(inputs):
-        with borrowed(network.module) as inner, torch.no_grad():
-            # More examples are needed only to tell small logits from probabilities.
-            for count in (8, 32):
-                batch = trial_passes.trial_batch(inputs, max(2, min(count, network.batch_size)))
-                values, squashed = Head(output=settings.output).watch(inner, batch.placed(inner))
-                if squashed or values.min() < 0 or values.max() > 1:
-                    break
-        squash, outputs = squashed[0] if squashed else None, values.shape[1]
-        kind = OUTPUT_KINDS.get(settings.task) or labelling.infer_kind(
-            registry.labels, outputs, squash
+def _applicable(model: Adapted, registry: ExampleRegistry, studies: Sequence[str]) -> Sequence[str]:
+    """A predictor has no layers and no gradients. Its regions are fitted on its inputs."""
+    registry.problems.remarks += model.remarks
+    if not (given := registry.inputs().batch([0]).given):
+        return studies
+    possible = WITHOUT_LAYERS if has_regions(given.examples) else WITHOUT_LAYERS[:1]
+    kept = [study for study in studies if study in possible]
+    if not kept:
+        raise InputError(f"This model has no layers to read. Its studies are {listed(possible)}.")
+    if left_out := [study for study in studies if study not in kept]:
+        regions = "regions are fitted on its inputs, and " * needs_layers(kept)
+        registry.problems.remarks.append(
+            f"The model has no layers to read, so {regions}these are left out: "
+            f"{listed([*left_out, *['TCAV'] * ('global' in kept)], most=20)}."
         )
-        labelling.interpret(registry.labels, registry.data.labels, kind, outputs, settings.classes)
-        head = Head(kind, recognise(values, squash, kind, settings.returns), settings.output)
-        network = replace(network, head=head)
-        trial_passes.require_independent(network, inputs, [])
-        if not with_layers:
-            return network, outputs
-        layers = list(settings.layers) or trial_passes.spread(network, inputs)
-        pooling = by_layer(settings.pooling, layers, "auto")
-        for choice in pooling.values():
-            if choice not in ("auto", *POOLINGS):
-                raise unknown("pooling", choice, ("auto", *POOLINGS))
-        network = replace(network, pooling=pooling)
-        network = replace(network, pooling=trial_passes.settle_pooling(network, inputs))
-        trial_passes.require_independent(network, inputs, layers)
-        for layer in settings.layers:
-            _require_reaches_output(network, inputs, layer)
-    return network, outputs
-
-
-def _require_reaches_output(network: Network, inputs: Inputs, layer: str) -> None:
-    if trial_passes.carries(network, inputs, layer) == "nothing":
-        stem = layer.partition(":")[0]
-        names = [info.name for info in trial_passes.list_layers(network.module, inputs)]
-        parts = [name for name in names if name.startswith(f"{stem}:")]
-        live = [
-            repr(name) for name in parts if trial_passes.carries(network, inputs, name) != "nothing"
-        ]
-        remedy = f"It reads another of its outputs: name {listed(live)}." if live else ""
-        raise InputError(
-            f"The model's output does not depend on layer {layer!r}. "
-            + (remedy or "Name a layer that feeds the output.")
-        )
-
-
-def _widths(network: Network, inputs: Inputs) -> dict[str, int]:
-    """Each layer's width, after checking that all sources of examples give the same."""
-    firsts = inputs.take(np.repeat(np.unique(inputs.part, return_index=True)[1], 2))
-    for start in range(0, len(firsts), 2):
-        with trying(firsts.take([start, start + 1])):
-            rows = [0, 1, start, start + 1] if network.pooling and start else [start, start + 1]
-            found = widths_of(network, firsts.take(rows), list(network.pooling))
-    return found
+    return kept
 
 
 def _note_labels(

@@ -5,7 +5,6 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from importlib import metadata
 from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -14,6 +13,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from carscope.adapters.content import content_digest, enclosed
+from carscope.adapters.predictor import Predictor
+from carscope.model.activations import read
 from carscope.model.inputs import Inputs, tensor_bytes
 from carscope.model.modules import named_layers
 from carscope.model.nested import tensors_in
@@ -22,11 +24,13 @@ from carscope.model.tap import Network, tapped
 from carscope.model.trial_passes import trial_batch
 from carscope.util.files import digest_of, is_installed
 
-MODEL_LIBRARIES = ("torchvision", "timm", "transformers")
+MODEL_LIBRARIES = ("torchvision", "timm", "transformers", "xgboost", "lightgbm", "onnxruntime")
 
 
 def weights_digest(model: nn.Module) -> str:
     """The same for any wrapper, device or file format."""
+    if isinstance(model, Predictor):
+        return content_digest(model.model)
     digest = hashlib.sha256()
     for name, module in named_layers(model).items():
         held: dict[str, Any] = {**module._parameters, **module._buffers}
@@ -49,9 +53,14 @@ def behaviour_digest(network: Network, inputs: Inputs, files_read: Sequence[str]
         (name, type(module).__qualname__, _settings(module))
         for name, module in named_layers(network.module).items()
     ]
-    libraries = [metadata.version(name) for name in MODEL_LIBRARIES if name in sys.modules]
+    libraries = [sys.modules[name].__version__ for name in MODEL_LIBRARIES if name in sys.modules]
     parts = settings, libraries, sorted(_own_code(network.module)), network.head, [*files_read]
     return hashlib.sha256(repr(parts).encode() + outputs).hexdigest()
+
+
+def outputs_digest(network: Network, inputs: Inputs) -> str:
+    """For a predictor that runs the user's code, which may ask a file or a server at any row."""
+    return hashlib.sha256(read(network, inputs, [])[1].tobytes()).hexdigest()
 
 
 def raw_digest(inputs: Inputs) -> str:
@@ -93,20 +102,12 @@ def _plain(value: Any, depth: int = 6) -> Any:
         return sorted(members) if isinstance(value, set | frozenset) else members
     if isinstance(value, FunctionType):
         own = not is_installed(value.__code__.co_filename)
-        cells = [cell.cell_contents for cell in value.__closure__ or () if own and _is_filled(cell)]
-        return _plain([value.__defaults__, cells], depth - 1) if own else None
+        return _plain([value.__defaults__, enclosed(value)], depth - 1) if own else None
     source = getattr(sys.modules.get(type(value).__module__), "__file__", None)
     is_record = isinstance(value, SimpleNamespace | Namespace) or (
         source and not is_installed(source)
     )
     return _plain(getattr(value, "__dict__", None), depth - 1) if is_record else None
-
-
-def _is_filled(cell: Any) -> bool:
-    try:
-        return cell.cell_contents is not None
-    except ValueError:
-        return False
 
 
 def _own_code(model: nn.Module) -> Iterator[str]:

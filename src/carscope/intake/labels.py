@@ -27,7 +27,7 @@ class Labels:
 
 def infer_kind(given: Sequence[Any], outputs: int, squash: str | None) -> OutputKind:
     """From the labels where there are any, and otherwise from how the model ends."""
-    known = _known(given)
+    known = known_labels(given)
     if not known:
         if outputs == 1 and squash is None:
             raise InputError(
@@ -157,7 +157,7 @@ def _numbers(known: list[Any]) -> Array:
         ) from None
 
 
-def _known(given: Sequence[Any]) -> list[Any]:
+def known_labels(given: Sequence[Any]) -> list[Any]:
     return [label for label in given if not _missing(label)]
 
 

@@ -1,5 +1,6 @@
 """Adding examples to an audit's dataset, and finding duplicates and groups among them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from carscope.model.inputs import Batch, Inputs, Source, UnreadableError
 from carscope.util.arrays import Array, as_numpy
 
 REREAD = 16  # examples a source, to catch even a random flip
+AHEAD, COMPARED = 1024, 4  # examples read at once; those of them that are also read alone
 
 
 class ExampleRegistry:
@@ -26,9 +28,27 @@ class ExampleRegistry:
         self._first_with: dict[Any, int] = {}  # a digest or a group's id, to a row
         self._ties: list[tuple[int, int]] = []
         self._reads: dict[Source, int] = {}
+        self._ahead: dict[tuple[Source, int], str] = {}  # digests
 
     def __len__(self) -> int:
         return len(self.digests)
+
+    def read_ahead(self, source: Source, indices: Sequence[int]) -> None:
+        """Read in large batches what will be admitted, if that gives what single reads give."""
+        new = [index for index in indices if (source, index) not in self._known]
+        for start in range(0, len(new) * source.bulk, AHEAD):
+            chunk = new[start : start + AHEAD]
+            try:
+                batch = source.load(np.array(chunk))
+                digests = batch.digests()
+                tried = range(0, len(chunk), -(-len(chunk) // COMPARED))
+                if not batch.tensors() or any(
+                    source.load(np.array([chunk[n]])).digest() != digests[n] for n in tried
+                ):
+                    return
+            except Exception:  # it recurs in a single read, which can name the example
+                return
+            self._ahead |= {(source, i): own for i, own in zip(chunk, digests, strict=True)}
 
     def admit(self, source: Source, index: int, concept: str = "") -> int | None:
         """The example's row, or None if it cannot be read."""
@@ -75,8 +95,9 @@ class ExampleRegistry:
         return connected_components(links, directed=False)[1].astype(np.int64)
 
     def _add(self, source: Source, index: int) -> int:
-        batch = self._read(source, index)
-        digest, audited = batch.digest(), source is self.data.source
+        batch = None if (source, index) in self._ahead else self._read(source, index)
+        digest = batch.digest() if batch else self._ahead.pop((source, index))
+        audited = source is self.data.source
         if (twin := self._first_with.get(digest)) is not None:
             if not audited:
                 return twin
@@ -92,10 +113,10 @@ class ExampleRegistry:
             self.join_group(row, self.data.groups[index])
         return row
 
-    def _label(self, batch: Batch, index: int) -> Any:
+    def _label(self, batch: Batch | None, index: int) -> Any:
         if self.data.labels is not None:
             return self.data.labels[index]
-        return None if batch.labels is None else as_numpy(batch.labels)[0]
+        return None if batch is None or batch.labels is None else as_numpy(batch.labels)[0]
 
     def _read(self, source: Source, index: int) -> Batch:
         whose = f" (of concept {source.concept!r})" if source.concept else ""

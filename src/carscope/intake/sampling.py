@@ -12,7 +12,7 @@ from carscope.data.concept_sets import draw_set, join_sets, with_folds
 from carscope.errors import InputError
 from carscope.intake.concepts import LARGEST_SIDE, Definition, Side
 from carscope.intake.edited import unseen_values
-from carscope.intake.registry import ExampleRegistry
+from carscope.intake.registry import AHEAD, ExampleRegistry
 from carscope.util import progress
 from carscope.util.arrays import Array
 from carscope.util.seeds import derive_seed
@@ -40,7 +40,8 @@ def choose_scored(registry: ExampleRegistry, params: AuditParams) -> Array:
     source = registry.data.source
     wanted = source.length if params.examples == "all" else params.examples
     order = np.random.default_rng(derive_seed(params.seed, "examples")).permutation(source.length)
-    for index in progress.track(sorted(order[:wanted].tolist()), "examples"):
+    registry.read_ahead(source, chosen := sorted(order[:wanted].tolist()))
+    for index in progress.track(chosen, "examples"):
         registry.admit(source, index)
     registry.require_some()
     if wanted < source.length:
@@ -126,6 +127,7 @@ def _admit_side(
         known = np.isin(side.index[order], registry.data_rows)
         order = np.concatenate([order[known], order[~known]])
     rows: dict[int, str] = {}
+    registry.read_ahead(side.source, side.index[order[:most]].tolist())
     for place in order:
         if len(rows) == most:
             break
@@ -156,7 +158,9 @@ def _pairs(
         )
     sides, audited = (concept.positives, concept.negatives), registry.data.source
     places = random.permutation(registry.data_rows[:scored] if concept.edited else counts[0])
-    for place in progress.track(places.tolist(), "pairs"):
+    for done, place in enumerate(progress.track(places.tolist(), "pairs")):
+        for side in sides if done % AHEAD == 0 else ():
+            registry.read_ahead(side.source, side.index[places[done : done + AHEAD]].tolist())
         with_it, without = (_admit(registry, name, side, place) for side in sides)
         if with_it is None or without is None:
             continue

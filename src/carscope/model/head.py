@@ -1,5 +1,6 @@
 """Getting logits from whatever a model returns."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,11 +23,25 @@ SQUASHES = {
 RULED_OUT = -1e4  # a logit whose probability is zero in any precision
 
 
+SCORE_REMEDY = (
+    "Pass score, a function from a batch's output to one row an example, such as one of "
+    "carscope.scores"
+)
+
+
+class Readout(ABC):
+    """Gets one row an example from a model that gives something else. Its repr is in cache keys."""
+
+    @abstractmethod
+    def __call__(self, model: nn.Module, batch: Batch) -> torch.Tensor: ...
+
+
 @dataclass(frozen=True)
 class Head:
     kind: OutputKind = CLASSIFICATION
     returns: str = "logits"  # "probabilities", or "squashed" by a function that can be watched
     output: str = ""  # which of several outputs
+    readout: Readout | None = None
 
     def run(self, model: nn.Module, batch: Batch) -> torch.Tensor:
         """Logits (examples, classes), or a regression's values. One logit z becomes (0, z)."""
@@ -37,8 +52,13 @@ class Head:
                 raise InputError("The model squashes only some outputs. Have it return logits.")
             values = squash[1]
         else:
-            values = self._select(batch.run(model), batch.size)
+            values = self._select(self._call(model, batch), batch.size)
         if self.returns == "probabilities":
+            if ((values - 0.5).abs() > 0.51).any():
+                raise InputError(
+                    "Some of the model's outputs are not from 0 to 1, so they are not "
+                    "probabilities. Set returns to logits, or task to regression."
+                )
             exclusive = self.kind.exclusive and values.shape[1] > 1
             values = values.clamp(min=1e-37).log() if exclusive else values.logit(eps=1e-7)
         if self.kind.has_classes:  # a class that is ruled out has a logit of minus infinity
@@ -55,7 +75,7 @@ class Head:
     ) -> tuple[torch.Tensor, tuple[str, torch.Tensor] | None]:
         """The output, and the name and argument of the sigmoid or softmax that it came from."""
         with _LastSquash() as watcher:
-            output = batch.run(model)
+            output = self._call(model, batch)
         values = self._select(output, batch.size)
         if watcher.last is not None:
             name, before, after = watcher.last[0], *map(plain, watcher.last[1:])
@@ -65,6 +85,9 @@ class Head:
                     return values, (name, before.reshape(values.shape).to(values.dtype))
         return values, None
 
+    def _call(self, model: nn.Module, batch: Batch) -> Any:
+        return self.readout(model, batch) if self.readout else batch.run(model)
+
     def _select(self, output: Any, examples: int) -> torch.Tensor:
         tensors = tensors_in(output)
         address = self.output
@@ -73,7 +96,8 @@ class Head:
                 options = ", ".join(repr(spelled(path)) for path in list(tensors)[:12])
                 raise InputError(
                     f"The model returns several tensors. Say which holds its predictions, with "
-                    f"the setting output: one of {options}."
+                    f"the setting output: one of {options}. If none is one row an example: "
+                    f"{SCORE_REMEDY.lower()}."
                 )
             address = "logits"
         values = plain(tensors[choose(output, address, "The model", "")])
@@ -85,10 +109,11 @@ class Head:
             values = values[0]
         wide = [size for size in values.shape[1:] if size > 1]
         if not values.is_floating_point() or values.shape[:1] != (examples,) or len(wide) > 1:
+            turned = values.shape[:1] != (examples,) and values.shape[1:2] == (examples,)
+            remedy = "If it takes time first, set sequence_first" if turned else SCORE_REMEDY
             raise InputError(
                 f"The model returns {values.dtype} of shape {tuple(values.shape)} for {examples} "
-                "examples. It must return one row of scores for each. If it takes time first, set "
-                "sequence_first."
+                f"examples, and not one row of scores for each. {remedy}."
             )
         return values.reshape(examples, -1).to(torch.promote_types(values.dtype, torch.float32))
 

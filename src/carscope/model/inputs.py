@@ -15,6 +15,7 @@ import torch
 from torch import nn
 
 from carscope.errors import InputError, require_count
+from carscope.model.given import Given
 from carscope.model.modules import is_causal
 from carscope.model.nested import map_tensors, tensors_in
 from carscope.model.out_of_memory import is_out_of_memory
@@ -41,6 +42,8 @@ class Batch:
     sequence_first: bool = False  # the model takes (time, examples, ...)
     labels: Any = None
     joined: bool = False  # as graphs are: its tensors have no dimension for the examples
+    given: Given | None = None  # what a predictor is called with; the tensors are then its features
+    focus: torch.Tensor | None = None  # which position is a named token
 
     def map(self, function: Callable[[torch.Tensor], Any]) -> "Batch":
         args, kwargs = map_tensors((self.args, dict(self.kwargs)), function)
@@ -51,14 +54,24 @@ class Batch:
 
     def take(self, index: torch.Tensor) -> "Batch":
         taken = self.map(lambda tensor: tensor[index.to(tensor.device)] if tensor.ndim else tensor)
-        return replace(taken, size=len(index))
+        given = self.given and self.given.take(index.cpu().numpy())
+        focus = None if self.focus is None else self.focus[index.cpu()]
+        return replace(taken, size=len(index), given=given, focus=focus)
 
     def digest(self) -> str:
-        digest = hashlib.sha256()
+        if self.given:
+            return "".join(self.given.digests())
+        digest = hashlib.sha256(b"" if self.focus is None else tensor_bytes(self.focus))
         for path, tensor in tensors_in((self.args, self.kwargs)).items():
             digest.update(f"{path}{tensor.shape}{tensor.dtype}".encode())
             digest.update(tensor_bytes(tensor))
         return digest.hexdigest()
+
+    def digests(self) -> list[str]:
+        """Of each example, as a batch of its own."""
+        if self.given:
+            return self.given.digests()
+        return [self.take(torch.tensor([row])).digest() for row in range(self.size)]
 
     def named(self, model: nn.Module) -> dict[str, torch.Tensor]:
         """Each tensor under the name that the model's ``forward`` gives it."""
@@ -111,6 +124,8 @@ class Batch:
             return tensor.clone()  # a model may work in place on what belongs to the caller
 
         batch = self.map(prepared)
+        if self.given:
+            return model(*batch.args, self.given)
         if (positions := _left_padded_positions(model, batch)) is not None:
             batch = replace(batch, kwargs={**batch.kwargs, "position_ids": positions})
         if _takes_one_bundle(model, batch):
@@ -134,11 +149,13 @@ class Source:
     length: int
     load: Callable[[Array], Batch]
     name: Callable[[int], str] = "row {}".format
-    kind: str = ""  # "image", "table", "series" or "text", if known
+    kind: str = ""  # "image", "table", "series", "audio" or "text", if known
     features: Sequence[str] = ()  # a table's columns
     spell: Callable[[list[int]], list[str]] | None = field(default=None)  # token ids to text
     raw: RawExamples | None = None
     concept: str = ""  # whose examples they are, if the names do not say
+    bulk: bool = False  # its examples are small, and cost much more when read one at a time
+    alone: bool = False  # padding would change the model's output, so no two share a batch
 
     @classmethod
     def of(cls, length: int, raw: RawExamples, **about: Any) -> "Source":

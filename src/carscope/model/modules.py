@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 from unittest.mock import patch
 
@@ -14,12 +15,17 @@ from carscope.errors import InputError
 from carscope.model.devices import exact_arithmetic
 
 PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
+# True in the passes that only carry on from the first, whose layers are not read.
+CONTINUING = ContextVar("continuing", default=False)
 
 
 def unwrapped(model: Any) -> nn.Module:
     """The model inside any DataParallel and torch.compile wrappers."""
     if not isinstance(model, nn.Module):
-        raise InputError(f"model must be a torch.nn.Module, not a {type(model).__name__}.")
+        raise InputError(
+            f"This needs the layers of a torch.nn.Module, and a {type(model).__name__} has none. "
+            "carscope.audit takes any model."
+        )
     while isinstance(model, PARALLEL) or "_orig_mod" in model._modules:
         model = model.module if isinstance(model, PARALLEL) else model._orig_mod
     return model
@@ -53,7 +59,7 @@ def borrowed(model: nn.Module) -> Iterator[nn.Module]:
     if isinstance(inner, torch.jit.ScriptModule) or hasattr(inner, "graph_signature"):
         raise InputError(
             "A TorchScript or exported model hides its layers. Build the original nn.Module, and "
-            "load this one's state_dict into it."
+            "load this one's state_dict into it. For verdicts alone, pass lambda x: model(x)."
         )
     if any(nn.parameter.is_lazy(weights) for weights in inner.parameters()):
         raise InputError("The model has lazy layers with no weights yet. Load its weights first.")

@@ -1,7 +1,7 @@
 """Single examples as the user gave them, before any preprocessing."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +16,8 @@ def copied(example: Any) -> Any:
     """A copy that an edit may change in place."""
     if isinstance(example, torch.Tensor):
         return example.detach().clone()  # deepcopy would copy all that it is a view of
+    if isinstance(example, pd.Series):
+        return example.copy()
     if isinstance(example, tuple):
         return getattr(example, "_make", tuple)(map(copied, example))
     if isinstance(example, Mapping):
@@ -34,15 +36,28 @@ def stacked_like(examples: Sequence[Any], like: Any) -> Any:
     return rows.astype(like.dtype) if like.dtype.kind == "f" else rows
 
 
+def row_reader(table: pd.DataFrame) -> Callable[[int], pd.Series]:
+    """Rows as Series of objects, so that whole numbers stay whole."""
+    columns = [cells.array for _, cells in table.items()]
+
+    def read(index: int) -> pd.Series:
+        cells = [column[index] for column in columns]
+        plain = [cell.item() if isinstance(cell, np.generic) else cell for cell in cells]
+        return pd.Series(plain, table.columns, dtype=object, name=table.index[index])
+
+    return read
+
+
 def table_like(rows: Sequence[Any], like: pd.DataFrame) -> pd.DataFrame:
     """Rows as a table with the columns of ``like``, and its types wherever they hold the values."""
-    for row in rows:
-        if not isinstance(row, pd.Series | Mapping) or set(row.keys()) != set(like):
+    columns, records = set(like), [*map(_record, rows)]
+    for record in records:
+        if record is None or record.keys() != columns:
             raise InputError(
                 "An edit of a table must return the whole row, as a Series or a dict, with the "
                 "columns that it was given."
             )
-    table = pd.DataFrame([dict(row) for row in rows], columns=like.columns)
+    table = pd.DataFrame(records, columns=like.columns)
     for name, dtype in like.dtypes[like.dtypes != table.dtypes].items():
         cells = table[name]
         if (
@@ -58,3 +73,9 @@ def table_like(rows: Sequence[Any], like: pd.DataFrame) -> pd.DataFrame:
             if dtype.kind == "f" or (converted == cells)[cells.notna()].all():
                 table[name] = converted
     return table
+
+
+def _record(row: Any) -> dict[Any, Any] | None:
+    if isinstance(row, pd.Series):
+        return dict(zip(row.index.tolist(), row.tolist(), strict=True))
+    return dict(row) if isinstance(row, Mapping) else None

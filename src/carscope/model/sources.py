@@ -12,12 +12,12 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
 from carscope.errors import InputError
-from carscope.model.collating import as_batch, stacked_items
+from carscope.model.collating import Collator, as_batch, stacked_items
 from carscope.model.datasets import from_dataset
 from carscope.model.inputs import Batch, Inputs, RawExamples, Source
 from carscope.model.modules import unwrapped
 from carscope.model.nested import is_graph
-from carscope.model.raw_examples import stacked_like, table_like
+from carscope.model.raw_examples import row_reader, stacked_like, table_like
 from carscope.util.arrays import Array
 
 Preprocess: TypeAlias = Callable[[Any], Any]
@@ -90,6 +90,9 @@ def from_arrays(values: Any, what: str, preprocess: Preprocess | None = None) ->
             "is read as a model's several inputs: stack single examples with torch.stack."
         )
 
+    if isinstance(preprocess, Collator):
+        preprocess.see(values)
+
     def packed(rows: dict[Any, Any]) -> Any:
         return rows if isinstance(values, Mapping) else (*rows.values(),) if several else rows[0]
 
@@ -124,16 +127,21 @@ def from_table(
         return scale(rows.to_numpy(np.float64, na_value=np.nan))
 
     raw = RawExamples(
-        lambda index: table.iloc[[index]].astype(object).iloc[0],  # whole numbers stay whole
+        row_reader(table),
         lambda rows: as_batch((preprocess or numbers)(table_like(rows, table)), len(rows)),
         table,
     )
+    if isinstance(preprocess, Collator):
+        preprocess.see(table)
     if preprocess:
         return Source(
-            len(table), lambda i: as_batch(preprocess(table.iloc[i].copy()), len(i)), raw=raw
+            len(table),
+            lambda i: as_batch(preprocess(table.iloc[i].copy()), len(i)),
+            raw=raw,
+            bulk=True,
         )
     source = from_arrays(numbers(table), what)
-    return replace(source, kind="table", features=tuple(map(str, table)), raw=raw)
+    return replace(source, kind="table", features=tuple(map(str, table)), raw=raw, bulk=True)
 
 
 def from_texts(texts: Sequence[str], what: str, preprocess: Preprocess | None) -> Source:
@@ -142,26 +150,25 @@ def from_texts(texts: Sequence[str], what: str, preprocess: Preprocess | None) -
             f"{what} is text, so it needs preprocess: a Hugging Face tokenizer, or a function from "
             "a list of strings to the model's input."
         )
-    spell = getattr(preprocess, "convert_ids_to_tokens", None)
-    options = {"padding": True, "truncation": True, "return_tensors": "pt"} if spell else {}
-
-    def collate(chosen: list[str]) -> Batch:
-        return as_batch(preprocess(chosen, **options), len(chosen))
-
-    return Source.of(len(texts), RawExamples(texts.__getitem__, collate), kind="text", spell=spell)
+    raw = RawExamples(texts.__getitem__, lambda chosen: as_batch(preprocess(chosen), len(chosen)))
+    spell = preprocess.spell if isinstance(preprocess, Collator) else None
+    return Source.of(len(texts), raw, kind="text", spell=spell)
 
 
-def from_images(read: Callable[[int], Any], count: int, preprocess: Preprocess) -> Source:
-    processor: Any = preprocess
+def from_media(kind: str, read: Callable[[int], Any], count: int, preprocess: Preprocess) -> Source:
+    """Images or audio, of which a plain function gets one example at a time."""
 
-    def prepared(images: Iterable[Any]) -> Any:
-        if hasattr(processor, "model_input_names"):  # a Hugging Face image processor
-            return processor(list(images), return_tensors="pt")
-        return stacked_items([preprocess(image) for image in images], "images")
+    def prepared(examples: Iterable[Any]) -> Any:
+        if isinstance(preprocess, Collator):
+            return preprocess(list(examples))
+        return stacked_items([*map(preprocess, examples)], "images" if kind == "image" else kind)
 
-    raw = RawExamples(read, lambda images: as_batch(prepared(images), len(images)))
+    raw = RawExamples(read, lambda examples: as_batch(prepared(examples), len(examples)))
+    alone = isinstance(preprocess, Collator) and preprocess.alone
     # One photograph is open at a time, as a batch of them at full size may not fit in memory.
-    return Source(count, lambda i: as_batch(prepared(map(read, i)), len(i)), kind="image", raw=raw)
+    return Source(
+        count, lambda i: as_batch(prepared(map(read, i)), len(i)), kind=kind, raw=raw, alone=alone
+    )
 
 
 def _from_list(items: list[Any], what: str, preprocess: Preprocess | None) -> Source:
@@ -173,7 +180,7 @@ def _from_list(items: list[Any], what: str, preprocess: Preprocess | None) -> So
     if items and pillow and isinstance(items[0], pillow.Image):
         if preprocess is None:
             raise InputError(f"{what} holds images. Pass the model's transform as preprocess.")
-        return from_images(items.__getitem__, len(items), preprocess)
+        return from_media("image", items.__getitem__, len(items), preprocess)
 
     def read(index: int) -> Any:
         return np.array(items[index]) if isinstance(items[index], list) else items[index]

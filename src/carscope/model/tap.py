@@ -17,7 +17,7 @@ from carscope.errors import CarscopeError, InputError, unknown
 from carscope.model.axes import ChannelCall, channel_axis, channels_of
 from carscope.model.head import Head
 from carscope.model.inputs import Batch, Inputs
-from carscope.model.modules import all_names, borrowed, named_layers
+from carscope.model.modules import CONTINUING, all_names, borrowed, named_layers
 from carscope.model.nested import choose, replaced, tensors_in
 from carscope.model.out_of_memory import is_out_of_memory
 from carscope.model.output_kinds import CLASSIFICATION, OutputKind
@@ -106,6 +106,9 @@ class Tap:
         """One pass, in which ``visit`` sees each layer's whole output and may replace it."""
         self._calls, self._visit = dict.fromkeys(self.addresses, 0), visit
         self.real = dict.fromkeys(self.addresses, real_positions(self.model, batch))
+        if batch.focus is not None:
+            pooling = self.network.pooling
+            self.real |= {layer: batch.focus for layer in self.real if pooling.get(layer) == "last"}
         head = self.network.head
         try:
             logits = head.run(self.model, batch) if head else batch.run(self.model)
@@ -171,6 +174,8 @@ class Tap:
         self.batch_size = min(self.batch_size, fitting)
 
     def hook(self, layer: str, _module: nn.Module, _inputs: Any, output: Any) -> Any:
+        if CONTINUING.get():
+            return None
         address = self.addresses[layer]
         self._calls[layer] += 1
         if self._calls[layer] != (address.call or 1):

@@ -125,16 +125,23 @@ def settle_pooling(network: Network, inputs: Inputs) -> dict[str, str]:
             positions = prod(sizes[1:]) // sizes[layout.channel_axis or -1] if len(sizes) > 2 else 0
             tokens = batch.tensors()[0]
             by_token = tokens.shape[1:] == (positions,) and not tokens.is_floating_point()
+            decoded = batch.kwargs.get("decoder_input_ids", tokens[:0]).shape == (
+                batch.size,
+                positions,
+            )
             if not positions:
                 chosen[layer] = "none"
             elif asked != "auto":
                 chosen[layer] = asked
-            elif by_token and is_causal(tap.model):
+            elif decoded or (by_token and (is_causal(tap.model) or batch.focus is not None)):
                 chosen[layer] = "last"
             elif real is not None and real.shape[1] == positions:
                 chosen[layer] = "masked_mean"
             else:
-                chosen[layer] = "mean" if prod(sizes[1:]) > WIDEST_UNPOOLED else "none"
+                # A detector's queries have no order, and its images no one size.
+                varies = (network.head and network.head.readout) or inputs.sources[0].alone
+                pooled = varies or prod(sizes[1:]) > WIDEST_UNPOOLED
+                chosen[layer] = "mean" if pooled else "none"
     return chosen
 
 
@@ -142,6 +149,7 @@ def require_independent(network: Network, inputs: Inputs, layers: Sequence[str])
     """An example must give the same results twice, and whichever examples share its batch."""
     with tapped(network, layers, inputs) as tap, torch.no_grad():
         rows = trial_rows(inputs, network.trial_size)
+        rows = rows[:1] * 2 if inputs.sources[inputs.part[0]].alone else rows
         batch = inputs.batch(rows).placed(tap.model)
 
         def results(batch: Batch) -> dict[str, torch.Tensor]:
@@ -197,6 +205,7 @@ def _without_left_padding(
         batch = inputs.batch([row, row])
         if (mask := batch.named(model).get("attention_mask")) is not None and _pads_left(mask):
             kept, shape = mask[0] != 0, mask.shape
+            batch = replace(batch, focus=None if batch.focus is None else batch.focus[:, kept])
             return place, batch.map(lambda t: t[:, kept] if t.shape[:2] == shape else t)  # noqa: B023
     return None
 

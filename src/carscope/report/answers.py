@@ -132,6 +132,10 @@ def _layers(subject: ReportedRun, row: Any) -> str:
         layers = [layer for layer in subject.layers if layer in {*passed["layer"]}]
         onwards = len(layers) > 1 and layers == subject.layers[-len(layers) :]
         where = f"from layer {layers[0]} onwards" if onwards else f"at {_named(layers)}"
+        if "scales" in subject.model:
+            return (
+                f"None can be read. The inputs {'show' if layers else 'do not show'} the concept."
+            )
         sentences.append(f"Encoded {where}." if layers else "Not found at any probed layer.")
     if (
         (cells := subject.tables.get("usage")) is not None

@@ -22,6 +22,11 @@ def _given(subject: ReportedRun) -> Section:
         outcome = f"On {examples}, its root mean squared error is {model['rmse']:.3g}."
     else:
         outcome = f"It was audited on {examples} with no labels."
+    if "choice_mass" in model:
+        outcome += (
+            f" The choices hold {model['choice_mass']:.1%} of its probability on average, and the "
+            "figures are their shares of that."
+        )
     layers = [[n, model["pooling"][n], f"{model['widths'][n]:,}"] for n in subject.layers]
     draws = [
         [

@@ -6,13 +6,17 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from carscope.adapters.adapt import ModelSettings, adapt
+from carscope.adapters.examples import source_of
 from carscope.errors import InputError
-from carscope.intake.audit import trying
 from carscope.intake.identity import weights_digest
+from carscope.intake.network import trying
 from carscope.model.activations import read
 from carscope.model.inputs import Inputs
 from carscope.model.modules import unwrapped
-from carscope.model.sources import as_source, time_first
+from carscope.model.sources import time_first
 from carscope.model.tap import Network
 from carscope.specs.build import new_examples
 from carscope.storage.codecs import encode
@@ -29,10 +33,17 @@ def new_activations(
     """The activations, and the examples' names if they came from files."""
     about, names = manifest.get("model", {}), None
     if isinstance(model, str | os.PathLike):
-        model, source = new_examples(Path(model), examples)
+        adapted, source = new_examples(Path(model), examples)
         names = [source.name(index) for index in range(source.length)]
     else:
-        source = as_source(model, examples, preprocess=preprocess)
+        settings = {name: about[name] for name in ("choices", "chat", "token") if name in about}
+        adapted = adapt(model, preprocess, ModelSettings(**settings))
+        source = source_of(adapted, examples)
+    if predictor := adapted.predictor:  # its regions are on its inputs, so it need not run
+        predictor.collator.scales = about.get("scales")
+        if "scales" in about:
+            return as_numpy(source.load(np.arange(source.length)).tensors()[0]), names
+    model = adapted.module
     if (weights_digest if about else _file_digest)(model) != manifest["digests"]["weights"]:
         raise InputError(
             "This model's weights are not the audited ones, so the probes do not apply to it. "

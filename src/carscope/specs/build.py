@@ -8,15 +8,17 @@ from typing import Any
 
 from torch import nn
 
+from carscope.adapters.adapt import Adapted, adapt
 from carscope.cases.request import audit_studies
 from carscope.config.params import AUDIT_KEYS, collect, resolve_audit
 from carscope.errors import InputError
-from carscope.intake.audit import CheckedAudit, ModelSettings, prepare
+from carscope.intake.audit import CheckedAudit, prepare
+from carscope.intake.identity import outputs_digest
 from carscope.intake.problems import Problems
 from carscope.model.devices import choose_device, moved_to
 from carscope.model.inputs import Source, UnreadableError
 from carscope.specs import definitions
-from carscope.specs.models import BuiltModel, build_model
+from carscope.specs.models import build_model, model_settings
 from carscope.specs.paths import SpecFolder
 from carscope.specs.reader import LoadedExamples, Reader
 from carscope.specs.schema import Spec, read_spec
@@ -25,7 +27,8 @@ from carscope.util.spelling import folded
 
 @dataclass(frozen=True)
 class OpenedSpec:
-    built: BuiltModel
+    model: Adapted
+    files_read: list[str]
     reader: Reader
     audited: LoadedExamples
     problems: Problems
@@ -34,7 +37,6 @@ class OpenedSpec:
 @dataclass(frozen=True)
 class SpecAudit:
     audit: CheckedAudit
-    studies: tuple[str, ...]
     device: str
     files_read: list[str]  # digests of what the model's code read while it was built
 
@@ -44,14 +46,25 @@ def open_spec(spec: Spec, path: Path) -> OpenedSpec:
     paths, problems = SpecFolder(path.absolute().parent), Problems()
     columns = definitions.named_columns(spec)
     built, preparation = build_model(spec.model, paths)
-    reader = Reader(spec, paths, preparation, problems)
+    settings, labels = model_settings(spec.model, paths), spec.data.label
+    classes = (
+        settings.classes
+        or (labels if labels[1:] else ())
+        or (() if settings.score else built.classes)
+    )
+    takes_raw = not isinstance(built.module, nn.Module)
+    preprocess = preparation.for_predictor() if takes_raw else preparation.function
+    model = adapt(built.module, preprocess, replace(settings, classes=classes))
+    reader = Reader(
+        spec, paths, replace(preparation, function=model.preprocess), problems, model.predictor
+    )
     audited = reader.audited(columns)
     problems.remarks += built.remarks
-    if reader.kind == "image" and not (spec.model.preprocess or built.preprocess):
+    if reader.kind == "image" and not (spec.model.preprocess or model.preprocess):
         problems.remarks.append(
             "model.preprocess is not set, so the model was given plain pixels from 0 to 1."
         )
-    return OpenedSpec(built, reader, audited, problems)
+    return OpenedSpec(model, built.files_read, reader, audited, problems)
 
 
 def build_audit(
@@ -68,11 +81,7 @@ def build_audit(
         raise InputError(f"{twice[0]} is set twice in {path}. Keep one.")
     params = resolve_audit(written | chosen | dict(overrides))
     wanted = audit_studies(studies or [folded(name) for name in spec.studies])
-    device, opened, model = (
-        choose_device(device or params.device),
-        open_spec(spec, path),
-        spec.model,
-    )
+    device, opened = choose_device(device or params.device), open_spec(spec, path)
     concepts = {
         name: definitions.define(name, concept, opened.audited, opened.reader, opened.problems)
         for name, concept in spec.concepts.items()
@@ -80,18 +89,15 @@ def build_audit(
     pooling = spec.pooling
     if "layers" in overrides and isinstance(pooling, dict):
         pooling = {layer: pooling[layer] for layer in pooling if layer in params.layers}
-    columns = spec.data.label if len(spec.data.label) > 1 else []
-    classes = model.classes or columns or opened.built.classes
-    reading = ModelSettings(
-        params.layers, pooling, classes, model.task, model.returns, model.output
-    )
-    module = moved_to(opened.built.module, device)
-    reading = reading.completed_by(getattr(module, "config", None))
-    audit = prepare(module, opened.audited.data, concepts, reading, params, opened.problems, wanted)
-    return SpecAudit(audit, wanted, device, opened.built.files_read)
+    settings = replace(opened.model.settings, layers=params.layers, pooling=pooling)
+    model = replace(opened.model, module=moved_to(opened.model.module, device), settings=settings)
+    audit = prepare(model, opened.audited.data, concepts, params, opened.problems, wanted)
+    if model.predictor and (spec.model.factory or spec.model.allow_pickle):
+        opened.files_read.append(outputs_digest(audit.network, audit.dataset.inputs))
+    return SpecAudit(audit, "cpu" if model.predictor else device, opened.files_read)
 
 
-def new_examples(path: Path, examples: Any) -> tuple[nn.Module, Source]:
+def new_examples(path: Path, examples: Any) -> tuple[Adapted, Source]:
     """A spec's model, and ``examples`` (a path, or a list) read as its data is."""
     opened = open_spec(read_spec(path), path)
     if not isinstance(examples, str | os.PathLike | list):
@@ -110,4 +116,4 @@ def new_examples(path: Path, examples: Any) -> tuple[nn.Module, Source]:
                 raise InputError(f"{source.name(index[0])} cannot be read. {error}") from None
             return [load(index[place : place + 1]) for place in range(len(index))]
 
-    return opened.built.module, replace(source, load=load)
+    return opened.model, replace(source, load=load)

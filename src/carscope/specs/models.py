@@ -2,28 +2,41 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
+from carscope import scores
+from carscope.adapters.adapt import ModelSettings
+from carscope.adapters.predictor import METHODS
 from carscope.errors import InputError, unknown, user_code
 from carscope.specs import schema, weights
 from carscope.specs.files_read import recording_reads
 from carscope.specs.paths import SpecFolder
 from carscope.specs.preprocessing import Preparation
+from carscope.specs.saved_models import load_saved
 from carscope.specs.user_code import find_function
+from carscope.util.extras import optional_library
 from carscope.util.names import distinct
+from carscope.util.spelling import folded
 from carscope.util.wording import listed
 
-EXTRAS = {"torchvision": "vision", "timm": "vision", "transformers": "text"}
 HUB_REMEDY = "Check the name and the network, or use a local copy"
+READY_SCORES: dict[str, Callable[..., Any]] = {
+    "tokens": scores.tokens,
+    "detections": scores.detections,
+    "counts": partial(scores.detections, count=True),
+    "pixels": scores.pixels,
+}
 
 
 @dataclass
 class BuiltModel:
-    module: nn.Module
+    module: Any  # or anything else that predicts
     preprocess: Callable[[Any], Any] | None = None
     classes: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
@@ -37,15 +50,40 @@ def build_model(settings: schema.ModelSpec, paths: SpecFolder) -> tuple[BuiltMod
         built = builder(settings, paths)
     built.files_read = read if settings.factory else []  # a library's model is in its weights
     if settings.weights:
-        if settings.weights.startswith(("models:/", "runs:/")):
-            from carscope.tracking.download import download
-
-            path, name = download(settings.weights), settings.weights
-        else:
-            path = paths.existing(settings.weights, "model.weights")
-            name = paths.name(path)
+        if not isinstance(built.module, nn.Module):
+            raise InputError(
+                "model.weights is for a PyTorch model. Have the factory load this one's."
+            )
+        path, name = _fetched(settings.weights, "model.weights", paths)
         built.remarks += weights.load_into(built.module, path, name, settings.allow_pickle)
     return built, _preparation(settings, built, paths)
+
+
+def model_settings(settings: schema.ModelSpec, paths: SpecFolder) -> ModelSettings:
+    score: Any = settings.score
+    if isinstance(score, str):
+        score = find_function(score, "model.score", paths)
+    elif score:
+        ((kind, classes),) = score.items()
+        if folded(kind) not in READY_SCORES:
+            raise unknown("score", kind, READY_SCORES)
+        score = READY_SCORES[folded(kind)](*classes)
+    shared = ("classes", "task", "returns", "output", "choices", "chat", "token")
+    return ModelSettings(score=score, **{name: getattr(settings, name) for name in shared})
+
+
+def _fetched(written: str, what: str, paths: SpecFolder) -> tuple[Path, str]:
+    if written.startswith(("models:/", "runs:/")):
+        from carscope.tracking.download import download
+
+        return download(written), written
+    path = paths.existing(written, what)
+    return path, paths.name(path)
+
+
+def _from_saved(settings: schema.ModelSpec, paths: SpecFolder) -> BuiltModel:
+    path, name = _fetched(settings.saved or "", "model.saved", paths)
+    return BuiltModel(load_saved(path, name, settings.allow_pickle))
 
 
 def _from_factory(settings: schema.ModelSpec, paths: SpecFolder) -> BuiltModel:
@@ -54,14 +92,16 @@ def _from_factory(settings: schema.ModelSpec, paths: SpecFolder) -> BuiltModel:
         return BuiltModel(factory)
     with user_code(f"Calling {settings.factory}"):
         module = factory(**settings.arguments)
-    if not isinstance(module, nn.Module):
+    if not (callable(module) or hasattr(module, "run") or any(hasattr(module, m) for m in METHODS)):
         raise InputError(f"{settings.factory} returns a {type(module).__name__}. Return the model.")
     unloaded = "model.weights is not set, so the model is audited as its factory returns it."
-    return BuiltModel(module, remarks=[] if settings.weights else [unloaded])
+    return BuiltModel(
+        module, remarks=[unloaded] * (isinstance(module, nn.Module) and not settings.weights)
+    )
 
 
 def _from_torchvision(settings: schema.ModelSpec, paths: SpecFolder) -> BuiltModel:
-    models = _library("torchvision").models
+    models = optional_library("torchvision").models
     name, _, version = (settings.torchvision or "").lower().partition(".")
     if name not in (known := models.list_models(models)):
         raise unknown("torchvision model", name, known)
@@ -87,7 +127,7 @@ def _from_torchvision(settings: schema.ModelSpec, paths: SpecFolder) -> BuiltMod
 
 
 def _from_timm(settings: schema.ModelSpec, paths: SpecFolder) -> BuiltModel:
-    timm, data = _library("timm"), import_module("timm.data")
+    timm, data = optional_library("timm"), import_module("timm.data")
     name = (settings.timm or "").removeprefix("timm/")
     if "/" in name:
         name = name if ":" in name else f"hf-hub:{name}"
@@ -111,13 +151,15 @@ def _from_timm(settings: schema.ModelSpec, paths: SpecFolder) -> BuiltModel:
 
 
 def _from_huggingface(settings: schema.ModelSpec, paths: SpecFolder) -> BuiltModel:
-    transformers, name = _library("transformers"), _hub_name(settings.huggingface or "", paths)
+    transformers, name = (
+        optional_library("transformers"),
+        _hub_name(settings.huggingface or "", paths),
+    )
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     with user_code(f"Loading {settings.huggingface}", HUB_REMEDY):
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        sees = type(config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
-        kind = "AutoModelForImageClassification" if sees else "AutoModelForSequenceClassification"
+        kind, reader = _hub_classes(transformers, config, bool(settings.choices or settings.score))
         module, loading = getattr(transformers, kind).from_pretrained(
             name, output_loading_info=True, **settings.arguments | {"trust_remote_code": False}
         )
@@ -125,11 +167,28 @@ def _from_huggingface(settings: schema.ModelSpec, paths: SpecFolder) -> BuiltMod
             raise InputError(
                 f"{settings.huggingface} is not a trained classifier: it has no weights for "
                 f"{listed(sorted(loading['missing_keys']), 4)}. Name one that is, or set "
-                "model.weights."
+                "model.weights. A language model needs model.choices, and a tagger or a "
+                "detector model.score."
             )
-        reader = transformers.AutoImageProcessor if sees else transformers.AutoTokenizer
-        own = None if settings.preprocess else reader.from_pretrained(name, trust_remote_code=False)
+        language = getattr(settings.preprocess, "language", None)
+        options = {"language": language, "task": "transcribe"} if language else {}
+        own = None
+        if language or not settings.preprocess:
+            own = getattr(transformers, reader).from_pretrained(
+                name, trust_remote_code=False, **options
+            )
     return BuiltModel(module, own)
+
+
+def _hub_classes(transformers: Any, config: Any, as_published: bool) -> tuple[str, str]:
+    """The classes that load a model and its preprocessing."""
+    if as_published and config.architectures:
+        return config.architectures[0], "AutoProcessor"
+    if type(config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
+        return "AutoModelForImageClassification", "AutoImageProcessor"
+    if type(config) in transformers.MODEL_FOR_AUDIO_CLASSIFICATION_MAPPING:
+        return "AutoModelForAudioClassification", "AutoFeatureExtractor"
+    return "AutoModelForSequenceClassification", "AutoTokenizer"
 
 
 _BUILDERS = {
@@ -137,19 +196,21 @@ _BUILDERS = {
     "torchvision": _from_torchvision,
     "timm": _from_timm,
     "huggingface": _from_huggingface,
+    "saved": _from_saved,
 }
 
 
 def _preparation(settings: schema.ModelSpec, built: BuiltModel, paths: SpecFolder) -> Preparation:
-    first = next((m for m in built.module.modules() if isinstance(m, nn.Conv2d)), None)
+    modules = built.module.modules() if isinstance(built.module, nn.Module) else ()
+    first = next((m for m in modules if isinstance(m, nn.Conv2d)), None)
     mode, given = "L" if first and first.in_channels == 1 else "RGB", settings.preprocess
-    if given is None:
+    if given is None or getattr(given, "language", None):
         return Preparation(built.preprocess, image_mode="RGB" if built.preprocess else mode)
     if isinstance(given, str):
         return Preparation(find_function(given, "model.preprocess", paths), image_mode=mode)
     if given.tokenizer is None:
         return Preparation(None, given, mode)
-    tokenizers = _library("transformers").AutoTokenizer
+    tokenizers = optional_library("transformers").AutoTokenizer
     with user_code(f"Loading {given.tokenizer}", HUB_REMEDY):
         name = _hub_name(given.tokenizer, paths)
         return Preparation(tokenizers.from_pretrained(name, trust_remote_code=False))
@@ -157,13 +218,3 @@ def _preparation(settings: schema.ModelSpec, built: BuiltModel, paths: SpecFolde
 
 def _hub_name(written: str, paths: SpecFolder) -> str:
     return str(paths.path(written)) if paths.path(written).is_dir() else written
-
-
-def _library(name: str) -> Any:
-    try:
-        return import_module(name)
-    except ImportError:
-        extra = EXTRAS[name]
-        raise InputError(
-            f"The spec needs {name}. Install carscope with its [{extra}] extra."
-        ) from None

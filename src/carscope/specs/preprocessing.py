@@ -38,6 +38,17 @@ class Preparation:
     def for_images(self) -> Preprocess:
         return self.function or (lambda image: self.scaled(to_tensor(image, self.steps.size), 0))
 
+    def for_predictor(self) -> Preprocess | None:
+        """A predictor is given raw examples, so the steps become a function of its own."""
+        if self.function or self.steps == Preprocessing():
+            return self.function
+        for_image = self.for_images()
+        return lambda given: (
+            for_image(given).numpy()
+            if isinstance(given, Image.Image)
+            else self.scaled(np.asarray(given, np.float64), 1)
+        )
+
     def scaled(self, values: Any, axis: int) -> Any:
         def along(numbers: Sequence[float], name: str) -> Any:
             if len(numbers) not in (1, values.shape[axis]) or (name == "std" and not all(numbers)):

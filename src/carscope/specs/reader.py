@@ -2,28 +2,33 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
+from carscope.adapters.predictor import Predictor
+from carscope.data.readers.audio import AudioReader, is_audio
 from carscope.data.readers.decoding import decode, guess_remark, read_bytes
 from carscope.data.readers.tables import LARGEST, DataTable, read_table
 from carscope.errors import InputError
 from carscope.intake.concepts import Data
 from carscope.intake.problems import Problems
 from carscope.model.inputs import Source, UnreadableError
-from carscope.model.sources import from_arrays, from_images, from_table, from_texts, time_first
+from carscope.model.sources import from_arrays, from_media, from_table, from_texts, time_first
 from carscope.specs import schema, series
 from carscope.specs.paths import SpecFolder, files_under, plain
+from carscope.specs.predictor_tables import predictor_table
 from carscope.specs.preprocessing import Preparation
 from carscope.util.arrays import Array
 from carscope.util.files import is_image
 from carscope.util.spelling import NO, YES, canonical, folded
 from carscope.util.wording import listed
 
+MEDIA: dict[str, Callable[[str], bool]] = {"image": is_image, "audio": is_audio}
 TABLE_SUFFIXES = (
     ".csv",
     ".tsv",
@@ -50,11 +55,19 @@ class Reader:
     """Reads the audited data first, and then anything else in the same way."""
 
     def __init__(
-        self, spec: schema.Spec, paths: SpecFolder, preparation: Preparation, problems: Problems
+        self,
+        spec: schema.Spec,
+        paths: SpecFolder,
+        preparation: Preparation,
+        problems: Problems,
+        predictor: Predictor | None,
     ) -> None:
         self._settings, self._time_first = spec.data, spec.model.sequence_first
         self.paths, self._preparation, self._problems = paths, preparation, problems
-        self._inputs = list(spec.data.input)
+        self._predictor = predictor
+        self._inputs = list(spec.data.input) or (
+            predictor.columns if predictor and spec.data.table else []
+        )
         unlabelled = [folded(name) for name in spec.data.label] == ["none"]
         self._labels = [] if unlabelled else spec.data.label
         self._folder_labels = not unlabelled
@@ -80,6 +93,8 @@ class Reader:
             found = self._folder(
                 existing(settings.images, "data.images"), "image", "", labelled=True
             )
+        elif settings.audio:
+            found = self._folder(existing(settings.audio, "data.audio"), "audio", "", labelled=True)
         else:
             path = existing(settings.text or "", "data.text")
             found = (
@@ -97,23 +112,28 @@ class Reader:
                 Data(self._texts(written, lambda index: f"{what}, item {index + 1}"))
             )
         if isinstance(written, list):
-            if self.kind != "image":
+            if self.kind not in MEDIA:
                 raise InputError(f"{what} must be one file of the same kind as the data.")
             files = [self.paths.existing(name, what) for name in written]
-            return LoadedExamples(Data(self._images(files)), files=files)
+            return LoadedExamples(Data(self._media(self.kind, files)), files=files)
         path = self.paths.existing(written, what)
         suffix = Path(path.name.lower().removesuffix(".gz")).suffix
         if suffix in (".npy", ".npz") and self.kind in ("series", "table"):
             return self._series(path, None, required=False)
         if suffix in TABLE_SUFFIXES and self.kind != "series":
             return self._from_table(self._table(path, []), path, required=False)
-        if path.is_dir() and self.kind in ("image", "text"):
+        if path.is_dir() and self.kind in (*MEDIA, "text"):
             return self._folder(path, self.kind, concept, labelled=False)
         if self.kind == "text":
             return self._lines(path)
-        if self.kind == "image" and is_image(path.name):
-            return LoadedExamples(Data(self._images([path])), files=[path])
-        forms = {"image": "a folder of images", "table": "a table", "series": "an npy or npz file"}
+        if self.kind in MEDIA and MEDIA[self.kind](path.name):
+            return LoadedExamples(Data(self._media(self.kind, [path])), files=[path])
+        forms = {
+            "image": "a folder of images",
+            "audio": "a folder of audio",
+            "table": "a table",
+            "series": "an npy or npz file",
+        }
         raise InputError(f"{what} is {path}, but the data needs {forms[self.kind]}. Name one.")
 
     def _table(self, path: Path, more_columns: Collection[str]) -> DataTable:
@@ -138,29 +158,40 @@ class Reader:
             )
         columns, files = [table.find(name) for name in self._inputs], None
         function = self._preparation.function
-        if len(columns) == 1 and table.values(columns[0]).dtype != np.float64:
+        by_name = self._predictor and self._predictor.columns
+        if len(columns) == 1 and table.values(columns[0]).dtype != np.float64 and not by_name:
             cells = table.text(columns[0]).fillna("").tolist()
-            if self._settings.images or np.mean([is_image(cell) for cell in cells]) > 0.5:
-                files = self._files_named(cells, path)
-                source = self._images(files, lambda row: plain(cells[row]) or table.place(row))
+            folders = {"image": self._settings.images, "audio": self._settings.audio}
+            kinds = [
+                k for k, fits in MEDIA.items() if folders[k] or np.mean([*map(fits, cells)]) > 0.5
+            ]
+            if kinds:
+                files = self._files_named(cells, path, "images" if kinds[0] == "image" else "audio")
+                source = self._media(
+                    kinds[0], files, lambda row: plain(cells[row]) or table.place(row)
+                )
             else:
                 source = self._texts(cells, table.place)
         else:
             read = table.values if function else table.numbers
             # Under the spec's spelling, which a preprocess function will expect.
-            frame = pd.DataFrame({name: read(name) for name in self._inputs})
+            frame = (
+                predictor_table(table, self._inputs, self._predictor)
+                if self._predictor
+                else pd.DataFrame({name: read(name) for name in self._inputs})
+            )
             scale = partial(self._preparation.scaled, axis=1)
             source = self._finished(from_table(frame, table.name, function, scale), table.place)
         return LoadedExamples(self._described_by(table, source, required), table, files)
 
-    def _files_named(self, cells: list[str], table: Path) -> list[Path]:
-        named = self._settings.images
-        roots = [self.paths.existing(named, "data.images")] if named else []
+    def _files_named(self, cells: list[str], table: Path, key: str) -> list[Path]:
+        named = getattr(self._settings, key)
+        roots = [self.paths.existing(named, f"data.{key}")] if named else []
         for root in [*roots, table.parent, self.paths.folder]:
             if any(SpecFolder(root).path(cell).is_file() for cell in cells[:100]):
                 return [SpecFolder(root).path(cell) for cell in cells]
         raise InputError(
-            f"The files that {table} names, such as {cells[0]!r}, are not there. Set data.images "
+            f"The files that {table} names, such as {cells[0]!r}, are not there. Set data.{key} "
             "to their folder, and give the names with their extensions."
         )
 
@@ -176,7 +207,8 @@ class Reader:
             return self._preparation.scaled(first, int(first.ndim > 1)), *rows[1:]
 
         values = tuple(chosen) if chosen[1:] else chosen[0]
-        source = replace(from_arrays(values, name, prepared), kind="series")
+        collator = self._predictor and self._predictor.collator
+        source = replace(from_arrays(values, name, collator or prepared), kind="series")
         source = self._finished(source, lambda row: f"{name} row {row}")
         if table is not None and len(table) != source.length:
             raise InputError(
@@ -192,21 +224,23 @@ class Reader:
         return LoadedExamples(self._described_by(table, source, required), table)
 
     def _folder(self, folder: Path, kind: str, concept: str, *, labelled: bool) -> LoadedExamples:
-        wanted = is_image if kind == "image" else lambda name: name.lower().endswith(".txt")
+        wanted = MEDIA.get(kind, lambda name: name.lower().endswith(".txt"))
         if not folder.is_dir():
             raise InputError(f"{folder} is a file. Name a folder, or set data.table instead.")
         files, others = files_under(folder, wanted)
         if not files:
             held = f"only {listed(plain(path.name) for path in others)}" if others else "nothing"
-            form = "JPEG, PNG, TIFF or the like" if kind == "image" else ".txt files"
+            form = {"image": "JPEG, PNG, TIFF or the like", "audio": "WAV or FLAC files"}.get(
+                kind, ".txt files"
+            )
             raise InputError(f"{folder} holds {held}. It needs {form}.")
         for path in others:
             self._problems.add("stray", self.paths.name(path), concept)
         trails = [path.relative_to(folder).parts for path in files]
         classes = [plain(trail[0]) if len(trail) > 1 else None for trail in trails]
         has_labels = labelled and self._folder_labels and any(classes)
-        if kind == "image":
-            source = self._images(files)
+        if kind in MEDIA:
+            source = self._media(kind, files)
         else:
             texts = [self._text_of(path).strip() for path in files]
             source = self._texts(texts, lambda index: self.paths.name(files[index]))
@@ -243,14 +277,26 @@ class Reader:
 
         return self._finished(replace(source, load=load), name)
 
-    def _images(self, files: list[Path], name: Callable[[int], str] | None = None) -> Source:
-        preparation, bit_depth = self._preparation, self._settings.bit_depth
-        source = from_images(
-            lambda i: preparation.open_image(files[i], bit_depth),
-            len(files),
-            preparation.for_images(),
-        )
+    def _media(
+        self, kind: str, files: list[Path], name: Callable[[int], str] | None = None
+    ) -> Source:
+        preparation, settings = self._preparation, self._settings
+        if kind == "image":
+            read: Callable[[Path], Any] = partial(
+                preparation.open_image, bit_depth=settings.bit_depth
+            )
+            preprocess = preparation.for_images()
+        else:
+            read, preprocess = self._audio_reader.read, preparation.function or torch.tensor
+        source = from_media(kind, lambda index: read(files[index]), len(files), preprocess)
         return self._finished(source, name or (lambda index: self.paths.name(files[index])))
+
+    @cached_property
+    def _audio_reader(self) -> AudioReader:
+        own = getattr(self._preparation.function, "sample_rate", None)
+        if own and self._settings.sample_rate not in (None, own):
+            raise InputError(f"The model's processor takes {own:,} Hz. Leave data.sample_rate out.")
+        return AudioReader(own or self._settings.sample_rate)
 
     def _finished(self, source: Source, name: Callable[[int], str]) -> Source:
         return replace(time_first(source) if self._time_first else source, name=name)

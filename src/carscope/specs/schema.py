@@ -70,6 +70,8 @@ class Preprocessing(SpecSection):
     """Divides them after that."""
     tokenizer: Text | None = None
     """A Hugging Face tokenizer's name or folder."""
+    language: Text | None = None
+    """What a multilingual speech model hears, such as en."""
 
 
 class ModelSpec(SpecSection):
@@ -78,13 +80,15 @@ class ModelSpec(SpecSection):
     torchvision: Text | None = None
     timm: Text | None = None
     huggingface: Text | None = None
-    """A classifier's name on the Hub, or its folder."""
+    """A model's name on the Hub, or its folder."""
+    saved: Text | None = None
+    """A whole model: an ONNX, skops or pickle file, or an MLflow model's folder or URI."""
     arguments: dict[str, Any] = {}
     """Keyword arguments for whatever builds the model."""
     weights: Text | None = None
     """A safetensors or PyTorch file, or an MLflow models:/ or runs:/ URI."""
     allow_pickle: bool = False
-    """Load weights that can run code. Only for files that you trust."""
+    """Load files that can run code. Only for files that you trust."""
     preprocess: Text | Preprocessing | None = None
     """file.py:function, from one image or a batch of anything else to the model's input."""
     classes: Names = []
@@ -95,11 +99,27 @@ class ModelSpec(SpecSection):
     """The key or position of the predictions, if the model returns several tensors."""
     sequence_first: bool = False
     """The model takes (time, examples, ...)."""
+    choices: Names | None = None
+    """For a language model, the continuations to compare. Quote any leading space."""
+    chat: bool | None = None
+    """Whether prompts go through the chat template. By default, if there is one."""
+    token: Names = []
+    """Words at whose last token the layers are read."""
+    score: Text | Annotated[dict[str, Names], Field(min_length=1, max_length=1)] | None = None
+    """file.py:function, or tokens, detections, counts or pixels with classes: {tokens: [PER]}."""
+
+    @property
+    def stored_at(self) -> str:
+        return self.saved or self.weights or ""
 
     @model_validator(mode="after")
     def _one_builder(self) -> Self:
-        if len(self._given("factory", "torchvision", "timm", "huggingface")) != 1:
-            raise ValueError("Give exactly one of factory, torchvision, timm and huggingface.")
+        if len(self._given("factory", "torchvision", "timm", "huggingface", "saved")) != 1:
+            raise ValueError(
+                "Give exactly one of factory, torchvision, timm, huggingface and saved."
+            )
+        if self.saved and self._given("weights", "arguments"):
+            raise ValueError("A saved model is whole. Leave out weights and arguments.")
         return self
 
 
@@ -108,6 +128,8 @@ class DataSpec(SpecSection):
     """A CSV, TSV or Parquet file. Beside series, it holds their labels and groups."""
     images: Text | None = None
     """A folder. Beside table, it is where the table's file names are."""
+    audio: Text | None = None
+    """The same for WAV and FLAC files."""
     text: Text | None = None
     """A file with one example a line, or a folder with one a file."""
     series: Text | None = None
@@ -122,12 +144,14 @@ class DataSpec(SpecSection):
     decimal: Literal[".", ","] | None = None
     bit_depth: Annotated[int, Field(ge=8, le=16)] | None = None
     """How many bits of a 16-bit image are used."""
+    sample_rate: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
+    """What audio is resampled to, in Hz. A Hugging Face processor has its own."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        files = self._given("images", "text", "series")
+        files = self._given("images", "audio", "text", "series")
         if len(files) > 1 or not (files or self.table) or (self.text and self.table):
-            raise ValueError("Give one of table, images, text and series.")
+            raise ValueError("Give one of table, images, audio, text and series.")
         return self
 
 

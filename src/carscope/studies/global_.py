@@ -37,6 +37,7 @@ def run(audit: FittedAudit, room: float) -> Findings:
 
     # As many concept vectors at a time as there is room for. Each lot is a pass of the model.
     step = max(1, int(room // (12 * sum(map(audit.activations.width, layers)))))
+    differentiable = not dataset.inputs.batch([0]).given
     lots = [
         sensitivities(
             audit.model,
@@ -44,8 +45,8 @@ def run(audit: FittedAudit, room: float) -> Findings:
             labels,
             {n: np.stack([vector(n, d) for d in draws[start : start + step]]) for n in layers},
         )
-        for start in range(0, len(draws), step)
-    ]
+        for start in range(0, len(draws) * differentiable, step)
+    ] or [{output: {} for output in TCAV_COLUMNS.values()}]
     slopes = {
         output: {layer: np.hstack([lot[output][layer] for lot in lots]) for layer in reached}
         for output, reached in lots[0].items()
@@ -84,7 +85,7 @@ def run(audit: FittedAudit, room: float) -> Findings:
         f"TCAV is left empty at {listed(cut_off)}, which no gradient reaches. Remove any "
         "detach() or no_grad() on the way to the output."
     )
-    return Findings(tables, metrics, notes=[note] if cut_off else [])
+    return Findings(tables, metrics, notes=[note] if cut_off and differentiable else [])
 
 
 def _agreement(scores: pd.DataFrame) -> pd.DataFrame:

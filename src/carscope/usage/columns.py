@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import Ridge
 from sklearn.tree import DecisionTreeClassifier
+from torch import nn
 
-from carscope.model.inputs import Inputs
+from carscope.model.inputs import Inputs, tensor_bytes
 from carscope.usage.measurement import Outputs
 from carscope.util.arrays import Array, as_numpy
 
@@ -21,7 +22,7 @@ def carrying_columns(
 
     An additive model of the output splits it among the columns (Oaxaca and Blinder).
     """
-    table = _table(outputs.dataset.inputs.take(rows))
+    table = _table(outputs.network.module, outputs.dataset.inputs.take(rows))
     if table is None or table.empty:
         return (), False
     terms = {name: _terms(table[name]) for name in table}
@@ -40,7 +41,7 @@ def carrying_columns(
     return named, bool((right[has_concept].mean() + right[~has_concept].mean()) / 2 < OWN)
 
 
-def _table(inputs: Inputs) -> pd.DataFrame | None:
+def _table(model: nn.Module, inputs: Inputs) -> pd.DataFrame | None:
     """The columns that reach the model, if the examples are rows of a table."""
     first = inputs.sources[0]
     if first.raw and first.raw.table is not None and not first.features:  # it is preprocessed
@@ -49,9 +50,11 @@ def _table(inputs: Inputs) -> pd.DataFrame | None:
         table = pd.DataFrame([inputs.raw(row) for row in range(len(inputs))]).reset_index(drop=True)
         sample = table.iloc[:: -(-len(table) // SAMPLE)]
 
-        def seen(rows: pd.DataFrame) -> str:
+        def seen(rows: pd.DataFrame) -> str | bytes:
             assert first.raw
-            return first.raw.collate(rows.to_dict("records")).digest()
+            batch = first.raw.collate(rows.to_dict("records"))
+            # A predictor is given every column, and only its output shows which it reads.
+            return tensor_bytes(batch.run(model)) if batch.given else batch.digest()
 
         plain = seen(sample)
         # The model reads a column if its input changes when that column moves down a row.

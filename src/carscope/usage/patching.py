@@ -43,13 +43,12 @@ def _lacking(
         for places in _chunks(inputs, pairs, tap.batch_size):
             present, absent = (inputs.batch(rows).placed(tap.model) for rows in pairs[:, places])
             kept: dict[str, torch.Tensor] = {}
-            logits = tap.visit(present, partial(_keep, kept))
-            whole, shaped = (
-                network.kind.responses(as_numpy(logits)),
-                _shaped_like(tap.model, absent, present),
-            )
+            logits = tap.visit(present, partial(_keep, tap, kept))
+            whole = network.kind.responses(as_numpy(logits))
+            shaped = _shaped_like(tap.model, absent, present)
             for layer in layers:
-                patched = tap.visit(shaped, partial(_patch, tap, layer, kept[layer]))
+                batch = absent if network.pooling.get(layer) in ONE_POSITION else shaped
+                patched = tap.visit(batch, partial(_patch, tap, layer, kept[layer]))
                 rest = whole - network.kind.responses(as_numpy(patched))
                 found.setdefault(layer, np.empty((pairs.shape[1], rest.shape[1])))[places] = rest
     return found
@@ -63,22 +62,25 @@ def _chunks(inputs: Inputs, pairs: Array, size: int) -> Iterator[Array]:
         yield from np.split(places, range(size, len(places), size))
 
 
-def _keep(kept: dict[str, torch.Tensor], layer: str, output: torch.Tensor) -> None:
-    kept[layer] = output.clone()
+def _keep(tap: Tap, kept: dict[str, torch.Tensor], layer: str, output: torch.Tensor) -> None:
+    """All of the layer, or only one position if that is what the probes read."""
+    pooled = _one_position(tap, layer, output)
+    kept[layer] = pooled.values if pooled else output.clone()
 
 
 def _patch(
     tap: Tap, wanted: str, values: torch.Tensor, layer: str, output: torch.Tensor
 ) -> torch.Tensor | None:
-    """All of the layer, or only one position if that is what the probes read."""
     if layer != wanted:
         return None
-    if (pooling := tap.network.pooling.get(layer, "none")) not in ONE_POSITION:
-        return values.clone()
-    old, new = (
-        Pooled(layer, t, tap.layouts[layer], pooling, tap.real[layer]) for t in (output, values)
-    )
-    return old.moved(new.values - old.values)
+    pooled = _one_position(tap, layer, output)
+    return pooled.moved(values - pooled.values) if pooled else values.clone()
+
+
+def _one_position(tap: Tap, layer: str, output: torch.Tensor) -> Pooled | None:
+    if (pooling := tap.network.pooling.get(layer)) not in ONE_POSITION:
+        return None
+    return Pooled(layer, output, tap.layouts[layer], pooling, tap.real[layer])
 
 
 def _shaped_like(model: nn.Module, batch: Batch, like: Batch) -> Batch:

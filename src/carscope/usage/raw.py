@@ -17,7 +17,9 @@ def raw_features(model: nn.Module, inputs: Inputs, widest: int = WIDEST) -> Arra
     """Each example's inputs side by side. Tokens are counted, and large inputs averaged down."""
     shapes: list[tuple[int, ...]] = []
     found: dict[int, Array] = {}
-    for rows, batch in inputs.batches(1 if inputs.batch([0]).joined else 32):
+    first = inputs.sources[inputs.part[0]]
+    size = 1 if first.alone or inputs.batch([0]).joined else 1024 if first.bulk else 32
+    for rows, batch in inputs.batches(size):
         if batch.joined:  # a graph: its size, and the mean and largest of each feature of its nodes
             nodes = batch.tensors()[0].float().cpu()
             nodes = nodes.reshape(len(nodes), -1)

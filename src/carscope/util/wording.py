@@ -1,5 +1,6 @@
 """Helpers for writing sentences in messages and reports."""
 
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -84,3 +85,15 @@ def printable(text: str) -> str:
     return plain.encode(sys.stdout.encoding or "utf-8", "backslashreplace").decode(
         sys.stdout.encoding or "utf-8"
     )
+
+
+def whole_words(phrases: Iterable[str]) -> str:
+    """One group for each phrase, which matches it only where it is not part of a longer word."""
+    groups = []
+    for phrase in phrases:
+        parts = phrase.split()
+        body = r"\s+".join(map(re.escape, parts)).replace("'", "['\N{RIGHT SINGLE QUOTATION MARK}]")
+        before = r"(?<!\w)" if parts[0][0].isalnum() else ""
+        after = r"(?!\w)" if parts[-1][-1].isalnum() else ""
+        groups.append(f"{before}({f'(?i:{body})' if phrase.islower() else body}){after}")
+    return "|".join(groups)

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from PIL import Image
+from torch.nn.utils.rnn import pad_sequence
 
 from carscope.studies.shared.display import as_arrays, example_values, kind_of, tokens_of
 from carscope.usage.measurement import Outputs
@@ -13,6 +15,7 @@ from carscope.util.arrays import Array
 from carscope.util.wording import listed
 
 LISTED, PICTURED, MOST_PICTURED, THUMBNAIL = 10, 4, 12, 224  # pairs; pairs; concepts; pixels
+WAVEFORM = 2000  # samples drawn
 COLUMNS = ["concept", "row", "label", "output_before", "output_after", "flipped", "before", "after"]
 
 
@@ -54,6 +57,14 @@ def _shown(outputs: Outputs, rows: list[int], name: str) -> tuple[list[str], dic
         small.thumbnail((THUMBNAIL, THUMBNAIL))
         stack = np.stack([np.asarray(image.convert("RGB").resize(small.size)) for image in raw])
         return ["", ""], as_arrays("image", name, np.moveaxis(stack, 3, 1) / 255)
+    if inputs.sources[0].kind == "audio":
+        step = -(-max(map(len, raw)) // WAVEFORM)
+        clips = pad_sequence([torch.tensor(clip[::step]) for clip in raw], batch_first=True)
+        return ["", ""], as_arrays("series", name, clips.numpy())
+    if inputs.batch([0]).given and not hasattr(raw[0], "dtype"):
+        return [*map(str, raw)], {}
+    if inputs.batch([0]).given and getattr(raw[0].dtype, "kind", "") in ("O", "U"):
+        return _differences(*({f"column {n}": v for n, v in enumerate(own)} for own in raw)), {}
     values = [example_values(model, inputs, row) for row in rows]
     kind, alike = kind_of(inputs, values[0]), values[0].shape == values[1].shape
     if kind == "text":

@@ -12,13 +12,16 @@ COLOURS = (1, 3)
 
 def example_values(model: nn.Module, inputs: Inputs, row: int) -> Array:
     """The model's main input for one example."""
-    return as_numpy(explained_input(model, inputs.batch([row])))[0]
+    batch = inputs.batch([row])
+    if batch.given and isinstance(given := as_numpy(batch.given.examples), np.ndarray):
+        return given[0].astype(np.float64) if given.dtype.kind in "biuf" else given[0]
+    return as_numpy(explained_input(model, batch))[0]
 
 
 def kind_of(inputs: Inputs, example: Array) -> str:
     """ "image", "series", "table" or "text", or "" for what cannot be drawn."""
     declared = inputs.sources[inputs.part[0]].kind
-    if inputs.batch([0]).joined:
+    if declared == "audio" or inputs.batch([0]).joined:
         return ""
     if example.dtype.kind != "f":
         return "text" if example.ndim == 1 else ""

@@ -1,0 +1,68 @@
+"""Examples that are given in Python, as a source for an adapted model."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from carscope.adapters.adapt import Adapted
+from carscope.data.readers.audio import AudioReader, is_audio
+from carscope.errors import InputError
+from carscope.model.inputs import RawExamples, Source
+from carscope.model.sources import as_source, from_media
+from carscope.util.arrays import Array, as_numpy
+
+
+def source_of(model: Adapted, values: Any, what: str = "inputs", **about_items: Any) -> Source:
+    """``about_items`` is what ``as_source`` takes about a Dataset's items."""
+    values = list(values) if isinstance(values, pd.Series) else values
+    first = values[0] if isinstance(values, list) and values else None
+    rate = getattr(model.preprocess, "sample_rate", None)
+    if (
+        isinstance(first, str | os.PathLike)
+        and is_audio(str(first))
+        and (rate or Path(first).is_file())
+    ):
+        reader = AudioReader(rate)
+        source = from_media(
+            "audio",
+            lambda i: reader.read(Path(values[i])),
+            len(values),
+            model.preprocess or torch.tensor,
+        )
+    elif rate and isinstance(values, list | np.ndarray | torch.Tensor):
+        source = from_media(
+            "audio",
+            lambda i: _waveform(values[i], what),
+            len(values),
+            model.preprocess or torch.tensor,
+        )
+    elif not model.predictor:
+        return as_source(model.module, values, what, model.preprocess, **about_items)
+    elif isinstance(values, Dataset | DataLoader) or hasattr(values, "tocsr"):
+        raise InputError(
+            f"{what} is a {type(values).__name__}. This model needs its examples as a DataFrame, "
+            "a dense array or a list."
+        )
+    elif first is None or isinstance(first, str) or hasattr(first, "getbands"):
+        return as_source(model.module, values, what, model.preprocess)
+    elif isinstance(first, list | np.ndarray) and len({np.shape(row) for row in values}) == 1:
+        return as_source(model.module, np.array(values), what, model.preprocess)
+    else:
+        source = Source.of(len(values), RawExamples(values.__getitem__, model.predictor.collator))
+    return replace(source, name=lambda index: f"{what}[{index}]")
+
+
+def _waveform(example: Any, what: str) -> Array:
+    samples = np.asarray(as_numpy(example))
+    if samples.ndim != 1 or samples.dtype.kind != "f":
+        raise InputError(
+            f"{what} must be WAV or FLAC files, or one array of floats a clip, with one channel "
+            "at the model's sample rate."
+        )
+    return samples

@@ -1,0 +1,67 @@
+"""Calling an ONNX Runtime session."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from carscope.errors import InputError, unknown
+from carscope.util.arrays import Array, as_numpy
+from carscope.util.wording import listed
+
+TYPES = {"float": "float32", "double": "float64", "string": "object"}
+
+
+def is_session(model: Any) -> bool:
+    return all(hasattr(model, name) for name in ("get_inputs", "get_outputs", "run"))
+
+
+def run_session(session: Any, output: str, examples: Any) -> Any:
+    """One of its outputs: an array, or a DataFrame where it names the classes."""
+    name, feed = _output_name(session, output), _feed(session.get_inputs(), examples)
+    count, fixed = len(next(iter(feed.values()))), [*session.get_inputs()[0].shape, None][0]
+    size, rows = fixed if isinstance(fixed, int) else count, []
+    for start in range(0, count, size):  # a model that was exported for one size of batch
+        places = np.arange(start, start + size).clip(max=count - 1)
+        rows += list(session.run([name], {key: own[places] for key, own in feed.items()})[0])
+    return pd.DataFrame(rows[:count]) if isinstance(rows[0], Mapping) else np.array(rows[:count])
+
+
+def _output_name(session: Any, asked: str) -> str:
+    outputs = {own.name: own.type for own in session.get_outputs()}
+    if asked and asked not in outputs:
+        raise unknown("output", asked, outputs)
+    scores = [name for name, kind in outputs.items() if re.search("float|double", kind)]
+    scores = ["logits"] if "logits" in scores else scores or list(outputs)
+    if not asked and scores[1:]:
+        raise InputError(
+            f"The model has several outputs. Set output to one of: {listed(map(repr, scores))}."
+        )
+    return asked or scores[0]
+
+
+def _feed(inputs: list[Any], examples: Any) -> dict[str, Array]:
+    if isinstance(examples, pd.DataFrame):
+        # Converters write a column's name with underscores.
+        columns = {re.sub(r"\W", "_", str(name)): cells for name, cells in examples.items()}
+        columns |= dict(examples.items())
+        examples = columns if inputs[1:] or inputs[0].name in columns else examples
+    if not isinstance(examples, Mapping):
+        values = examples if isinstance(examples, tuple) else (examples,)
+        examples = dict(zip([own.name for own in inputs], values, strict=False))
+    if missing := [own.name for own in inputs if own.name not in examples]:
+        raise InputError(
+            f"The model also takes {listed(map(repr, missing))}. Add columns of those names, or "
+            "have preprocess return a dict with them."
+        )
+    return {own.name: _typed(as_numpy(examples[own.name]), own) for own in inputs}
+
+
+def _typed(values: Any, wanted: Any) -> Array:
+    kind = wanted.type.removeprefix("tensor(").removesuffix(")")
+    array = np.asarray(values, dtype=TYPES.get(kind, kind))
+    if kind.startswith(("int", "uint")) and not np.array_equal(array, values):
+        raise InputError(f"The model's input {wanted.name!r} takes whole numbers. Give it those.")
+    return array[:, None] if array.ndim == 1 and len(wanted.shape) == 2 else array

@@ -1,0 +1,50 @@
+"""What holds for every kind of model."""
+
+import numpy as np
+import pytest
+from audits import audit
+from kinds import NETWORKS, PREDICTORS
+
+import carscope
+
+
+@pytest.fixture(scope="module", params=[*PREDICTORS, *NETWORKS])
+def audited(request):
+    kind = (PREDICTORS | NETWORKS)[request.param]()
+    result = audit(
+        kind.model, kind.inputs, concepts={"edit": kind.edit}, studies=(), **kind.options
+    )
+    return request.param, kind, result
+
+
+def test_the_effect_equals_a_plain_loops(audited):
+    _, kind, result = audited
+    effects, expected = result.tables["effects"], kind.effect()
+    assert list(effects["label"]) == kind.classes
+    assert abs(expected).max() > 1e-4
+    assert effects["effect"].to_numpy() == pytest.approx(expected, rel=1e-3, abs=2e-6)
+
+
+def test_every_study_runs_or_is_named_as_left_out(audited):
+    name, _, result = audited
+    assert "failed" not in result.manifest
+    notes = [note for note in result.notes if "left out:" in note]
+    if name in NETWORKS:
+        assert {"usage", "accuracy", "global", "attribution"} <= result.tables.keys()
+        assert not notes
+    else:
+        assert ("accuracy" in result.tables) == (name != "on_images")
+        assert len(notes) == 1
+        assert "usage" in notes[0]
+
+
+def test_it_is_saved_and_its_regions_score_new_examples(audited, tmp_path):
+    name, kind, result = audited
+    assert "edit" in result.save(tmp_path / "out").read_text()
+    loaded = carscope.load(tmp_path / "out")
+    assert loaded.metrics == result.metrics
+    if name != "on_images":
+        preprocess = kind.options.get("preprocess")
+        whole = loaded.predict(kind.model, kind.inputs, preprocess=preprocess)["edit"]
+        part = loaded.predict(kind.model, kind.inputs[:7], preprocess=preprocess)["edit"]
+        assert np.array_equal(whole[:7], part)
