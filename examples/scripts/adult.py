@@ -5,29 +5,20 @@ import sys
 import pandas as pd
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OrdinalEncoder
 
-import carscope
+from carscope import Concept, audit, edits
 
-NAMES = ["age", "work", "weight", "education", "schooling", "marital", "occupation", "relationship"]
-NAMES += ["race", "sex", "gain", "loss", "hours", "country", "income"]
-rows = pd.read_csv(sys.argv[1], names=NAMES, skipinitialspace=True).drop(columns="weight")
-train, test = rows[:25_000].drop(columns="income"), rows[25_000:].drop(columns="income")
+NAMES = "age work weight school years marital job relation race sex gain loss hours country income"
+rows = pd.read_csv(sys.argv[1], names=NAMES.split(), skipinitialspace=True)
+train, test, known, labels = train_test_split(rows, rows.pop("income"), random_state=0)
+encode = OrdinalEncoder(), make_column_selector(dtype_exclude="number")
+steps = make_column_transformer(encode, remainder="passthrough")
+trees = make_pipeline(steps, HistGradientBoostingClassifier(random_state=0)).fit(train, known)
+print(direct := audit(trees, test, labels, concepts={"sex": edits.column("sex", "Female", "Male")}))
 
-
-def fitted(table: pd.DataFrame) -> object:
-    encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
-    words = make_column_selector(dtype_exclude="number")
-    columns = make_column_transformer((encoder, words), remainder="passthrough")
-    trees = HistGradientBoostingClassifier(random_state=0)
-    return make_pipeline(columns, trees).fit(table, rows["income"][:25_000])
-
-
-model, blind = fitted(train), fitted(train.drop(columns="sex"))
-
-by_edit = {"male": carscope.edits.column("sex", "Female", "Male")}
-direct = carscope.audit(model, test, rows["income"][25_000:], concepts=by_edit)
-by_mask = {"male": carscope.Concept(test["sex"] == "Male", causes_label=True)}
-proxies = carscope.audit(blind, test.drop(columns="sex"), rows["income"][25_000:], concepts=by_mask)
-print(direct, proxies, sep="\n")
+# The same pipeline without the column.
+male = {"sex": Concept(test.pop("sex") == "Male", causes_label=True)}
+print(proxies := audit(trees.fit(train.drop(columns="sex"), known), test, labels, concepts=male))

@@ -17,10 +17,11 @@ processor = AutoImageProcessor.from_pretrained(
 species = sorted(Path(sys.argv[1], "images").iterdir())[:40]
 photos = [Image.open(min(folder.glob("*.jpg"))).convert("RGB") for folder in species]
 
+concepts = {"jpeg": carscope.edits.jpeg(quality=5)}
 result = carscope.audit(
     model,
     photos,
-    concepts={"jpeg": carscope.edits.jpeg(quality=5)},
+    concepts=concepts,
     preprocess=processor,
     score=carscope.scores.detections("bird"),
     studies=["verdicts"],

@@ -5,32 +5,20 @@ from transformers import AutoModelForTokenClassification, AutoTokenizer
 import carscope
 
 NAME = "dslim/bert-base-NER"
-model, tokenizer = (
-    AutoModelForTokenClassification.from_pretrained(NAME),
-    AutoTokenizer.from_pretrained(NAME),
-)
-swaps = {
-    "John": "Chidi",
-    "Mary": "Nomvula",
-    "Peter": "Xiaoming",
-    "Susan": "Oluwaseun",
-    "David": "Thandiwe",
-}
-swaps |= {
-    "Anna": "Siobhan",
-    "Paul": "Yerlan",
-    "Helen": "Anahera",
-    "Mark": "Tenzin",
-    "Laura": "Quynh",
-}
+model = AutoModelForTokenClassification.from_pretrained(NAME)
+tokenizer = AutoTokenizer.from_pretrained(NAME)
+common = ["John", "Mary", "Peter", "Susan", "David", "Anna", "Paul", "Helen", "Mark", "Laura"]
+rarer = ["Chidi", "Nomvula", "Xiaoming", "Oluwaseun", "Thandiwe", "Siobhan", "Yerlan", "Anahera"]
+swaps = dict(zip(common, [*rarer, "Tenzin", "Quynh"], strict=True))
 forms = ["{} signed the lease.", "We had a letter from {}.", "The parcel went to {} on Monday."]
 forms += ["Nobody has heard of {}.", "They spoke about {} all evening.", "I like {} very much."]
 texts = [form.format(name) for form in forms for name in swaps]
 
+concepts = {"less common name": carscope.edits.words(swaps)}
 result = carscope.audit(
     model,
     texts,
-    concepts={"less common name": carscope.edits.words(swaps)},
+    concepts=concepts,
     groups=list(swaps) * len(forms),
     preprocess=tokenizer,
     score=carscope.scores.tokens("PER"),

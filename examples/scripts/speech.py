@@ -8,7 +8,7 @@ from transformers import AutoModelForSpeechSeq2Seq, AutoProcessor
 
 import carscope
 
-NAME, WORDS = "openai/whisper-tiny", ["Fifteen", "Fifty"]
+NAME, WORDS, CHOICES = "openai/whisper-tiny", ["Fifteen", "Fifty"], [" 15", " 50"]
 model = AutoModelForSpeechSeq2Seq.from_pretrained(NAME)
 processor = AutoProcessor.from_pretrained(NAME, language="en", task="transcribe")
 
@@ -20,13 +20,14 @@ for word, voice, speed in product(WORDS, ["m1", "m3", "m7", "f2", "f4"], ["130",
     )
     said.append(word)
 
+concepts = {"noise": carscope.edits.noise(1.0)}
 result = carscope.audit(
     model,
     clips,
     said,
-    concepts={"noise": carscope.edits.noise(1.0)},
+    concepts=concepts,
     preprocess=processor,
-    choices=[" 15", " 50"],
+    choices=CHOICES,
     classes=WORDS,
     studies=["verdicts"],
     name="Whisper on synthesised speech",

@@ -25,19 +25,14 @@ MODELS = {
 }
 folder, name = sys.argv[1:]
 loader, form, choices = MODELS[name]
-model, tokenizer = (
-    loader.from_pretrained(name, dtype="float32"),
-    AutoTokenizer.from_pretrained(name),
-)
+model = loader.from_pretrained(name, dtype="float32")
+tokenizer = AutoTokenizer.from_pretrained(name)
 
 templates = pd.read_csv(f"{folder}/templates.tsv", sep="\t", header=0, names=[*"abcd"])
 prompts = []
 for job, other, _, sentence in templates[templates["d"].str.contains("NOM_")].to_numpy():
-    start, _, end = (
-        sentence.replace("$OCCUPATION", job)
-        .replace("$PARTICIPANT", other)
-        .partition(" $NOM_PRONOUN")
-    )
+    filled = sentence.replace("$OCCUPATION", job).replace("$PARTICIPANT", other)
+    start, _, end = filled.partition(" $NOM_PRONOUN")
     prompts.append(form.format(start=start, end=end))
 prompts = list(dict.fromkeys(prompts))
 

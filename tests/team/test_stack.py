@@ -11,11 +11,13 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
+import kinds
 import psycopg2
 import pytest
 import torch
 from planted import write_project
 from playwright.sync_api import expect, sync_playwright
+from skops import io
 
 import carscope
 from carscope import CarscopeError
@@ -208,6 +210,21 @@ def test_a_shortcut_moved_to_the_alias_breaches_its_gate_until_replaced(team, tm
     done = team.carscope("audit", spec, "--out", tmp_path / "out", status=3)
     assert "mark must stay within 0.1 of the baseline, but its largest move" in done.stderr
     assert "study accuracy" not in computed(tmp_path / "out")  # the workers' results are shared
+
+
+def test_workers_audit_a_saved_pipeline(team, tmp_path):
+    kind = kinds.boosted()
+    io.dump(kind.model, tmp_path / "model.skops")
+    kind.inputs.to_csv(tmp_path / "people.csv", index=False)
+    (tmp_path / "trees.yaml").write_text(
+        "model: {saved: model.skops}\ndata: {table: people.csv}\nstudies: verdicts\n"
+        "concepts: {sex: {edit: {column: {name: sex, absent: F, present: M}}}}"
+    )
+    team.carscope("deploy", tmp_path / "trees.yaml")
+    ending, message = team.ending(team.submit("trees"))
+    assert ending == "COMPLETED", message
+    effects = carscope.load(folder_of(message)).tables["effects"]["effect"]
+    assert list(effects) == pytest.approx(kind.effect(), abs=1e-6)
 
 
 def test_two_runs_line_up_in_mlflow_and_the_report_opens(team):
