@@ -123,8 +123,8 @@ def _language_model(model: Any, preprocess: Any, settings: ModelSettings) -> Ada
     if not generates(inner) or not (tokenizer := tokenizer_of(preprocess)):
         raise InputError(
             "choices needs a Hugging Face model that generates text, such as "
-            "AutoModelForCausalLM's "
-            "or AutoModelForSeq2SeqLM's, with its tokenizer or processor as preprocess."
+            "AutoModelForCausalLM's or AutoModelForSeq2SeqLM's, with its tokenizer or processor "
+            "as preprocess."
         )
     config, texts, remarks = inner.config, settings.choices or (), []
     decoded, templated = config.is_encoder_decoder, bool(getattr(tokenizer, "chat_template", None))

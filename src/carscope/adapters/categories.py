@@ -17,11 +17,11 @@ def fitted_categories(model: Any) -> dict[str, list[Any]]:
         }
     if steps := getattr(model, "steps", None):
         first = steps[0][1]
-        following = steps[1][1] if steps[1:] and type(first).__name__ == "SimpleImputer" else None
+        imputed = steps[1:] and type(first).__name__ == "SimpleImputer"
+        following: Any = steps[1][1] if imputed else None
         if hasattr(following, "categories_") and hasattr(first, "feature_names_in_"):
-            return dict(
-                zip(first.get_feature_names_out(), map(list, following.categories_), strict=False)
-            )  # type: ignore[union-attr]
+            known = map(list, following.categories_)
+            return dict(zip(first.get_feature_names_out(), known, strict=False))
         return fitted_categories(first)
     return fitted_categories(model.best_estimator_) if hasattr(model, "best_estimator_") else {}
 

@@ -66,8 +66,7 @@ def choice_tokens(tokenizer: Any, choices: Sequence[str], decoded: bool) -> Choi
         if own[: len(start)] == start:
             raise InputError(
                 f"The choice {long!r} starts with the choice {short!r}, so the second's "
-                f"probability "
-                "includes the first's. End each with a full stop, or give others."
+                "probability includes the first's. End each with a full stop, or give others."
             )
     return Choices(tuple(own for _, own in found))
 

@@ -70,7 +70,7 @@ class Predictor(nn.Module):
         return torch.tensor(values, dtype=torch.float64)
 
     def _prepared(self, examples: Any) -> Any:
-        preprocess = self.preprocess
+        preprocess: Any = self.preprocess
         if isinstance(preprocess, Collator):
             return {name: as_numpy(value) for name, value in preprocess(examples).kwargs.items()}
         if preprocess and isinstance(examples, list) and not isinstance(examples[0], str | Mapping):

@@ -55,9 +55,8 @@ def trying(inputs: Inputs) -> Iterator[None]:
         reason = first_line(error)
         raise InputError(
             f"The model fails on examples such as {inputs.described(0)}, with "
-            f"{type(error).__name__}: "
-            f"{reason}. Two of them make {listed(shapes)}. Check the inputs and their "
-            "preprocessing against what the model was trained on."
+            f"{type(error).__name__}: {reason}. Two of them make {listed(shapes)}. Check the "
+            "inputs and their preprocessing against what the model was trained on."
         ) from error
 
 

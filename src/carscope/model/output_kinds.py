@@ -96,4 +96,6 @@ class Regression(OutputKind):
 
 
 CLASSIFICATION, MULTILABEL, REGRESSION = Classification(), MultiLabel(), Regression()
-OUTPUT_KINDS = {kind.name: kind for kind in (CLASSIFICATION, MULTILABEL, REGRESSION)}
+OUTPUT_KINDS: dict[str, OutputKind] = {
+    kind.name: kind for kind in (CLASSIFICATION, MULTILABEL, REGRESSION)
+}
