@@ -6,7 +6,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 .PHONY: run test test-slow bench gpu-check lint install
 
 run: $(READY)
-	$(BIN)/carscope run $(or $(ARGS),shortcut)
+	$(BIN)/carscope $(if $(ARGS),run $(ARGS),demo)
 
 test: $(READY)
 	$(PYTEST) -m "not slow" $(ARGS)

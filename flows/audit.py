@@ -49,18 +49,9 @@ def run_audit(run: Run, plan: AuditPlan) -> AuditOutputs:
     prepared, params = plan.prepare(run), plan.params
     inputs, layers = prepared.inputs, params.layers if needs_layers(plan.studies) else ()
 
-    def extracted(part: Extraction | None, layers: tuple[str, ...]) -> list[Ref]:
-        assert inputs.model
-        return (
-            [extract(run, part.name, inputs.model, part.examples, part.rows, layers)]
-            if part
-            else []
-        )
-
     # In parts, so that a new concept does not send the audited examples through again.
-    (scored,) = extracted(prepared.scored, layers)
-    background = prepared.summarise(scored.only(*shard_names(scored, LOGITS)))
-    parts = [*extracted(prepared.concept_examples, layers), scored]
+    scored, background = run_scored(run, prepared, layers)
+    parts = [*extracted(run, prepared, prepared.concept_examples, layers), scored]
 
     errors: dict[str, Exception] = {}
 
@@ -76,7 +67,9 @@ def run_audit(run: Run, plan: AuditPlan) -> AuditOutputs:
 
     found: dict[str, Ref | None] = {}
     if "verdicts" in plan.studies:
-        outputs = StoredActivations([*parts, *extracted(prepared.more_compared, ())]).outputs()
+        outputs = StoredActivations(
+            [*parts, *extracted(run, prepared, prepared.more_compared, ())]
+        ).outputs()
         found["verdicts"] = attempt("verdicts", replace(inputs, outputs=outputs))
     saved = Ref({})
     if layers:
@@ -93,7 +86,33 @@ def run_audit(run: Run, plan: AuditPlan) -> AuditOutputs:
         needed = [findings[study] for study in GATED_STUDIES if study in findings]
         findings = {"gates": check_gates(run, "check the gates", plan.gates, needed), **findings}
 
-    files = tabulate(run, "tabulate", background, findings) | saved.without(NOTES) | prepared.saved
+    return concluded(run, prepared, background, findings, saved | prepared.saved, failed)
+
+
+def run_scored(run: Run, prepared: PreparedAudit, layers: tuple[str, ...]) -> tuple[Ref, Ref]:
+    """The audited examples' activations and logits, and the summary of the model."""
+    (scored,) = extracted(run, prepared, prepared.scored, layers)
+    return scored, prepared.summarise(scored.only(*shard_names(scored, LOGITS)))
+
+
+def extracted(
+    run: Run, prepared: PreparedAudit, part: Extraction | None, layers: tuple[str, ...]
+) -> list[Ref]:
+    model = prepared.inputs.model
+    assert model
+    return [extract(run, part.name, model, part.examples, part.rows, layers)] if part else []
+
+
+def concluded(
+    run: Run,
+    prepared: PreparedAudit,
+    background: Ref,
+    findings: Mapping[str, Ref],
+    saved: Ref,
+    failed: Mapping[str, str],
+) -> AuditOutputs:
+    """``saved`` holds the output folder's files other than tables, and any notes on them."""
+    files = tabulate(run, "tabulate", background, findings) | saved.without(NOTES)
     noted = [ref for ref in (background, saved, *findings.values()) if NOTES in ref.files]
     notes = [note for ref in noted for note in run.store.read(ref, NOTES)]
     return AuditOutputs(
@@ -111,12 +130,12 @@ def _reason(error: Exception) -> str:
 
 
 def _with_probes(
-    run: Run, inputs: StudyInputs, extracted: StoredActivations, params: SharedParams
+    run: Run, inputs: StudyInputs, stored: StoredActivations, params: SharedParams
 ) -> tuple[StudyInputs, Ref, Ref]:
     """The inputs with fitted probes, the trials of their densities, and the probes to save."""
     sets, seed = inputs.sets, params.seed
     assert sets
-    activations = with_products(run, extracted, sets)
+    activations = with_products(run, stored, sets)
 
     def fit_at(layer: str) -> LayerProbes:
         own, tuning = activations.at(layer), params.tuning if params.tuning.enabled else None

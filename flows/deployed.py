@@ -29,7 +29,7 @@ from carscope.team.build import libraries
 from carscope.team.names import RUN_FLOW, STEP_FLOW
 from carscope.team.serialisation import unpacked
 from carscope.team.worker_info import WorkerInfo, this_worker
-from carscope.tracking.registry import tag_version
+from carscope.tracking.registry import tag_version, tagged_as
 from carscope.util import progress
 from carscope.util.names import escape
 from carscope.util.redaction import redacted
@@ -68,20 +68,29 @@ def _whole_run(target: Target, wait: float, store: DiskStore) -> str:
         plan = CasePlan(target.request(store, FILES.absolute(), home()))
     else:
         plan, weights = target.plan(store, FILES.absolute())
-        subject = {"target": target.model_dump(), "weights": weights, "read": _read(plan)}
+        subject = {
+            "target": target.model_dump(mode="json"),
+            "weights": weights,
+            "read": _read(plan),
+        }
     budget, results = Budget(plan.params.memory_gb), home() / "prefect" / "results"
     run = RemoteRun(store, "cpu", budget, results, wait=wait, subject=subject)
     out = home() / "out" / escape(deployment.get_name() or "")
     manifest = run_and_publish(run, plan, target.commit, home(), out)
     if target.spec:
-        tag_version(manifest["source"]["model"], manifest["name"], _tags(manifest, out))
+        tag_version(
+            manifest["source"]["model"],
+            tagged_as(manifest["name"], target.action),
+            _tags(manifest, out),
+        )
     raise_unless_passed(manifest, out)
     computed = sum(task["status"] == "computed" for task in run.tasks)
     return f"Computed {computed} of {len(run.tasks)} steps. MLflow run {manifest['mlflow_run_id']}."
 
 
 def _tags(manifest: dict[str, Any], out: Path) -> dict[str, str]:
-    verdicts = rows_of("verdicts", manifest, out)
+    # A repair's verdicts are about the new model, and not this version.
+    verdicts = rows_of("verdicts_before", manifest, out) or rows_of("verdicts", manifest, out)
     tags = {f"verdict/{escape(row['concept'])}": row["verdict"] for row in verdicts}
     if gates := rows_of("gates", manifest, out):
         tags["gates"] = "breached" if any(g["breached"] == "True" for g in gates) else "passed"

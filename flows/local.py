@@ -1,4 +1,4 @@
-"""Running an audit under Prefect on this machine, and recording it in MLflow."""
+"""Running an audit, a scan or a repair under Prefect on this machine, and recording it in MLflow."""
 
 from pathlib import Path
 from typing import Any
@@ -7,16 +7,20 @@ from prefect import flow
 
 from carscope.config.memory import Budget
 from carscope.flows.audit import run_audit
-from carscope.flows.case_plan import CasePlan
+from carscope.flows.model_plan import ModelPlan
 from carscope.flows.plan import AuditPlan
-from carscope.report.summary import raise_unless_passed
+from carscope.flows.repair import RepairPlan, run_repair
+from carscope.flows.scan import ScanPlan, run_scan
+from carscope.report.summary import breaches, raise_unless_passed
+from carscope.storage import output_folder
 from carscope.tasks.publish import published
 from carscope.tasks.runtime.prefect_run import PrefectRun
+from carscope.tracking.registry import register
 
 
 def run_locally(plan: AuditPlan, device: str, commit: str, home: Path, out: Path) -> dict[str, Any]:
     """Returns the manifest of the output folder."""
-    name = "carscope-run" if isinstance(plan, CasePlan) else "carscope-audit"
+    name = f"carscope-{plan.action if isinstance(plan, ModelPlan) else 'run'}"
 
     @flow(name=name, flow_run_name=plan.run_name, persist_result=False)
     def audit(parameters: dict[str, Any]) -> dict[str, Any]:  # which Prefect's UI then shows
@@ -31,6 +35,13 @@ def run_locally(plan: AuditPlan, device: str, commit: str, home: Path, out: Path
 def run_and_publish(
     run: PrefectRun, plan: AuditPlan, commit: str, home: Path, out: Path
 ) -> dict[str, Any]:
-    outputs = run_audit(run, plan)
+    if isinstance(plan, RepairPlan):
+        outputs = run_repair(run, plan)[0]
+    else:
+        outputs = run_scan(run, plan) if isinstance(plan, ScanPlan) else run_audit(run, plan)
     files = outputs.files | outputs.report(run)
-    return published(run, outputs.description, outputs.notes, files, commit, home, out)
+    manifest = published(run, outputs.description, outputs.notes, files, commit, home, out)
+    if "register_as" in manifest and not breaches(manifest, out):
+        manifest["registered"] = register(manifest["register_as"], manifest["mlflow_run_id"])
+        output_folder.write(out, run.store, manifest)
+    return manifest

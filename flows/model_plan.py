@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from carscope.config.params import AuditParams
+from carscope.config.params import Action, AuditParams
 from carscope.flows.plan import Extraction, PreparedAudit
 from carscope.gates.judging import Gate
 from carscope.intake.audit import CheckedAudit
@@ -24,6 +24,8 @@ from carscope.util.names import escape
 class ModelPlan:
     """A checked audit, with its name and the digests that cache keys know it by."""
 
+    action = Action.AUDIT
+
     def __init__(
         self,
         audit: CheckedAudit,
@@ -32,7 +34,8 @@ class ModelPlan:
         gates: Sequence[Gate] = (),
         files_read: Sequence[str] = (),
     ) -> None:
-        self.audit, self.name, self.studies, self.gates = audit, name, audit.studies, gates
+        self.audit, self.name, self.gates = audit, name, gates
+        self.studies = audit.studies if self.action is Action.AUDIT else (self.action.value,)
         self.source: dict[str, str] = {}  # what a spec calls its model and data
         network, dataset = audit.network, audit.dataset
         weights = weights_digest(network.module)
@@ -47,10 +50,11 @@ class ModelPlan:
         self.dataset = InProcess(dataset, key_of(rows, dataset.classes, described, shown))
         pooling = list(network.pooling.values())
         self.about: dict[str, Any] = {
-            "case": f"audit-{escape(name)}",
-            "studies": list(audit.studies),
+            "case": f"{self.action}-{escape(name)}",
+            "action": self.action.value,
+            "studies": list(self.studies),
             "command": command,
-            "parameters": {**audit.params.flat(), "pooling": pooling},
+            "parameters": {**audit.params.for_action(self.action), "pooling": pooling},
             "digests": {"examples": self.dataset.digest, "weights": weights, "model_code": code},
             "versions": versions(),
         }
@@ -102,7 +106,8 @@ class ModelPlan:
         tables = {SETS: audit.sets, TRUTH: audit.truth, COMPARED: audit.compared}
         rows = {TEST_ROWS: scored, FIT_ROWS: others, MORE_ROWS: more}
         drawn = store_files(run, "draw concept sets", tables | rows)
-        plan_resources(run, "check the disk", model, audit.about_model["widths"], drawn)
+        if len(audit.sets):
+            plan_resources(run, "check the disk", model, audit.about_model["widths"], drawn)
 
         def extraction(name: str, file: str) -> Extraction:
             examples = InProcess(audit.dataset, audit.digest(rows[file]))

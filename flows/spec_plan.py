@@ -4,12 +4,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from carscope.config.params import Action
 from carscope.flows.model_plan import ModelPlan
-from carscope.gates.validation import checked_gates
+from carscope.flows.repair import RepairPlan
+from carscope.flows.scan import ScanPlan
+from carscope.gates.validation import checked_gates, findings_gates
 from carscope.specs.build import build_audit
 from carscope.specs.paths import SpecFolder, plain
 from carscope.specs.schema import Spec
 from carscope.tracking.registry import pinned
+from carscope.util.wording import counted
 
 
 def with_pinned_model(spec: Spec, weights: str | None = None) -> Spec:
@@ -29,15 +33,32 @@ def plan_from_spec(
     studies: Sequence[str],
     command: list[str],
     device: str | None = None,
+    action: Action = Action.AUDIT,
 ) -> tuple[ModelPlan, str]:
     """The plan, and the device that its model is on."""
     spec, name = with_pinned_model(spec), spec.name or plain(path.stem)
-    planned, paths = (
-        build_audit(spec, path, chosen, studies, device),
-        SpecFolder(path.absolute().parent),
-    )
-    gates = checked_gates(spec.gates, planned.audit, planned.audit.studies, name, paths)
-    plan = ModelPlan(planned.audit, name, command, gates, planned.files_read)
+    built = build_audit(spec, path, chosen, studies, device, action)
+    audit, paths = built.audit, SpecFolder(path.absolute().parent)
+    plan: ModelPlan
+    if action is Action.SCAN:
+        limits = findings_gates(spec.gates, name, paths)
+        plan = ScanPlan(
+            audit, name, command, built.metadata, spec.expected, limits, built.files_read
+        )
+        judged = len(limits)
+    elif action is Action.REPAIR:
+        repaired, judged = spec.repair.concepts or [*spec.concepts], 0
+        plan = RepairPlan(
+            audit, name, command, repaired, spec.repair.register_as or "", built.files_read
+        )
+    else:
+        gates = checked_gates(spec.gates, audit, audit.studies, name, paths)
+        plan, judged = ModelPlan(audit, name, command, gates, built.files_read), len(gates)
+    if others := len(spec.gates) - judged:
+        audit.problems.remarks.append(
+            f"This {action} did not judge {counted(others, 'gate')} of the spec. 'carscope scan' "
+            "judges max_findings, and 'carscope audit' the rest."
+        )
     model, data = spec.model, spec.data
     if model.stored_at.startswith(("models:/", "runs:/")):
         plan.source["model"] = model.stored_at
@@ -46,4 +67,4 @@ def plan_from_spec(
         plan.source["model"] = paths.name(paths.path(model.stored_at or named or ""))
     files = data.table or data.images or data.audio or data.text or data.series or ""
     plan.source["data"] = paths.name(paths.path(files))
-    return plan, planned.device
+    return plan, built.device

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from carscope.cases.request import Request
+from carscope.config.params import Action
 from carscope.errors import InputError
 from carscope.flows.model_plan import ModelPlan
 from carscope.flows.spec_plan import plan_from_spec, with_pinned_model
@@ -13,7 +14,7 @@ from carscope.specs.schema import Spec, read_spec
 from carscope.storage.disk import DiskStore
 from carscope.team.snapshot import restore, sources_in
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 has no action
 
 
 class Target(BaseModel):
@@ -22,6 +23,7 @@ class Target(BaseModel):
     format_version: int = FORMAT_VERSION
     case: str = ""
     spec: str = ""  # its name among the files
+    action: Action = Action.AUDIT
     files: str = ""  # their key in the store
     studies: list[str] = []
     settings: dict[str, Any] = {}
@@ -42,7 +44,7 @@ class Target(BaseModel):
     def plan(self, store: DiskStore, folder: Path) -> tuple[ModelPlan, str | None]:
         """The spec's plan, and the URI of its weights with any alias resolved to a version."""
         spec = with_pinned_model(self._spec(store, folder))
-        asked = self.settings, self.studies, self.command, "cpu"
+        asked = self.settings, self.studies, self.command, "cpu", self.action
         return plan_from_spec(spec, folder / self.spec, *asked)[0], spec.model.stored_at or None
 
     def plan_for_step(
@@ -50,7 +52,7 @@ class Target(BaseModel):
     ) -> ModelPlan:
         """The same plan on a worker: with the run's weights, and without the gates."""
         spec = with_pinned_model(self._spec(store, folder), weights)
-        asked = self.settings, self.studies, self.command, device
+        asked = self.settings, self.studies, self.command, device, self.action
         return plan_from_spec(spec.model_copy(update={"gates": []}), folder / self.spec, *asked)[0]
 
     def _spec(self, store: DiskStore, folder: Path) -> Spec:

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from carscope import edits, scores
     from carscope.api.audit import audit
     from carscope.api.layers import layers
+    from carscope.api.repair import repair
+    from carscope.api.scan import scan
     from carscope.explain.attribution import attribute
     from carscope.explain.scores import tcar, tcav
     from carscope.intake.concepts import Concept
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
     from carscope.probes.car import CAR
     from carscope.probes.linear import CAV, MeanDifference
     from carscope.probes.permutation import permutation_test
-    from carscope.results.result import load
+    from carscope.results.loading import load
 
 __version__ = "0.1.0"
 
@@ -36,6 +38,8 @@ __all__ = [
     "layers",
     "load",
     "permutation_test",
+    "repair",
+    "scan",
     "scores",
     "tcar",
     "tcav",
@@ -51,8 +55,10 @@ _MODULES = {
     "attribute": "explain.attribution",
     "audit": "api.audit",
     "layers": "api.layers",
-    "load": "results.result",
+    "load": "results.loading",
     "permutation_test": "probes.permutation",
+    "repair": "api.repair",
+    "scan": "api.scan",
     "tcar": "explain.scores",
     "tcav": "explain.scores",
 }

@@ -65,11 +65,11 @@ class Predictor(nn.Module):
         call = partial(run_session, self.model, self.output) if is_session(self.model) else None
         call = call or (getattr(self.model, self.method) if self.method else self.model)
         with torch.no_grad():
-            found = call(self._prepared(copied(given.examples)))
+            found = call(self.prepared(copied(given.examples)))
             values = self._numbers(self.score(found) if self.score else self._chosen(found))
         return torch.tensor(values, dtype=torch.float64)
 
-    def _prepared(self, examples: Any) -> Any:
+    def prepared(self, examples: Any) -> Any:
         preprocess: Any = self.preprocess
         if isinstance(preprocess, Collator):
             return {name: as_numpy(value) for name, value in preprocess(examples).kwargs.items()}

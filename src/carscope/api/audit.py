@@ -1,35 +1,14 @@
 """Auditing a model in this process, with no server and nothing left on disk."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-import pandas as pd
-import torch
-from torch.utils.data import DataLoader, Dataset
-
-from carscope.adapters.adapt import ModelSettings, adapt
-from carscope.adapters.examples import source_of
+from carscope.api.calls import Call, Reading, finished
 from carscope.cases.request import audit_studies
-from carscope.config.memory import Budget
-from carscope.config.params import AUDIT_KEYS, collect, resolve_audit
-from carscope.errors import InputError
-from carscope.flows.audit import failure_notes, run_audit
+from carscope.config.params import Action
+from carscope.flows.audit import run_audit
 from carscope.flows.model_plan import ModelPlan
-from carscope.intake.assessment import little_mass
-from carscope.intake.audit import prepare
-from carscope.intake.concepts import Data, define, per_example
-from carscope.intake.problems import Problems
-from carscope.model.inputs import Source, device_of
-from carscope.model.sources import time_first
 from carscope.results.result import Result
-from carscope.storage.memory import MemoryStore
-from carscope.storage.output_folder import new_manifest
-from carscope.tasks.runtime.caching import Run
-from carscope.tasks.stored.files import SUMMARY
-from carscope.util.arrays import as_numpy
-from carscope.util.names import distinct
 
 
 def audit(
@@ -99,80 +78,21 @@ def audit(
     >>> result.concepts["probe"].unique().tolist()
     ['car', 'cav', 'mean']
     """
-    chosen = {"seed": seed} | collect(params or {}, AUDIT_KEYS, " in params")
-    settings, wanted = resolve_audit(chosen), audit_studies(studies or ())
-    if "device" in chosen:
-        raise InputError("In Python, the model runs where it is. Move it with model.to(device).")
-    if not isinstance(concepts, Mapping):
-        raise InputError('concepts must be a dict, such as {"ruler": carscope.Concept(...)}.')
-
-    if len(names := [str(key) for key in concepts]) > len(set(names)):
-        twice = next(name for name in names if names.count(name) > 1)
-        raise InputError(f"Two concepts are both written {twice!r}. Give each a name of its own.")
-
-    if classes is None:
-        classes = list(labels) if isinstance(labels, pd.DataFrame) else None
-    reading = ModelSettings(
-        [layers] if isinstance(layers, str) else settings.layers if layers is None else [*layers],
-        pooling,
-        [] if classes is None else [str(label) for label in classes],
-        task,
-        returns,
-        "" if output is None else str(output),
-        choices,
-        chat,
-        [token] if isinstance(token, str) else token,
-        score,
-        _folder_classes(inputs) if labels is None else (),
-    )
-    adapted = adapt(model, preprocess, reading)
-
-    def read(examples: Any, what: str, labels: Any = None, arguments: int = 0) -> Source:
-        source = source_of(adapted, examples, what, like=inputs, labels=labels, inputs=arguments)
-        return time_first(source) if sequence_first else source
-
-    # Reading a Dataset or running a model may draw random numbers, which are the caller's.
-    with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
-        source = read(inputs, "inputs", as_numpy(labels))
-        if labels is not None:
-            labels = per_example(labels, source.length, "labels", complete=False)
-        if groups is not None:
-            groups = per_example(groups, source.length, "groups", complete=True)
-        data = Data(source, labels, groups)
-
-        def read_like_inputs(examples: Any, what: str) -> Source:
-            by_items = isinstance(inputs, DataLoader | Dataset)
-            return read(
-                examples, what, None, len(source.load(np.arange(1)).args) if by_items else 0
-            )
-
-        defined = {
-            str(key): define(str(key), c, data, read_like_inputs) for key, c in concepts.items()
-        }
-        prepared = prepare(adapted, data, defined, settings, Problems(), wanted)
-        for note in prepared.problems.warnings():
-            warnings.warn(note, stacklevel=2)
-        plan = ModelPlan(prepared, name or adapted.name, [])
-        return _run(plan, str(device_of(adapted.module) or "cpu"))
-
-
-def _folder_classes(inputs: Any) -> list[str]:
-    while not hasattr(inputs, "classes") and hasattr(inputs, "dataset"):  # a loader or a subset
-        inputs = inputs.dataset
-    names = getattr(inputs, "classes", None)
-    names = [str(name) for name in names] if isinstance(names, list) else []
-    # Numbers sorted as text would be mistaken for positions.
-    return [] if any(name.isdecimal() for name in names) else distinct(names)
-
-
-def _run(plan: ModelPlan, device: str) -> Result:
-    budget = Budget(plan.audit.params.memory_gb)
-    store = MemoryStore(budget.share / 2)
-    run = Run(store, device, budget)
-    outputs = run_audit(run, plan)
-    store.keep_only(outputs.files, outputs.background, *outputs.findings.values())
-    mass = store.read(outputs.background, SUMMARY).get("choice_mass", 1)
-    for note in [*failure_notes(outputs.failed), *little_mass(mass)]:
-        warnings.warn(note, stacklevel=3)
-    manifest = new_manifest(outputs.description, device, outputs.notes, run.tasks, outputs.files)
-    return Result(manifest, store, draw=lambda: outputs.report(run).files)
+    reading: Reading = {
+        "layers": layers,
+        "pooling": pooling,
+        "classes": classes,
+        "task": task,
+        "returns": returns,
+        "output": output,
+        "sequence_first": sequence_first,
+        "choices": choices,
+        "chat": chat,
+        "token": token,
+        "score": score,
+    }
+    call = Call(Action.AUDIT, model, inputs, labels, groups, preprocess, params, seed, reading)
+    with call.checked(concepts, audit_studies(studies or ())) as checked:
+        plan = ModelPlan(checked, name or call.model.name, [])
+        run = call.new_run()
+        return finished(Result, run, run_audit(run, plan))

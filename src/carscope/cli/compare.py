@@ -7,7 +7,9 @@ from pathlib import Path
 from carscope.config import environment
 from carscope.errors import InputError
 from carscope.gates.comparison import Change, compare
-from carscope.results.result import Result, load, load_figures
+from carscope.results.loading import load, load_figures
+from carscope.results.result import Result
+from carscope.storage import output_folder
 from carscope.util.wording import counted, marked, printable
 
 MOST_ROWS = 30
@@ -15,6 +17,8 @@ MOST_ROWS = 30
 
 def main(arguments: Namespace) -> None:
     environment.set_defaults()
+    if arguments.out:
+        _require_no_run(arguments.out)
     runs = [_opened(name) for name in arguments.runs]
     for letter, name, run in zip("AB", arguments.runs, runs, strict=True):
         marks = marked(run.manifest.get("marks", ()))
@@ -26,6 +30,19 @@ def main(arguments: Namespace) -> None:
     if found.unmatched:
         print(f"  Not compared: {counted(found.unmatched, 'figure')} that only one run has.")
     _print("Figures that differ and have no interval", found.headlines, most)
+    if arguments.out:
+        from carscope.gates.comparison_page import write_page
+
+        command = ["carscope", "compare", *(Path(name).name for name in arguments.runs)]
+        print(f"\nReport  {write_page(runs[0], runs[1], found, command, arguments.out)}")
+
+
+def _require_no_run(out: Path) -> None:
+    output_folder.check_usable(out)
+    if (out / output_folder.MANIFEST).exists() and "case" in output_folder.read_manifest(out):
+        raise InputError(
+            f"{out} holds a run, which the page would replace. Choose another folder with --out."
+        )
 
 
 def _opened(name: str) -> Result:

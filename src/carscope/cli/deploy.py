@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from carscope.cli import overrides
-from carscope.cli.audit import command_of
+from carscope.cli.audit import command_of, ending
 from carscope.cli.run import requested
-from carscope.cli.terminal import terminal
 from carscope.config import environment
 from carscope.config.home import home
-from carscope.config.params import AUDIT_KEYS, PATH_KEYS
+from carscope.config.params import AUDIT_KEYS, PATH_KEYS, Action
 from carscope.errors import InputError
 from carscope.specs.paths import SpecFolder, plain
 from carscope.specs.schema import read_spec
@@ -26,6 +25,7 @@ from carscope.team.connection import connect, require_settings
 from carscope.tracking.provenance import commit_of
 from carscope.util import progress
 from carscope.util.discovery import all_cases
+from carscope.util.terminal import terminal
 from carscope.util.wording import counted, size_of
 
 if TYPE_CHECKING:
@@ -57,7 +57,9 @@ def main(arguments: Namespace) -> None:
             kept = earlier.parameters["target"] if earlier and not arguments.target else None
             if kept:
                 Target(format_version=kept.get("format_version", 1)).require_readable()
-            print(deployments.register(client, name, kept or target.model_dump(), options))
+            print(
+                deployments.register(client, name, kept or target.model_dump(mode="json"), options)
+            )
     print(f"To start one now: prefect deployment run carscope/{next(iter(targets))}")
 
 
@@ -83,6 +85,10 @@ def _is_web_address(text: str) -> bool:
 def _targets(arguments: Namespace, store: DiskStore) -> dict[str, Target]:
     from carscope.flows.targets import Target
 
+    path = Path(arguments.target or "").expanduser()
+    is_spec = arguments.target not in all_cases() and (path.suffix or path.is_file())
+    if arguments.action and (arguments.study or not is_spec):
+        raise InputError(f"--{arguments.action} takes a spec, and no --study.")
     if arguments.target is None:
         _refuse(
             arguments, FLAGS, "needs a case or a spec. Name one, as in 'carscope deploy digits'"
@@ -90,8 +96,6 @@ def _targets(arguments: Namespace, store: DiskStore) -> dict[str, Target]:
         return {n: Target(case=n) for n in all_cases() if n not in NEED_DATA}
     if arguments.name is not None and _as_name(arguments.name) != arguments.name:
         raise InputError("--name takes letters, digits, '.', '_' and '-'. Choose another.")
-    path = Path(arguments.target).expanduser()
-    is_spec = arguments.target not in all_cases() and (path.suffix or path.is_file())
     name, target = _spec(path, arguments, store) if is_spec else _case(arguments, store)
     return {arguments.name or _as_name(name): target}
 
@@ -114,13 +118,16 @@ def _spec(path: Path, arguments: Namespace, store: DiskStore) -> tuple[str, Targ
 
     _refuse(arguments, ("data", "profile", "params"), "is for cases. Use the spec's keys or --set")
     spec, folder = read_spec(path), path.absolute().parent
-    baselines = [SpecFolder(folder).path(g.baseline).resolve() for g in spec.gates if g.baseline]
+    named = [*(g.baseline for g in spec.gates), *(c.scan for c in spec.concepts.values())]
+    baselines = [SpecFolder(folder).path(name).resolve() for name in named if name]
+    action = Action(arguments.action or "audit")
     target = Target(
         spec=path.name,
+        action=action,
         files=_upload(store, snapshot.project_files(folder, baselines, home())),
         studies=arguments.study,
         settings=overrides.from_assignments(arguments.set, AUDIT_KEYS),
-        command=command_of(path, arguments),
+        command=command_of(path, action, arguments.study, arguments.set),
         commit=commit_of(folder),
     )
     advice = (
@@ -133,14 +140,14 @@ def _spec(path: Path, arguments: Namespace, store: DiskStore) -> tuple[str, Targ
             uploaded = target.plan(store, Path(copy))[0]
         except InputError as error:
             uploaded, failure = None, str(error).replace(copy, "the upload")
-        asked = target.settings, target.studies, target.command, "cpu"
+        asked = target.settings, target.studies, target.command, "cpu", action
         original = plan_from_spec(spec, path, *asked)[0]
     if uploaded is None:
         raise InputError(f"The spec works here, but would not on a worker. {failure} {advice}")
     if uploaded.dataset.digest != original.dataset.digest:
         raise InputError(f"A worker would not find all of the spec's examples. {advice}")
     _require_auto(original.audit.params.device)
-    return spec.name or plain(path.stem), target
+    return (spec.name or plain(path.stem)) + ending(action), target
 
 
 def _upload(store: DiskStore, files: dict[str, Path]) -> str:

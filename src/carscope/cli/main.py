@@ -23,8 +23,8 @@ def build_parser() -> Parser:
     # No abbreviations: a flag added later would break scripts that used them.
     parser = Parser(
         prog="carscope",
-        description="Concept-based audits of PyTorch models, with Concept Activation Regions.",
-        epilog="Exit status: 0 done, 1 failed, 2 bad input, 3 a gate was breached.",
+        description="Find what a model leans on, prove it, and repair it.",
+        epilog="Exit status: 0 done, 1 failed, 2 bad input, 3 a gate or a repair did not pass.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"carscope {__version__}")
@@ -38,9 +38,16 @@ def build_parser() -> Parser:
     init.add_argument("folder", nargs="?", type=_path, default=Path(), metavar="DIR")
     audit = command("audit", "audit your own model, as a spec describes it, and write a report")
     layers = command("layers", "list the layers of a spec's model, with their shapes")
-    for takes_spec in (audit, layers):
+    scan = command("scan", "find what a spec's model leans on, with no concept given")
+    repair = command("repair", "make a spec's model stop using its concepts, and check that it has")
+    for takes_spec in (audit, layers, scan, repair):
         takes_spec.add_argument("spec", type=_path, metavar="SPEC.yaml")
-    audit.add_argument("--out", type=_path, metavar="DIR", help="output folder (default: out/SPEC)")
+    for writes, end in ((audit, ""), (scan, "-scan"), (repair, "-repair")):
+        writes.add_argument(
+            "--out", type=_path, metavar="DIR", help=f"output folder (default: out/SPEC{end})"
+        )
+    demo = command("demo", "train a model with a shortcut, then find, prove and repair it")
+    demo.add_argument("folder", nargs="?", type=_path, default=Path("out/demo"), metavar="DIR")
     run = command("run", "train a built-in case's model, audit it and write a report")
     fetch = command("fetch", "copy or download a case's raw data into a folder, checked")
     for takes_case in (run, fetch):
@@ -63,7 +70,8 @@ def build_parser() -> Parser:
             metavar="NAME",
             help=f"run only this study; repeatable ({studies}; or all)",
         )
-        runs_studies.add_argument(
+    for takes_parameters in (audit, run, deploy, scan, repair):
+        takes_parameters.add_argument(
             "--set",
             action="append",
             default=[],
@@ -80,12 +88,22 @@ def build_parser() -> Parser:
     run.add_argument("--out", type=_path, metavar="DIR", help="output folder (default: out/CASE)")
     fetch.add_argument("--out", type=_path, metavar="DIR", help="folder (default: data/CASE)")
 
+    action = deploy.add_mutually_exclusive_group()
+    for name in ("scan", "repair"):
+        action.add_argument(
+            f"--{name}",
+            action="store_const",
+            const=name,
+            dest="action",
+            help=f"{name} the spec's model",
+        )
     _schedule_flags(deploy)
     _worker_flags(command("worker", "take deployed work from a pool until Ctrl-C"))
 
     compare = command("compare", "show what differs between two runs")
     compare.add_argument("runs", nargs=2, metavar="RUN", help="an output folder or MLflow run id")
     compare.add_argument("--all", action="store_true", help="do not stop at 30 rows a list")
+    compare.add_argument("--out", type=_path, metavar="DIR", help="also write a page there")
 
     ui = command("ui", "open the MLflow and Prefect UIs until Ctrl-C")
     ui.add_argument("--no-browser", action="store_true", help="only print their addresses")
@@ -132,7 +150,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if os.name != "posix":
             raise CarscopeError("The command line needs Linux or macOS. On Windows, use WSL.")
         with stoppable():
-            import_module(f"carscope.cli.{arguments.command}").main(arguments)
+            module = "audit" if arguments.command in ("scan", "repair") else arguments.command
+            import_module(f"carscope.cli.{module}").main(arguments)
     except CarscopeError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 3 if isinstance(error, GateError) else 2 if isinstance(error, InputError) else 1

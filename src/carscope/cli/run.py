@@ -7,13 +7,13 @@ from typing import Any
 from carscope.cases.request import Request
 from carscope.cli import overrides
 from carscope.cli.running import conclude, run_once
-from carscope.cli.terminal import terminal
 from carscope.config import environment
 from carscope.config.home import home
 from carscope.errors import InputError
 from carscope.storage import output_folder
 from carscope.tracking.provenance import commit_of
 from carscope.util import progress
+from carscope.util.terminal import terminal
 
 
 def main(arguments: Namespace) -> None:

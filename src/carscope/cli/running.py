@@ -41,6 +41,10 @@ def conclude(manifest: dict[str, Any], out: Path) -> None:
     print("", *summary(manifest, out), sep="\n")
     print(f"\nMLflow run  {manifest['mlflow_run_id']} ('carscope ui' shows it)")
     print(f"Report      {out / 'report.html'}")
+    for name in (name for name in manifest["files"] if name.startswith("model/")):
+        print(f"Model       {out / name}")
+    if "registered" in manifest:
+        print(f"Registered  {manifest['registered']}")
     raise_unless_passed(manifest, out)
 
 

@@ -1,6 +1,7 @@
 """A run's parameters: their defaults, and how files and ``--set`` override them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from enum import StrEnum
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -24,6 +25,18 @@ Number = Annotated[float, BeforeValidator(_no_booleans), Field(allow_inf_nan=Fal
 Positive = Annotated[Number, Field(gt=0)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Text = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
+
+
+JUDGING = ("usage.smallest_", "usage.level")  # what counts as an effect
+MORE_EXAMPLES = 5000  # a scan and a repair split theirs, and so take more than an audit
+
+
+class Action(StrEnum):
+    """What is done with a user's model."""
+
+    AUDIT = "audit"
+    SCAN = "scan"
+    REPAIR = "repair"
 
 
 class ParamGroup(BaseModel):
@@ -156,6 +169,22 @@ class UsageParams(ParamGroup):
     controls: bool = True
 
 
+class ScanParams(ParamGroup):
+    edits: Annotated[Whole, Field(ge=200)] = 4000
+    findings: Annotated[Whole, Field(ge=1, le=200)] = 12
+
+
+class RepairParams(ParamGroup):
+    method: Literal["auto", "head", "finetune"] = "auto"
+    trials: Count = 24
+    test_fraction: Annotated[Number, Field(ge=0.1, le=0.8)] = 0.33
+    max_balanced_loss: Annotated[Number, Field(ge=0, le=1)] = 0.02
+    max_accuracy_loss: Annotated[Number, Field(ge=0, le=1)] = 1.0
+    layers: Literal["auto"] | Count = "auto"
+    epochs: Count = 30
+    learning_rate: Literal["auto"] | Positive = "auto"
+
+
 class SharedParams(ParamGroup):
     seed: Annotated[Whole, Field(ge=0)] = 0
     profile: Literal["quick", "paper"] = "quick"
@@ -197,6 +226,18 @@ class AuditParams(SharedParams):
     examples: Literal["all"] | Count = 1000
     batch_size: Literal["auto"] | Count = "auto"
     concepts: AuditConceptParams = AuditConceptParams()
+    scan: ScanParams = ScanParams()
+    repair: RepairParams = RepairParams()
+
+    def for_action(self, action: "Action") -> dict[str, Any]:
+        """The parameters that bear on it, by their dotted keys."""
+        if action is Action.AUDIT:
+            return {k: v for k, v in self.flat().items() if not k.startswith(("scan.", "repair."))}
+        return {
+            k: v
+            for k, v in self.flat().items()
+            if "." not in k or k.startswith((f"{action}.", *JUDGING))
+        }
 
 
 P = TypeVar("P", bound=SharedParams)
@@ -280,8 +321,9 @@ def resolve(
     return params.model_copy(update={"layers": tuple(n for n in layers if n in params.layers)})
 
 
-def resolve_audit(overrides: Mapping[str, Any]) -> AuditParams:
-    return _resolve(AuditParams, overrides, AUDIT_DEFAULTS, {})
+def resolve_audit(overrides: Mapping[str, Any], action: Action = Action.AUDIT) -> AuditParams:
+    defaults = {} if action is Action.AUDIT else {"examples": MORE_EXAMPLES}
+    return _resolve(AuditParams, overrides, AUDIT_DEFAULTS, defaults)
 
 
 def _resolve(
@@ -307,7 +349,7 @@ def _resolve(
 def _explain(error: ValidationError) -> InputError:
     def key_of(problem: Any) -> str:
         path = ".".join(map(str, problem["loc"][:2]))
-        return path if path in KEYS else str(problem["loc"][0])
+        return path if path in (*KEYS, *AUDIT_KEYS) else str(problem["loc"][0])
 
     first = error.errors()[0]
     # A value that may be a word or a number fails once for each.

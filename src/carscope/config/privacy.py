@@ -8,9 +8,13 @@ PER_EXAMPLE_TABLES = (
     "usage_examples",
     "attribution_tokens",
     "data_problems",
+    "members",
+    "finding_examples",
 )
 
 
 def is_per_example(file: str) -> bool:
     """For a file of the output folder. A saved region holds its examples' activations."""
-    return file.startswith("probes/") or file in [f"tables/{t}.csv" for t in PER_EXAMPLE_TABLES]
+    return file.startswith(("probes/", "stamps.")) or file in [
+        f"tables/{t}.csv" for t in PER_EXAMPLE_TABLES
+    ]

@@ -24,7 +24,9 @@ def comparison_table(concepts: Mapping[str, tuple[Array, Array, bool]]) -> pd.Da
         for name, (present, absent, paired) in concepts.items()
         for rows, has_concept in ((present, True), (absent, False))
     ]
-    return pd.concat(parts, ignore_index=True).astype({"row": np.int64})
+    parts = parts or [pd.DataFrame(columns=["concept", "row", "has_concept", "paired"])]
+    types = {"row": np.int64, "has_concept": bool, "paired": bool}
+    return pd.concat(parts, ignore_index=True).astype(types)
 
 
 def each_comparison(table: pd.DataFrame) -> Iterator[Sides]:

@@ -10,7 +10,7 @@ Examples
 from carscope.edits.images import blur, border, jpeg, overlay, tint
 from carscope.edits.series import drift, gain, noise
 from carscope.edits.tables import column
-from carscope.edits.texts import delete, insert, words
+from carscope.edits.texts import delete, insert, phrase, words
 
 __all__ = [
     "blur",
@@ -23,6 +23,7 @@ __all__ = [
     "jpeg",
     "noise",
     "overlay",
+    "phrase",
     "tint",
     "words",
 ]

@@ -1,6 +1,6 @@
 """Setting a column of a table."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -30,6 +30,14 @@ def column(name: str | int, absent: Any, present: Any) -> Concept:
     if str(absent) == str(present):
         raise InputError(f"The edit of column {name!r} has {absent!r} twice. Give two values.")
     return Concept(add=partial(_set, name, present), remove=partial(_set, name, absent))
+
+
+def in_cell(name: str, edit: Callable[[str], str], row: Any) -> Any:
+    """The row, with one cell of text edited. An empty cell stays empty."""
+    if not isinstance(row, pd.Series | Mapping):
+        raise InputError(f"The examples have no column {name!r}. Pass the inputs as a DataFrame.")
+    cell = row.get(name)
+    return _set(name, cell if pd.isna(cell) else edit(cell), row)
 
 
 def _set(name: str | int, value: Any, row: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from carscope.edits.arguments import Words, checked
+from carscope.edits.tables import in_cell
 from carscope.errors import InputError
 from carscope.intake.concepts import Concept
 from carscope.util.wording import whole_words
@@ -53,6 +54,25 @@ def delete(words: Words | Annotated[list[Words], Field(min_length=1)]) -> Concep
     'good.'
     """
     return Concept(remove=partial(_deleted, [words] if isinstance(words, str) else words))
+
+
+@checked
+def phrase(text: Words, at: Literal["start", "end"] = "end", column: str | None = None) -> Concept:
+    """Insert ``text`` where it is lacking, and delete it where it is not, so every example counts.
+
+    ``column`` names a table's column of text.
+
+    Examples
+    --------
+    >>> import carscope
+    >>> footer = carscope.edits.phrase("Sent from my phone.")
+    >>> footer.add("Dull."), footer.remove("Fine. Sent from my phone.")
+    ('Dull. Sent from my phone.', 'Fine.')
+    """
+    add, remove = partial(_inserted, text, at), partial(_deleted, [text])
+    if column is None:
+        return Concept(add=add, remove=remove)
+    return Concept(add=partial(in_cell, column, add), remove=partial(in_cell, column, remove))
 
 
 def _swapped(swaps: dict[str, str], example: Any) -> str:

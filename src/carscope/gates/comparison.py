@@ -91,6 +91,8 @@ def _inputs(manifest: Mapping[str, Any]) -> dict[str, str]:
 def _verdicts(result: Result) -> Iterator[tuple[str, str]]:
     for row in result.verdicts.itertuples():
         yield f"use of {row.concept}", row.verdict
+    for row in result.tables["findings"].itertuples() if "findings" in result.tables else []:
+        yield f"finding: {row.finding}", row.status
     for row in result.concepts.dropna(subset="present").itertuples():
         found = "present" if row.present else "not present"
         yield f"{row.concept} at {row.layer}, by {row.probe}", found

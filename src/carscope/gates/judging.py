@@ -28,6 +28,7 @@ class Gate:
     baseline: pd.DataFrame | None = None  # its effects: by layer, if it has none at the output
     classes: int = 0  # how many the model has
     max_flipped: float = 0
+    number: int = 0  # in the spec, where a scan's gates may come between
 
     @property
     def study(self) -> str:
@@ -63,7 +64,7 @@ def _rows(gates: Sequence[Gate], tables: Tables) -> Iterator[tuple[object, ...]]
         for concept in gate.concepts:
             outcome, detail = check(gate, concept, tables)
             allowed = outcome == MET or (outcome == CANNOT_TELL and gate.allow_cannot_tell)
-            yield number, concept, gate.demand, outcome, not allowed, detail
+            yield gate.number or number, concept, gate.demand, outcome, not allowed, detail
 
 
 def _presence(gate: Gate, concept: str, tables: Tables) -> Outcome:

@@ -4,10 +4,14 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from carscope.config.params import Action
 from carscope.errors import InputError, unknown
+from carscope.gates.findings import FindingsGate
 from carscope.gates.judging import Gate
 from carscope.intake.audit import CheckedAudit
-from carscope.results.result import load, load_figures
+from carscope.results.loading import load, load_figures
+from carscope.results.result import Result
+from carscope.results.scan import ScanResult
 from carscope.specs import schema
 from carscope.specs.paths import SpecFolder
 
@@ -21,6 +25,8 @@ def checked_gates(
 ) -> list[Gate]:
     concepts, layers, gates = list(audit.meanings), audit.params.layers, []
     for number, own in enumerate(written, 1):
+        if own.max_findings is not None:
+            continue
         if own.concept is not None and own.concept not in concepts:
             raise unknown("concept", own.concept, concepts, where=f" in gate {number}")
         if own.layer is not None and layers and own.layer not in layers:
@@ -37,6 +43,7 @@ def checked_gates(
             _effects(own.baseline, name, paths) if own.baseline else None,
             len(audit.dataset.classes),
             own.max_flipped or 0,
+            number,
         )
         if gate.study not in studies:
             raise InputError(
@@ -62,15 +69,36 @@ def _with_flips(concepts: list[str], audit: CheckedAudit, number: int, *, every:
     )
 
 
-def _effects(baseline: str, name: str, paths: SpecFolder) -> pd.DataFrame:
-    if baseline.startswith("models:/"):
-        from carscope.tracking.registry import audited_run
+def findings_gates(
+    written: Sequence[schema.GateSpec], name: str, paths: SpecFolder
+) -> list[FindingsGate]:
+    def known(baseline: str) -> list[str]:
+        result = _baseline(baseline, name, paths, Action.SCAN)
+        if not isinstance(result, ScanResult):
+            raise InputError(
+                f"The baseline {baseline} is not a scan. Name one that 'carscope scan' made."
+            )
+        return [*result.findings["subject"]]
 
-        result = load_figures(audited_run(baseline, name))
-    elif baseline.startswith("runs:/"):
-        result = load_figures(baseline)
-    else:
-        result = load(paths.existing(baseline, "the gate's baseline"))
+    return [
+        FindingsGate(own.max_findings, known(own.baseline) if own.baseline else None, number)
+        for number, own in enumerate(written, 1)
+        if own.max_findings is not None
+    ]
+
+
+def _baseline(baseline: str, name: str, paths: SpecFolder, action: Action) -> Result:
+    if baseline.startswith("models:/"):
+        from carscope.tracking.registry import audited_run, tagged_as
+
+        return load_figures(audited_run(baseline, tagged_as(name, action)))
+    if baseline.startswith("runs:/"):
+        return load_figures(baseline)
+    return load(paths.existing(baseline, "the gate's baseline"))
+
+
+def _effects(baseline: str, name: str, paths: SpecFolder) -> pd.DataFrame:
+    result = _baseline(baseline, name, paths, Action.AUDIT)
     # A run from before the verdicts study has its effects only by layer.
     if (table := result.tables.get("effects", result.tables.get("usage"))) is None:
         raise InputError(f"The baseline {baseline} has no effects. Name a run that gave verdicts.")

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from carscope.adapters.adapt import Adapted
 from carscope.adapters.categories import unknown_categories
 from carscope.adapters.features import has_regions
 from carscope.cases.request import needs_layers
-from carscope.config.params import AuditParams
+from carscope.config.params import Action, AuditParams
 from carscope.data.comparisons import comparison_table
 from carscope.data.dataset import AuditDataset
 from carscope.errors import InputError
@@ -27,6 +27,7 @@ from carscope.model.tap import Network
 from carscope.util.arrays import Array
 from carscope.util.wording import listed
 
+WITH_LAYERS = ("verdicts", "accuracy")
 WITHOUT_LAYERS = ("verdicts", "accuracy", "significance", "global", "kernels", "overlap", "tuning")
 
 
@@ -49,6 +50,14 @@ class CheckedAudit:
         listing = "".join(f"{row}{self.digests[row]}" for row in rows)
         return hashlib.sha256(listing.encode()).hexdigest()
 
+    def at_layers(self, pooling: Mapping[str, str], widths: Mapping[str, int]) -> "CheckedAudit":
+        return replace(
+            self,
+            network=replace(self.network, pooling=pooling),
+            params=self.params.model_copy(update={"layers": tuple(pooling)}),
+            about_model={**self.about_model, "pooling": dict(pooling), "widths": dict(widths)},
+        )
+
 
 def prepare(
     model: Adapted,
@@ -57,9 +66,17 @@ def prepare(
     params: AuditParams,
     problems: Problems,
     studies: Sequence[str],
+    action: Action = Action.AUDIT,
 ) -> CheckedAudit:
-    if not concepts:
-        raise InputError("There is no concept to audit. Give at least one.")
+    """A scan and a repair have no ``studies``. They read layers if they need to."""
+    if action is Action.SCAN:
+        studies = ("verdicts",) if model.predictor else WITH_LAYERS
+    elif not concepts:
+        raise InputError(f"There is no concept to {action}. Give one, or let a scan find some.")
+    elif action is Action.REPAIR:
+        studies = (
+            WITH_LAYERS if any(_needs_region(c, data) for c in concepts.values()) else ("verdicts",)
+        )
     registry = ExampleRegistry(data, problems)
     scored = choose_scored(registry, params)
     # A mistake about the model should show before the concepts' files are read.
@@ -118,6 +135,14 @@ def prepare(
         about,
         tuple(studies),
     )
+
+
+def _needs_region(concept: Definition, data: Data) -> bool:
+    """Whether it leaves open which of the examples have it."""
+    sides = [
+        own for own in (concept.positives, concept.negatives) if own and own.source is data.source
+    ]
+    return not concept.paired and sum(len(own.index) for own in sides) < data.source.length
 
 
 def _applicable(model: Adapted, registry: ExampleRegistry, studies: Sequence[str]) -> Sequence[str]:

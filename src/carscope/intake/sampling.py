@@ -73,6 +73,8 @@ def choose_sets(
             )
         except TooFewError as error:
             reasons.append(str(error))
+    if not concepts:
+        return pd.DataFrame(columns=["concept", "repeat", "role", "row"]).astype({"row": int}), {}
     if not tables:
         raise InputError(" ".join([*reasons[:5], *registry.problems.warnings()]))
     registry.problems.skipped += reasons

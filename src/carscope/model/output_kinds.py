@@ -33,6 +33,10 @@ class OutputKind(ABC):
         """Whether each example's prediction differs. ``spread`` is the responses' usual one."""
         return (self.predictions(before) != self.predictions(after)).any(axis=1)
 
+    def correct(self, logits: Array, labels: Array, label: int) -> Array:
+        """Whether each prediction is right. Where classes are separate, as to ``label``."""
+        return self.predictions(logits)[:, label] == (labels[:, label] == 1)
+
     def log_odds(self, logits: Tensor, classes: Tensor) -> Tensor:
         """Of each example's class. Unlike the probability's, their gradient does not vanish."""
         return logits.gather(1, classes[:, None])[:, 0]
@@ -55,6 +59,9 @@ class Classification(OutputKind):
 
     def predictions(self, logits: Array) -> Array:
         return np.arange(logits.shape[1]) == logits.argmax(axis=1)[:, None]
+
+    def correct(self, logits: Array, labels: Array, label: int) -> Array:
+        return logits.argmax(axis=1) == labels.argmax(axis=1)
 
     def log_odds(self, logits: Tensor, classes: Tensor) -> Tensor:
         others = logits.scatter(1, classes[:, None], -np.inf).logsumexp(dim=1)

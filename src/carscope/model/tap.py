@@ -26,6 +26,7 @@ from carscope.model.precision import plain
 
 # (layer, its activations) -> what to add to them before the model runs on
 Edit: TypeAlias = Callable[[str, torch.Tensor], torch.Tensor]
+GIVEN = "<input>"  # as a layer's part: what the module is given, in place of what it returns
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Address:
         modules = all_names(model)
         if layer in modules:
             return cls(layer, modules[layer], None, "")
-        found = re.fullmatch(r"([^#:]+)(?:#([1-9]\d*))?(?::(.+))?", str(layer))
+        found = re.fullmatch(r"([^#:]*)(?:#([1-9]\d*))?(?::(.+))?", str(layer))
         if not found or found[1] not in modules:
             raise unknown("layer", found[1] if found else layer, filter(None, named_layers(model)))
         return cls(found[1], modules[found[1]], int(found[2]) if found[2] else None, found[3] or "")
@@ -173,12 +174,15 @@ class Tap:
         fitting = 2 ** int(math.log2(max(1, self.network.room / size)))
         self.batch_size = min(self.batch_size, fitting)
 
-    def hook(self, layer: str, _module: nn.Module, _inputs: Any, output: Any) -> Any:
+    def hook(self, layer: str, _module: nn.Module, inputs: Any, output: Any) -> Any:
         if CONTINUING.get():
             return None
         address = self.addresses[layer]
         self._calls[layer] += 1
         if self._calls[layer] != (address.call or 1):
+            return None
+        if address.part == GIVEN:  # which is read, and cannot be changed
+            self._visit(layer, inputs[0])
             return None
         stem = layer.removesuffix(f":{address.part}")
         path = choose(output, address.part, f"Layer {stem!r}", f"{stem}:")

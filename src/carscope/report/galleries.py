@@ -124,3 +124,18 @@ def before_and_after(
             else:
                 cell.plot(pair[side, 0], color=colour, linewidth=0.7)
     return picture(figure, name, description)
+
+
+def with_saliency(kind: str, stacks: Sequence[Array], name: str, description: str) -> Picture:
+    """In one row. Each stack is an example and its map."""
+    each = 2 if kind == "image" else 1
+    figure = Figure(figsize=(4.2, 0.95))
+    figure.text(0.005, 0.98, description, va="top", fontsize=8)
+    (cells,) = _grid(figure, 1, each * len(stacks), 0.005, 0.22)
+    for own, (example, values) in zip(cells.reshape(-1, each), stacks, strict=True):
+        if kind == "image":
+            draw_image(own[0], example)
+            _draw_map(own[1], values.sum(axis=0))
+        else:
+            _draw_series(own[0], example, values.sum(axis=0))
+    return picture(figure, name, description)

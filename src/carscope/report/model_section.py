@@ -21,7 +21,7 @@ def _given(subject: ReportedRun) -> Section:
     elif "rmse" in model:
         outcome = f"On {examples}, its root mean squared error is {model['rmse']:.3g}."
     else:
-        outcome = f"It was audited on {examples} with no labels."
+        outcome = f"It was run on {examples} with no labels."
     if "choice_mass" in model:
         outcome += (
             f" The choices hold {model['choice_mass']:.1%} of its probability on average, and the "
@@ -45,7 +45,7 @@ def _given(subject: ReportedRun) -> Section:
             draws,
         ),
     ]
-    blocks = blocks if layers else []
+    blocks = blocks if layers and subject.action == "audit" else []
     if len(problems := subject.tables["data_problems"]):
         listing = problems[["example", "problem", "concept", "detail"]].head(MOST_PROBLEMS)
         blocks.append(

@@ -33,11 +33,12 @@ def render(subject: ReportedRun, findings: Mapping[str, Findings]) -> tuple[str,
             metrics={**subject.metrics, **found.metrics},
         )
     features = subject.tables.get("attribution_features", {}).get("feature", [])
-    names = [*subject.layers, *features]
+    names = [*subject.layers, *features, *subject.tables.get("findings", {}).get("finding", [])]
     with house_style(marked(subject.marks)), numbered(subject.concepts, subject.classes, names):
         ran = {name: found for name, found in findings.items() if found.tables}
         sections = {name: _section(name, subject, found) for name, found in ran.items()}
-        sections["model"] = model_section.section(subject)
+        if "data_problems" in subject.tables or subject.is_case:  # a comparison has two models
+            sections["model"] = model_section.section(subject)
     templates = Environment(
         loader=PackageLoader("carscope.report", "."),
         autoescape=True,
@@ -61,7 +62,8 @@ def render(subject: ReportedRun, findings: Mapping[str, Findings]) -> tuple[str,
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     pictures = [p for block in blocks if isinstance(block, Figure) for p in block.pictures]
-    shown = [verdict.examples for section in sections.values() for verdict in section.verdicts]
+    cards = [verdict for section in sections.values() for verdict in section.verdicts]
+    shown = [part for card in cards for part in (card.examples, card.saliency)]
     return page, {p.name: p.png for p in [*pictures, *shown] if isinstance(p, Picture)}
 
 

@@ -33,6 +33,7 @@ class ReportedRun:
     notes: Sequence[str]
     metrics: Mapping[str, float] = field(default_factory=dict)
     marks: Sequence[str] = ()  # "simulated" or "subset"
+    action: str = "audit"  # or "scan", "repair" or "comparison"
 
     @property
     def layers(self) -> list[str]:
@@ -101,6 +102,8 @@ class Verdict:
     detail: str = ""
     facts: Mapping[str, str] = field(default_factory=dict)  # under short headings
     examples: Picture | Table | None = None
+    saliency: Picture | None = None
+    spec_lines: str = ""
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from carscope.errors import FinishedRunError, GateError
+from carscope.report.outcomes import outcome_lines, repair_outcome
 from carscope.util.names import escape
-from carscope.util.wording import marked, printable, verdict_lines
+from carscope.util.wording import marked, printable
 
 MOST_BREACHES = 5  # in one message
 PROBES = {"car": "CAR", "cav": "CAV", "mean": "mean difference"}
@@ -30,7 +31,10 @@ def breaches(manifest: Mapping[str, Any], out: Path) -> list[str]:
 def raise_unless_passed(manifest: Mapping[str, Any], out: Path) -> None:
     if found := breaches(manifest, out):
         more = f" And {len(found) - MOST_BREACHES} more." * (len(found) > MOST_BREACHES)
-        raise GateError(f"Gate breached: {'; '.join(found[:MOST_BREACHES])}.{more}", manifest)
+        start = "Gate breached"
+        if manifest.get("action") == "repair":
+            start = repair_outcome(rows_of("gates", manifest, out)).rstrip(".")
+        raise GateError(f"{start}: {'; '.join(found[:MOST_BREACHES])}.{more}", manifest)
     for study, reason in manifest.get("failed", {}).items():
         raise FinishedRunError(
             f"The {study} study failed, and the rest were written. {reason}", manifest
@@ -53,8 +57,11 @@ def _lines(manifest: Mapping[str, Any], out: Path) -> Iterator[str]:
     if marks := marked(manifest.get("marks", ())):
         title += f" on {marks}"
     yield from (f"{title}, {parameters['profile']} profile, seed {parameters['seed']}", "")
-    if verdicts := rows_of("verdicts", manifest, out):
-        yield from (*verdict_lines(verdicts), "")
+    if outcome := outcome_lines(manifest, lambda table: rows_of(table, manifest, out)):
+        yield from (*outcome, "")
+    if manifest.get("action") == "repair":
+        yield from (f"Note: {note}" for note in manifest["notes"])
+        return
     if "tables/accuracy.csv" in manifest["files"]:
         widths = [max(len(layer), 5) + 2 for layer in layers]
         yield f"{'Held-out concept accuracy':<30}" + "".join(map(str.rjust, layers, widths))

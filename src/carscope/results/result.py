@@ -12,9 +12,9 @@ from carscope.cases.request import needs_layers
 from carscope.errors import InputError, unknown
 from carscope.probes.fitting import ProbeKey
 from carscope.probes.probe import Probe
+from carscope.report.outcomes import outcome_lines
 from carscope.results import overview
 from carscope.storage import codecs, output_folder, probe_format, table_format
-from carscope.util.wording import verdict_lines
 
 
 class Result:
@@ -102,12 +102,20 @@ class Result:
 
     def __repr__(self) -> str:
         title = self.manifest.get("name", self.manifest["case"])
-        layers = ", ".join(self.manifest["parameters"]["layers"])
-        lines = [f"<carscope result: {title}{f' at {layers}' if layers else ''}>"]
-        lines += verdict_lines(self.verdicts.to_dict("records"))
+        action = self.manifest.get("action", "audit")
+        layers = ", ".join(self.manifest["parameters"]["layers"]) * (action == "audit")
+        lines = [
+            f"<carscope {action.replace('audit', 'result')}: {title}{f' at {layers}' if layers else ''}>"
+        ]
+        lines += outcome_lines(self.manifest, self._rows)
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
 
+    def _rows(self, table: str) -> list[dict[str, Any]]:
+        return self.tables[table].to_dict("records") if table in self.tables else []
+
     def _probes(self, layer: str, kind: str) -> dict[str, Probe]:
+        if (action := self.manifest.get("action", "audit")) != "audit":
+            raise InputError(f"A {action} saves no probes. Audit the concepts to get them.")
         if not needs_layers(self.manifest["studies"]):
             raise InputError(
                 "This run gave verdicts alone, and fitted no probes. Add another study."
@@ -134,40 +142,3 @@ class Result:
 
     def _read(self, name: str) -> Any:
         return codecs.decode(name, b"".join(self._contents.chunks(self.manifest["files"][name])))
-
-
-def load(folder: str | os.PathLike[str]) -> Result:
-    """Open an output folder, or the MLflow run ``runs:/ID``, as a ``Result``.
-
-    Each file is checked against the manifest when it is read.
-
-    Examples
-    --------
-    >>> import carscope, tempfile, torch
-    >>> model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.ReLU(), torch.nn.Linear(8, 2))
-    >>> X = torch.randn(100, 4)
-    >>> result = carscope.audit(model, X, concepts={"high": X[:, 0] > 0}, studies=["accuracy"])
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     report = result.save(folder)
-    ...     carscope.load(folder).metrics == result.metrics
-    True
-    """
-    if str(folder).startswith("runs:/"):
-        from carscope.tracking.download import run_folder
-
-        folder = run_folder(str(folder))
-    path = Path(folder).expanduser().absolute()
-    try:
-        manifest = output_folder.read_manifest(path)
-    except InputError as error:
-        raise InputError(f"{error} Pass a folder that carscope wrote.") from None
-    if not manifest.get("complete"):
-        raise InputError(f"The run that was writing {path} was stopped. Repeat it to finish.")
-    return Result(manifest, output_folder.FolderContents(path, manifest["files"]))
-
-
-def load_figures(uri: str) -> Result:
-    """The MLflow run ``runs:/ID``, with only its manifest, metrics and tables."""
-    from carscope.tracking.download import run_figures
-
-    return load(run_figures(uri))

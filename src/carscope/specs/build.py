@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from torch import nn
 
 from carscope.adapters.adapt import Adapted, adapt
 from carscope.cases.request import audit_studies
-from carscope.config.params import AUDIT_KEYS, collect, resolve_audit
+from carscope.config.params import AUDIT_KEYS, Action, collect, resolve_audit
 from carscope.errors import InputError
 from carscope.intake.audit import CheckedAudit, prepare
 from carscope.intake.identity import outputs_digest
@@ -21,6 +22,7 @@ from carscope.specs import definitions
 from carscope.specs.models import build_model, model_settings
 from carscope.specs.paths import SpecFolder
 from carscope.specs.reader import LoadedExamples, Reader
+from carscope.specs.scans import metadata_of
 from carscope.specs.schema import Spec, read_spec
 from carscope.util.spelling import folded
 
@@ -38,6 +40,7 @@ class OpenedSpec:
 class SpecAudit:
     audit: CheckedAudit
     device: str
+    metadata: pd.DataFrame  # for a scan
     files_read: list[str]  # digests of what the model's code read while it was built
 
 
@@ -73,28 +76,33 @@ def build_audit(
     overrides: Mapping[str, Any],
     studies: Sequence[str],
     device: str | None = None,
+    action: Action = Action.AUDIT,
 ) -> SpecAudit:
     """A worker names its ``device``, which then stands in for the parameter."""
     written = {"seed": spec.seed, "layers": spec.layers or None}
     chosen = collect(spec.params, AUDIT_KEYS, f" in {path}")
     if twice := [key for key, value in written.items() if value is not None and key in chosen]:
         raise InputError(f"{twice[0]} is set twice in {path}. Keep one.")
-    params = resolve_audit(written | chosen | dict(overrides))
+    params = resolve_audit(written | chosen | dict(overrides), action)
     wanted = audit_studies(studies or [folded(name) for name in spec.studies])
     device, opened = choose_device(device or params.device), open_spec(spec, path)
     concepts = {
         name: definitions.define(name, concept, opened.audited, opened.reader, opened.problems)
         for name, concept in spec.concepts.items()
+        if action is not Action.SCAN
     }
+    metadata = (
+        metadata_of(opened.audited, opened.reader) if action is Action.SCAN else pd.DataFrame()
+    )
     pooling = spec.pooling
     if "layers" in overrides and isinstance(pooling, dict):
         pooling = {layer: pooling[layer] for layer in pooling if layer in params.layers}
     settings = replace(opened.model.settings, layers=params.layers, pooling=pooling)
     model = replace(opened.model, module=moved_to(opened.model.module, device), settings=settings)
-    audit = prepare(model, opened.audited.data, concepts, params, opened.problems, wanted)
+    audit = prepare(model, opened.audited.data, concepts, params, opened.problems, wanted, action)
     if model.predictor and (spec.model.factory or spec.model.allow_pickle):
         opened.files_read.append(outputs_digest(audit.network, audit.dataset.inputs))
-    return SpecAudit(audit, "cpu" if model.predictor else device, opened.files_read)
+    return SpecAudit(audit, "cpu" if model.predictor else device, metadata, opened.files_read)
 
 
 def new_examples(path: Path, examples: Any) -> tuple[Adapted, Source]:

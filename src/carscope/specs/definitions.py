@@ -15,6 +15,7 @@ from carscope.intake.problems import Problems
 from carscope.specs import conditions, schema
 from carscope.specs.edit_specs import edit_of
 from carscope.specs.reader import LoadedExamples, Reader
+from carscope.specs.scans import from_scan
 from carscope.util.spelling import folded
 from carscope.util.wording import listed
 
@@ -35,7 +36,9 @@ def define(
     if concept.edit or concept.add or concept.remove:
         edit, meaning = edit_of(name, concept, audited.data.source, reader.paths)
         return Definition.by_edits(audited.data, edit, name, meaning)
-    if concept.positives is None:
+    if concept.scan:
+        definition = from_scan(name, concept, audited.data, reader.paths)
+    elif concept.positives is None:
         definition = _on_table(name, concept, audited, problems)
     else:
         definition = _by_examples(name, concept, audited, reader)

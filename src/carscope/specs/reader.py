@@ -105,6 +105,10 @@ class Reader:
         self.kind = found.data.source.kind or "table"
         return found
 
+    def taken(self, table: DataTable) -> list[str]:
+        """The table's columns of inputs and labels."""
+        return [table.find(name) for name in (*self._inputs, *self._labels) if table.has(name)]
+
     def more(self, written: str | list[str], what: str, concept: str = "") -> LoadedExamples:
         """Further examples of the data's kind: a folder or file, or a list of files or texts."""
         if isinstance(written, list) and self.kind == "text":

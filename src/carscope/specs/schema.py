@@ -174,18 +174,23 @@ class ConceptSpec(SpecSection):
     """file.py:function, which takes one example and returns it with the concept."""
     remove: Text | None = None
     """The same, to return it without the concept."""
+    scan: Text | None = None
+    """A scan's output folder, or its runs:/ URI."""
+    finding: Text | None = None
+    """The name of one of that scan's findings."""
     causes_label: bool | None = None
     """Whether having the concept changes the true label. The default judges that from the data."""
 
     @model_validator(mode="after")
     def _one_definition(self) -> Self:
-        ways = (
-            self._given("positives", "column", "where", "edit") + self._given("add", "remove")[:1]
-        )
+        ways = self._given("positives", "column", "where", "edit", "scan")
+        ways += self._given("add", "remove")[:1]
         if len(ways) != 1:
             raise ValueError(
-                "Give exactly one of positives, column, where, edit, and add or remove."
+                "Give exactly one of positives, column, where, edit, scan, and add or remove."
             )
+        if bool(self.scan) != bool(self.finding):
+            raise ValueError("scan and finding go together. Give both.")
         if not self.positives and self._given("negatives", "paired"):
             raise ValueError(f"negatives and paired go with positives, not with {ways[0]}.")
         return self
@@ -201,18 +206,26 @@ class GateSpec(SpecSection):
     """The most that the effect on any class may differ from the baseline's."""
     max_flipped: Annotated[float, Field(gt=0, le=1)] | None = None
     """The largest share of predictions that an edited or paired concept may flip."""
+    max_findings: Annotated[int, Field(ge=0)] | None = None
+    """For a scan: how many confirmed findings may be neither expected nor in any baseline."""
     baseline: Text | None = None
     """An output folder, runs:/ID, or a models:/ URI that this audit has judged as a deployment."""
     allow_cannot_tell: bool = False
 
     @model_validator(mode="after")
     def _one_demand(self) -> Self:
+        if self.max_findings is not None:
+            if others := self.model_fields_set - {"max_findings", "baseline"}:
+                raise ValueError(f"max_findings goes only with baseline. Remove {min(others)}.")
+            return self
         if self._given("must_be", "max_flipped", "max_change", "baseline") not in (
             ["must_be"],
             ["max_flipped"],
             ["max_change", "baseline"],
         ):
-            raise ValueError("Give either must_be, or max_change and baseline, or max_flipped.")
+            raise ValueError(
+                "Give either must_be, or max_change and baseline, or max_flipped, or max_findings."
+            )
         if self.must_be and self.concept is None:
             raise ValueError("must_be needs a concept.")
         if self.layer is not None and self.must_be != "present":
@@ -220,6 +233,13 @@ class GateSpec(SpecSection):
                 "layer goes only with 'must_be: present'. Use is judged for the model."
             )
         return self
+
+
+class RepairSpec(SpecSection):
+    concepts: Names = []
+    """Those to remove. The default is all. The others are only measured."""
+    register_as: Text | None = None
+    """A name in MLflow's registry, under which a repair that passes becomes a new version."""
 
 
 class Spec(SpecSection):
@@ -236,6 +256,9 @@ class Spec(SpecSection):
     concepts: dict[str, ConceptSpec] = {}
     gates: list[GateSpec] = []
     """Demands on the findings. A breach ends the run with exit status 3."""
+    expected: Names = []
+    """A scan's findings that are fair cues: their names, or their words, columns or edits."""
+    repair: RepairSpec = RepairSpec()
     studies: Names = []
     seed: Annotated[int, Field(ge=0)] | None = None
     params: dict[str, Any] = {}

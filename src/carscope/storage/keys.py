@@ -36,6 +36,8 @@ def _fingerprint(value: Any) -> Any:
             return [value.path, code_digest(value.module)]
         case BaseModel():
             return value.model_dump(mode="json")
+        case bytes():
+            return hashlib.sha256(value).hexdigest()
         case Mapping():
             return dict(value)
     if hasattr(value, "columns"):  # a DataFrame; importing pandas would slow a repeated run

@@ -64,6 +64,7 @@ def check_no_clash(folder: Path, studies: Sequence[str], *, trains: bool) -> Non
     names = ["report.html", "metrics.json", "tables/concept_sets.csv", "probes/[0-9]*-*"]
     names += [f"tables/{study.replace('-', '_')}.csv" for study in studies]
     names += [f"figures/{study}*.png" for study in studies] + ["weights.safetensors"] * trains
+    names += ["model/weights.safetensors", "model/model.skops"] * ("repair" in studies)
     earlier = _earlier_files(folder, REMEDY)
     for path in (path for name in names for path in folder.glob(name)):
         if path.relative_to(folder).as_posix() not in earlier:

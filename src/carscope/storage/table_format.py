@@ -18,6 +18,12 @@ TEXT_COLUMNS = (
     "columns",
     "before",
     "after",
+    "finding",
+    "subject",
+    "also",
+    "edit",
+    "salient",
+    "digest",
 )
 
 

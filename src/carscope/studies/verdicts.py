@@ -14,6 +14,7 @@ from carscope.model.tap import Network
 from carscope.stats.estimates import q_values_of
 from carscope.studies.shared.changed_pairs import changed_pairs
 from carscope.studies.shared.findings import Findings, effect_metrics
+from carscope.usage.groups import group_accuracy
 from carscope.usage.measurement import Evidence, Measurement, Outputs
 from carscope.usage.observed import observed_effect
 from carscope.usage.on_inputs import InputReader
@@ -83,6 +84,7 @@ def run(
         "verdicts": verdicts,
         "effects": effects.reset_index(drop=True),
         "changed_pairs": changed,
+        "group_accuracy": group_accuracy(known, comparisons),
     }
     return Findings(tables, metrics, arrays)
 

@@ -31,6 +31,29 @@ def pinned(uri: str) -> str:
     return f"models:/{name}/{_ask(uri, resolve, InputError)}"
 
 
+def tagged_as(name: str, action: str) -> str:
+    """A spec's scan keeps its tags on a version apart from its audit's."""
+    return name if action == "audit" else f"{name} {action}"
+
+
+def register(name: str, run_id: str) -> str:
+    """The URI of the version that holds the run's model. It is made once, and gets no alias."""
+
+    def find_or_make(client: Any) -> str:
+        versions = client.search_model_versions(f"run_id = '{run_id}'")
+        if known := [version for version in versions if version.name == name]:
+            return known[0].version
+        try:
+            client.create_registered_model(name)
+        except Exception as error:
+            if getattr(error, "error_code", "") != "RESOURCE_ALREADY_EXISTS":
+                raise
+        source = f"{client.get_run(run_id).info.artifact_uri}/model"
+        return client.create_model_version(name, source, run_id).version
+
+    return f"models:/{name}/{_ask(f'models:/{name}', find_or_make, CarscopeError)}"
+
+
 def tag_version(uri: str, audit: str, tags: Mapping[str, str]) -> None:
     """Replace this audit's tags on the version, if ``uri`` names one."""
     if not (found := VERSION.fullmatch(uri)):

@@ -6,13 +6,19 @@ from carscope.data.comparisons import Sides
 from carscope.stats.estimates import share_interval, standard_error
 from carscope.usage.estimates import Estimate, unseen_variance
 from carscope.usage.measurement import Evidence, Measurement, Outputs
+from carscope.util.arrays import Array
 
 ROUNDING = 1e-5  # of the outputs' spread
 
 
 def within_pairs(outputs: Outputs, sides: Sides) -> Measurement:
-    kind, groups = outputs.network.kind, outputs.dataset.groups[sides.absent]
-    after, before = outputs.logits(sides.present), outputs.logits(sides.absent)
+    before, after = outputs.logits(sides.absent), outputs.logits(sides.present)
+    return between_logits(outputs, before, after, np.stack([sides.present, sides.absent]))
+
+
+def between_logits(outputs: Outputs, before: Array, after: Array, pairs: Array) -> Measurement:
+    """``pairs`` holds the rows that the logits with the concept, and without, came from."""
+    kind, groups = outputs.network.kind, outputs.dataset.groups[pairs[1]]
     changes = kind.responses(after) - kind.responses(before)
     # A model that does not read what was edited has no rare changes to allow for.
     spread = outputs.spread * (abs(changes).max(axis=0) > ROUNDING * outputs.spread)
@@ -24,6 +30,6 @@ def within_pairs(outputs: Outputs, sides: Sides) -> Measurement:
         kind.responses(before).mean(axis=0),
         kind.predictions(after).mean(axis=0) - kind.predictions(before).mean(axis=0),
         len(changes),
-        np.stack([sides.present, sides.absent]),
+        pairs,
         (float(flips.mean()), *share_interval(flips, groups, 1 - outputs.level)),
     )

@@ -31,7 +31,7 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
         # Where nothing changes, the examples would only push the next answer down the page.
         if len(pairs) and (row.verdict != NOT_USED or row.flipped >= 0.05):
             own = replace(
-                own, examples=_examples(subject, findings, pairs, edited.index(row.concept))
+                own, examples=changed_most(subject, findings, pairs, edited.index(row.concept))
             )
         answers.append(own)
     if by_class.any():
@@ -58,9 +58,10 @@ def ranked(verdicts: pd.DataFrame) -> pd.DataFrame:
     return verdicts.iloc[order]
 
 
-def _examples(
+def changed_most(
     subject: ReportedRun, findings: Findings, pairs: pd.DataFrame, place: int
 ) -> Picture | Table | None:
+    """``pairs`` are one concept's, whose pictures are numbered ``place`` among the arrays."""
     concept = pairs["concept"].iloc[0]
     for kind in ("image", "series"):
         names = [f"{kind}/{place}/{rank}" for rank in range(PICTURED)]

@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 import torch
 from PIL import Image
+from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
+from carscope.model.inputs import Inputs
 from carscope.studies.shared.display import as_arrays, example_values, kind_of, tokens_of
 from carscope.usage.measurement import Outputs
 from carscope.util.arrays import Array
@@ -36,7 +38,12 @@ def changed_pairs(
             # The verdict's class, unless this pair's change lies mostly elsewhere.
             own = label if sizes[place, label] >= largest[place] / 2 else sizes[place].argmax()
             present, absent = pairs[:, place].tolist()
-            texts, pictures = _shown(outputs, [absent, present], f"{number}/{rank}")
+            texts, pictures = shown_together(
+                outputs.network.module,
+                outputs.dataset.inputs,
+                [absent, present],
+                f"{number}/{rank}",
+            )
             figures = before[place, own], after[place, own], flips[place]
             records.append((concept, absent, outputs.dataset.classes[own], *figures, *texts))
             if rank < PICTURED and number < MOST_PICTURED:
@@ -44,9 +51,10 @@ def changed_pairs(
     return pd.DataFrame(records, columns=COLUMNS), arrays
 
 
-def _shown(outputs: Outputs, rows: list[int], name: str) -> tuple[list[str], dict[str, Array]]:
-    """The two examples as text, or else as arrays to draw."""
-    model, inputs = outputs.network.module, outputs.dataset.inputs
+def shown_together(
+    model: nn.Module, inputs: Inputs, rows: list[int], name: str
+) -> tuple[list[str], dict[str, Array]]:
+    """Two examples as text, or else as arrays to draw."""
     raw: list[Any] = [inputs.raw(row) for row in rows]
     if all(isinstance(example, str) for example in raw):
         return raw, {}

@@ -12,8 +12,8 @@ LINE_INTERVAL = 5  # seconds between plain lines about one step
 
 
 class PlainLines(Display):
-    def __init__(self) -> None:
-        self._step, self._last_line = "", time.monotonic()
+    def __init__(self, steps: bool = True) -> None:
+        self._steps, self._step, self._last_line = steps, "", time.monotonic()
 
     def start(self, step: str) -> None:
         self._step, self._last_line = step, time.monotonic()
@@ -23,7 +23,8 @@ class PlainLines(Display):
             self.note(f"{self._step}: {done}/{total} {unit}")
 
     def finish(self, step: str, status: str, seconds: float) -> None:
-        self.note(f"{step}: {_outcome(status, seconds)}")
+        if self._steps:
+            self.note(f"{step}: {_outcome(status, seconds)}")
 
     def note(self, text: str) -> None:
         print(text, file=sys.stderr, flush=True)
@@ -33,16 +34,18 @@ class PlainLines(Display):
 class Bars(Display):
     """One live bar for the current step, under a line for each finished one."""
 
-    def __init__(self) -> None:
+    def __init__(self, steps: bool = True) -> None:
         from rich import progress
         from rich.console import Console
 
+        self._steps = steps
         self.bars = progress.Progress(
             progress.SpinnerColumn(),
             progress.TextColumn("{task.description:<27}", markup=False),
             progress.BarColumn(bar_width=18),
             progress.TextColumn("{task.fields[count]}", markup=False),
             progress.TimeElapsedColumn(),
+            progress.TimeRemainingColumn(compact=True),
             console=Console(stderr=True, markup=False, highlight=False),
             transient=True,
             refresh_per_second=5,
@@ -59,18 +62,20 @@ class Bars(Display):
         for task in self.bars.task_ids:
             self.bars.remove_task(task)
         style = "dim" if status == "cached" else None
-        self.bars.console.print(f"  {step:<27} {_outcome(status, seconds)}", style=style)
+        if self._steps:
+            self.bars.console.print(f"  {step:<27} {_outcome(status, seconds)}", style=style)
 
     def note(self, text: str) -> None:
         self.bars.console.print(text)
 
 
 @contextmanager
-def terminal() -> Iterator[Display]:
+def terminal(*, steps: bool = True) -> Iterator[Display]:
+    """``steps`` leaves a line for each finished step."""
     if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
-        yield PlainLines()
+        yield PlainLines(steps)
         return
-    display = Bars()
+    display = Bars(steps)
     with display.bars:
         yield display
 

@@ -1,0 +1,179 @@
+"""What ``audit``, ``scan`` and ``repair`` share: reading their arguments, and running in process."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypedDict, TypeVar
+
+import numpy as np
+import pandas as pd
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from carscope.adapters.adapt import ModelSettings, adapt
+from carscope.adapters.examples import source_of
+from carscope.config.memory import Budget
+from carscope.config.params import AUDIT_KEYS, Action, collect, resolve_audit
+from carscope.errors import InputError, unknown
+from carscope.flows.audit import AuditOutputs, failure_notes
+from carscope.intake.assessment import little_mass
+from carscope.intake.audit import CheckedAudit, prepare
+from carscope.intake.concepts import Data, define, per_example
+from carscope.intake.problems import Problems
+from carscope.model.inputs import Source, device_of
+from carscope.model.sources import time_first
+from carscope.results.result import Result
+from carscope.storage.memory import MemoryStore
+from carscope.storage.output_folder import new_manifest
+from carscope.tasks.runtime.caching import Run
+from carscope.tasks.stored.files import SUMMARY
+from carscope.util.arrays import as_numpy
+from carscope.util.names import distinct
+
+R = TypeVar("R", bound=Result)
+
+
+class Reading(TypedDict, total=False):
+    """The arguments of ``audit`` that say how to read the model."""
+
+    layers: str | Sequence[str] | None
+    pooling: str | Mapping[str, str]
+    classes: Sequence[str] | None
+    task: str
+    returns: str
+    output: str | int | None
+    sequence_first: bool
+    choices: Sequence[str] | None
+    chat: bool | None
+    token: str | Sequence[str]
+    score: Any
+
+
+class Call:
+    data: Data  # once it is checked
+
+    def __init__(
+        self,
+        action: Action,
+        model: Any,
+        inputs: Any,
+        labels: Any,
+        groups: Any,
+        preprocess: Callable[[Any], Any] | None,
+        params: Mapping[str, Any] | None,
+        seed: int,
+        reading: Reading,
+    ) -> None:
+        chosen = {"seed": seed} | collect(params or {}, AUDIT_KEYS, " in params")
+        self.action, self.params = action, resolve_audit(chosen, action)
+        if "device" in chosen:
+            raise InputError(
+                "In Python, the model runs where it is. Move it with model.to(device)."
+            )
+        for name in reading.keys() - Reading.__annotations__.keys():
+            raise unknown("argument", name, Reading.__annotations__, where=f" of {action}")
+        self._inputs, self._labels, self._groups = inputs, labels, groups
+        self._time_first = reading.get("sequence_first", False)
+        self.model = adapt(model, preprocess, self._settings(reading))
+
+    @contextmanager
+    def checked(self, concepts: Any, studies: Sequence[str] = ()) -> Iterator[CheckedAudit]:
+        names = concept_names(concepts)
+        # Reading a Dataset or running a model may draw random numbers, which are the caller's.
+        with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
+            source, labels, groups = (
+                self._read(self._inputs, "inputs", as_numpy(self._labels)),
+                self._labels,
+                self._groups,
+            )
+            if labels is not None:
+                labels = per_example(labels, source.length, "labels", complete=False)
+            if groups is not None:
+                groups = per_example(groups, source.length, "groups", complete=True)
+            self.data = Data(source, labels, groups)
+            defined = {
+                name: define(name, concept, self.data, self._read_like_inputs)
+                for name, concept in zip(names, concepts.values(), strict=True)
+            }
+            audit = prepare(
+                self.model, self.data, defined, self.params, Problems(), studies, self.action
+            )
+            for note in audit.problems.warnings():
+                warnings.warn(note, stacklevel=4)
+            yield audit
+
+    def new_run(self) -> Run:
+        budget = Budget(self.params.memory_gb)
+        return Run(
+            MemoryStore(budget.share / 2), str(device_of(self.model.module) or "cpu"), budget
+        )
+
+    def _settings(self, reading: Reading) -> ModelSettings:
+        layers, classes, output = (
+            reading.get("layers"),
+            reading.get("classes"),
+            reading.get("output"),
+        )
+        if classes is None and isinstance(self._labels, pd.DataFrame):
+            classes = list(self._labels)
+        token = reading.get("token", ())
+        return ModelSettings(
+            [layers]
+            if isinstance(layers, str)
+            else self.params.layers
+            if layers is None
+            else [*layers],
+            reading.get("pooling", "auto"),
+            [] if classes is None else [str(label) for label in classes],
+            reading.get("task", "auto"),
+            reading.get("returns", "auto"),
+            "" if output is None else str(output),
+            reading.get("choices"),
+            reading.get("chat"),
+            [token] if isinstance(token, str) else token,
+            reading.get("score"),
+            _folder_classes(self._inputs) if self._labels is None else (),
+        )
+
+    def _read(self, examples: Any, what: str, labels: Any = None, arguments: int = 0) -> Source:
+        source = source_of(
+            self.model, examples, what, like=self._inputs, labels=labels, inputs=arguments
+        )
+        return time_first(source) if self._time_first else source
+
+    def _read_like_inputs(self, examples: Any, what: str) -> Source:
+        by_items = isinstance(self._inputs, DataLoader | Dataset)
+        return self._read(
+            examples, what, None, len(self.data.source.load(np.arange(1)).args) if by_items else 0
+        )
+
+
+def concept_names(concepts: Any, argument: str = "concepts") -> list[str]:
+    if not isinstance(concepts, Mapping):
+        raise InputError(f'{argument} must be a dict, such as {{"ruler": carscope.Concept(...)}}.')
+    if len(names := [str(key) for key in concepts]) > len(set(names)):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise InputError(f"Two concepts are both written {twice!r}. Give each a name of its own.")
+    return names
+
+
+def finished(kind: type[R], run: Run, outputs: AuditOutputs) -> R:
+    store = run.store
+    assert isinstance(store, MemoryStore)
+    store.keep_only(outputs.files, outputs.background, *outputs.findings.values())
+    mass = store.read(outputs.background, SUMMARY).get("choice_mass", 1)
+    for note in [*failure_notes(outputs.failed), *little_mass(mass)]:
+        warnings.warn(note, stacklevel=3)
+    manifest = new_manifest(
+        outputs.description, run.device, outputs.notes, run.tasks, outputs.files
+    )
+    return kind(manifest, store, draw=lambda: outputs.report(run).files)
+
+
+def _folder_classes(inputs: Any) -> list[str]:
+    while not hasattr(inputs, "classes") and hasattr(inputs, "dataset"):  # a loader or a subset
+        inputs = inputs.dataset
+    names = getattr(inputs, "classes", None)
+    names = [str(name) for name in names] if isinstance(names, list) else []
+    # Numbers sorted as text would be mistaken for positions.
+    return [] if any(name.isdecimal() for name in names) else distinct(names)

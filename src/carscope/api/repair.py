@@ -1,0 +1,70 @@
+"""Repairing a model in this process."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, Unpack
+
+from carscope.api.calls import Call, Reading, concept_names, finished
+from carscope.config.params import Action
+from carscope.errors import InputError
+from carscope.flows.repair import RepairPlan, run_repair
+from carscope.report.outcomes import repair_outcome
+from carscope.results.repair import RepairResult
+from carscope.util import progress
+from carscope.util.terminal import terminal
+
+
+def repair(
+    model: Any,
+    inputs: Any,
+    labels: Any = None,
+    *,
+    concepts: Mapping[str, Any],
+    watch: Mapping[str, Any] | None = None,
+    preprocess: Callable[[Any], Any] | None = None,
+    groups: Any = None,
+    params: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    name: str | None = None,
+    **reading: Unpack[Reading],
+) -> RepairResult:
+    """Make a copy of a classifier that does not use the concepts, and check that it does not.
+
+    Two thirds of the examples fit and choose the repair, and the rest judge it. A PyTorch model
+    gets its head refitted, or its last layers if that is not enough. A scikit-learn estimator is
+    cloned and refitted on these examples alone. The model that you pass is never changed. A
+    repair that does not pass gives a warning. The arguments are those of ``audit``, and one more.
+
+    Parameters
+    ----------
+    watch : more concepts, which are measured before and after, and are not removed.
+
+    Examples
+    --------
+    >>> import carscope, torch
+    >>> model, X = torch.nn.Linear(2, 2), torch.randn(600, 2)
+    >>> model.weight.data = torch.tensor([[0.0, 0.0], [4.0, 4.0]])
+    >>> flag = carscope.edits.column(1, absent=-1, present=1)
+    >>> fixed = carscope.repair(model, X, (X[:, 0] > 0).long(), concepts={"flag": flag})
+    >>> fixed.before["verdict"].item(), fixed.after["verdict"].item()
+    ('used', 'not_used')
+    """
+    call = Call(Action.REPAIR, model, inputs, labels, groups, preprocess, params, seed, reading)
+    repaired, watch = concept_names(concepts), {} if watch is None else watch
+    for both in {*repaired} & {*concept_names(watch, "watch")}:
+        raise InputError(f"{both!r} is in both concepts and watch. Keep one.")
+    every = {**concepts, **watch} if repaired else {}
+    with (
+        terminal(steps=False) as display,
+        progress.shown_on(display),
+        call.checked(every) as checked,
+    ):
+        plan, run = RepairPlan(checked, name or call.model.name, [], repaired), call.new_run()
+        outputs, make_model = run_repair(run, plan)
+        fixed = finished(RepairResult, run, outputs)
+    fixed.make_model = make_model
+    if not fixed.passed:
+        checks = fixed.tables["gates"].query("breached").to_dict("records")
+        reasons = "; ".join("{concept} {demand}, but {detail}".format(**row) for row in checks)
+        warnings.warn(f"{repair_outcome(checks).rstrip('.')}: {reasons}.", stacklevel=2)
+    return fixed

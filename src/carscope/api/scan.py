@@ -1,0 +1,99 @@
+"""Scanning a model in this process."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+import torch
+
+from carscope.api.calls import Call, Reading, finished
+from carscope.config.params import Action
+from carscope.errors import InputError
+from carscope.flows.scan import ScanPlan, run_scan
+from carscope.intake.concepts import Concept, Data, per_example
+from carscope.results.scan import ScanResult
+from carscope.util import progress
+from carscope.util.arrays import Array
+from carscope.util.terminal import terminal
+
+
+def scan(
+    model: Any,
+    inputs: Any,
+    labels: Any = None,
+    *,
+    preprocess: Callable[[Any], Any] | None = None,
+    metadata: Any = None,
+    expected: str | Sequence[str] = (),
+    groups: Any = None,
+    params: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    name: str | None = None,
+    **reading: Unpack[Reading],
+) -> ScanResult:
+    """Find what a model leans on, with no concept given.
+
+    Candidates are proposed on half of the examples and tested on the other half. A finding is
+    "confirmed" if an edit shows its effect there, and otherwise "suspected". The arguments are
+    those of ``audit``, and two more.
+
+    Parameters
+    ----------
+    metadata : a DataFrame, or a dict of columns, of what the model is not given, such as a site.
+    expected : findings that are fair cues: their names, or their words, columns or edits. They
+        are listed last, and are no suspects.
+
+    Examples
+    --------
+    >>> import carscope
+    >>> texts = [f"Review {n}." + " Sent from my phone." * (n % 3 == 0) for n in range(200)]
+    >>> model = lambda batch: [0.9 if "my phone" in text else 0.2 for text in batch]
+    >>> found = carscope.scan(model, texts)
+    >>> found.findings[["finding", "status"]].values.tolist()
+    [['phrase "Sent from my phone."', 'confirmed']]
+    """
+    call = Call(Action.SCAN, model, inputs, labels, groups, preprocess, params, seed, reading)
+    fair = [expected] if isinstance(expected, str) else [*map(str, expected)]
+    with terminal(steps=False) as display, progress.shown_on(display), call.checked({}) as checked:
+        table = _as_table(metadata, call.data.source.length)
+        plan, run = ScanPlan(checked, name or call.model.name, [], table, fair), call.new_run()
+        found = finished(ScanResult, run, run_scan(run, plan))
+    if _rows_of(inputs, np.arange(1)) is not None:
+        found.concept_of = partial(_by_examples, inputs, call.data)
+    return found
+
+
+def _as_table(metadata: Any, count: int) -> pd.DataFrame:
+    if isinstance(metadata, pd.Series):
+        metadata = {metadata.name or "metadata": metadata}
+    if not isinstance(metadata, pd.DataFrame | Mapping | None):
+        raise InputError("metadata must be a DataFrame, or a dict with one column for each name.")
+    table = pd.DataFrame(index=range(count))
+    for name, column in ({} if metadata is None else metadata).items():
+        values = per_example(column, count, f"Column {name!r} of metadata", complete=False)
+        if values.ndim > 1:
+            raise InputError(f"Column {name!r} of metadata must hold one value for each example.")
+        cells = pd.Series(values).infer_objects()
+        table[str(name)] = cells.map(str, na_action="ignore") if cells.dtype == object else cells
+    return table
+
+
+def _by_examples(inputs: Any, data: Data, mask: Array) -> Concept:
+    """Unlike a mask, examples still mean the same beside other inputs."""
+    sides = [np.flatnonzero(mask == side) for side in (1, 0)]
+    groups, labels = (
+        None if own is None else [own[rows] for rows in sides] for own in (data.groups, data.labels)
+    )
+    positives, negatives = (_rows_of(inputs, rows) for rows in sides)
+    return Concept(positives, negatives, groups=groups, labels=labels, causes_label=False)
+
+
+def _rows_of(inputs: Any, rows: Array) -> Any:
+    """None for inputs that are not plainly one example a row."""
+    if isinstance(inputs, pd.DataFrame | pd.Series):
+        return inputs.iloc[rows]
+    if isinstance(inputs, np.ndarray | torch.Tensor):
+        return inputs[rows]
+    return [inputs[row] for row in rows] if isinstance(inputs, list) else None

@@ -1,0 +1,59 @@
+"""Marking a scan's findings as expected, and judging the rest against the spec's gates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from carscope.gates.judging import COLUMNS, MET, NOT_MET
+from carscope.scanning.testing import CONFIRMED
+from carscope.studies.shared.findings import Findings
+from carscope.util.spelling import folded
+from carscope.util.wording import listed, quoted
+
+
+@dataclass(frozen=True)
+class FindingsGate:
+    most: int  # confirmed findings that are not expected
+    known: Sequence[str] | None = None  # the subjects of a baseline's findings, which do not count
+    number: int = 1  # in the spec
+
+    @property
+    def demand(self) -> str:
+        which = "unexpected" if self.known is None else "new"
+        return f"must confirm {f'at most {self.most}' if self.most else 'no'} {which} finding{'s' * (self.most > 1)}"
+
+
+def reviewed(found: Findings, expected: Sequence[str], gates: Sequence[FindingsGate]) -> Findings:
+    """The expected findings go last. ``number`` keeps each one's rank by harm."""
+    table = found.tables["findings"]
+    names = [{_key(row.finding), _key(row.subject)} for row in table.itertuples()]
+    wanted = {_key(name): name for name in expected}
+    table = table.assign(
+        expected=np.array([bool(own & wanted.keys()) for own in names], bool),
+        number=np.arange(len(table)) + 1,
+    ).sort_values("expected", kind="stable")
+    open_ = table[(table["status"] == CONFIRMED) & ~table["expected"]]
+    tables = found.tables | {"findings": table}
+    metrics = found.metrics | {"scan/unexpected": float(len(open_))}
+    if gates:
+        rows = [(g.number, "the scan", g.demand, *_outcome(g, open_)) for g in gates]
+        tables["gates"] = pd.DataFrame(rows, columns=COLUMNS)
+        metrics["gates/breached"] = float(tables["gates"]["breached"].sum())
+    notes = found.notes
+    if unseen := [name for key, name in wanted.items() if not any(key in own for own in names)]:
+        notes = [*notes, f"Expected, and not found this time: {listed(map(quoted, unseen))}."]
+    return Findings(tables, metrics, found.arrays, notes)
+
+
+def _outcome(gate: FindingsGate, findings: pd.DataFrame) -> tuple[str, bool, str]:
+    known = {*map(_key, gate.known or ())}
+    names = [row.finding for row in findings.itertuples() if _key(row.subject) not in known]
+    breached = len(names) > gate.most
+    return NOT_MET if breached else MET, breached, f"it confirmed {listed(names, 5) or 'none'}"
+
+
+def _key(name: str) -> str:
+    """A phrase may be found with its full stop one night, and without it the next."""
+    return folded(name).strip(".,!?;: ") or name

@@ -1,0 +1,1 @@
+"""Removing a model's dependence on concepts, and checking that it is gone."""

@@ -1,0 +1,83 @@
+"""Finding a model's head and last layers, and making a copy of it with other weights."""
+
+import copy
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from carscope.errors import InputError, user_code
+from carscope.model.inputs import Inputs
+from carscope.model.modules import unwrapped
+from carscope.model.precision import is_quantised
+from carscope.model.tap import Network, tapped
+from carscope.model.trial_passes import trial_batch
+from carscope.util.arrays import Array
+
+
+def trace(network: Network, inputs: Inputs) -> tuple[list[str], str | None]:
+    """The modules with weights, in the order they run, and the head, if it is one linear layer."""
+    calls: list[tuple[str, nn.Module, Any]] = []
+
+    def note(name: str, module: nn.Module, _inputs: Any, output: Any) -> None:
+        calls.append((name, module, output.clone() if type(module) is nn.Linear else None))
+
+    with tapped(network, [], inputs) as tap, ExitStack() as hooks, torch.no_grad():
+        for name, module in tap.model.named_modules():
+            if is_quantised(module):
+                raise InputError(
+                    "A quantised model cannot be refitted. Repair it before quantising."
+                )
+            if any(True for _ in module.parameters(recurse=False)):
+                hooks.enter_context(module.register_forward_hook(partial(note, name)))
+        logits = tap(trial_batch(inputs, network.trial_size).placed(tap.model))[0]
+        shared = [own for _, own in tap.model.named_parameters(remove_duplicate=False)]
+    names = [name for name, *_ in calls]
+    if not names:
+        raise InputError("The model has no weights to refit. Pass the module that holds them.")
+
+    def is_head(name: str, module: nn.Module, output: Any) -> bool:
+        alone = names.count(name) == 1 and sum(own is module.weight for own in shared) == 1
+        return alone and _gives(output, logits)
+
+    heads = [call[0] for call in calls if call[2] is not None and is_head(*call)]
+    return [*dict.fromkeys(names)], heads[-1] if heads else None
+
+
+def _gives(output: torch.Tensor, logits: torch.Tensor) -> bool:
+    """Whether a layer's output is the logits, but for a constant in each example."""
+    if output.numel() != len(logits) * output.shape[-1]:
+        return False
+    values = two_sided(output.reshape(len(logits), -1)).to(logits)
+    if values.shape != logits.shape:
+        return False
+    return torch.allclose(values.softmax(dim=1), logits.softmax(dim=1), rtol=0.01, atol=1e-6)
+
+
+def two_sided(logits: torch.Tensor) -> torch.Tensor:
+    """One logit z as (0, z), along the last axis."""
+    return (
+        torch.cat([torch.zeros_like(logits), logits], dim=-1) if logits.shape[-1] == 1 else logits
+    )
+
+
+def with_weights(model: nn.Module, changed: Mapping[str, Array]) -> nn.Module:
+    """A copy, without any DataParallel or torch.compile wrapper."""
+    with torch.inference_mode(False), torch.no_grad():
+        with user_code("Copying the model", "A repair needs one that copy.deepcopy can copy"):
+            repaired = copy.deepcopy(unwrapped(model))
+        for name, values in changed.items():
+            repaired.get_parameter(name).copy_(torch.tensor(values))
+    return repaired
+
+
+def saved(model: nn.Module) -> bytes:
+    """Its whole state dict. Tied weights are written once for each name, so that loading is strict."""
+    state = {
+        k.replace("_orig_mod.", ""): v for k, v in model.state_dict().items() if torch.is_tensor(v)
+    }
+    return safetensors.torch.save({k: v.cpu().contiguous().clone() for k, v in state.items()})

@@ -1,0 +1,135 @@
+"""Candidates in a layer: sets of examples that stand apart within their classes."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, log_expit, logit
+from sklearn.decomposition import FastICA
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.extmath import randomized_svd
+
+from carscope.probes.car import CAR
+from carscope.scanning.candidates import Candidate, Kind
+from carscope.scanning.subject import Scanned
+from carscope.usage.adjustment import indicators, residuals
+from carscope.util.arrays import Array
+
+COMPONENTS, STARTS, STEPS = 24, 12, 25
+MOST_FITTED, SIDE, RAREST = 2000, 200, 0.04  # examples; examples a side; a share of them
+MOST_CLUSTERS, ALIKE, TELLING = 4, 0.6, 0.25  # clusters; correlations
+WEAK = 0.1  # the gain in log-likelihood, per example, at which a split counts for half
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    members: Array
+    gain: float  # in log-likelihood per example, over one Gaussian for each class
+
+
+def propose(scanned: Scanned, traits: pd.DataFrame) -> list[Candidate]:
+    places = np.flatnonzero(scanned.labelled[scanned.proposing])[:MOST_FITTED]
+    rows = scanned.proposing[places]
+    if not scanned.layer or len(rows) < 50:
+        return []
+    points, terms = _components(scanned, rows), scanned.label_terms(rows)
+    if not points.shape[1]:
+        return []
+    splits = [
+        _split(points, terms, scanned.classes[rows], start)
+        for start in _starts(scanned, points, rows)
+    ]
+    scored = [(own.members, _promise(scanned, own, rows)) for own in splits if own]
+    chosen: list[Array] = []
+    for members, _ in sorted(scored, key=lambda pair: -pair[1]):
+        if all(abs(np.corrcoef(members, other)[0, 1]) < ALIKE for other in chosen):
+            chosen.append(members)
+    found = []
+    for number, members in enumerate(chosen[:MOST_CLUSTERS], 1):
+        region = _region(scanned, rows, members)
+        looks = _looks(scanned, traits, pd.Series(members, places))
+        name = f"cluster {number}" + f" ({looks})" * bool(looks)
+        inside = region.predict(scanned.hidden) == 1
+        found.append(
+            Candidate(name, Kind.CLUSTER, f"cluster {number}", None, inside, region=region)
+        )
+    return found
+
+
+def _components(scanned: Scanned, rows: Array) -> Array:
+    """The activations along their main directions within classes, each with unit variance."""
+    hidden = scanned.hidden[rows].astype(np.float64)
+    hidden = hidden - hidden.mean(axis=0)
+    count = min(COMPONENTS, hidden.shape[1], len(rows) // 10)
+    _, sizes, axes = randomized_svd(scanned.within_classes(hidden, rows), count, random_state=0)
+    kept = sizes > 1e-4 * sizes[0] + 1e-9
+    return hidden @ axes[kept].T / sizes[kept] * np.sqrt(len(rows))
+
+
+def _starts(scanned: Scanned, points: Array, rows: Array) -> list[Array]:
+    """First guesses: each end of the principal and independent components, and of the errors."""
+    centred = scanned.within_classes(points, rows)
+    count = min(STARTS, points.shape[1])
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        independent = FastICA(count, random_state=scanned.seed % 2**32).fit_transform(centred)
+    errors = abs(scanned.kind.responses(scanned.logits[rows]) - scanned.labels[rows]).sum(axis=1)
+    scores = [*centred.T[: count // 2], *independent.T, scanned.targets(rows, within=True)[:, 0]]
+    ends = [side * own > np.quantile(side * own, 0.7) for own in scores for side in (1, -1)]
+    return [*ends, errors > np.quantile(errors, 0.85)]
+
+
+def _split(points: Array, terms: Array, classes: Array, start: Array) -> Split | None:
+    """Fit, by EM, a hidden yes-or-no attribute that shifts every class's activations alike."""
+    chance, (count, width) = start.astype(np.float64), points.shape
+    centred, cells = residuals(points, terms), indicators(classes)
+    project, scatter = terms @ np.linalg.pinv(terms), centred.T @ centred / count
+    for _ in range(STEPS):
+        explained = project @ chance
+        if (variance := chance.sum() - explained @ chance) < RAREST * count / 4:
+            return None
+        shift = centred.T @ chance / variance
+        covariance = scatter - np.outer(shift, shift) * variance / count + 1e-4 * np.eye(width)
+        weights = np.linalg.solve(covariance, shift)
+        absent = centred + np.outer(explained, shift)  # from the mean of those without it
+        prior = logit(cells @ ((cells.T @ chance + chance.mean()) / (cells.sum(axis=0) + 1)))
+        odds = (absent - shift / 2) @ weights + prior
+        chance = expit(odds)
+    distances = np.einsum("ij,ji->i", absent, np.linalg.solve(covariance, absent.T))
+    mixed = (
+        log_expit(-prior) - log_expit(-odds) - (distances + np.linalg.slogdet(covariance)[1]) / 2
+    )
+    gain = mixed.mean() + (width + np.linalg.slogdet(scatter)[1]) / 2
+    members = (chance > 0.5) == (np.mean(chance > 0.5) <= 0.5)
+    return Split(members, gain) if members.sum() >= max(RAREST * count, 10) and gain > 0 else None
+
+
+def _promise(scanned: Scanned, split: Split, rows: Array) -> float:
+    has = scanned.within_classes(split.members, rows)
+    effect = scanned.effect_of_shift(has @ scanned.logits[rows] / (has @ has + 1e-9))
+    return (
+        abs(effect / scanned.bounds).max() * split.members.std() * split.gain / (split.gain + WEAK)
+    )
+
+
+def _region(scanned: Scanned, rows: Array, members: Array) -> CAR:
+    """Each side is spread over the classes, or the region would learn the class as well."""
+    random, classes, drawn = scanned.random("regions"), scanned.classes[rows], []
+    size = min(SIDE, members.sum())
+    for side in (np.flatnonzero(members), np.flatnonzero(~members)):
+        weights = 1 / np.bincount(classes[side] + 1)[classes[side] + 1]
+        drawn.append(random.choice(side, size, replace=False, p=weights / weights.sum()))
+    chosen = np.concatenate(drawn)
+    return CAR(C=10).fit(scanned.hidden[rows[chosen]], members[chosen].astype(int))
+
+
+def _looks(scanned: Scanned, traits: pd.DataFrame, members: pd.Series) -> str:
+    places = members.index.intersection(traits.index)
+    if traits.empty or len(places) < 20:
+        return ""
+    rows = scanned.proposing[places]
+    values = scanned.within_classes(traits.loc[places].to_numpy(np.float64), rows)
+    has = scanned.within_classes(members[places].to_numpy(), rows)
+    correlations = has @ values / (np.linalg.norm(has) * np.linalg.norm(values, axis=0) + 1e-9)
+    best = np.argsort(-correlations, kind="stable")[:2]
+    return ", ".join(traits.columns[n] for n in best if correlations[n] >= TELLING)

@@ -1,0 +1,122 @@
+"""Running the model on candidates' edits, within a budget."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from carscope.errors import first_line
+from carscope.model.activations import read
+from carscope.model.inputs import Inputs, RawExamples, Source
+from carscope.model.out_of_memory import is_out_of_memory
+from carscope.model.raw_examples import copied
+from carscope.scanning.candidates import Candidate, Kind
+from carscope.scanning.subject import Scanned
+from carscope.util import progress
+from carscope.util.arrays import Array, as_numpy
+
+Edit = Callable[[Any], Any]
+
+
+@dataclass
+class Changes:
+    """One candidate's pairs so far."""
+
+    waiting: Iterator[int]  # the rows not yet tried
+    rows: list[int] = field(default_factory=list)
+    absent: list[Array] = field(default_factory=list)  # logits
+    present: list[Array] = field(default_factory=list)
+    moved: Any = 0.0  # the sum of the changes in the activations
+
+    @property
+    def logits(self) -> tuple[Array, Array]:
+        return np.array(self.absent), np.array(self.present)
+
+
+class Editor:
+    def __init__(self, scanned: Scanned, budget: int) -> None:
+        self.scanned, self.budget, self.spent = scanned, budget, 0
+        self.failures: dict[Candidate, str] = {}
+
+    def extend(self, changes: Mapping[Candidate, Changes], each: int) -> None:
+        """Add pairs to every candidate, at a cost of up to ``each`` edited examples."""
+        plans = {own: [*self._plan(own, found, each)] for own, found in changes.items()}
+        if self._attempt(plans, changes):
+            for own, plan in plans.items():
+                if reason := self._attempt({own: plan}, changes):
+                    self.failures[own] = reason
+
+    def _plan(
+        self, candidate: Candidate, changes: Changes, room: int
+    ) -> Iterator[tuple[int, list[Edit | None]]]:
+        """Rows, each with the edits that give its two sides. None is the example as it is."""
+        assert candidate.recipe
+        concept = candidate.recipe.concept()
+        edits = [concept.remove, concept.add]
+        while room >= 2 and (row := next(changes.waiting, None)) is not None:
+            example = self.scanned.raw(row)
+            if candidate.fits and not candidate.fits(example):
+                continue
+            needed = edits
+            if candidate.kind is not Kind.NUISANCE:  # which always changes it, and may be slow
+                sides = [edit(copied(example)) if edit else example for edit in edits]
+                if _same(*sides) or any(isinstance(s, str) and not s.strip() for s in sides):
+                    continue
+                needed = [
+                    None if _same(s, example) else e for s, e in zip(sides, edits, strict=True)
+                ]
+            room -= sum(map(bool, needed))
+            yield row, needed
+
+    def _attempt(
+        self,
+        plans: Mapping[Candidate, list[tuple[int, list[Edit | None]]]],
+        changes: Mapping[Candidate, Changes],
+    ) -> str:
+        """Returns why the model refused these edits, if it did. One must not end the scan."""
+        scanned = self.scanned
+        jobs = [(row, e) for plan in plans.values() for row, edits in plan for e in edits if e]
+        try:
+            results = zip(*self._run(jobs), strict=True)
+        except Exception as error:
+            if is_out_of_memory(error) or isinstance(error, OSError | MemoryError):
+                raise
+            return f"{type(error).__name__}: {first_line(error):.200}"
+        self.spent += len(jobs)
+        for own, plan in plans.items():
+            for row, edits in plan:
+                absent, present = (
+                    next(results) if edit else (scanned.logits[row], scanned.hidden[row])
+                    for edit in edits
+                )
+                found = changes[own]
+                found.rows.append(row)
+                found.absent.append(absent[0])
+                found.present.append(present[0])
+                found.moved = found.moved + present[1].astype(np.float64) - absent[1]
+        return ""
+
+    def _run(self, jobs: list[tuple[int, Edit]]) -> tuple[Array, Array]:
+        if not jobs:
+            return np.empty(0), np.empty(0)
+        scanned, raw = self.scanned, self.scanned.source.raw
+        assert raw
+        edited = RawExamples(lambda n: jobs[n][1](copied(scanned.raw(jobs[n][0]))), raw.collate)
+        source = Source.of(len(jobs), edited, name=lambda n: "an edited example")
+        layers = [scanned.layer] if scanned.layer else []
+        with progress.part_of(self.spent, self.budget):
+            hidden, logits = read(scanned.outputs.network, Inputs.of(source), layers)
+        return logits.astype(np.float64), hidden.get(scanned.layer, np.empty((len(jobs), 0)))
+
+
+def _same(first: Any, second: Any) -> bool:
+    if first is second or isinstance(first, str):
+        return first is second or first == second
+    if isinstance(first, pd.Series):
+        return first.astype(object).equals(second.astype(object))
+    if hasattr(first, "getbands"):  # a stamp returns the image itself where it changes nothing
+        return False
+    first, second = np.asarray(as_numpy(first)), np.asarray(as_numpy(second))
+    return np.array_equal(first, second, equal_nan=first.dtype.kind == "f")

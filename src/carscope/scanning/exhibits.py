@@ -1,0 +1,101 @@
+"""The examples that the report shows for each finding, from both of its sides."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from carscope.explain.attribution import IntegrationPath, NoGradientError, attribute_all
+from carscope.model.inputs import Inputs, RawExamples, Source
+from carscope.model.raw_examples import copied
+from carscope.scanning.subject import Scanned
+from carscope.scanning.testing import Tested
+from carscope.studies.shared.changed_pairs import shown_together
+from carscope.studies.shared.display import as_arrays, example_values, kind_of, tokens_of
+from carscope.util.arrays import Array
+
+SHOWN, SALIENT, STEPS, MOST_EXPLAINED = 4, 3, 10, 3  # examples; examples; points; clusters
+COLUMNS = ["finding", "output_before", "output_after", "before", "after", "salient"]
+
+
+def exhibits(scanned: Scanned, findings: list[Tested]) -> tuple[pd.DataFrame, dict[str, Array]]:
+    records, explained = [], 0
+    arrays: dict[str, Array] = {}
+    for number, tested in enumerate(findings):
+        own = tested.lead.candidate
+        inputs, outputs = _edited(scanned, tested) if tested.changes else _members(scanned, tested)
+        salient = [""] * len(outputs)
+        if own.region and (explained := explained + 1) <= MOST_EXPLAINED:
+            with suppress(NoGradientError):
+                words, maps = _saliency(
+                    scanned, tested, inputs.take(slice(1, 2 * SALIENT, 2)), number
+                )
+                salient[: len(words)], arrays = words, arrays | maps
+        for rank, pair in enumerate(outputs):
+            rows, name = [2 * rank, 2 * rank + 1], f"{number}/{rank}"
+            texts, pictures = shown_together(scanned.outputs.network.module, inputs, rows, name)
+            records.append((own.name, *pair, *texts, salient[rank]))
+            arrays |= pictures
+    return pd.DataFrame(records, columns=COLUMNS), arrays
+
+
+def _edited(scanned: Scanned, tested: Tested) -> tuple[Inputs, Array]:
+    """Pairs that changed much, one side after the other, with their outputs."""
+    changes, recipe, raw = tested.changes, tested.lead.candidate.recipe, scanned.source.raw
+    assert changes and recipe and raw
+    outputs = np.column_stack(
+        [scanned.kind.responses(own)[:, tested.lead.label] for own in changes.logits]
+    )
+    moves = np.diff(outputs)[:, 0] * (1 if tested.lead.rises else -1)
+    places, concept = np.argsort(-moves, kind="stable")[:SHOWN], recipe.concept()
+    examples: list[Any] = [
+        (edit or copied)(copied(scanned.raw(changes.rows[place])))
+        for place in places
+        for edit in (concept.remove, concept.add)
+    ]
+    made = Source.of(len(examples), RawExamples(examples.__getitem__, raw.collate, raw.table))
+    source = replace(scanned.source, length=made.length, load=made.load, raw=made.raw)
+    return Inputs.of(source), outputs[places]
+
+
+def _members(scanned: Scanned, tested: Tested) -> tuple[Inputs, Array]:
+    """Held-out members, each after an example of its class that is none."""
+    own, rows = tested.lead.candidate, scanned.testing
+    assert own.members is not None
+    depth = own.region.decision_function(scanned.hidden[rows]) if own.region else own.members[rows]
+    order = rows[np.argsort(-depth.astype(np.float64), kind="stable")]
+    others = [*order[~own.members[order]][::-1]]
+    pairs = []
+    for member in order[:SHOWN]:
+        alike = (row for row in others if scanned.classes[row] == scanned.classes[member])
+        others.remove(other := next(alike, others[0]))
+        pairs.append([other, member])
+    chosen = np.ravel(pairs)
+    outputs = scanned.outputs.responses(chosen)[:, tested.lead.label].reshape(-1, 2)
+    return scanned.outputs.dataset.inputs.take(chosen), outputs
+
+
+def _saliency(
+    scanned: Scanned, tested: Tested, inputs: Inputs, number: int
+) -> tuple[list[str], dict[str, Array]]:
+    """What puts these examples in the cluster's region: their words, or maps to draw."""
+    network, region = scanned.outputs.network, tested.lead.candidate.region
+    assert region
+    examples = [example_values(network.module, inputs, row) for row in range(len(inputs))]
+    if (kind := kind_of(inputs, examples[0])) in ("", "table"):
+        return [], {}
+    path = IntegrationPath("gradient_shap", STEPS, scanned.seed)
+    maps = attribute_all(network, inputs, [region], scanned.layer, path)[0].maps
+    if kind == "text":
+        tokens = [np.array(tokens_of(network.module, inputs, row)) for row in range(len(inputs))]
+        tops = [
+            own[np.argsort(-weights[: len(own)])[:5]]
+            for own, weights in zip(tokens, maps, strict=True)
+        ]
+        return [", ".join(dict.fromkeys(top)) for top in tops], {}
+    arrays: dict[str, Array] = {}
+    for rank, stack in enumerate(zip(examples, maps, strict=True)):
+        arrays |= as_arrays(kind, f"saliency/{number}/{rank}", np.stack(stack))
+    return [], arrays

@@ -1,0 +1,170 @@
+"""Candidates in fixed places: marks that many examples share, and patches from single ones."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from carscope.scanning.candidates import Candidate, Kind
+from carscope.scanning.grids import Grid
+from carscope.scanning.recipes import MATCHING, EditRecipe
+from carscope.util import progress
+from carscope.util.arrays import Array
+
+LEVELS, TOLERANCE = 8, 0.06  # a channel's bins; of its range, which allows for JPEG
+SEARCHED, SEEDS, MOST_MARKS = 16_384, 12, 6  # places; by each score; marks
+FEWEST, SMALLEST = 8, 3  # examples; places
+DONORS, CORNER, EDGE = 3, 0.25, 0.125  # examples; shares of a side
+
+
+def marks(grid: Grid) -> list[Candidate]:
+    """Sets of places that have the same values in some examples, and others in the rest."""
+    values, (low, high) = grid.sample[1], grid.limits
+    step = max(
+        1, int(np.ceil((np.prod(grid.shape[:2]) / SEARCHED) ** (0.5 if grid.is_image else 1)))
+    )
+    coarse = np.nan_to_num(((values[:, ::step, ::step] - low) / (high - low)).astype(np.float32))
+    coarse = coarse.reshape(len(values), -1, grid.shape[2])
+    found: list[Array] = []
+    taken = np.zeros(coarse.shape[1], dtype=bool)
+    for place, members in _seeds(grid, coarse, taken):
+        if len(found) < MOST_MARKS and (mark := _settled(coarse, members, place)):
+            taken |= mark[1]
+            if all(np.mean(mark[0] != other) > 0.02 for other in found):
+                found.append(mark[0])
+    patterns = [_pattern(grid, members) for members in found]
+    return _with_members(grid, [own for own in patterns if not np.isnan(own).all()])
+
+
+def patches(grid: Grid) -> list[Candidate]:
+    """Corners and edges, copied from the examples whose outputs their labels explain least.
+
+    These catch a mark that is never quite the same, as when it moves or is half transparent.
+    """
+    rows, values = grid.sample
+    surprise = grid.scanned.targets(rows, within=True)[:, 0]
+    order = np.argsort(surprise)
+    donors = dict.fromkeys([*order[-DONORS:], *order[:DONORS]])
+    found = []
+    for number, (name, inside) in enumerate(_regions(grid).items()):
+        # Each region gets half of the donors, to keep the candidates few.
+        for donor in [*donors][number % 2 :: 2]:
+            pattern = np.where(inside[..., None], values[donor], np.nan).astype(np.float32)
+            recipe = EditRecipe("stamp", {"tolerance": 0.0}, grid.as_example(pattern))
+            found.append(Candidate(f"patch {name}", Kind.REGION, f"patch {name}", recipe))
+    return found
+
+
+def _seeds(grid: Grid, values: Array, taken: Array) -> Iterator[tuple[int, Array]]:
+    """Places with a value that is oddly common there, or that goes with the output."""
+    count, places, _ = values.shape
+    bins = (values[..., :3] * LEVELS).astype(np.int16).clip(0, LEVELS - 1)
+    codes = (bins * LEVELS ** np.arange(bins.shape[2], dtype=np.int16)).sum(axis=2, dtype=np.int32)
+    cells, width = codes + np.arange(places) * LEVELS ** bins.shape[2], LEVELS ** bins.shape[2]
+
+    def total(weights: Array) -> Array:
+        every = np.repeat(weights, places)
+        return np.bincount(cells.ravel(), every, places * width).reshape(places, width)
+
+    counts = total(np.ones(count))
+    usual = np.median(counts, axis=0)
+    possible = (counts >= FEWEST) & (counts <= count - FEWEST)
+    scores = [(counts - usual) / np.sqrt(usual + 1)]
+    for within in (True, False):
+        targets = grid.scanned.targets(grid.sample[0], within=within)[:, :3]
+        sums = sum(total(column) ** 2 for column in targets.T)
+        scores.append(sums / (counts * (1 - counts / count) + 1))
+    for score in scores:
+        score = np.where(possible, score, -np.inf)
+        best, tried = score.argmax(axis=1), 0
+        for place in np.argsort(-score.max(axis=1), kind="stable")[: possible.any(axis=1).sum()]:
+            if not taken[place]:
+                yield place, codes[:, place] == best[place]
+                if (tried := tried + 1) == SEEDS:
+                    break
+
+
+def _settled(values: Array, members: Array, seed: int) -> tuple[Array, Array] | None:
+    """The examples that have the mark and its places, if each either has it or clearly lacks it."""
+    for lift in (0.35, 0.5, 0.5):
+        typical = np.median(values[np.flatnonzero(members)[:41]], axis=0)
+        near = (abs(values - typical) <= TOLERANCE).all(axis=2)
+        lifts = near[members].mean(axis=0) - near[~members].mean(axis=0)
+        inside = lifts >= max(lift, 0.7 * lifts[seed])
+        if inside.sum() < SMALLEST:
+            return None
+        shares = near[:, inside].mean(axis=1)
+        members = shares >= MATCHING
+        if not FEWEST <= members.sum() <= len(members) - FEWEST:
+            return None
+    partial = ((shares > 0.5) & (shares < 0.9)).sum()
+    return (members, inside) if partial <= 0.15 * min(members.sum(), (~members).sum()) else None
+
+
+def _pattern(grid: Grid, members: Array) -> Array:
+    values, (low, high) = grid.sample[1], grid.limits
+    own, others = (
+        values[np.flatnonzero(side)[:61]].astype(np.float32) for side in (members, ~members)
+    )
+    typical = np.sort(own, axis=0)[len(own) // 2]
+    inside, outside = (
+        (abs(side - typical) <= TOLERANCE * (high - low)).all(axis=3).mean(axis=0)
+        for side in (own, others)
+    )
+    return np.where(((inside >= 0.9) & (outside <= 0.6))[..., None], typical, np.nan)
+
+
+def _with_members(grid: Grid, patterns: list[Array]) -> list[Candidate]:
+    scanned, (low, high) = grid.scanned, grid.limits
+    tolerance = float(TOLERANCE * (high - low).mean())
+    members = np.zeros((len(patterns), len(scanned)), bool)
+    insides = [~np.isnan(pattern) for pattern in patterns]
+    for row in progress.track(range(len(scanned) * bool(patterns)), "examples"):
+        if (values := grid.of(row)) is None:
+            continue
+        for own, pattern, inside in zip(members, patterns, insides, strict=True):
+            own[row] = np.mean(abs(values[inside] - pattern[inside]) <= tolerance) >= MATCHING
+    names = [f"mark {_place(grid, inside.any(axis=2))}" for inside in insides]
+    names = [
+        name + f" ({names[:n].count(name) + 1})" * (name in names[:n])
+        for n, name in enumerate(names)
+    ]
+    recipes = [EditRecipe("stamp", {"tolerance": tolerance}, grid.as_example(p)) for p in patterns]
+    return [
+        Candidate(name, Kind.MARK, name, recipe, own)
+        for name, recipe, own in zip(names, recipes, members, strict=True)
+    ]
+
+
+def _place(grid: Grid, inside: Array) -> str:
+    down, across = (
+        (own + 0.5) / size for own, size in zip(np.nonzero(inside), inside.shape, strict=True)
+    )
+    if not grid.is_image:
+        steps = np.flatnonzero(inside[0])
+        return f"at steps {steps[0]} to {steps[-1]}"
+    if min(np.ptp(down), np.ptp(across)) > 0.7:
+        return (
+            "all over"
+            if ((abs(down - 0.5) < 0.25) & (abs(across - 0.5) < 0.25)).any()
+            else "on the border"
+        )
+    row = ("top", "", "bottom")[int(3 * down.mean())]
+    column = ("left", "", "right")[int(3 * across.mean())]
+    if row and column:
+        return f"in the {row} {column} corner"
+    return f"at the {row or column}" if row or column else "in the centre"
+
+
+def _regions(grid: Grid) -> dict[str, Array]:
+    down, across = (np.indices(grid.shape[:2]) + 0.5) / np.array(grid.shape[:2])[:, None, None]
+    if not grid.is_image:
+        return {"at the start": across < EDGE, "at the end": across > 1 - EDGE}
+    rows, columns = {"top": down, "bottom": 1 - down}, {"left": across, "right": 1 - across}
+    found = {
+        f"in the {row} {column} corner": (rows[row] < CORNER) & (columns[column] < CORNER)
+        for row in rows
+        for column in columns
+    }
+    found |= {f"at the {side} edge": depth < EDGE for side, depth in (rows | columns).items()}
+    found["on the border"] = np.minimum.reduce([*rows.values(), *columns.values()]) < EDGE
+    return {name: inside for name, inside in found.items() if inside.any()}

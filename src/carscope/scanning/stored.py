@@ -1,0 +1,65 @@
+"""Reading a finished scan's findings back, as edits and as sets of examples."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from carscope.errors import InputError
+from carscope.intake.concepts import Concept
+from carscope.scanning.recipes import EditRecipe
+
+STAMPS = "stamps.safetensors"
+FIRST_COLUMNS = [
+    "finding",
+    "kind",
+    "label",
+    "effect",
+    "effect_low",
+    "effect_high",
+    "q_value",
+    "status",
+]
+
+
+class StoredScan:
+    def __init__(self, manifest: Mapping[str, Any], read: Callable[[str], Any]) -> None:
+        """``read`` gives a file of the output folder, by its name."""
+        self._files, self._read, self.examples = manifest["files"], read, manifest["examples"]
+
+    @cached_property
+    def findings(self) -> pd.DataFrame:
+        if "tables/findings.csv" not in self._files:
+            return pd.DataFrame(columns=[*FIRST_COLUMNS, "subject", "expected", "number"])
+        return self._read("tables/findings.csv")
+
+    @cached_property
+    def members_table(self) -> pd.DataFrame:
+        return self._private("tables/members.csv")
+
+    def members(self) -> pd.DataFrame:
+        """A row for each of the user's examples. It is empty for any that was not scanned."""
+        table = self.members_table.set_index("position").rename_axis(None)
+        names = {f"finding_{row.number}": row.finding for row in self.findings.itertuples()}
+        found = table.filter(list(names)).rename(columns=names).sort_index()
+        if len(found) == self.examples:
+            return found
+        return found.astype("boolean").reindex(range(self.examples))
+
+    def edit(self, finding: str) -> Concept | None:
+        row = self.findings.set_index("finding").loc[finding]
+        if not row["edit"]:
+            return None
+        recipe = EditRecipe.read(row["edit"], None)
+        if recipe.name == "stamp":
+            recipe = EditRecipe.read(row["edit"], self._private(STAMPS)[str(row["number"])])
+        return recipe.concept()
+
+    def _private(self, name: str) -> Any:
+        if name not in self._files:
+            raise InputError(
+                "This scan kept its examples out of MLflow, as show_examples was false. Use its "
+                "output folder instead."
+            )
+        return self._read(name)

@@ -1,0 +1,148 @@
+"""Candidates in text: words, phrases, punctuation, case and length."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+from sklearn.feature_extraction.text import CountVectorizer
+
+from carscope.scanning.candidates import Candidate, Kind, Proposal
+from carscope.scanning.recipes import EditRecipe
+from carscope.scanning.screening import forward_selection
+from carscope.scanning.subject import Scanned
+from carscope.util.arrays import Array
+from carscope.util.wording import whole_words
+
+TOKEN = re.compile(r"\w+(?:['\N{RIGHT SINGLE QUOTATION MARK}]\w+)*|[^\w\s]")
+FEWEST, RAREST, COMMONEST = 4, 0.005, 0.97  # texts; shares of them
+WITHIN, OVERALL, TRAITS = 30, 20, 300  # phrases screened in two ways; words to name clusters by
+USUALLY, LONGEST = 0.8, 30  # of a phrase's texts; tokens
+Span = tuple[int, int, int]  # a text, and the first token and the one after the last
+
+
+def propose(scanned: Scanned) -> Proposal:
+    texts = [scanned.raw(row) for row in range(len(scanned))]
+    found = phrases(scanned, texts)
+    lengths = np.array([len(text) for text in texts])
+    shouted, lower = (np.array([*map(test, texts)]) for test in (_mostly_upper, str.islower))
+    styles = [
+        ("upper case", "case", EditRecipe("case", {"to": "upper"}), shouted),
+        ("lower case", "case", EditRecipe("case", {"to": "lower"}), lower),
+        ("length, doubled", "length", EditRecipe("repeat"), None),
+    ]
+    more = [
+        Candidate(name, Kind.TEXT, subject, recipe, has if _varies(has) else None)
+        for name, subject, recipe, has in styles
+    ]
+    own = np.log1p(lengths[scanned.proposing])
+    return Proposal([*more, *found.candidates], found.traits.assign(longer=own, shorter=-own))
+
+
+def phrases(scanned: Scanned, texts: Sequence[str], column: str | None = None) -> Proposal:
+    """``texts`` are the examples, or else a table's ``column``."""
+    corpus = _Corpus([texts[row] for row in scanned.proposing])
+    fewest = max(FEWEST, int(RAREST * len(corpus.texts)))
+    counter = CountVectorizer(analyzer=_ngrams, binary=True, min_df=fewest, max_df=COMMONEST)
+    try:
+        features = counter.fit_transform(corpus.tokens).tocsc()
+    except ValueError:  # no word is common enough
+        return Proposal([], pd.DataFrame(index=range(len(corpus.texts))))
+    ngrams = counter.get_feature_names_out()
+    found: dict[str, Candidate] = {}
+
+    def add(feature: int) -> Array:
+        text, at = corpus.whole_phrase(ngrams[feature].split(" "))
+        if text not in found:
+            found[text] = _candidate(text, at, texts, column)
+        return np.asarray(found[text].members)[scanned.proposing].astype(np.float64)
+
+    for within, count in {True: WITHIN, False: OVERALL}.items():
+        # One more is drawn, as a choice is added only when the next is asked for.
+        for _ in islice(
+            forward_selection(scanned, features, within=within, stand_in=add), count + 1
+        ):
+            pass
+    counts = np.asarray(features.sum(axis=0)).ravel() * [name.isalpha() for name in ngrams]
+    common = [n for n in np.argsort(-counts, kind="stable")[:TRAITS] if counts[n]]
+    traits = pd.DataFrame(features[:, common].toarray(), columns=[f'"{n}"' for n in ngrams[common]])
+    return Proposal([own for own in found.values() if _varies(own.members)], traits)
+
+
+def _candidate(text: str, at: str, texts: Sequence[str], column: str | None) -> Candidate:
+    pattern, words = re.compile(whole_words([text])), len(re.findall(r"\w+", text))
+    noun = "punctuation" if not words else "word" if len(TOKEN.findall(text)) == 1 else "phrase"
+    arguments = {"text": text, "at": at} | ({} if column is None else {"column": column})
+    name = f'{noun} "{text}"' + ("" if column is None else f' in column "{column}"')
+    members = np.array([bool(pattern.search(own)) for own in texts])
+    return Candidate(name, Kind.TEXT, text, EditRecipe("phrase", arguments), members)
+
+
+class _Corpus:
+    def __init__(self, texts: list[str]) -> None:
+        self.texts, self.matches = texts, [[*TOKEN.finditer(text)] for text in texts]
+        self.tokens = [[match[0].lower() for match in own] for own in self.matches]
+        self.places = defaultdict(list)
+        for number, tokens in enumerate(self.tokens):
+            for place, token in enumerate(tokens):
+                self.places[token].append((number, place))
+
+    def whole_phrase(self, ngram: list[str]) -> tuple[str, str]:
+        """The longest phrase that the n-gram is usually part of, and which end to insert it at."""
+        spans = [
+            (number, start, start + len(ngram))
+            for number, start in self.places[ngram[0]]
+            if self.tokens[number][start : start + len(ngram)] == ngram
+        ]
+        needed = max(USUALLY * _texts_of(spans), FEWEST)
+        for step in (-1, 1):
+            while spans[0][2] - spans[0][1] < LONGEST:
+                if _texts_of(longer := self._extended(spans, step)) < needed:
+                    break
+                spans = longer
+        spans = self._trimmed(spans)
+        at_end = np.mean([stop >= len(self.tokens[n]) - 1 for n, _, stop in spans]) > 0.5
+        forms = Counter(
+            " ".join(
+                self.texts[n][self.matches[n][a].start() : self.matches[n][b - 1].end()].split()
+            )
+            for n, a, b in spans
+        )
+        form, count = forms.most_common(1)[0]
+        return form if count >= 0.9 * len(spans) else form.lower(), "end" if at_end else "start"
+
+    def _extended(self, spans: list[Span], step: int) -> list[Span]:
+        """Those that go on with the commonest next token, with it."""
+        by_token = defaultdict(list)
+        for number, start, stop in spans:
+            if 0 <= (place := start - 1 if step < 0 else stop) < len(self.tokens[number]):
+                longer = number, min(start, place), max(stop, place + 1)
+                by_token[self.tokens[number][place]].append(longer)
+        return max(by_token.values(), key=_texts_of, default=[])
+
+    def _trimmed(self, spans: list[Span]) -> list[Span]:
+        """Without the full stop of the sentence before, which would hide other uses of it."""
+        number, start, stop = spans[0]
+        tokens = self.tokens[number][start:stop]
+        if tokens[0] not in ".,!?;:" or not any(token[0].isalnum() for token in tokens):
+            return spans
+        return self._trimmed([(number, start + 1, stop) for number, start, stop in spans])
+
+
+def _texts_of(spans: list[Span]) -> int:
+    return len({number for number, *_ in spans})
+
+
+def _ngrams(tokens: list[str]) -> list[str]:
+    sizes = (1, 2, 3)
+    return [" ".join(tokens[n : n + k]) for k in sizes for n in range(len(tokens) - k + 1)]
+
+
+def _mostly_upper(text: str) -> bool:
+    return sum(map(str.isupper, text)) > 2 * sum(map(str.islower, text))
+
+
+def _varies(members: Array | None) -> bool:
+    return members is not None and FEWEST <= members.sum() <= len(members) - FEWEST

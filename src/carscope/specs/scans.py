@@ -1,0 +1,92 @@
+"""A spec's links to scans: the concepts that it takes from one, and the metadata that it gives."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from carscope.data.readers.tables import DataTable
+from carscope.errors import InputError, unknown
+from carscope.intake.concepts import Data, Definition
+from carscope.scanning.stored import StoredScan
+from carscope.specs.paths import SpecFolder, plain
+from carscope.specs.reader import LoadedExamples, Reader
+from carscope.specs.schema import ConceptSpec
+from carscope.storage import codecs, output_folder, table_format
+
+COMPARED = 50  # examples, which must be the very ones that were scanned
+
+
+def from_scan(name: str, concept: ConceptSpec, data: Data, paths: SpecFolder) -> Definition:
+    written, finding = concept.scan or "", concept.finding or ""
+    scan, meaning = _opened(written, name, paths), f"The scan's finding {finding}"
+    if finding not in (names := [*scan.findings["finding"]]):
+        raise unknown("finding", finding, names, where=f" in {written}")
+    if edit := scan.edit(finding):
+        return Definition.by_edits(data, edit, name, meaning)
+    members, source = scan.members_table, data.source
+    tried = members.iloc[:: -(-len(members) // COMPARED)]
+    if scan.examples != source.length or not all(
+        source.load(np.array([row.position])).digest().startswith(row.digest)
+        for row in tried.itertuples()
+    ):
+        raise InputError(
+            f"Concept {name!r} is a set of the examples that {written} scanned, and this spec reads "
+            "others, or prepares them differently. Scan this spec, and take the finding from that."
+        )
+    mask = scan.members()[finding].to_numpy(np.float64, na_value=np.nan)
+    return Definition.on_rows(data, mask, meaning)
+
+
+def _opened(written: str, concept: str, paths: SpecFolder) -> StoredScan:
+    if written.startswith("runs:/"):
+        from carscope.tracking.download import run_folder
+
+        folder = run_folder(written)
+    else:
+        folder = paths.existing(written, f"the scan of concept {concept!r}")
+    manifest = output_folder.read_manifest(folder)
+    if manifest.get("action") != "scan" or not manifest.get("complete"):
+        raise InputError(
+            f"{written} holds no finished scan. Name the folder that 'carscope scan' wrote."
+        )
+    contents = output_folder.FolderContents(folder, manifest["files"])
+
+    def read(name: str) -> object:
+        content = b"".join(contents.chunks(manifest["files"][name]))
+        return (
+            table_format.from_csv(content)
+            if name.endswith(".csv")
+            else codecs.decode(name, content)
+        )
+
+    return StoredScan(manifest, read)
+
+
+def metadata_of(audited: LoadedExamples, reader: Reader) -> pd.DataFrame:
+    """What the spec's files say of each example, and the model is not given."""
+    found = pd.DataFrame(index=range(audited.data.source.length))
+    if (table := audited.table) is not None:
+        for name in table.frame.columns.drop_duplicates(keep=False).difference(
+            reader.taken(table), sort=False
+        ):
+            found[name] = _values(table, name).array
+    if audited.files:
+        folders = [plain(_place(path, audited.root)) for path in audited.files]
+        found = found.assign(
+            folder=found.get("folder", folders),
+            **{"file type": [p.suffix.lower() for p in audited.files]},
+        )
+    return found
+
+
+def _place(path: Path, root: Path | None) -> str:
+    """Its folder, below any that gives its label."""
+    return "/".join(path.relative_to(root).parts[1:-1]) if root else path.parent.name
+
+
+def _values(table: DataTable, name: str) -> pd.Series:
+    try:
+        return table.values(name)
+    except InputError:  # a slip in a column that nothing needs must not stop the scan
+        return table.text(name)

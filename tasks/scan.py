@@ -1,0 +1,53 @@
+"""The tasks of a scan. Only the first runs the model, so changing a gate costs nothing."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from carscope.config.params import ScanParams, UsageParams
+from carscope.gates.findings import FindingsGate, reviewed
+from carscope.scanning.search import search
+from carscope.scanning.stored import STAMPS
+from carscope.storage.keys import InProcess
+from carscope.storage.store import Ref
+from carscope.tasks.runtime.caching import Files, Job, cached_task
+from carscope.tasks.stored.files import (
+    StoredActivations,
+    finding_files,
+    load_activations,
+    load_findings,
+)
+from carscope.team.names import GPU
+
+METADATA, NAMES = "metadata.parquet", "names.parquet"
+
+
+@cached_task(GPU)
+def search_for_findings(
+    job: Job,
+    model: InProcess,
+    dataset: InProcess,
+    scored: StoredActivations,
+    metadata: Ref,
+    params: ScanParams,
+    usage: UsageParams,
+    seed: int,
+) -> Files:
+    activations, facts = load_activations(job.store, scored), job.store.read(metadata, METADATA)
+    return finding_files(
+        search(model.value, dataset.value, activations, facts, params, usage, seed)
+    )
+
+
+@cached_task()
+def review_findings(
+    job: Job, found: Ref, names: Ref, expected: Sequence[str], gates: Sequence[FindingsGate]
+) -> Files:
+    findings = reviewed(load_findings(job.store, found), expected, gates)
+    members = job.store.read(names, NAMES).join(findings.tables["members"])
+    stamps = {
+        n.removeprefix("stamp/"): v for n, v in findings.arrays.items() if n.startswith("stamp/")
+    }
+    return {
+        **finding_files(replace(findings, tables=findings.tables | {"members": members})),
+        STAMPS: stamps,
+    }
