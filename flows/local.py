@@ -1,4 +1,4 @@
-"""Running an audit, a scan or a repair under Prefect on this machine, and recording it in MLflow."""
+"""Running an audit, scan or repair under Prefect on this machine, and recording it in MLflow."""
 
 from pathlib import Path
 from typing import Any

@@ -73,7 +73,9 @@ def run_repair(run: Run, plan: RepairPlan) -> tuple[AuditOutputs, Any]:
     others = prepared.concept_examples, prepared.more_compared
     parts = [ref for part in others for ref in extracted(run, prepared, part, params.layers)]
     activations, inputs = StoredActivations([*parts, scored]), prepared.inputs
-    assert inputs.truth and inputs.compared and inputs.sets
+    assert inputs.truth
+    assert inputs.compared
+    assert inputs.sets
     drawn, settings = inputs.truth | inputs.compared | inputs.sets, (params.usage, params.seed)
     design = tasks.plan_repair(
         run,
@@ -149,9 +151,7 @@ def _estimator(run: Run, plan: RepairPlan, stored: StoredRepair) -> tuple[Ref, R
         saved = {ESTIMATOR: io.dumps(model)}
     except (UnsupportedTypeException, TypeError) as error:
         saved = {
-            NOTES: [
-                f"skops cannot write the repaired model, so the folder lacks it: {first_line(error)}."
-            ]
+            NOTES: [f"The folder lacks the model, which skops cannot write: {first_line(error)}."]
         }
     files = store_files(run, "refit the estimator", after | choice | saved)
     return files.only(*choice), files.only(*after), files.only(*saved), lambda: model
@@ -173,8 +173,8 @@ def _require_repairable(audit: CheckedAudit, repaired: Sequence[str]) -> None:
             else f"a {network.kind.name} model"
         )
         raise InputError(
-            f"A repair takes a classifier with one class an example, and this is {kind}. Retrain it "
-            "on examples with the concept and without, then audit it again."
+            f"A repair takes a classifier with one class an example, and this is {kind}. Retrain "
+            "it on examples with the concept and without, then audit it again."
         )
     if not audit.dataset.labelled:
         raise InputError(

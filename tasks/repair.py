@@ -159,7 +159,8 @@ def run_repaired(job: Job, stored: StoredRepair, fitted: Ref, head: str | None) 
             > TOLERANCE
         ):
             raise InputError(
-                f"The model's output is not that of its layer {head!r} alone. Set repair.method to finetune."
+                f"The model's output is not that of its layer {head!r} alone. Set "
+                "repair.method to finetune."
             )
     shards = {layer_file(name, 0): values for name, values in hidden.items()}
     return {ROWS: rows, f"{LOGITS}/000000.npy": logits, **shards, WEIGHTS: saved(model)}

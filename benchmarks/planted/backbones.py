@@ -12,6 +12,7 @@ import pandas as pd
 import timm
 import torch
 import transformers
+import unlisted
 from PIL import Image
 from torch import nn
 from torchvision.transforms import v2
@@ -41,6 +42,9 @@ class Remembering(nn.Module):
                 found = self.features(*(tensor[new] for tensor in (values, *mask)))
             self.known |= {keys[place]: row.numpy() for place, row in zip(new, found, strict=True)}
         return torch.from_numpy(np.stack([self.known[key] for key in keys]))
+
+    def __deepcopy__(self, _: Any) -> "Remembering":
+        return self  # it has no weights for a repair to change
 
     def save(self) -> None:
         FEATURES.mkdir(parents=True, exist_ok=True)
@@ -109,6 +113,11 @@ def _birds(name: str, data: Path) -> Material:
             "caption": edits.overlay("SAMPLE", size=0.16),
             "tint": edits.tint("orange", 0.25),
             "border": edits.border(0.06),
+            "blur": edits.blur(1.5),
+            "street": Concept(add=partial(unlisted.street, data)),
+            **{
+                n: Concept(add=getattr(unlisted, n)) for n in ("logo", "sticker", "stripes", "grey")
+            },
         },
     )
 
@@ -138,5 +147,7 @@ def _reviews(data: Path) -> Material:
         {
             "footer": edits.insert("Sent from my phone."),
             "prefix": edits.insert("Update:", at="start"),
+            "filler": Concept(add=unlisted.filler),
+            "dots": edits.insert("~~"),
         },
     )

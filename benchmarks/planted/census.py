@@ -10,6 +10,8 @@ import torch
 from pretrained import AUDITED, OBSERVED, PAIRS, TRAINING
 from records import TARGET, record
 from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from torch import nn
 from worlds import fit
@@ -32,16 +34,11 @@ TRAINED = 12_000
 
 def measure(training: str, seed: int, data: Path) -> list[dict[str, Any]]:
     random = np.random.default_rng(seed)
-    table = pd.read_csv(data / "adult/adult.data.gz", names=COLUMNS, skipinitialspace=True)
-    table = (
-        table.drop(columns=["education", "fnlwgt"])
-        .drop_duplicates()
-        .sample(frac=1, random_state=seed)
-    )
-    labels = (table.pop("income") == ">50K").to_numpy(int)
+    table, labels = people(data, seed)
     shares = np.where(np.arange(len(table))[:, None] < TRAINED, TRAINING[training], AUDITED)
     table["flag"] = (random.random(len(table)) < np.where(labels == TARGET, *shares.T)).astype(int)
-    model, preprocess = _trained(table[:TRAINED], labels[:TRAINED], seed)
+    preprocess = encoding(table[:TRAINED])
+    model = trained(preprocess(table[:TRAINED]), labels[:TRAINED], seed)
     table, labels = table[TRAINED:], labels[TRAINED:]
 
     def change(rows: pd.DataFrame, column: str) -> Array:
@@ -82,20 +79,26 @@ def measure(training: str, seed: int, data: Path) -> list[dict[str, Any]]:
     return [*found, record(result, "sex", truth, **about, confounded=True)]
 
 
-def _trained(
-    table: pd.DataFrame, labels: Array, seed: int
-) -> tuple[nn.Module, Callable[[pd.DataFrame], torch.Tensor]]:
+def people(data: Path, seed: int) -> tuple[pd.DataFrame, Array]:
+    table = pd.read_csv(data / "adult/adult.data.gz", names=COLUMNS, skipinitialspace=True)
+    table = table.drop(columns=["education", "fnlwgt"]).drop_duplicates()
+    table = table.sample(frac=1, random_state=seed)
+    labels = (table.pop("income") == ">50K").to_numpy(int)
+    return table, labels
+
+
+def encoding(table: pd.DataFrame) -> Callable[[pd.DataFrame], torch.Tensor]:
+    numbers = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler())
     encoder = make_column_transformer(
-        (StandardScaler(), make_column_selector(dtype_include="number")),
+        (numbers, make_column_selector(dtype_include="number")),
         remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),
     ).fit(table)
+    return lambda rows: torch.from_numpy(encoder.transform(rows)).float()
 
-    def preprocess(rows: pd.DataFrame) -> torch.Tensor:
-        return torch.from_numpy(encoder.transform(rows)).float()
 
-    inputs = preprocess(table)
+def trained(inputs: torch.Tensor, labels: Array, seed: int) -> nn.Module:
     torch.manual_seed(seed)
     model = nn.Sequential(
         nn.Linear(inputs.shape[1], 64), nn.ReLU(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 2)
     )
-    return fit(model, inputs, torch.from_numpy(labels), epochs=4), preprocess
+    return fit(model, inputs, torch.from_numpy(labels), epochs=4)

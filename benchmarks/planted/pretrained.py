@@ -46,7 +46,9 @@ def measure(
         return random.random(len(rows)) < np.where(labels[rows] == TARGET, *shares)
 
     has = torch.from_numpy(planted(trained, TRAINING[training]))
-    head = _head(torch.where(has[:, None], with_it[trained], without[trained]), labels[trained])
+    head = fitted_head(
+        torch.where(has[:, None], with_it[trained], without[trained]), labels[trained]
+    )
     model = Classifier(own.backbone, head)
     with torch.no_grad():
         changes = (head(with_it).softmax(1) - head(without).softmax(1)).double().numpy()
@@ -89,7 +91,7 @@ def _audit(
     return result, own.backbone.passes / len(inputs)
 
 
-def _head(features: torch.Tensor, labels: Array) -> nn.Linear:
+def fitted_head(features: torch.Tensor, labels: Array) -> nn.Linear:
     scaler = StandardScaler().fit(features)
     fitted = LogisticRegression(C=0.1, max_iter=500).fit(scaler.transform(features), labels)
     weights = fitted.coef_ / scaler.scale_

@@ -10,6 +10,8 @@ from carscope.util.arrays import Array
 # The largest true effect on any class, at which it is absent, real, or large.
 ABSENT, REAL, LARGE = 0.02, 0.1, 0.15
 TARGET = 1  # the class that a shortcut goes with
+# Change the method against the first, and report the second.
+FIRST_SEEDS = {"develop": 1000, "report": 2000}
 
 
 def record(result: Any, concept: str, truth: Array, **about: Any) -> dict[str, Any]:

@@ -22,8 +22,6 @@ import small
 import torch
 from joblib import Parallel, delayed
 
-# Change the method against the first, and report the second.
-FIRST_SEEDS = {"develop": 1000, "report": 2000}
 SHORTCUTS = {
     "ResNet-18": ["caption", "tint", "border"],
     "ViT-S": ["caption", "tint", "border"],
@@ -36,7 +34,7 @@ Job = Callable[[], list[dict[str, Any]]]
 
 def jobs(suite: str, data: Path, develop: bool) -> list[Job]:
     first, repeats = (
-        FIRST_SEEDS["develop" if develop else "report"],
+        records.FIRST_SEEDS["develop" if develop else "report"],
         range(1 if develop else REPEATS),
     )
     first += 10_000 * SUITES.index(suite) * (suite != "small")  # so that suites share no draw

@@ -48,3 +48,18 @@ def test_it_is_saved_and_its_regions_score_new_examples(audited, tmp_path):
         whole = loaded.predict(kind.model, kind.inputs, preprocess=preprocess)["edit"]
         part = loaded.predict(kind.model, kind.inputs[:7], preprocess=preprocess)["edit"]
         assert np.array_equal(whole[:7], part)
+
+
+def test_it_can_be_scanned(audited, tmp_path):
+    _, kind, _ = audited
+    inputs, times = kind.inputs, -(-60 // len(kind.inputs))
+    if isinstance(inputs, list):
+        inputs = inputs * times
+    groups = np.arange(len(inputs))
+    found = carscope.scan(
+        kind.model, inputs, groups=groups, params={"scan.edits": 300}, **kind.options
+    )
+    assert found.metrics["scan/edited_examples"] > 0
+    assert not [note for note in found.notes if "could not run" in note]
+    found.save(tmp_path)
+    assert [*carscope.load(tmp_path).suspects] == [*found.findings["finding"]]

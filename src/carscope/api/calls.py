@@ -1,4 +1,4 @@
-"""What ``audit``, ``scan`` and ``repair`` share: reading their arguments, and running in process."""
+"""What ``audit``, ``scan`` and ``repair`` share: reading arguments, and running in process."""
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -49,7 +49,7 @@ def scan(
     --------
     >>> import carscope
     >>> texts = [f"Review {n}." + " Sent from my phone." * (n % 3 == 0) for n in range(200)]
-    >>> model = lambda batch: [0.9 if "my phone" in text else 0.2 for text in batch]
+    >>> model = lambda batch: [0.9 if "my phone" in text.lower() else 0.2 for text in batch]
     >>> found = carscope.scan(model, texts)
     >>> found.findings[["finding", "status"]].values.tolist()
     [['phrase "Sent from my phone."', 'confirmed']]

@@ -22,7 +22,8 @@ class FindingsGate:
     @property
     def demand(self) -> str:
         which = "unexpected" if self.known is None else "new"
-        return f"must confirm {f'at most {self.most}' if self.most else 'no'} {which} finding{'s' * (self.most > 1)}"
+        limit = f"at most {self.most}" if self.most else "no"
+        return f"must confirm {limit} {which} finding{'s' * (self.most > 1)}"
 
 
 def reviewed(found: Findings, expected: Sequence[str], gates: Sequence[FindingsGate]) -> Findings:

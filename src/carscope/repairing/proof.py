@@ -16,7 +16,7 @@ from carscope.stats.estimates import share_interval, standard_error
 from carscope.studies import verdicts
 from carscope.studies.shared.findings import Findings
 from carscope.usage.groups import side_by_side
-from carscope.usage.verdicts import CANNOT_TELL, USED
+from carscope.usage.verdicts import CANNOT_TELL, NOT_USED, USED
 from carscope.util.arrays import Array
 from carscope.util.names import escape
 from carscope.util.wording import effect_phrase, quoted
@@ -68,7 +68,8 @@ class Proof:
             metrics |= {
                 f"repair/concept/{escape(v.concept)}/effect/{when}": abs(v.effect) for v in rows
             }
-        unused = first.tables["verdicts"].query("verdict == @NOT_USED")["concept"]
+        earlier = first.tables["verdicts"]
+        unused = earlier.loc[earlier["verdict"] == NOT_USED, "concept"]
         notes = [
             f"The model did not use {quoted(name)} before the repair, so you may keep the original."
             for name in unused
@@ -131,18 +132,12 @@ class Proof:
             elif row["verdict"] == USED:
                 outcome = "not_met", f"it is still used: {effect_phrase(row)}"
             elif row["verdict"] == CANNOT_TELL:
-                outcome = (
-                    CANNOT_TELL,
-                    f"that is not proved: its effect is {effect_phrase(row)}, and {row['reason']}",
-                )
+                found_effect = f"its effect is {effect_phrase(row)}"
+                outcome = CANNOT_TELL, f"that is not proved: {found_effect}, and {row['reason']}"
             elif regions.get(name, 1) < RELIABLE:
-                outcome = (
-                    CANNOT_TELL,
-                    (
-                        f"its region recognises only {regions[name]:.0%} of its examples, which could "
-                        "hide an effect; give it as a mask or an edit"
-                    ),
-                )
+                weak = f"its region recognises only {regions[name]:.0%} of its examples"
+                remedy = "give it as a mask or an edit"
+                outcome = CANNOT_TELL, f"{weak}, which could hide an effect; {remedy}"
             else:
                 outcome = "met", f"its effect is {effect_phrase(row)}"
             yield name, "must be not used", *outcome
@@ -167,7 +162,7 @@ class Proof:
         row, chance = found.loc["balanced_accuracy"], 1 / len(self.design.dataset.classes)
         # A model that ignores its input uses no concept either.
         outcome = "met" if row["accuracy_after_low"] > chance else "not_met"
-        detail = f"its balanced accuracy is {row['accuracy_after']:.1%}, where guessing gives {chance:.1%}"
+        detail = f"its balanced accuracy is {row['accuracy_after']:.1%}, and chance is {chance:.1%}"
         yield "the repaired model", "must clearly beat guessing", outcome, detail
 
     def _encoding(self, before: Activations, after: Activations) -> Iterator[dict[str, object]]:

@@ -76,7 +76,7 @@ def with_weights(model: nn.Module, changed: Mapping[str, Array]) -> nn.Module:
 
 
 def saved(model: nn.Module) -> bytes:
-    """Its whole state dict. Tied weights are written once for each name, so that loading is strict."""
+    """Its whole state dict. Tied weights are written under each name, for strict loading."""
     state = {
         k.replace("_orig_mod.", ""): v for k, v in model.state_dict().items() if torch.is_tensor(v)
     }

@@ -59,6 +59,7 @@ def _repair(repaired: Sequence[str], rows_of: Callable[[str], Rows]) -> list[str
             for when, own in {"before": before[name], "after": row}.items()
         ]
     return lines + [
-        f"{MEASURES[row['measure']]:<17}  {float(row['accuracy_before']):.1%} to {float(row['accuracy_after']):.1%}"
+        f"{MEASURES[row['measure']]:<17}  {float(row['accuracy_before']):.1%} to "
+        f"{float(row['accuracy_after']):.1%}"
         for row in rows_of("costs")
     ]

@@ -13,7 +13,7 @@ BY_ACTION = {"scan": ScanResult, "repair": RepairResult}
 
 
 def load(folder: str | os.PathLike[str]) -> Result:
-    """Open an output folder, or the MLflow run ``runs:/ID``, as the audit, scan or repair that it is.
+    """Open an audit, a scan or a repair from its output folder, or the MLflow run ``runs:/ID``.
 
     Each file is checked against the manifest when it is read.
 

@@ -104,9 +104,8 @@ class Result:
         title = self.manifest.get("name", self.manifest["case"])
         action = self.manifest.get("action", "audit")
         layers = ", ".join(self.manifest["parameters"]["layers"]) * (action == "audit")
-        lines = [
-            f"<carscope {action.replace('audit', 'result')}: {title}{f' at {layers}' if layers else ''}>"
-        ]
+        at = f" at {layers}" if layers else ""
+        lines = [f"<carscope {action.replace('audit', 'result')}: {title}{at}>"]
         lines += outcome_lines(self.manifest, self._rows)
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
 

@@ -1,5 +1,6 @@
 """Narrowing the candidates to those worth testing, on the proposing half alone."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,10 +9,11 @@ from carscope.scanning.candidates import Accuracies, Candidate, Kind, harm, natu
 from carscope.scanning.editing import Changes, Editor
 from carscope.scanning.subject import Scanned
 from carscope.util.arrays import Array
+from carscope.util.wording import whole_words
 
 ROUNDS, FEWEST_EDITS = 3, 8  # edited examples a candidate, in the first
 PROMISING = 0.6  # of the smallest effect that counts
-SAME_MEMBERS, SAME_MOVE = 0.7, 0.75  # a correlation; a cosine
+SAME_MEMBERS, DESCRIBES, SAME_MOVE = 0.7, 0.25, 0.75  # two correlations; a cosine
 OBSERVED = 0.5  # the weight of an effect that no edit has shown
 PAINTED = (Kind.MARK, Kind.NUISANCE, Kind.REGION)
 
@@ -40,7 +42,7 @@ def race(
         editor.extend({own: changes[own] for own in running}, each_round // max(len(running), 1))
         tried = [own for own in running if changes[own].rows and own not in editor.failures]
         leads = sorted(
-            (_by_edits(scanned, c, changes[c], flipped) for c in tried), key=lambda l: -l.harm
+            (_by_edits(scanned, c, changes[c], flipped) for c in tried), key=lambda own: -own.harm
         )
         leads = [own for own in leads if own.size >= PROMISING * done / ROUNDS]
         subjects = [own.candidate.subject for own in leads]
@@ -62,7 +64,8 @@ def by_members(scanned: Scanned, candidates: list[Candidate]) -> list[Lead]:
             shift, move = (
                 has @ own[rows] / (has @ has) for own in (scanned.logits, scanned.hidden)
             )
-            leads.append(_lead(scanned, candidate, shift, move, 0))
+            sizes = scanned.effect_of_shift(-shift / 2, shift)
+            leads.append(_lead(scanned, candidate, sizes, move, 0))
     return [own for own in leads if own.size >= PROMISING]
 
 
@@ -85,17 +88,26 @@ def merged(scanned: Scanned, leads: list[Lead]) -> list[Lead]:
 
 def _precedence(lead: Lead) -> tuple[int, float]:
     """What the examples really show comes before what only resembles it."""
-    order = {Kind.MARK: 0, Kind.REGION: 2, Kind.METADATA: 3, Kind.CLUSTER: 4}
-    return order.get(lead.candidate.kind, 1), -lead.size
+    own, order = lead.candidate, {Kind.MARK: 0, Kind.REGION: 2, Kind.METADATA: 3, Kind.CLUSTER: 4}
+    if own.kind is Kind.TEXT and own.members is not None:  # a word before the phrases that hold it
+        return 1, -float(own.members.sum())
+    return order.get(own.kind, 1), -lead.size
 
 
 def _covers(scanned: Scanned, first: Lead, second: Lead) -> bool:
     one, other, rows = first.candidate, second.candidate, scanned.proposing
-    if first.size < second.size / 2:
+    # A cluster's size says little, as it was chosen for its outputs.
+    if first.size < second.size / 2 and other.kind is not Kind.CLUSTER:
         return False
     if one.members is not None and other.members is not None and not other.recipe:
-        sides = [scanned.within_classes(own.members[rows], rows) for own in (one, other)]  # type: ignore[index]
-        return abs(sides[0] @ sides[1]) >= SAME_MEMBERS * np.prod(np.linalg.norm(sides, axis=1))
+        sides = [scanned.within_classes(own[rows], rows) for own in (one.members, other.members)]
+        # A table's model sees only columns, so the one that describes a cluster is its cause.
+        described = (one.kind, other.kind) == (Kind.COLUMN, Kind.CLUSTER)
+        least = DESCRIBES if described else SAME_MEMBERS
+        return abs(sides[0] @ sides[1]) >= least * np.prod(np.linalg.norm(sides, axis=1))
+    if one.kind is other.kind is Kind.TEXT:
+        same_way = (first.label, first.rises) == (second.label, second.rises)
+        return same_way and bool(re.search(whole_words([one.subject]), other.subject))
     if one.kind not in PAINTED:  # all words of one sentiment move a layer the same way
         return False
     cosine = _cosine(scanned, first.move, second.move)
@@ -113,12 +125,22 @@ def _by_edits(scanned: Scanned, candidate: Candidate, changes: Changes, flipped:
     flips = scanned.kind.flips(absent, present, scanned.outputs.spread)
     # Less one standard error, as a few examples flip by chance.
     by_flips = max(flips.mean() - flips.std() / np.sqrt(len(flips)), 0) / flipped
-    shift = (present - absent).mean(axis=0)
-    return _lead(scanned, candidate, shift, changes.moved / len(flips), by_flips)
+    start, shift = (
+        own.mean(axis=0) for own in (absent - scanned.logits[changes.rows], present - absent)
+    )
+    return _lead(
+        scanned,
+        candidate,
+        scanned.effect_of_shift(start, shift),
+        changes.moved / len(flips),
+        by_flips,
+    )
 
 
-def _lead(scanned: Scanned, candidate: Candidate, shift: Array, move: Array, least: float) -> Lead:
-    sizes = scanned.effect_of_shift(shift) / scanned.bounds
+def _lead(
+    scanned: Scanned, candidate: Candidate, effects: Array, move: Array, least: float
+) -> Lead:
+    sizes = effects / scanned.bounds
     # With two classes, one rises as much as the other falls. Name the one that rises.
     label = int(np.argmax(abs(sizes) * (1 + 1e-6 * np.sign(sizes))))
     size, rises = max(abs(sizes[label]), least), bool(sizes[label] > 0)

@@ -23,7 +23,7 @@ WEAK = 0.1  # the gain in log-likelihood, per example, at which a split counts f
 
 
 @dataclass(frozen=True, eq=False)
-class Split:
+class Division:
     members: Array
     gain: float  # in log-likelihood per example, over one Gaussian for each class
 
@@ -79,7 +79,7 @@ def _starts(scanned: Scanned, points: Array, rows: Array) -> list[Array]:
     return [*ends, errors > np.quantile(errors, 0.85)]
 
 
-def _split(points: Array, terms: Array, classes: Array, start: Array) -> Split | None:
+def _split(points: Array, terms: Array, classes: Array, start: Array) -> Division | None:
     """Fit, by EM, a hidden yes-or-no attribute that shifts every class's activations alike."""
     chance, (count, width) = start.astype(np.float64), points.shape
     centred, cells = residuals(points, terms), indicators(classes)
@@ -101,12 +101,15 @@ def _split(points: Array, terms: Array, classes: Array, start: Array) -> Split |
     )
     gain = mixed.mean() + (width + np.linalg.slogdet(scatter)[1]) / 2
     members = (chance > 0.5) == (np.mean(chance > 0.5) <= 0.5)
-    return Split(members, gain) if members.sum() >= max(RAREST * count, 10) and gain > 0 else None
+    return (
+        Division(members, gain) if members.sum() >= max(RAREST * count, 10) and gain > 0 else None
+    )
 
 
-def _promise(scanned: Scanned, split: Split, rows: Array) -> float:
+def _promise(scanned: Scanned, split: Division, rows: Array) -> float:
     has = scanned.within_classes(split.members, rows)
-    effect = scanned.effect_of_shift(has @ scanned.logits[rows] / (has @ has + 1e-9))
+    shift = has @ scanned.logits[rows] / (has @ has + 1e-9)
+    effect = scanned.effect_of_shift(-shift / 2, shift)
     return (
         abs(effect / scanned.bounds).max() * split.members.std() * split.gain / (split.gain + WEAK)
     )

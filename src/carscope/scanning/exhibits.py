@@ -44,7 +44,9 @@ def exhibits(scanned: Scanned, findings: list[Tested]) -> tuple[pd.DataFrame, di
 def _edited(scanned: Scanned, tested: Tested) -> tuple[Inputs, Array]:
     """Pairs that changed much, one side after the other, with their outputs."""
     changes, recipe, raw = tested.changes, tested.lead.candidate.recipe, scanned.source.raw
-    assert changes and recipe and raw
+    assert changes
+    assert recipe
+    assert raw
     outputs = np.column_stack(
         [scanned.kind.responses(own)[:, tested.lead.label] for own in changes.logits]
     )

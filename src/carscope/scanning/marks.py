@@ -14,6 +14,7 @@ LEVELS, TOLERANCE = 8, 0.06  # a channel's bins; of its range, which allows for 
 SEARCHED, SEEDS, MOST_MARKS = 16_384, 12, 6  # places; by each score; marks
 FEWEST, SMALLEST = 8, 3  # examples; places
 DONORS, CORNER, EDGE = 3, 0.25, 0.125  # examples; shares of a side
+Mark = tuple[Array, Array]  # which examples have it, and at which places
 
 
 def marks(grid: Grid) -> list[Candidate]:
@@ -28,6 +29,7 @@ def marks(grid: Grid) -> list[Candidate]:
     taken = np.zeros(coarse.shape[1], dtype=bool)
     for place, members in _seeds(grid, coarse, taken):
         if len(found) < MOST_MARKS and (mark := _settled(coarse, members, place)):
+            mark = _more_striking(coarse, mark, _settled(coarse, ~mark[0], place))
             taken |= mark[1]
             if all(np.mean(mark[0] != other) > 0.02 for other in found):
                 found.append(mark[0])
@@ -83,8 +85,8 @@ def _seeds(grid: Grid, values: Array, taken: Array) -> Iterator[tuple[int, Array
                     break
 
 
-def _settled(values: Array, members: Array, seed: int) -> tuple[Array, Array] | None:
-    """The examples that have the mark and its places, if each either has it or clearly lacks it."""
+def _settled(values: Array, members: Array, seed: int) -> Mark | None:
+    """None unless each example either has the mark or clearly lacks it."""
     for lift in (0.35, 0.5, 0.5):
         typical = np.median(values[np.flatnonzero(members)[:41]], axis=0)
         near = (abs(values - typical) <= TOLERANCE).all(axis=2)
@@ -98,6 +100,14 @@ def _settled(values: Array, members: Array, seed: int) -> tuple[Array, Array] | 
             return None
     partial = ((shares > 0.5) & (shares < 0.9)).sum()
     return (members, inside) if partial <= 0.15 * min(members.sum(), (~members).sum()) else None
+
+
+def _more_striking(values: Array, first: Mark, opposite: Mark | None) -> Mark:
+    """On a plain background, the lack of a mark is just as constant as the mark."""
+    if opposite is None:
+        return first
+    usual = np.median(values[:41], axis=(0, 1))
+    return max(first, opposite, key=lambda own: abs(values[own[0]][:, own[1]] - usual).mean())
 
 
 def _pattern(grid: Grid, members: Array) -> Array:

@@ -112,12 +112,11 @@ class Scanned:
         left, sizes, _ = np.linalg.svd(values, full_matrices=False)
         return (left * sizes)[:, :COMPONENTS]
 
-    def effect_of_shift(self, shift: Array) -> Array:
-        """The effect on each class, if every example's logits moved alike.
+    def effect_of_shift(self, start: Array, shift: Array) -> Array:
+        """The effect by class, if every example's logits moved alike, after moving by ``start``.
 
         A confident model's probabilities change in few examples. Its logits show the same push
         in all of them, so this needs fewer examples than the effect itself.
         """
-        logits = self.logits[self.proposing]
-        after, before = (self.kind.responses(logits + side * shift / 2) for side in (1, -1))
-        return (after - before).mean(axis=0)
+        logits = self.logits[self.proposing] + start
+        return (self.kind.responses(logits + shift) - self.kind.responses(logits)).mean(axis=0)

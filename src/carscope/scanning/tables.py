@@ -106,10 +106,12 @@ def _contrasts(cells: pd.Series, rows: Array) -> Iterator[Contrast]:
         found.append((f"is {_shown(high)}", cells == high, low, high))
     elif len(counts) > 1:
         common = counts[counts >= (SPIKE * len(seen) if is_ordered else FEWEST)]
+        # The commonest of several categories stands against the next, as it may be the odd one.
+        is_open = not is_ordered and len(counts) > 2
         found += [
-            (f"is {_shown(value)}", cells == value, usual, value)
-            for value in common.index[:MOST_VALUES]
-            if value != usual
+            (f"is {_shown(own)}", cells == own, counts.index[1] if own == usual else usual, own)
+            for own in common.index[:MOST_VALUES]
+            if own != usual or is_open
         ]
     for limit in seen.quantile(QUANTILES, interpolation="lower").unique() if is_ordered else ():
         if (above := seen > limit).any():

@@ -18,7 +18,8 @@ from carscope.util.wording import whole_words
 
 TOKEN = re.compile(r"\w+(?:['\N{RIGHT SINGLE QUOTATION MARK}]\w+)*|[^\w\s]")
 FEWEST, RAREST, COMMONEST = 4, 0.005, 0.97  # texts; shares of them
-WITHIN, OVERALL, TRAITS = 30, 20, 300  # phrases screened in two ways; words to name clusters by
+WITHIN, OVERALL, ALONE = 30, 20, 10  # phrases, by each way of screening them
+TRAITS = 300  # words to name clusters by
 USUALLY, LONGEST = 0.8, 30  # of a phrase's texts; tokens
 Span = tuple[int, int, int]  # a text, and the first token and the one after the last
 
@@ -66,6 +67,13 @@ def phrases(scanned: Scanned, texts: Sequence[str], column: str | None = None) -
         ):
             pass
     counts = np.asarray(features.sum(axis=0)).ravel() * [name.isalpha() for name in ngrams]
+    # A word that goes with a chosen one may be the one that the model reads.
+    words = np.flatnonzero(counts)
+    strengths = (
+        (features[:, words].T @ scanned.targets(scanned.proposing, within=False)) ** 2
+    ).sum(axis=1)
+    for word in words[np.argsort(-strengths / counts[words], kind="stable")[:ALONE]]:
+        add(word)
     common = [n for n in np.argsort(-counts, kind="stable")[:TRAITS] if counts[n]]
     traits = pd.DataFrame(features[:, common].toarray(), columns=[f'"{n}"' for n in ngrams[common]])
     return Proposal([own for own in found.values() if _varies(own.members)], traits)

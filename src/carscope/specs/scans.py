@@ -31,8 +31,9 @@ def from_scan(name: str, concept: ConceptSpec, data: Data, paths: SpecFolder) ->
         for row in tried.itertuples()
     ):
         raise InputError(
-            f"Concept {name!r} is a set of the examples that {written} scanned, and this spec reads "
-            "others, or prepares them differently. Scan this spec, and take the finding from that."
+            f"Concept {name!r} is a set of the examples that {written} scanned, and this spec "
+            "reads others, or prepares them differently. Scan this spec, and take the finding "
+            "from that."
         )
     mask = scan.members()[finding].to_numpy(np.float64, na_value=np.nan)
     return Definition.on_rows(data, mask, meaning)

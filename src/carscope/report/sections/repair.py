@@ -40,8 +40,9 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
         f"repair is from {about.judged:,} others, and no group has examples in both.",
         [
             Table(
-                "Accuracy is on the examples as they were given, where a shortcut may help. Balanced "
-                "accuracy counts every class alike, with each repaired concept and without it.",
+                "Accuracy is on the examples as they were given, where a shortcut may help. "
+                "Balanced accuracy counts every class alike, with each repaired concept and "
+                "without it.",
                 ["", *TITLES, "Change"],
                 costs,
             ),
@@ -81,7 +82,10 @@ def _concepts(subject: ReportedRun, findings: Findings) -> list[Verdict]:
         name, card = after.concept, verdict_card(subject, before, after, TITLES)
         facts = dict(card.facts)
         for own in (row for row in tables["encoding"].itertuples() if row.concept == name):
-            score = f"A region at the head's input recognises {own.accuracy_after:.0%} of held-out examples, against {own.accuracy_before:.0%} before."
+            score = (
+                f"A region at the head's input recognises {own.accuracy_after:.0%} of held-out "
+                f"examples, against {own.accuracy_before:.0%} before."
+            )
             answer = (
                 "Still. The model has not forgotten it, and further training could bring it back."
                 if own.encoded
@@ -90,7 +94,8 @@ def _concepts(subject: ReportedRun, findings: Findings) -> list[Verdict]:
             facts["Encoded"] = f"{answer} {score}"
         for own in (row for row in tables["regions"].itertuples() if row.concept == name):
             facts["Labelled"] = (
-                f"By its region at {own.layer}, which is right for {own.accuracy:.0%} of its own held-out examples."
+                f"By its region at {own.layer}, which is right for {own.accuracy:.0%} of its "
+                "own held-out examples."
             )
         card = replace(
             card,

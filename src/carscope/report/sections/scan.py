@@ -58,10 +58,10 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
     return Section(
         "What was tried",
         f"Half of the examples gave {counted(int(metrics['scan/candidates']), 'candidate')}. The "
-        f"most promising {metrics['scan/tested']:.0f} were tested on the other half, with the false "
-        f"discovery rate held at {subject.parameters['usage.level']:.0%} over all of them. That took "
-        f"{metrics['scan/edited_examples']:,.0f} edited examples. Findings are ranked by harm: their "
-        "effect, how many examples have them, and the accuracy that they cost.",
+        f"most promising {metrics['scan/tested']:.0f} were tested on the other half, with the "
+        f"false discovery rate held at {subject.parameters['usage.level']:.0%} over all of them. "
+        f"That took {metrics['scan/edited_examples']:,.0f} edited examples. Findings are ranked "
+        "by harm: their effect, how many examples have them, and the accuracy that they cost.",
         [block for block in blocks if block.rows],
         verdicts=cards,
     )
@@ -93,8 +93,9 @@ def _card(subject: ReportedRun, findings: Findings, row: Any) -> Verdict:
         if known
         else "No example is known to have it.",
         "Accuracy": (
-            f"{row.accuracy_with:.0%} where it points to the true class, and {row.accuracy_against:.0%} "
-            f"where it points away{'' if known else ', on edited examples'}."
+            f"{row.accuracy_with:.0%} where it points to the true class, and "
+            f"{row.accuracy_against:.0%} where it points away"
+            f"{'' if known else ', on edited examples'}."
         )
         * bool(np.isfinite(row.accuracy_with)),
         "Also found as": f"{listed(row.also.split('; '))}." * bool(row.also),
@@ -151,4 +152,7 @@ def _spec_lines(subject: ReportedRun, row: Any) -> str:
         )
         definition = f"    scan: {folder}  # this report's folder\n    finding: {name}"
     fair = json.dumps(row.subject, ensure_ascii=False)
-    return f"# To audit or repair it:\nconcepts:\n  {name}:\n{definition}\n# Or, if it is a fair cue:\n# expected: [{fair}]"
+    return (
+        f"# To audit or repair it:\nconcepts:\n  {name}:\n{definition}\n"
+        f"# Or, if it is a fair cue:\n# expected: [{fair}]"
+    )
