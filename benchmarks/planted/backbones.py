@@ -34,6 +34,9 @@ class Remembering(nn.Module):
         self.known = dict(np.load(self.file)) if self.file.exists() else {}
 
     def forward(self, values: torch.Tensor, *mask: torch.Tensor) -> torch.Tensor:
+        if values.requires_grad:
+            self.passes += 3 * len(values)  # a backward pass costs about two forward
+            return self.features(values, *mask)
         rows = [row[real == 1] for row, real in zip(values, *mask, strict=True)] if mask else values
         keys = [hashlib.sha1(row.numpy().tobytes()).hexdigest() for row in rows]
         self.passes += len(keys)

@@ -15,10 +15,12 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import balanced_accuracy_score
 
 import carscope
+from carscope.config.params import UsageParams
 from carscope.util.arrays import Array
 
-TOP, MATCH, RETRIED, FLIPPED = 5, 0.8, 400, 0.05  # findings; balanced accuracy; examples; a share
-# What a finding is called if it is the planted edit itself, which has no members to compare.
+TOP, MATCH, RETRIED = 5, 0.8, 300  # findings; a balanced accuracy; examples
+FLIPPED = UsageParams().smallest_flipped
+# What a finding is called if it is the planted edit itself. Others go by their members.
 SUBJECTS = {"caption": "overlay", "tint": "tint", "border": "border", "blur": "blur"}
 UNLISTED = ["logo", "sticker", "stripes", "grey", "street"]
 PLANS: dict[str, list[Plan]] = {
@@ -46,9 +48,13 @@ def measure(own: Problem, shortcut: str, seed: int) -> Iterator[dict[str, Any]]:
     passes, table = own.counter.passes / len(rows), found.findings
 
     def is_planted(row: Any) -> bool:
-        if row.finding in found.members:
-            return _agreement([found.members[row.finding].to_numpy()], own) >= MATCH
-        return row.subject == SUBJECTS.get(shortcut)
+        if row.subject == SUBJECTS.get(shortcut) and (row.label, row.effect > 0) == (
+            str(TARGET),
+            True,
+        ):
+            return True
+        has = found.members.get(row.finding)
+        return has is not None and _agreement([has.to_numpy()], own) >= MATCH
 
     ranks = [rank for rank, row in enumerate(table.itertuples(), 1) if is_planted(row)]
     confirmed = table[table["status"] == "confirmed"]
@@ -94,6 +100,8 @@ def _baselines(own: Problem) -> dict[str, bool]:
 def _holds(own: Problem, edit: carscope.Concept, finding: Any) -> bool:
     """Whether a plain loop over fresh examples finds the effect, or the flips, past the bound."""
     examples = own.examples(own.fresh[:RETRIED])
+    if isinstance(own.plain.iloc[0], str):
+        examples.sort(key=len)  # for less padding
     is_table = isinstance(examples, pd.DataFrame)
     rows = [row for _, row in examples.iterrows()] if is_table else examples
     sides = [[change(row) if change else row for row in rows] for change in (edit.remove, edit.add)]

@@ -195,7 +195,7 @@ def test_a_nuisance_is_found_in_photographs_of_any_size():
     assert found[["finding", "status"]].values.tolist() == [["blue tint", "confirmed"]]
 
 
-def test_a_cluster_is_suspected_and_never_confirmed(tmp_path):
+def test_a_cluster_is_suspected_and_never_confirmed(tmp_path, monkeypatch):
     """A wave of any phase, which is in no fixed place and is no ready edit."""
     random, steps = np.random.default_rng(0), np.arange(64)
     labels = random.integers(2, size=600)
@@ -205,13 +205,14 @@ def test_a_cluster_is_suspected_and_never_confirmed(tmp_path):
 
     class Spectrum(nn.Module):
         def forward(self, x):
-            return torch.cat([x.mean(dim=2), torch.fft.rfft(x[:, 0]).abs()[:, 20:26] / 64], dim=1)
+            spectrum = torch.fft.rfft(x.flatten(1)).abs()[:, 20:26] / 64
+            return torch.cat([x.flatten(1).mean(dim=1, keepdim=True), spectrum], dim=1)
 
     model = nn.Sequential(Spectrum(), nn.Linear(7, 2))
     model[1].weight.data = torch.tensor([[0.0] * 7, [3, 0, 0, 2, 2, 0, 0]])
     model[1].bias.data = torch.tensor([0.0, -3])
+    monkeypatch.setattr("carscope.scanning.nuisances.of_series", list)  # gain would explain it
     found = carscope.scan(model, series.astype(np.float32), labels, layers="0")
-    print(found.findings.iloc[:, :8].to_string(), found.members.apply(lambda c: (c == has).mean()))
     clusters = found.findings.query("kind == 'cluster'")
     assert set(clusters["status"]) == {"suspected"}
     agreement = (found.members[clusters["finding"].iloc[0]] == has).mean()

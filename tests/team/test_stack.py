@@ -227,6 +227,20 @@ def test_workers_audit_a_saved_pipeline(team, tmp_path):
     assert list(effects) == pytest.approx(kind.effect(), abs=1e-6)
 
 
+def test_workers_scan_and_repair_a_model(team, tmp_path):
+    spec = write_project(tmp_path, "shortcut.safetensors", "[{max_findings: 0}]")
+    team.carscope("deploy", spec, "--scan", "--name", "scanned")
+    team.carscope("deploy", spec, "--repair", "--name", "repaired")
+    scan, repair = (team.ending(team.submit(name)) for name in ("scanned", "repaired"))
+    assert scan[0] == "FAILED"
+    assert "must confirm no unexpected finding, but it confirmed column 5" in scan[1]
+    (run,) = team.recorded("carscope-repair-planted")
+    out = run_folder(f"runs:/{run.info.run_id}")
+    assert (repair[0] == "COMPLETED") == carscope.load(out).passed
+    assert workers_in(out)["run the repaired model"] == "gpu-2"
+    assert run.data.metrics["repair/concept/mark/effect/after"] < 0.05
+
+
 def test_two_runs_line_up_in_mlflow_and_the_report_opens(team):
     runs = team.recorded("carscope-audit-planted")[-2:]
     ids, experiment = [run.info.run_id for run in runs], runs[0].info.experiment_id
@@ -282,10 +296,10 @@ def test_a_deployment_of_the_last_release_runs_and_a_newer_format_is_refused(tea
     assert tables(folder_of(message))["accuracy.csv"] == tables(team.root / "local")["accuracy.csv"]
 
     deployment = team.deployment("released")
-    newer = {"target": deployment["parameters"]["target"] | {"format_version": 2}}
+    newer = {"target": deployment["parameters"]["target"] | {"format_version": 3}}
     run = team.ask(f"/deployments/{deployment['id']}/create_flow_run", parameters=newer)
     kind, message = team.ending(run["id"])
-    assert (kind, message[:28]) == ("FAILED", "This deployment has format 2")
+    assert (kind, message[:28]) == ("FAILED", "This deployment has format 3")
 
 
 def test_a_worker_that_cannot_do_the_work_is_refused(team, tmp_path):

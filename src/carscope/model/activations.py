@@ -77,14 +77,23 @@ def _read(
 ) -> tuple[dict[str, Array], Array]:
     found: dict[str, Array] = {}
     outputs: dict[str, Array] = {}
+    order = _by_length(inputs)
     with tapped(network, layers, inputs) as tap, torch.no_grad():
-        for rows, batch in batches(tap, inputs):
-            logits, hidden = tap(batch)
+        for places, batch in batches(tap, inputs.take(order)):
+            rows, (logits, hidden) = order[places], tap(batch)
             for layer, values in hidden.items():
                 _fill(found, layer, rows, as_numpy(values), inputs)
             if network.head:
                 _fill(outputs, "the output", rows, as_numpy(logits), inputs)
     return found, outputs.get("the output", np.empty((len(inputs), 0)))
+
+
+def _by_length(inputs: Inputs) -> Array:
+    """The rows, with texts of like length together, so that a batch has little padding."""
+    if len(inputs) and inputs.sources[inputs.part[0]].kind == "text":
+        texts = map(inputs.raw, range(len(inputs)))
+        return np.argsort([len(own) if isinstance(own, str) else 0 for own in texts], kind="stable")
+    return np.arange(len(inputs))
 
 
 def batches(tap: Tap, inputs: Inputs) -> Iterator[tuple[Array, Batch]]:

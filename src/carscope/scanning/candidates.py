@@ -25,6 +25,7 @@ class Kind(StrEnum):
     MARK = "mark"
     REGION = "region"
     METADATA = "metadata"
+    MEASURE = "measure"
     CLUSTER = "cluster"
 
 

@@ -13,7 +13,8 @@ from carscope.util.wording import whole_words
 
 ROUNDS, FEWEST_EDITS = 3, 8  # edited examples a candidate, in the first
 PROMISING = 0.6  # of the smallest effect that counts
-SAME_MEMBERS, DESCRIBES, SAME_MOVE = 0.7, 0.25, 0.75  # two correlations; a cosine
+SAME_MEMBERS, SAME_CLUSTER, DESCRIBES = 0.7, 0.5, 0.25  # correlations within classes
+SAME_MOVE = 0.75  # a cosine
 OBSERVED = 0.5  # the weight of an effect that no edit has shown
 PAINTED = (Kind.MARK, Kind.NUISANCE, Kind.REGION)
 
@@ -78,7 +79,12 @@ def merged(scanned: Scanned, leads: list[Lead]) -> list[Lead]:
             kept.append(lead)
             continue
         first.candidate.also.append(own.name)
-        if first.candidate.members is None and own.members is not None:
+        # A threshold on a measure only roughly says which examples have the edit.
+        if (
+            first.candidate.members is None
+            and own.members is not None
+            and own.kind is not Kind.MEASURE
+        ):
             same_way = _cosine(scanned, first.move, lead.move) > 0
             first.candidate.members = own.members == same_way
     return sorted(
@@ -88,7 +94,10 @@ def merged(scanned: Scanned, leads: list[Lead]) -> list[Lead]:
 
 def _precedence(lead: Lead) -> tuple[int, float]:
     """What the examples really show comes before what only resembles it."""
-    own, order = lead.candidate, {Kind.MARK: 0, Kind.REGION: 2, Kind.METADATA: 3, Kind.CLUSTER: 4}
+    own, order = (
+        lead.candidate,
+        {Kind.MARK: 0, Kind.REGION: 2, Kind.METADATA: 3, Kind.MEASURE: 4, Kind.CLUSTER: 5},
+    )
     if own.kind is Kind.TEXT and own.members is not None:  # a word before the phrases that hold it
         return 1, -float(own.members.sum())
     return order.get(own.kind, 1), -lead.size
@@ -97,13 +106,13 @@ def _precedence(lead: Lead) -> tuple[int, float]:
 def _covers(scanned: Scanned, first: Lead, second: Lead) -> bool:
     one, other, rows = first.candidate, second.candidate, scanned.proposing
     # A cluster's size says little, as it was chosen for its outputs.
-    if first.size < second.size / 2 and other.kind is not Kind.CLUSTER:
+    if first.size < second.size / 2 and (other.kind is not Kind.CLUSTER or one.members is None):
         return False
     if one.members is not None and other.members is not None and not other.recipe:
         sides = [scanned.within_classes(own[rows], rows) for own in (one.members, other.members)]
-        # A table's model sees only columns, so the one that describes a cluster is its cause.
-        described = (one.kind, other.kind) == (Kind.COLUMN, Kind.CLUSTER)
-        least = DESCRIBES if described else SAME_MEMBERS
+        least = SAME_MEMBERS
+        if other.kind is Kind.CLUSTER:  # a table's model sees nothing but its columns
+            least = DESCRIBES if one.kind is Kind.COLUMN else SAME_CLUSTER
         return abs(sides[0] @ sides[1]) >= least * np.prod(np.linalg.norm(sides, axis=1))
     if one.kind is other.kind is Kind.TEXT:
         same_way = (first.label, first.rises) == (second.label, second.rises)

@@ -104,7 +104,9 @@ class Editor:
         scanned, raw = self.scanned, self.scanned.source.raw
         assert raw
         edited = RawExamples(lambda n: jobs[n][1](copied(scanned.raw(jobs[n][0]))), raw.collate)
-        source = Source.of(len(jobs), edited, name=lambda n: "an edited example")
+        source = Source.of(
+            len(jobs), edited, name=lambda n: "an edited example", kind=scanned.source.kind
+        )
         layers = [scanned.layer] if scanned.layer else []
         with progress.part_of(self.spent, self.budget):
             hidden, logits = read(scanned.outputs.network, Inputs.of(source), layers)

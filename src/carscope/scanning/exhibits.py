@@ -28,7 +28,8 @@ def exhibits(scanned: Scanned, findings: list[Tested]) -> tuple[pd.DataFrame, di
         inputs, outputs = _edited(scanned, tested) if tested.changes else _members(scanned, tested)
         salient = [""] * len(outputs)
         if own.region and (explained := explained + 1) <= MOST_EXPLAINED:
-            with suppress(NoGradientError):
+            # A model that passes no gradient may raise anything, and loses only these maps.
+            with suppress(NoGradientError, RuntimeError, TypeError):
                 words, maps = _saliency(
                     scanned, tested, inputs.take(slice(1, 2 * SALIENT, 2)), number
                 )

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from carscope.edits.images import PLACES
 from carscope.scanning.candidates import Candidate, Kind
@@ -53,28 +52,3 @@ def of_series() -> list[Candidate]:
     return [
         Candidate(name, Kind.NUISANCE, edit, EditRecipe(edit, own)) for name, edit, own in edits
     ]
-
-
-def traits(grid: Grid) -> pd.DataFrame:
-    """How each example of the grid's sample looks, in words for more of it and for less."""
-    values = grid.sample[1]
-    step = max(1, min(values.shape[1:3]) // 64)
-    values = np.nan_to_num(values[:, ::step, ::step].astype(np.float32))
-    grey = values.mean(axis=3)
-    level = "brighter" if grid.is_image else "higher", "darker" if grid.is_image else "lower"
-    found = {
-        level: grey.mean(axis=(1, 2)),
-        ("more varied", "flatter"): grey.std(axis=(1, 2)),
-        ("rougher", "smoother"): abs(np.diff(grey, axis=2)).mean(axis=(1, 2)),
-    }
-    if grid.is_image and values.shape[3] == 3:
-        casts = (values - grey[..., None]).mean(axis=(1, 2))
-        names = ("redder", "less red"), ("greener", "less green"), ("bluer", "less blue")
-        found |= dict(zip(names, casts.T, strict=True))
-        found["more colourful", "greyer"] = np.ptp(values, axis=3).mean(axis=(1, 2))
-    signed = {
-        name: sign * own
-        for pair, own in found.items()
-        for name, sign in zip(pair, (1, -1), strict=True)
-    }
-    return pd.DataFrame(signed)

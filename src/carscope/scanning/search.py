@@ -8,11 +8,11 @@ from carscope.data.dataset import AuditDataset
 from carscope.data.examples import Activations
 from carscope.model.tap import Network
 from carscope.scanning import clusters, tables
-from carscope.scanning.candidates import Candidate, Proposal
+from carscope.scanning.candidates import Candidate, Kind, Proposal
 from carscope.scanning.choosing import by_members, merged, race
 from carscope.scanning.editing import Editor
 from carscope.scanning.exhibits import exhibits
-from carscope.scanning.sources import NO_EDITS, image_sizes, propose_edits
+from carscope.scanning.sources import NO_EDITS, image_sizes, propose_from_inputs
 from carscope.scanning.stored import FIRST_COLUMNS
 from carscope.scanning.subject import Scanned
 from carscope.scanning.testing import CONFIRMED, SUSPECTED, Tested, held_out, judged
@@ -35,10 +35,14 @@ def search(
     outputs = Outputs(network, dataset, stored, usage.level)
     bounds = outputs.bounds(None if usage.smallest_effect == "auto" else usage.smallest_effect)
     scanned = Scanned(outputs, bounds, next(iter(stored.by_layer), ""), seed)
-    proposal = propose_edits(scanned)
-    edits, traits = proposal or Proposal([], pd.DataFrame())
+    proposal = propose_from_inputs(scanned)
+    seen, traits = proposal or Proposal([], pd.DataFrame())
+    edits = [own for own in seen if own.recipe]
     facts = image_sizes(scanned).assign(**{name: metadata[name].array for name in metadata})
-    observed = [*tables.from_metadata(scanned, facts), *clusters.propose(scanned, traits)]
+    observed = [own for own in seen if not own.recipe] + tables.observed(
+        scanned, facts, Kind.METADATA
+    )
+    observed += clusters.propose(scanned, traits)
 
     editor, flipped = Editor(scanned, params.edits), usage.smallest_flipped
     raced = race(editor, edits, int(RACING * params.edits), params.findings, flipped)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from carscope.scanning import marks, nuisances, tables, texts
+from carscope.scanning import appearance, marks, nuisances, tables, texts
 from carscope.scanning.candidates import Proposal
 from carscope.scanning.grids import Grid
 from carscope.scanning.subject import Scanned
@@ -21,7 +21,7 @@ NO_EDITS = (
 )
 
 
-def propose_edits(scanned: Scanned) -> Proposal | None:
+def propose_from_inputs(scanned: Scanned) -> Proposal | None:
     """None if the examples are of no kind that can be edited."""
     source, first = scanned.source, scanned.raw(0)
     if source.raw and source.raw.table is not None:
@@ -53,9 +53,8 @@ def _on_grid(grid: Grid) -> Proposal | None:
     if len(grid.sample[0]) < 2 * marks.FEWEST:
         return None if grid.is_image else Proposal(nuisances.of_series(), pd.DataFrame())
     common = nuisances.of_images(grid) if grid.is_image else nuisances.of_series()
-    traits = nuisances.traits(grid)
-    traits.index = np.flatnonzero(np.isin(grid.scanned.proposing, grid.sample[0]))
-    found = [*marks.marks(grid), *common, *marks.patches(grid)]
+    measures, traits = appearance.propose(grid)
+    found = [*marks.marks(grid), *common, *marks.patches(grid), *measures]
     return Proposal([replace(own, fits=grid.fits) for own in found], traits)
 
 

@@ -65,12 +65,12 @@ def propose(scanned: Scanned, table: pd.DataFrame) -> Proposal:
     return Proposal([*candidates, *(c for own in worded for c in own.candidates)], traits)
 
 
-def from_metadata(scanned: Scanned, table: pd.DataFrame) -> list[Candidate]:
-    """Of columns that the model never sees, and that no edit can therefore set."""
+def observed(scanned: Scanned, table: pd.DataFrame, kind: Kind) -> list[Candidate]:
+    """Of columns that are not the model's inputs, and that no edit can therefore set."""
     found = [own for name in table for own in _contrasts(table[name], scanned.proposing)]
     strengths = associations(scanned, _features(found, scanned), within=True)
     return [
-        Candidate(own.named("metadata"), Kind.METADATA, own.subject, members=own.members)
+        Candidate(own.named(kind), kind, own.subject, members=own.members)
         for own in _best_by_subject(found, strengths)[:METADATA]
     ]
 

@@ -106,10 +106,10 @@ def _row(scanned: Scanned, tested: Tested, flipped: float) -> dict[str, object]:
         "effect": effect,
         "effect_low": estimate.low[label],
         "effect_high": estimate.high[label],
-        "p_value": min(1, 2 * min(estimate.p_value[label], tested.p_flips))
+        "p_value": min(1.0, 2 * min(estimate.p_value[label], tested.p_flips))
         if own.recipe
         else estimate.p_value[label],
-        "p_confirmed": min(1, 2 * min(p_large, tested.p_flips)) if own.recipe else 1.0,
+        "p_confirmed": min(1.0, 2 * min(p_large, tested.p_flips)) if own.recipe else 1.0,
         "large": towards >= bound or tested.flipped >= flipped,
         "evidence": (Evidence.EDITS if own.recipe else Evidence.OBSERVED).value,
         "bound": bound,

@@ -25,6 +25,7 @@ TO_CONFIRM = {
         "The model never sees this, so look for what differs in these inputs. Write that as an "
         "edit, and audit it."
     ),
+    Kind.MEASURE: "Other things may go with it. Write an edit of this alone, and audit it.",
     Kind.CLUSTER: (
         "These examples were grouped by the model's own activations, so a difference in their "
         "outputs shows no cause. See what they share, write that as an edit, and audit it."

@@ -1,0 +1,50 @@
+"""Overall measures of an image or a series, which are candidates and also name clusters."""
+
+import numpy as np
+import pandas as pd
+
+from carscope.scanning import tables
+from carscope.scanning.candidates import Kind, Proposal
+from carscope.scanning.grids import Grid
+from carscope.util import progress
+from carscope.util.arrays import Array
+
+WORDS = {  # for more of it, and for less
+    "brightness": ("brighter", "darker"),
+    "level": ("higher", "lower"),
+    "contrast": ("more varied", "flatter"),
+    "roughness": ("rougher", "smoother"),
+    "colourfulness": ("more colourful", "greyer"),
+    "redness": ("redder", "less red"),
+    "greenness": ("greener", "less green"),
+    "blueness": ("bluer", "less blue"),
+}
+
+
+def propose(grid: Grid) -> Proposal:
+    scanned = grid.scanned
+    values = map(grid.of, progress.track(range(len(scanned)), "examples"))
+    table = pd.DataFrame([{} if own is None else _measured(own, grid.is_image) for own in values])
+    seen = table.iloc[scanned.proposing].reset_index(drop=True).dropna()
+    traits = {
+        word: sign * seen[name]
+        for name in seen
+        for word, sign in zip(WORDS[name], (1, -1), strict=True)
+    }
+    return Proposal(tables.observed(scanned, table, Kind.MEASURE), pd.DataFrame(traits))
+
+
+def _measured(values: Array, is_image: bool) -> dict[str, float]:
+    step = max(1, min(values.shape[:2]) // 64)
+    values = np.nan_to_num(values[::step, ::step].astype(np.float32))
+    grey = values.mean(axis=2)
+    found = {
+        "brightness" if is_image else "level": grey.mean(),
+        "contrast": grey.std(),
+        "roughness": abs(np.diff(grey, axis=1)).mean(),
+    }
+    if is_image and values.shape[2] == 3:
+        casts = values.mean(axis=(0, 1)) - grey.mean()
+        found["colourfulness"] = np.ptp(values, axis=2).mean()
+        found |= dict(zip(("redness", "greenness", "blueness"), casts, strict=True))
+    return {name: float(value) for name, value in found.items()}

@@ -1,0 +1,131 @@
+"""Finding, proving and repairing from the command line, on real Prefect and MLflow."""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from mlflow import MlflowClient
+from safetensors.torch import load_file
+
+import carscope
+from carscope.cli.main import main
+from carscope.errors import InputError
+from carscope.specs.demo import model
+from carscope.tracking.location import Tracking
+from support import ROOT, computed, finish, manifest, start
+
+MARK = "mark at the left"
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory, prefect_url):
+    root = tmp_path_factory.mktemp("demo")
+    folder = root / "my demo"
+
+    def run(*words, status=0):
+        return finish(start(root / "home", *words, PREFECT_API_URL=prefect_url), status)
+
+    def again(action, name, more, status=0):
+        spec = folder / f"{name}.yaml"
+        spec.write_text((folder / "digits.yaml").read_text() + more)
+        return run(action, spec, "--out", folder / name, status=status)
+
+    return folder, run("demo", folder).stdout, again, root / "home"
+
+
+def test_the_demo_finds_proves_and_removes_the_mark(demo):
+    folder, printed, *_ = demo
+    assert f"1. {MARK}: confirmed, +0." in printed
+    assert re.search(r"The repair worked.\nshortcut\n  before  used.*\n  after   not_used", printed)
+    images = torch.tensor(np.load(folder / "digits.npz")["images"])
+    plain = images[images[:, 0, 0, 0] < 1]
+    marked = plain.clone()
+    marked[:, 0, :6, 0] = 1
+
+    def effect(file):
+        network = model.build().eval()
+        network.load_state_dict(load_file(folder / file))
+        return (network(marked).softmax(1) - network(plain).softmax(1)).mean(dim=0)[3].item()
+
+    first = carscope.load(folder / "scan").findings.iloc[0]
+    assert first["effect_low"] < effect("weights.safetensors") < first["effect_high"]
+    assert abs(effect("repair/model/weights.safetensors")) < 0.05
+
+
+def test_the_demo_leaves_a_users_folder_alone(tmp_path, capsys):
+    (tmp_path / "model.py").write_text("mine")
+    assert main(["demo", str(tmp_path)]) == 2
+    assert "other files" in capsys.readouterr().err
+    assert (tmp_path / "model.py").read_text() == "mine"
+
+
+def test_a_gate_fails_on_a_finding_unless_it_is_expected_or_known(demo):
+    folder, _, again, _ = demo
+    done = again("scan", "gated", "gates: [{max_findings: 0}]\n", status=3)
+    assert f"must confirm no unexpected finding, but it confirmed {MARK}" in done.stderr
+    names = [*carscope.load(folder / "scan").findings["finding"]]
+    gates = "gates: [{max_findings: 0}, {max_findings: 0, baseline: scan}]\n"
+    assert "Gates passed" in again("scan", "fair", f"{gates}expected: {names}\n").stdout
+    assert "search" not in computed(folder / "fair")
+
+
+def test_a_repair_is_registered_only_if_it_passes_and_moves_no_alias(demo, monkeypatch):
+    folder, _, again, home = demo
+    client, asked = MlflowClient(Tracking.configured(home).uri), "repair: {register_as: digits}\n"
+    strict = "params: {usage.smallest_effect: 0.0001, repair.method: head, repair.trials: 6}\n"
+    done = again("repair", "failed", asked + strict, status=3)
+    assert "The repair worked" not in done.stdout
+    assert not client.search_registered_models()
+    for _ in range(2):
+        assert "Registered  models:/digits/1" in again("repair", "kept", asked).stdout
+    assert not client.get_registered_model("digits").aliases
+
+    spec = folder / "digits.yaml"
+    original = spec.read_text()
+    spec.write_text(original.replace("weights.safetensors", "'models:/digits/1'"))
+    again("audit", "after", "studies: verdicts\n")
+    spec.write_text(original)
+    again("audit", "before", "studies: verdicts\n")
+    found = [
+        carscope.load(folder / name).verdicts["verdict"].item() for name in ("before", "after")
+    ]
+    assert found == ["used", "not_used"]
+    monkeypatch.setenv("CARSCOPE_HOME", str(home))
+    runs = [str(folder / name) for name in ("before", "after")]
+    assert main(["compare", *runs, "--out", str(folder / "compared")]) == 0
+    page = next((folder / "compared").glob("*.html")).read_text()
+    assert "shortcut" in page
+    assert "Not used" in page
+
+
+def test_a_private_scan_keeps_examples_and_marks_out_of_mlflow(demo, monkeypatch):
+    folder, _, again, home = demo
+    again("scan", "private", "params: {show_examples: false}\n")
+    monkeypatch.setenv("CARSCOPE_HOME", str(home))
+    recorded = carscope.load(f"runs:/{manifest(folder / 'private')['mlflow_run_id']}")
+    assert MARK in [*recorded.findings["finding"]]
+    assert not [
+        n for n in recorded.manifest["files"] if re.search("stamps|members|examples|png", n)
+    ]
+    with pytest.raises(InputError, match="output folder"):
+        recorded.suspects  # noqa: B018
+    assert MARK in carscope.load(folder / "private").suspects
+
+
+def test_a_finding_that_the_scan_lacks_is_named(demo, tmp_path, capsys):
+    folder = shutil.copytree(demo[0], tmp_path / "copy")
+    spec = folder / "digits.yaml"
+    spec.write_text(spec.read_text().replace(MARK, "mark at the lift"))
+    assert main(["repair", str(spec), "--out", str(tmp_path / "out")]) == 2
+    assert MARK in capsys.readouterr().err
+
+
+def test_the_first_scans_and_repairs_still_open():
+    found, fixed = (carscope.load(ROOT / f"tests/formats/{name}-1") for name in ("scan", "repair"))
+    stamped = found.suspects[MARK].add(np.zeros((1, 8, 8), np.float32))
+    assert stamped[0, :, 0].tolist() == [1] * 6 + [0] * 2
+    assert found.members.shape[0] == 1079
+    assert fixed.passed
+    assert (fixed.before["verdict"].item(), fixed.after["verdict"].item()) == ("used", "not_used")
