@@ -42,7 +42,8 @@ class RepairPlan(ModelPlan):
     ) -> None:
         """The audit's other concepts are only watched."""
         _require_repairable(audit, repaired)
-        self.modules, self.head = [], None
+        self.modules: list[str] = []
+        self.head: str | None = None
         if not isinstance(audit.network.module, Predictor):
             self.modules, self.head = trace(audit.network, audit.dataset.inputs)
             if self.head is None and audit.params.repair.method == "head":

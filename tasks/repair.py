@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -58,8 +59,10 @@ class StoredRepair:
     def load(self, job: Job) -> tuple[RepairDesign, float]:
         """With the smallest effect that counts."""
         about = job.store.read(self.design, DESIGN)
-        parts = (job.store.read(self.design, name) for name in (TRUTH, COMPARED, FOLDS))
-        return RepairDesign(self.dataset.value, *parts, about["repaired"]), about["bound"]
+        truth, compared, folds = (job.store.read(self.design, n) for n in (TRUTH, COMPARED, FOLDS))
+        return RepairDesign(self.dataset.value, truth, compared, folds, about["repaired"]), about[
+            "bound"
+        ]
 
 
 def head_input(head: str) -> str:
@@ -79,8 +82,10 @@ def plan_repair(
     seed: int,
 ) -> Files:
     activations, tables = load_activations(job.store, stored), (TRUTH, COMPARED, SETS)
-    given = (job.store.read(drawn, name) for name in tables)
-    truth, compared, regions = designing.with_regions(dataset.value, *given, activations)
+    truth, compared, sets = (job.store.read(drawn, name) for name in tables)
+    truth, compared, regions = designing.with_regions(
+        dataset.value, truth, compared, sets, activations
+    )
     design = RepairDesign(dataset.value, truth, compared, np.empty(0), repaired)
     designing.require_enough(design)
     smallest = None if usage.smallest_effect == "auto" else usage.smallest_effect
@@ -97,7 +102,7 @@ def plan_repair(
 @cached_task(CPU)
 def refit_head(job: Job, stored: StoredRepair, head: str, trials: int, seed: int) -> Files:
     design, bound = stored.load(job)
-    layer = unwrapped(stored.model.value.module).get_submodule(head)
+    layer: Any = unwrapped(stored.model.value.module).get_submodule(head)
     features = load_activations(job.store, stored.activations).of(head_input(head), design.fitting)
     original, has_bias = as_numpy(two_sided(layer.weight.T)), layer.bias is not None
     found = refit(design, features, original, has_bias, bound, trials, seed)
@@ -149,7 +154,8 @@ def run_repaired(job: Job, stored: StoredRepair, fitted: Ref, head: str | None) 
     if head is None or job.store.read(fitted, CHOICE)["method"] != "head":
         hidden, logits = read(network, inputs.take(rows), layers)
     else:  # the frozen layers have been run already
-        layer, hidden = model.get_submodule(head), {n: before.of(n, rows) for n in layers}
+        layer: Any = model.get_submodule(head)
+        hidden = {n: before.of(n, rows) for n in layers}
         with torch.no_grad():
             logits = as_numpy(two_sided(layer(torch.tensor(hidden[layers[0]]).to(layer.weight))))
         tried = trial_rows(inputs.take(rows), CHECKED)

@@ -14,6 +14,7 @@ import torch
 import transformers
 import unlisted
 from PIL import Image
+from sklearn.feature_extraction.text import CountVectorizer
 from torch import nn
 from torchvision.transforms import v2
 
@@ -79,7 +80,7 @@ class Material:
 
 @cache
 def material(name: str, data: Path) -> Material:
-    return _reviews(data) if name == "DistilBERT" else _birds(name, data)
+    return (_reviews if name in ("DistilBERT", "Words") else _birds)(name, data)
 
 
 def _birds(name: str, data: Path) -> Material:
@@ -125,9 +126,7 @@ def _birds(name: str, data: Path) -> Material:
     )
 
 
-def _reviews(data: Path) -> Material:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(SENTIMENT)
-    encoder = transformers.AutoModel.from_pretrained(SENTIMENT).eval()
+def _reviews(name: str, data: Path) -> Material:
     table = pd.read_csv(data / "cebab/train_inclusive.csv", dtype=str)
     table = (
         table[table["stars"].isin([*"1245"])].drop_duplicates("text").sample(frac=1, random_state=0)
@@ -135,18 +134,8 @@ def _reviews(data: Path) -> Material:
     # As few versions of each review as will do, since versions are not independent.
     table = table.iloc[np.argsort(table.groupby("original_id").cumcount(), kind="stable")[:REVIEWS]]
     table = table.iloc[np.argsort(table["text"].str.len(), kind="stable")]
-    encode = partial(tokenizer, padding=True, return_tensors="pt")
-
-    def batch(texts: list[str]) -> tuple[torch.Tensor, ...]:
-        encoded = encode(texts)
-        return encoded["input_ids"], encoded["attention_mask"]
-
-    return Material(
-        Remembering("DistilBERT", lambda ids, mask: encoder(ids, mask).last_hidden_state[:, 0]),
+    texts, shortcuts = (
         list(table["text"]),
-        batch,
-        batch,
-        lambda _: (table["stars"].astype(int) > 3).to_numpy(int),
         {
             "footer": edits.insert("Sent from my phone."),
             "prefix": edits.insert("Update:", at="start"),
@@ -154,3 +143,23 @@ def _reviews(data: Path) -> Material:
             "dots": edits.insert("~~"),
         },
     )
+    seen = texts + [own.add(text) for own in shortcuts.values() for text in texts[:100]]
+    features, batch = _bag_of_words(seen) if name == "Words" else _distilbert()
+    labels = (table["stars"].astype(int) > 3).to_numpy(int)
+    return Material(Remembering(name, features), texts, batch, batch, lambda _: labels, shortcuts)
+
+
+def _distilbert() -> tuple[Callable[..., torch.Tensor], Callable[..., Any]]:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SENTIMENT)
+    encoder = transformers.AutoModel.from_pretrained(SENTIMENT).eval()
+
+    def batch(texts: list[str]) -> tuple[torch.Tensor, ...]:
+        encoded = tokenizer(texts, padding=True, return_tensors="pt")
+        return encoded["input_ids"], encoded["attention_mask"]
+
+    return lambda ids, mask: encoder(ids, mask).last_hidden_state[:, 0], batch
+
+
+def _bag_of_words(seen: list[str]) -> tuple[Callable[..., torch.Tensor], Callable[..., Any]]:
+    counter = CountVectorizer(token_pattern=r"\w+|\S", binary=True, max_features=500).fit(seen)
+    return torch.clone, lambda texts: (torch.tensor(counter.transform(texts).toarray()).float(),)

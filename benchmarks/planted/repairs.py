@@ -24,7 +24,8 @@ PLANS: dict[str, list[Plan]] = {
         *((name, "strong") for name in ("stripes", "grey", "street")),
         *((name, "medium") for name in ("caption", "street")),
     ],
-    "DistilBERT": [(name, "strong") for name in ("footer", "prefix", "filler", "dots")],
+    "DistilBERT": [("footer", "strong"), ("prefix", "strong")],
+    "Words": [(name, "strong") for name in ("footer", "prefix", "filler", "dots")],
     "Adult": [(n, t) for n in ("flag", "site", "gap") for t in ("strong", "medium")],
 }
 

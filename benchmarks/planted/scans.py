@@ -30,10 +30,10 @@ PLANS: dict[str, list[Plan]] = {
         ("border", "clean"),
         ("logo", "clean"),
     ],
-    "DistilBERT": [
+    "DistilBERT": [("footer", "strong"), ("prefix", "strong"), ("footer", "clean")],
+    "Words": [
         *((name, "strong") for name in ("footer", "prefix", "filler", "dots")),
-        ("footer", "medium"),
-        ("prefix", "clean"),
+        *(("footer", "medium"), ("filler", "medium"), ("prefix", "clean")),
     ],
     "Adult": [(n, t) for n in ("flag", "site", "gap") for t in ("strong", "medium", "clean")],
 }

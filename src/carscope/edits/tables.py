@@ -36,7 +36,7 @@ def in_cell(name: str, edit: Callable[[str], str], row: Any) -> Any:
     """The row, with one cell of text edited. An empty cell stays empty."""
     if not isinstance(row, pd.Series | Mapping):
         raise InputError(f"The examples have no column {name!r}. Pass the inputs as a DataFrame.")
-    cell = row.get(name)
+    cell: Any = row.get(name)
     return _set(name, cell if pd.isna(cell) else edit(cell), row)
 
 

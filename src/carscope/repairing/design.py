@@ -24,6 +24,7 @@ FOLDS, HELD_OUT, UNKNOWN = 4, -1, 2  # for validation; the fold of judged rows; 
 FEWEST, FEWEST_PAIRS = 6, 30  # examples in a group; pairs
 KNOWN = 0.9  # of the examples, below which a concept's region labels the rest
 LARGE_CLASS = 0.15  # of the examples
+SPARED = 0.9  # the quantile of the weights from which a subsample keeps every row
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +84,13 @@ class RepairDesign:
         weights = wanted / np.maximum(counts[cells.ravel()], 2) * (classes >= 0)
         weights /= np.maximum(np.bincount(classes + 1, weights), 1e-300)[classes + 1]
         return weights / weights.sum()
+
+    def subsample(self, rows: Array, random: np.random.Generator) -> Array:
+        """Rows in which the groups of class and concept are about as large as the rarest."""
+        weights, groups = self.weights(rows), self.dataset.groups
+        rarest = np.sort(weights)[np.searchsorted(np.sort(weights).cumsum(), SPARED)]
+        draws = random.random(groups.max() + 1)[groups[rows]]  # so that a pair stays whole
+        return rows[draws < weights / rarest]
 
     def contrasts(self, values: Array, rows: Array) -> list[Array]:
         """For each concept, how ``values`` differ with it: in each pair, or once within classes.

@@ -14,13 +14,11 @@ from carscope.adapters.predictor import Predictor
 from carscope.errors import user_code
 from carscope.model.activations import read
 from carscope.model.tap import Network
-from carscope.repairing.design import FOLDS, RepairDesign
+from carscope.repairing.design import FOLDS, SPARED, RepairDesign
 from carscope.repairing.validation import validated
 from carscope.util import progress
 from carscope.util.arrays import Array
 from carscope.util.seeds import derive_seed
-
-SPARED = 0.9  # the quantile of the weights from which a subsample keeps every row
 
 
 def can_refit(model: Any) -> bool:
@@ -55,10 +53,8 @@ def _fitted(network: Network, design: RepairDesign, rows: Array, method: str, se
         rows = np.repeat(
             rows, np.rint(weights / np.quantile(weights, 1 - SPARED)).clip(1, 50).astype(int)
         )
-    else:  # one draw for each group, so that a pair stays whole
-        draws = random.random(design.dataset.groups.max() + 1)[design.dataset.groups[rows]]
-        rarest = np.sort(weights)[np.searchsorted(np.sort(weights).cumsum(), SPARED)]
-        rows = rows[draws < weights / rarest]
+    else:
+        rows = design.subsample(rows, random)
     assert inputs.sources[0].raw
     given = inputs.sources[0].raw.collate([*map(inputs.raw, rows)]).given
     assert given

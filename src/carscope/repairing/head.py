@@ -20,7 +20,9 @@ from carscope.util import progress
 from carscope.util.arrays import Array
 from carscope.util.seeds import derive_seed
 
-ITERATIONS = 60
+ITERATIONS, SUBSAMPLES = 60, 5  # the second in each fold
+FACTORS = 0.2, 10.0  # by which calibration may scale the logits
+Terms = tuple[Array, Array]  # a head's weights and bias
 FIRST_TRIALS = [
     {"ridge": ridge, "penalty": penalty, "anchor": anchor}
     for ridge, anchor in ((0.01, 0.0), (0.1, 0.7), (1.0, 1.0))
@@ -44,7 +46,7 @@ class RefittedHead:
     trials: pd.DataFrame
 
 
-class _Fold:
+class _Part:
     """Features in the axes along which the concepts move them, where the penalty is diagonal."""
 
     def __init__(self, design: RepairDesign, features: Array, rows: Array, original: Array) -> None:
@@ -52,13 +54,12 @@ class _Fold:
         moved = np.concatenate([np.zeros_like(features[:1]), *moves]).astype(np.float64)
         sizes, self.axes = np.linalg.eigh(moved.T @ moved)
         self.sizes, self.original = sizes.clip(min=0)[:, None], self.axes.T @ original
-        self.values = features @ self.axes.astype(np.float32)
+        self.axes = self.axes.astype(np.float32)
+        self.values = features @ self.axes
         self.classes, self.weights = design.classes[rows], design.weights(rows)
 
-    def fit(
-        self, settings: Settings, has_bias: bool, weights: Array | None = None
-    ) -> tuple[Array, Array]:
-        weights = self.weights if weights is None else weights
+    def fit(self, settings: Settings, has_bias: bool) -> Terms:
+        weights = self.weights
         stiffness = settings.ridge + settings.penalty * self.sizes
         centre = settings.anchor * settings.ridge / stiffness * self.original
         scale = 1 / np.sqrt(
@@ -100,15 +101,31 @@ def refit(
     mean, scale = features.mean(axis=0) * has_bias, spread + 0.1 * spread.mean() + 1e-12
     values, in_fold = ((features - mean) / scale).astype(np.float32), design.folds[rows]
     original = (original - original.mean(axis=1, keepdims=True)) * scale[:, None]
-    folds = [
-        _Fold(design, values[in_fold != n], rows[in_fold != n], original) for n in range(FOLDS)
-    ]
+    random = np.random.default_rng(derive_seed(seed, "subsamples"))
+    all_paired = all(sides.paired for sides in design.concepts)
 
-    def out_of_fold(heads: list[tuple[Array, Array]]) -> Array:
+    def parts(seen: Array) -> list[_Part]:
+        """Weights alone would not do for a mask, as a fit learns its small groups by heart."""
+        drawn = (
+            [seen] if all_paired else [design.subsample(seen, random) for _ in range(SUBSAMPLES)]
+        )
+        return [_Part(design, values[np.searchsorted(rows, own)], own, original) for own in drawn]
+
+    folds = [parts(rows[in_fold != n]) for n in range(FOLDS)]
+
+    def fitted(settings: Settings) -> list[Terms]:
+        return [_mean([part.fit(settings, has_bias) for part in fold]) for fold in folds]
+
+    def out_of_fold(heads: list[Terms]) -> Array:
         logits = np.empty((len(rows), original.shape[1]))
         for number, (weight, bias) in enumerate(heads):
             logits[in_fold == number] = values[in_fold == number] @ weight + bias
         return logits
+
+    def calibrated(heads: list[Terms]) -> tuple[Array, list[Terms]]:
+        logits = out_of_fold(heads)
+        factor, shift = _calibration(logits, design.classes[rows], design.weights(rows), has_bias)
+        return factor * logits + shift, [(factor * w, factor * b + shift) for w, b in heads]
 
     def objective(trial: optuna.Trial) -> float:
         progress.display().advance(trial.number, trials, "trials")
@@ -117,7 +134,7 @@ def refit(
             trial.suggest_float("penalty", 1e-2, 1e3, log=True),
             trial.suggest_float("anchor", 0, 1.2),
         )
-        logits = out_of_fold([fold.fit(settings, has_bias) for fold in folds])
+        logits = calibrated(fitted(settings))[0]
         records.append({**settings._asdict(), **validated(design, logits, rows, bound)._asdict()})
         return records[-1]["score"]
 
@@ -130,20 +147,41 @@ def refit(
             study.enqueue_trial(first)
         study.optimize(objective, trials)
         best = Settings(**study.best_params)
-    heads = [fold.fit(best, has_bias) for fold in folds]
-    logits = out_of_fold(heads)
+    logits, heads = calibrated(fitted(best))
 
     plain = (design.levels[rows] != 1).all(axis=1)
     ceiling = 0.0
     if all((design.classes[rows[plain & (in_fold != n)]] >= 0).any() for n in range(FOLDS)):
-        shares = [fold.weights * plain[in_fold != n] for n, fold in enumerate(folds)]
+        seen = [plain & (in_fold != n) for n in range(FOLDS)]
         alone = [
-            f.fit(Settings(0.01, 0, 0), has_bias, s / s.sum())
-            for f, s in zip(folds, shares, strict=True)
+            _Part(design, values[own], rows[own], original).fit(Settings(0.01, 0, 0), has_bias)
+            for own in seen
         ]
         ceiling = validated(design, out_of_fold(alone)[plain], rows[plain], bound).balanced_accuracy
 
-    weight, bias = (np.mean(parts, axis=0) for parts in zip(*heads, strict=True))
+    weight, bias = _mean(heads)
     weight = weight / scale[:, None]
     found = validated(design, logits, rows, bound)
     return RefittedHead(weight, bias - mean @ weight, logits, found, ceiling, pd.DataFrame(records))
+
+
+def _mean(heads: list[Terms]) -> Terms:
+    weight, bias = (np.mean(terms, axis=0) for terms in zip(*heads, strict=True))
+    return weight, bias
+
+
+def _calibration(
+    logits: Array, classes: Array, weights: Array, has_bias: bool
+) -> tuple[float, Array]:
+    """The factor and the shift that suit these out-of-fold logits best."""
+    wanted = np.eye(logits.shape[1])[classes]
+
+    def loss(terms: Array) -> tuple[float, Array]:
+        logs = log_softmax(terms[0] * logits + terms[1:], axis=1)
+        errors = weights[:, None] * (np.exp(logs) - wanted)
+        slopes = np.append((errors * logits).sum(), errors.sum(axis=0) * has_bias)
+        return -weights @ (wanted * logs).sum(axis=1), slopes
+
+    start, free = np.append(1, np.zeros(logits.shape[1])), [(None, None)] * logits.shape[1]
+    found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=[FACTORS, *free]).x
+    return float(found[0]), found[1:]

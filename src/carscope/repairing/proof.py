@@ -105,7 +105,7 @@ class Proof:
         cells = groups[groups["concept"].isin(design.repaired)]
         cells = cells[cells["examples"] >= min(WORST_OF, cells["examples"].max())]
         if len(cells):
-            worst = {"measure": "worst_group"}
+            worst: dict[str, object] = {"measure": "worst_group"}
             for name in ("accuracy_before", "accuracy_after"):
                 worst |= cells.loc[cells[name].idxmin()].filter(like=name).to_dict()
             records.append(worst)

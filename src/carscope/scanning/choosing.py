@@ -96,7 +96,7 @@ def _precedence(lead: Lead) -> tuple[int, float]:
     """What the examples really show comes before what only resembles it."""
     own, order = (
         lead.candidate,
-        {Kind.MARK: 0, Kind.REGION: 2, Kind.METADATA: 3, Kind.MEASURE: 4, Kind.CLUSTER: 5},
+        {Kind.MARK: 0, Kind.METADATA: 2, Kind.MEASURE: 3, Kind.REGION: 4, Kind.CLUSTER: 5},
     )
     if own.kind is Kind.TEXT and own.members is not None:  # a word before the phrases that hold it
         return 1, -float(own.members.sum())

@@ -33,7 +33,7 @@ class Grid:
 
     @cached_property
     def _channels_first(self) -> bool:
-        shape = () if self.is_pillow else np.shape(self._first)
+        shape: tuple[int, ...] = () if self.is_pillow else np.shape(self._first)
         if self.is_image:
             return len(shape) == 3 and shape[0] in COLOURS
         return len(shape) == 2 and shape[0] < shape[1]

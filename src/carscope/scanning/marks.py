@@ -133,7 +133,7 @@ def _with_members(grid: Grid, patterns: list[Array]) -> list[Candidate]:
             continue
         for own, pattern, inside in zip(members, patterns, insides, strict=True):
             own[row] = np.mean(abs(values[inside] - pattern[inside]) <= tolerance) >= MATCHING
-    names = [f"mark {_place(grid, inside.any(axis=2))}" for inside in insides]
+    names = [f"mark {_place(grid, inside.max(axis=2))}" for inside in insides]
     names = [
         name + f" ({names[:n].count(name) + 1})" * (name in names[:n])
         for n, name in enumerate(names)

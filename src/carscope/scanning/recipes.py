@@ -55,7 +55,8 @@ class EditRecipe:
         concept = getattr(edits, self.name)(**arguments)
         if self.limits is None:
             return concept
-        return Concept(add=partial(_within_limits, *map(np.array, self.limits), concept.add))
+        black, white = map(np.array, self.limits)
+        return Concept(add=partial(_within_limits, black, white, concept.add))
 
 
 def resampled(values: Array, shape: tuple[int, ...]) -> Array:

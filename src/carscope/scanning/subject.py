@@ -61,7 +61,7 @@ class Scanned:
 
     @cached_property
     def labelled(self) -> Array:
-        return np.isfinite(self.labels).all(axis=1)
+        return np.asarray(np.isfinite(self.labels).all(axis=1))
 
     @cached_property
     def classes(self) -> Array:

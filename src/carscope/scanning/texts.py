@@ -105,7 +105,7 @@ class _Corpus:
             if self.tokens[number][start : start + len(ngram)] == ngram
         ]
         needed = max(USUALLY * _texts_of(spans), FEWEST)
-        for step in (-1, 1):
+        for step in (1, -1):
             while spans[0][2] - spans[0][1] < LONGEST:
                 if _texts_of(longer := self._extended(spans, step)) < needed:
                     break
