@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from prefect import flow
+from prefect.client.orchestration import get_client
 from prefect.client.schemas.objects import State
+from prefect.context import FlowRunContext
 from prefect.runtime import deployment
-from prefect.states import Completed, Failed
+from prefect.states import Cancelled, Completed, Failed
 
 from carscope.config.home import home
 from carscope.config.memory import Budget
@@ -25,7 +27,9 @@ from carscope.storage.keys import key_of
 from carscope.tasks.runtime.caching import Run
 from carscope.tasks.runtime.log_display import Logged
 from carscope.tasks.runtime.remote_run import MACHINE, STEP, RemoteRun
+from carscope.team.asking import ask
 from carscope.team.build import libraries
+from carscope.team.deployments import has_earlier_run
 from carscope.team.names import RUN_FLOW, STEP_FLOW
 from carscope.team.serialisation import unpacked
 from carscope.team.worker_info import WorkerInfo, this_worker
@@ -41,7 +45,12 @@ FILES = Path("files")  # in the flow's own temporary folder
 
 @flow(name=RUN_FLOW, persist_result=False)
 def run_deployed(target: Target, wait: float) -> State[Any]:
-    return _as_state(lambda store, worker: _whole_run(target, wait, store), wait)
+    set_retry_time(wait)
+    context = FlowRunContext.get()
+    assert context
+    if (run := context.flow_run) and ask(lambda: has_earlier_run(context.client, run)):
+        return Cancelled(message="An earlier run of this deployment is still going.")
+    return _as_state(lambda store, worker: _whole_run(target, wait, store, worker), wait)
 
 
 @flow(name=STEP_FLOW, persist_result=False)
@@ -55,27 +64,33 @@ def _as_state(work: Callable[[DiskStore, WorkerInfo], str], wait: float) -> Stat
     store = DiskStore.in_home(home())
     try:
         with store.in_use(), progress.shown_on(Logged()):
-            return Completed(message=work(store, this_worker()))
+            state: State[Any] = Completed(message=work(store, this_worker()))
     except CarscopeError as error:
-        return Failed(message=redacted(str(error)))
+        state = Failed(message=redacted(str(error)))
+    # Prefect's engine fails a flow whose last state it cannot send within a minute.
+    with get_client(sync_client=True) as client:
+        ask(lambda: client.read_flows(limit=1))
+    return state
 
 
-def _whole_run(target: Target, wait: float, store: DiskStore) -> str:
+def _whole_run(target: Target, wait: float, store: DiskStore, worker: WorkerInfo) -> str:
     target.require_readable()
     plan: AuditPlan
     subject: dict[str, Any] = {}
     if target.case:
         plan = CasePlan(target.request(store, FILES.absolute(), home()))
     else:
-        plan, weights = target.plan(store, FILES.absolute())
+        plan, weights = target.plan(store, FILES.absolute(), choose_device(worker.device))
         subject = {
             "target": target.model_dump(mode="json"),
             "weights": weights,
             "read": _read(plan),
         }
     budget, results = Budget(plan.params.memory_gb), home() / "prefect" / "results"
-    run = RemoteRun(store, "cpu", budget, results, wait=wait, subject=subject)
-    out = home() / "out" / escape(deployment.get_name() or "")
+    run = RemoteRun(
+        store, "cpu", budget, results, wait=wait, subject=subject, gpu_only=target.gpu_only
+    )
+    out = home() / "out" / escape(ask(deployment.get_name) or "")
     manifest = run_and_publish(run, plan, target.commit, home(), out)
     if target.spec:
         tag_version(

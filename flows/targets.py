@@ -24,6 +24,7 @@ class Target(BaseModel):
     case: str = ""
     spec: str = ""  # its name among the files
     action: Action = Action.AUDIT
+    gpu_only: bool = False  # the model cannot even be built elsewhere
     files: str = ""  # their key in the store
     studies: list[str] = []
     settings: dict[str, Any] = {}
@@ -41,10 +42,10 @@ class Target(BaseModel):
         given = sources_in(folder, restore(store, self.files, folder)) if self.files else None
         return Request.checked(self.case, self.studies, self.settings, given, home)
 
-    def plan(self, store: DiskStore, folder: Path) -> tuple[ModelPlan, str | None]:
+    def plan(self, store: DiskStore, folder: Path, device: str) -> tuple[ModelPlan, str | None]:
         """The spec's plan, and the URI of its weights with any alias resolved to a version."""
         spec = with_pinned_model(self._spec(store, folder))
-        asked = self.settings, self.studies, self.command, "cpu", self.action
+        asked = self.settings, self.studies, self.command, device, self.action
         return plan_from_spec(spec, folder / self.spec, *asked)[0], spec.model.stored_at or None
 
     def plan_for_step(

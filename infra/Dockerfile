@@ -11,8 +11,11 @@ COPY flows flows
 COPY tasks tasks
 COPY infra/serve.sh /usr/local/bin/serve
 
-# PyPI's PyTorch brings CUDA's libraries with it. The host supplies the driver.
+# PyPI's PyTorch brings CUDA 13's libraries with it. The host supplies the driver, 580 or later.
 FROM base AS cuda
+# Triton compiles its launchers when a model first runs.
+RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev \
+    && rm -rf /var/lib/apt/lists/*
 RUN pip install --constraint constraints.txt '.[servers,text,vision]'
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER carscope

@@ -45,8 +45,11 @@ mlflow)
     export MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false
     unset MLFLOW_TRACKING_URI
     python -c 'import s3fs; s3fs.S3FileSystem().makedirs("carscope", exist_ok=True)'
+    # A browser behind a TLS proxy sends the proxy's origin.
+    origins=$(printf %s "${MORE_HOSTS:-}" | sed -E 's#([^,]+)#https://\1#g')
     exec mlflow server --app-name basic-auth --host "$BIND" --port "$PORT" --workers 1 \
         --backend-store-uri "$database/mlflow" --artifacts-destination s3://carscope/mlflow \
+        --cors-allowed-origins "http://127.0.0.1:$PORT${origins:+,$origins}" \
         --allowed-hosts "mlflow:*,localhost:*,127.0.0.1:*${MORE_HOSTS:+,$MORE_HOSTS}"
     ;;
 *)

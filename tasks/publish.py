@@ -14,6 +14,7 @@ from carscope.storage import output_folder
 from carscope.storage.store import Ref
 from carscope.tasks.runtime.caching import Run
 from carscope.tasks.runtime.prefect_run import PrefectRun
+from carscope.team.asking import ask
 from carscope.tracking.location import Tracking
 from carscope.tracking.record import record
 from carscope.util import progress
@@ -54,4 +55,4 @@ def _attach_summary(manifest: dict[str, Any], out: Path) -> None:
     # Indented as code, so that no name can be read as Markdown.
     text = "\n".join(f"    {line}" for line in lines)
     key = re.sub("[^a-z0-9]+", "-", f"carscope-{manifest['case']}".lower())
-    create_markdown_artifact(text, key=key, description="The run's summary")
+    ask(lambda: create_markdown_artifact(text, key=key, description="The run's summary"))

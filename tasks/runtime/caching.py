@@ -155,10 +155,15 @@ def _cached(function: Callable[Concatenate[Job, P], Files], pool: WorkPool | Non
 
 
 def refs_in(value: Any) -> Iterator[Ref]:
-    if isinstance(value, Ref):
+    return (own for own in held_in(value) if isinstance(own, Ref))
+
+
+def held_in(value: Any) -> Iterator[Ref | InProcess]:
+    """The stored files and live objects among a task's arguments."""
+    if isinstance(value, Ref | InProcess):
         yield value
-    elif is_dataclass(value) and not isinstance(value, InProcess):
-        yield from refs_in([getattr(value, member.name) for member in fields(value)])
+    elif is_dataclass(value):
+        yield from held_in([getattr(value, member.name) for member in fields(value)])
     elif isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
-            yield from refs_in(item)
+            yield from held_in(item)

@@ -1,6 +1,5 @@
 """A run that hands its heavy steps to the workers of the two pools."""
 
-import secrets
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -15,22 +14,23 @@ import httpx
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.objects import State
 from prefect.deployments import run_deployment
+from prefect.runtime import flow_run
 from prefect.states import Cancelled
 
 from carscope.errors import CarscopeError
-from carscope.storage.keys import key_of
+from carscope.storage.keys import InProcess, key_of
 from carscope.storage.store import Ref
-from carscope.tasks.runtime.caching import Step, refs_in
+from carscope.tasks.runtime.caching import Step, held_in, refs_in
 from carscope.tasks.runtime.prefect_run import PrefectRun
+from carscope.team.asking import ask
 from carscope.team.automations import no_worker
 from carscope.team.build import libraries, this_build
-from carscope.team.names import GPU, STEP_FLOW
+from carscope.team.names import ATTEMPTS, GPU, STEP_FLOW
 from carscope.team.serialisation import packed
 from carscope.util import progress
-from carscope.util.retrying import with_retries
 
 T = TypeVar("T")
-ATTEMPTS, POLL = 3, 1  # seconds
+POLL = 1  # seconds
 STEP, MACHINE = "step.json", "machine.json"
 
 
@@ -42,6 +42,7 @@ class StepError(CarscopeError):
 class RemoteRun(PrefectRun):
     wait: float = 0  # seconds for which a pool may have no worker
     subject: dict[str, Any] = field(default_factory=dict)  # how a worker builds a spec's model
+    gpu_only: bool = False  # so that model's every step goes to the gpu pool
     workers: dict[str, str] = field(default_factory=dict)  # by the key that each computed
     _on_gpu: list[str] = field(default_factory=list)
     _given_up: threading.Event = field(default_factory=threading.Event)
@@ -81,8 +82,10 @@ class RemoteRun(PrefectRun):
         if step.pool is None:
             return here()
         message = self._send(step)
-        for _ in range(ATTEMPTS):
-            state = self._attempt(step.pool, step.name, message)
+        needs_model = any(isinstance(own, InProcess) for own in held_in([step.args, step.kwargs]))
+        pool = GPU if self.gpu_only and needs_model else step.pool
+        for number in range(ATTEMPTS):
+            state = self._attempt(pool, step.name, message, number)
             if not state.is_crashed():
                 break
             progress.display().note(f"{step.name}: lost its worker. {state.message}")
@@ -110,16 +113,18 @@ class RemoteRun(PrefectRun):
         self.store.put(key := f"step-{key_of(message)}", {STEP: message})
         return key
 
-    def _attempt(self, pool: str, name: str, message: str) -> State[Any]:
-        options: dict[str, Any] = {"flow_run_name": name, "idempotency_key": secrets.token_hex(16)}
+    def _attempt(self, pool: str, name: str, message: str, number: int) -> State[Any]:
+        # A run that has been restarted gets back the step that it sent before.
+        once = key_of(str(flow_run.id), message, number)
+        options: dict[str, Any] = {"flow_run_name": name, "idempotency_key": once}
         deployment, parameters = f"{STEP_FLOW}/{pool}", {"order": message, "wait": self.wait}
-        run: Any = _ask(
+        run: Any = ask(
             lambda: run_deployment(deployment, parameters=parameters, timeout=0, **options)
         )
         with get_client(sync_client=True) as client:
             try:
                 return self._outcome(client, pool, run.id)
-            except BaseException:
+            except Exception:
                 # A step that has started may finish, as the next run will want its output.
                 with suppress(httpx.HTTPError):
                     if _state(client, run.id).is_scheduled():
@@ -129,10 +134,10 @@ class RemoteRun(PrefectRun):
     def _outcome(self, client: SyncPrefectClient, pool: str, run: UUID) -> State[Any]:
         """A busy worker is waited for however long. Its heartbeats tell it from a dead one."""
         last_sign, since = None, time.monotonic()
-        while not (state := _ask(lambda: _state(client, run))).is_final():
+        while not (state := ask(lambda: _state(client, run))).is_final():
             sign: object = time.monotonic()
             if state.is_scheduled():
-                workers = _ask(lambda: client.read_workers_for_work_pool(pool))
+                workers = ask(lambda: client.read_workers_for_work_pool(pool))
                 sign = {worker.name: worker.last_heartbeat_time for worker in workers}
             if sign != last_sign:
                 last_sign, since = sign, time.monotonic()
@@ -147,7 +152,3 @@ def _state(client: SyncPrefectClient, run: UUID) -> State[Any]:
     state = client.read_flow_run(run).state
     assert state is not None
     return state
-
-
-def _ask(question: Callable[[], T]) -> T:
-    return with_retries(question, "Prefect", lambda error: isinstance(error, httpx.TransportError))

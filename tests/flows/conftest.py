@@ -20,7 +20,7 @@ def first(tmp_path_factory):
 def prefect_url(tmp_path_factory):
     """A running server, which also saves each test the start of its own."""
     folder = tmp_path_factory.mktemp("prefect")
-    with shared_server("Prefect", folder, lambda port: _launch(folder, port)) as server:
+    with shared_server("Prefect", folder, lambda port: _launch(folder, "", port)) as server:
         server.wait_until_ready("/api/health")
         yield f"{server.url}/api"
 

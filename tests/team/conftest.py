@@ -37,13 +37,13 @@ class Team:
         self.printed.append(done.stdout + done.stderr)
         return done
 
-    def start_worker(self, name, pool):
+    def start_worker(self, name, pool, **more):
         words = [*CARSCOPE, "worker", "--pool", pool, "--name", name, "--allow-cpu"]
         log = self.root / f"{name}.log"
         with log.open("w") as file:
             self.workers[name] = subprocess.Popen(
                 words,
-                env=environment(self.root / name, **self.settings),
+                env=environment(self.root / name, **self.settings, **more),
                 cwd=self.root,
                 stdout=file,
                 stderr=file,
@@ -56,6 +56,15 @@ class Team:
         worker.send_signal(how)
         assert worker.wait(60) == (0 if how == signal.SIGTERM else -how)
         wait_for(lambda: not any(map(is_running, family)), 30)
+
+    def kill_server(self, name):
+        leader = psutil.Process(self.stack.pid(name))
+        for process in [leader, *leader.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        wait_for(lambda: not self.stack.pid(name) and not is_running(leader))
+        with suppress(psutil.Error):
+            leader.wait(5)  # PostgreSQL does not start while its old process id is taken
 
     def ask(self, path, **body):
         return self.api.post(path, json=body).raise_for_status().json()
@@ -72,7 +81,9 @@ class Team:
 
     def ending(self, run_id, seconds=400):
         def final():
-            state = self.api.get(f"/flow_runs/{run_id}").json()["state"]
+            if not (answer := self.api.get(f"/flow_runs/{run_id}")).is_success:
+                return False  # the server is finding its database again
+            state = answer.json()["state"]
             return state["type"] in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") and state
 
         state = wait_for(final, seconds, pause=0.5)
@@ -103,8 +114,10 @@ def servers():
         Path(root).chmod(0o711)
         team = Team(Path(root))
         try:
-            team.stack.up(SERVERS)
-            yield team
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setenv("MORE_HOSTS", "mlflow.example")
+                team.stack.up(SERVERS)
+                yield team
         finally:
             for worker in team.workers.values():
                 os.killpg(worker.pid, signal.SIGKILL)

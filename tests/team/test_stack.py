@@ -113,7 +113,7 @@ def test_another_worker_resumes_a_killed_ones_training(team, tmp_path):
 
     wait_for(epochs_uploaded, pause=0.05)
     team.stop_worker("gpu-1", signal.SIGKILL)
-    team.start_worker("gpu-2", "gpu")
+    team.start_worker("gpu-2", "gpu", HAS_CARD="1")
     run_small(tmp_path, tmp_path / "out", *long, **team.prefect_only)
     kind, message = team.ending(run)
     assert kind == "COMPLETED", message
@@ -130,6 +130,8 @@ def test_cancelling_a_run_ends_its_training_and_is_no_crash(team):
     team.carscope("deploy", "digits", "--name", "endless", *SMALL, *STUDY, *endless)
     before, run = len(team.runs()), team.submit("endless")
     (step,) = wait_for(lambda: team.runs(name="train", state_type="RUNNING"), pause=0.5)
+    assert team.ending(team.submit("endless"))[1].startswith("An earlier run of this deployment")
+    assert "is using the store" in team.carscope("cache", "prune", "--shared", status=1).stderr
     team.ask(f"/flow_runs/{run}/set_state", state={"type": "CANCELLING"})
     # A worker prints this once the step's process has gone.
     wait_for(lambda: "train: Cancelled after" in (team.root / "gpu-2.log").read_text(), pause=0.5)
@@ -239,6 +241,39 @@ def test_workers_scan_and_repair_a_model(team, tmp_path):
     assert (repair[0] == "COMPLETED") == carscope.load(out).passed
     assert workers_in(out)["run the repaired model"] == "gpu-2"
     assert run.data.metrics["repair/concept/mark/effect/after"] < 0.05
+
+
+def test_a_model_that_only_a_gpu_worker_can_build_runs_after_a_prune(team, tmp_path):
+    spec = write_project(tmp_path, gates="[]")
+    code = tmp_path / "model.py"
+    code.write_text(f"import os\nos.environ['HAS_CARD']\n{code.read_text()}")
+    team.carscope("deploy", spec, "--name", "large", "--gpu-only", "--study", "verdicts")
+    deleted = team.carscope("cache", "prune", "--shared", "--days", "0").stdout.split()[1]
+    assert int(deleted) > 50
+    kind, message = team.ending(team.submit("large"))
+    assert kind == "COMPLETED", message
+
+
+def test_the_doctor_passes_a_sound_team_and_names_each_fault(team):
+    table = " ".join(team.carscope("doctor", COLUMNS="200").stdout.split())
+    assert f"cpu pool ok cpu-1 has {carscope.__version__}+" in table
+    wrong = {"CARSCOPE_STORE": "s3://carscoep/store", "MLFLOW_TRACKING_PASSWORD": "wrong"}
+    done = team.carscope("doctor", status=1, COLUMNS="300", **wrong)
+    assert "2 checks failed: Store and MLflow" in done.stderr
+    assert "there is no bucket 'carscoep'" in done.stdout
+    assert "refuses the credentials" in done.stdout
+
+
+def test_mlflow_takes_the_origin_of_its_proxy_and_no_other(team):
+    def status(origin):
+        return httpx.post(
+            f"{team.stack.url('mlflow')}/ajax-api/2.0/mlflow/experiments/search",
+            json={"max_results": 1},
+            auth=("carscope", team.settings["MLFLOW_TRACKING_PASSWORD"]),
+            headers={"Host": "mlflow.example", "Origin": origin},
+        ).status_code
+
+    assert [status("https://mlflow.example"), status("https://other.example")] == [200, 403]
 
 
 def test_two_runs_line_up_in_mlflow_and_the_report_opens(team):

@@ -17,7 +17,7 @@ from carscope.config.home import home
 from carscope.config.params import AUDIT_KEYS, PATH_KEYS, Action
 from carscope.errors import InputError
 from carscope.specs.paths import SpecFolder, plain
-from carscope.specs.schema import read_spec
+from carscope.specs.schema import Spec, read_spec
 from carscope.storage.disk import DiskStore
 from carscope.team import snapshot
 from carscope.team.build import this_build
@@ -42,7 +42,7 @@ def main(arguments: Namespace) -> None:
     from prefect.client.orchestration import get_client
 
     from carscope.flows.targets import Target
-    from carscope.team import automations, deployments, pools
+    from carscope.team import deployments, pools
 
     options, store = _options(arguments), connect(home())
     with terminal() as display, progress.shown_on(display), store.in_use():
@@ -51,7 +51,6 @@ def main(arguments: Namespace) -> None:
         if pools.deployed_build(client) not in (None, this_build()):
             print(f"Workers now need carscope {this_build()}. Any other will stop.")
         pools.register_steps(client, this_build())
-        automations.watch_heartbeats(client)
         for name, target in targets.items():
             earlier = deployments.find(client, name)
             kept = earlier.parameters["target"] if earlier and not arguments.target else None
@@ -89,6 +88,8 @@ def _targets(arguments: Namespace, store: DiskStore) -> dict[str, Target]:
     is_spec = arguments.target not in all_cases() and (path.suffix or path.is_file())
     if arguments.action and (arguments.study or not is_spec):
         raise InputError(f"--{arguments.action} takes a spec, and no --study.")
+    if arguments.gpu_only and not is_spec:
+        raise InputError("--gpu-only takes a spec.")
     if arguments.target is None:
         _refuse(
             arguments, FLAGS, "needs a case or a spec. Name one, as in 'carscope deploy digits'"
@@ -112,8 +113,6 @@ def _case(arguments: Namespace, store: DiskStore) -> tuple[str, Target]:
 
 
 def _spec(path: Path, arguments: Namespace, store: DiskStore) -> tuple[str, Target]:
-    """Upload a spec and build it from the upload, so that faults show before it is scheduled."""
-    from carscope.flows.spec_plan import plan_from_spec
     from carscope.flows.targets import Target
 
     _refuse(arguments, ("data", "profile", "params"), "is for cases. Use the spec's keys or --set")
@@ -124,12 +123,26 @@ def _spec(path: Path, arguments: Namespace, store: DiskStore) -> tuple[str, Targ
     target = Target(
         spec=path.name,
         action=action,
+        gpu_only=arguments.gpu_only,
         files=_upload(store, snapshot.project_files(folder, baselines, home())),
         studies=arguments.study,
         settings=overrides.from_assignments(arguments.set, AUDIT_KEYS),
         command=command_of(path, action, arguments.study, arguments.set),
         commit=commit_of(folder),
     )
+    if target.gpu_only:
+        progress.display().note(
+            "The model is not built here, so run the deployment once to try it."
+        )
+    else:
+        _try_upload(target, spec, path, store)
+    return (spec.name or plain(path.stem)) + ending(action), target
+
+
+def _try_upload(target: Target, spec: Spec, path: Path, store: DiskStore) -> None:
+    """Build the spec from the upload, so that faults show before it is scheduled."""
+    from carscope.flows.spec_plan import plan_from_spec
+
     advice = (
         "Workers get only the spec's folder, without dot files or what .prefectignore lists. Move "
         "or link the rest into it, or use absolute paths that every worker has."
@@ -137,17 +150,16 @@ def _spec(path: Path, arguments: Namespace, store: DiskStore) -> tuple[str, Targ
     with TemporaryDirectory(dir=home()) as copy:
         # The copy first, or modules imported from the original would hide what it lacks.
         try:
-            uploaded = target.plan(store, Path(copy))[0]
+            uploaded = target.plan(store, Path(copy), "cpu")[0]
         except InputError as error:
             uploaded, failure = None, str(error).replace(copy, "the upload")
-        asked = target.settings, target.studies, target.command, "cpu", action
+        asked = target.settings, target.studies, target.command, "cpu", target.action
         original = plan_from_spec(spec, path, *asked)[0]
     if uploaded is None:
         raise InputError(f"The spec works here, but would not on a worker. {failure} {advice}")
     if uploaded.dataset.digest != original.dataset.digest:
         raise InputError(f"A worker would not find all of the spec's examples. {advice}")
     _require_auto(original.audit.params.device)
-    return (spec.name or plain(path.stem)) + ending(action), target
 
 
 def _upload(store: DiskStore, files: dict[str, Path]) -> str:

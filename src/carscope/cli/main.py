@@ -97,6 +97,9 @@ def build_parser() -> Parser:
             dest="action",
             help=f"{name} the spec's model",
         )
+    deploy.add_argument(
+        "--gpu-only", action="store_true", help="build the spec's model only on the gpu pool"
+    )
     _schedule_flags(deploy)
     _worker_flags(command("worker", "take deployed work from a pool until Ctrl-C"))
 
@@ -105,6 +108,7 @@ def build_parser() -> Parser:
     compare.add_argument("--all", action="store_true", help="do not stop at 30 rows a list")
     compare.add_argument("--out", type=_path, metavar="DIR", help="also write a page there")
 
+    command("doctor", "check this machine's device, disk, servers, store and workers")
     ui = command("ui", "open the MLflow and Prefect UIs until Ctrl-C")
     ui.add_argument("--no-browser", action="store_true", help="only print their addresses")
 
@@ -115,6 +119,7 @@ def build_parser() -> Parser:
     prune.add_argument(
         "--days", type=float, default=30, help="unused for this long (default: 30; 0 for all)"
     )
+    prune.add_argument("--shared", action="store_true", help="prune CARSCOPE_STORE instead")
     return parser
 
 

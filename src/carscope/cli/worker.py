@@ -16,15 +16,19 @@ from carscope.config.home import home
 from carscope.errors import CarscopeError, InputError, require_count
 from carscope.team.build import this_build
 from carscope.team.connection import connect, require_settings
-from carscope.team.names import GPU, HEARTBEAT, WorkPool
+from carscope.team.names import GPU, WorkPool
 from carscope.team.worker_info import WorkerInfo
 
 PACE = {  # in seconds
-    "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT),
+    "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": "30",
     "PREFECT_WORKER_HEARTBEAT_SECONDS": "10",
     "PREFECT_WORKER_QUERY_SECONDS": "1",
 }
-FIND_DEVICE = "from carscope.model.devices import choose_device; print(choose_device('auto'))"
+FIND_DEVICE = """
+from carscope.model.devices import choose_device, device_fault
+device = choose_device("auto")
+print(device, device_fault(device))
+"""
 
 
 def main(arguments: Namespace) -> None:
@@ -43,11 +47,12 @@ def main(arguments: Namespace) -> None:
     connect(folder)
     from prefect.client.orchestration import get_client
 
-    from carscope.team.pools import ensure_pool, require_build
+    from carscope.team.pools import announce, ensure_pool, require_build
 
     with get_client(sync_client=True) as client:
         require_build(client, worker_info.build)
         ensure_pool(client, pool)
+        announce(client, name, worker_info.build)
     print(
         f"Serving the {pool} pool on {worker_info.device}, with carscope {worker_info.build}.",
         flush=True,
@@ -73,7 +78,10 @@ async def _until_stopped(pool: str, limit: int, worker_info: WorkerInfo, scratch
 def _gpu(allow_cpu: bool) -> str:
     # In another process, as this one never needs PyTorch's memory. Ctrl-C must not reach it.
     words = [sys.executable, "-P", "-c", FIND_DEVICE]
-    device = subprocess.check_output(words, text=True, start_new_session=True).strip()
+    printed = subprocess.check_output(words, text=True, start_new_session=True)
+    device, _, fault = printed.strip().partition(" ")
+    if fault:
+        raise CarscopeError(fault)
     if device == "cpu":
         if not allow_cpu:
             raise InputError(

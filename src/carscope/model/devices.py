@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from carscope.errors import InputError
+from carscope.errors import InputError, first_line
 from carscope.util.arrays import Array
 from carscope.util.wording import counted
 
@@ -28,6 +28,21 @@ def choose_device(requested: str) -> str:
     if requested == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     return requested
+
+
+def device_fault(device: str) -> str:
+    """Why a small computation fails there, and the remedy. It is empty if all is well."""
+    try:
+        ones = torch.ones(1, 1, 4, 4, device=device)
+        if (total := torch.conv2d(ones @ ones, ones).item()) != 64:
+            raise RuntimeError(f"a sum of 64 came out as {total}")
+    except (RuntimeError, AssertionError) as error:
+        return (
+            f"PyTorch {torch.__version__} cannot compute on {device}: {first_line(error)}. Update "
+            "the driver, or install a build of PyTorch for this card. Those for CUDA 13 need "
+            "driver 580 and compute capability 7.5, and older cards need one for CUDA 12.6."
+        )
+    return ""
 
 
 @contextmanager

@@ -1,21 +1,28 @@
 """Connecting to the configured Prefect server, or to a private one."""
 
 import os
+import secrets
 import sys
 import time
+from base64 import b64encode
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from urllib.parse import quote
 
 from carscope.config.environment import NO_TELEMETRY
 from carscope.errors import CarscopeError
 from carscope.services.local_server import LocalServer, shared_server
+from carscope.tracking.location import sqlite_uri
+from carscope.util.files import locked, write_atomically
 from carscope.util.redaction import redacted
 
 DRAIN_TIMEOUT = 10  # seconds
+SIGN_IN = b"""<!doctype html><html><script>
+localStorage.setItem("prefect-password", location.hash.slice(1));
+location.replace("/");
+</script></html>"""
 
 
 class Prefect:
@@ -28,6 +35,23 @@ class Prefect:
     @property
     def ui_url(self) -> str:
         return os.environ.get("PREFECT_UI_URL") or self.api_url.rstrip("/").removesuffix("/api")
+
+    def sign_in(self) -> tuple[str, str]:
+        """The address to print, and the one to open. Both sign in to a private server's UI.
+
+        The second is a file, as other users could read a browser's arguments.
+        """
+        if not self._local:
+            return (redacted(self.ui_url),) * 2
+        folder, token = (
+            self._local.folder,
+            b64encode(_password(self._local.folder).encode()).decode(),
+        )
+        write_atomically(folder / "ui/v2/sign-in.html", SIGN_IN)
+        url, page = f"{self.ui_url}/v2/sign-in.html#{token}", folder / "open.html"
+        page.touch(mode=0o600)
+        page.write_text(f'<meta http-equiv="refresh" content="0; url={url}">')
+        return url, page.as_uri()
 
     def wait(self) -> None:
         from prefect.client.orchestration import get_client
@@ -72,8 +96,10 @@ def prefect_server(home: Path) -> Iterator[Prefect]:
         yield Prefect(configured, None)
         return
     folder = home / "prefect"
-    with shared_server("Prefect", folder, partial(_launch, folder)) as server:
-        for name in ("API_KEY", "API_AUTH_STRING", "PROFILE", "UI_URL"):
+    password = _password(folder)
+    with shared_server("Prefect", folder, partial(_launch, folder, password)) as server:
+        os.environ["PREFECT_API_AUTH_STRING"] = password
+        for name in ("API_KEY", "PROFILE", "UI_URL"):
             os.environ.pop(f"PREFECT_{name}", None)  # they belong to some other server
         os.environ.update(_private(folder), PREFECT_API_URL=f"{server.url}/api")
         prefect = Prefect(os.environ["PREFECT_API_URL"], server)
@@ -83,11 +109,20 @@ def prefect_server(home: Path) -> Iterator[Prefect]:
             send_last_events()
 
 
+def _password(folder: Path) -> str:
+    """Made once, in a file that only this user can read."""
+    with locked(folder / "starting"):
+        (file := folder / "password").touch(mode=0o600)
+        if not file.read_text():
+            file.write_text(f"carscope:{secrets.token_hex(20)}")
+        return file.read_text()
+
+
 def _private(folder: Path) -> dict[str, str]:
     return {"PREFECT_HOME": str(folder), "PREFECT_PROFILES_PATH": str(folder / "profiles.toml")}
 
 
-def _launch(folder: Path, port: int) -> tuple[list[str], Mapping[str, str]]:
+def _launch(folder: Path, password: str, port: int) -> tuple[list[str], Mapping[str, str]]:
     # A first start that was killed leaves half a database, which never held a run.
     marker = folder / "first-start"
     if marker.exists() or not (folder / "prefect.db").exists():
@@ -99,9 +134,10 @@ def _launch(folder: Path, port: int) -> tuple[list[str], Mapping[str, str]]:
         for name, value in os.environ.items()
         if not name.startswith("PREFECT_") or name in NO_TELEMETRY
     }
-    url = f"http://127.0.0.1:{port}"
+    url, database = f"http://127.0.0.1:{port}", sqlite_uri(folder / "prefect.db")
     settings = {
-        "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{quote(str(folder))}/prefect.db",
+        "PREFECT_SERVER_DATABASE_CONNECTION_URL": database.replace("sqlite", "sqlite+aiosqlite", 1),
+        **({"PREFECT_SERVER_API_AUTH_STRING": password} if password else {}),
         "PREFECT_SERVER_DATABASE_TIMEOUT": "60",
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": url,
         "PREFECT_SERVER_UI_API_URL": "/api",

@@ -33,7 +33,7 @@ class DiskStore(Store):
 
     def __init__(self, folder: Path, mirror: str | None = None) -> None:
         self.folder = folder / LAYOUT
-        self._mirror = Mirror(f"{mirror.rstrip('/')}/{LAYOUT}") if mirror else None
+        self.mirror = Mirror(f"{mirror.rstrip('/')}/{LAYOUT}") if mirror else None
         self._checked: dict[str, tuple[int, ...]] = {}
 
     @classmethod
@@ -51,8 +51,8 @@ class DiskStore(Store):
 
     def fetch(self, key: str) -> Ref | None:
         """Like ``get``, but from the mirror, ignoring any local entry."""
-        entry = (self._mirror and self._mirror.read(f"entries/{key}")) or b""
-        files = _unseal(key, entry)
+        entry = (self.mirror and self.mirror.read(f"entries/{key}")) or b""
+        files = unseal(key, entry)
         if files is None or not all(_in_parallel(self._obtain, files.values())):
             return None
         write_atomically(self._entry(key), entry)
@@ -60,9 +60,9 @@ class DiskStore(Store):
 
     def share(self, key: str, new: Container[str] = ()) -> None:
         """Upload an entry to the mirror, with any of its files that are missing there."""
-        if self._mirror:
+        if self.mirror:
             _in_parallel(partial(self._send, new=new), (self.listed(key) or {}).values())
-            self._mirror.upload(self._entry(key), f"entries/{key}")
+            self.mirror.upload(self._entry(key), f"entries/{key}")
 
     def share_files(self, digests: Iterable[str]) -> None:
         _in_parallel(self._send, digests)
@@ -95,7 +95,7 @@ class DiskStore(Store):
     def listed(self, key: str) -> dict[str, str] | None:
         """What the key's entry lists, without checking the files."""
         try:
-            return _unseal(key, self._entry(key).read_bytes())
+            return unseal(key, self._entry(key).read_bytes())
         except OSError:
             return None
 
@@ -122,8 +122,8 @@ class DiskStore(Store):
         names = [f"entries/{key}"] if key else []
         for name in names + [f"objects/{digest}" for digest in digests]:
             (self.folder / name).unlink(missing_ok=True)
-            if self._mirror:
-                self._mirror.delete(name)
+            if self.mirror:
+                self.mirror.delete(name)
 
     def lock(self, key: str, *, wait: bool = True) -> AbstractContextManager[int]:
         return locked(self.folder / "locks" / key, wait=wait)
@@ -151,15 +151,15 @@ class DiskStore(Store):
 
     def _send(self, digest: str, new: Container[str] = ()) -> None:
         name, path = f"objects/{digest}", self.path(digest)
-        if self._mirror and (digest in new or self._mirror.size(name) != path.stat().st_size):
-            self._mirror.upload(path, name)
+        if self.mirror and (digest in new or self.mirror.size(name) != path.stat().st_size):
+            self.mirror.upload(path, name)
 
     def _obtain(self, digest: str) -> bool:
         """Whether the file is here and intact, after downloading it if need be."""
-        if (intact := self.is_intact(digest)) or self._mirror is None:
+        if (intact := self.is_intact(digest)) or self.mirror is None:
             return intact
         with partial_in(self.folder / "objects") as path:
-            self._mirror.download(f"objects/{digest}", path)
+            self.mirror.download(f"objects/{digest}", path)
             if intact := digest_of(path) == digest:
                 path.replace(self._object(digest))
         return intact
@@ -178,7 +178,7 @@ def _seal(key: str, files: object) -> str:
     return hashlib.sha256(json.dumps([key, files]).encode()).hexdigest()
 
 
-def _unseal(key: str, entry: bytes) -> dict[str, str] | None:
+def unseal(key: str, entry: bytes) -> dict[str, str] | None:
     try:
         seal, files = json.loads(entry)
     except (ValueError, TypeError):

@@ -1,6 +1,7 @@
 """A copy of the store's files at an fsspec URL, which machines share."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -34,11 +35,23 @@ class Mirror:
     def upload(self, local: Path, name: str) -> None:
         def put(system: Any, path: str) -> None:
             if (folder := path.rpartition("/")[0]) not in self._folders:
-                system.makedirs(folder, exist_ok=True)
+                _prepare(system, folder)
                 self._folders.add(folder)
             system.put_file(str(local), path)
 
         self._call(name, put)
+
+    def files(self, folder: str) -> dict[str, tuple[int, float]]:
+        """By name, each file's size and when it was written."""
+
+        def listing(system: Any, path: str) -> dict[str, tuple[int, float]]:
+            return {
+                own["name"].rpartition("/")[2]: (own["size"], _written(system, own))
+                for own in system.ls(path, detail=True)
+                if own["type"] == "file"
+            }
+
+        return self._if_there(folder, listing) or {}
 
     @cached_property
     def _root(self) -> tuple[Any, str]:
@@ -71,5 +84,23 @@ class Mirror:
             ) from None
 
 
+def _prepare(system: Any, folder: str) -> None:
+    """S3 has no folders. There, makedirs would create a mistyped bucket, as may a first write."""
+    if "s3" not in system.protocol:
+        system.makedirs(folder, exist_ok=True)
+        return
+    bucket = folder.partition("/")[0]
+    try:
+        with suppress(PermissionError):  # keys that are limited to a prefix may not ask
+            system.call_s3("head_bucket", Bucket=bucket)
+    except FileNotFoundError:
+        raise CarscopeError(f"there is no bucket {bucket!r}") from None
+
+
+def _written(system: Any, listed: dict[str, Any]) -> float:
+    return (listed.get("LastModified") or system.modified(listed["name"])).timestamp()
+
+
 def _is_transient(error: Exception) -> bool:
-    return not isinstance(error, PermissionError) and "Credentials" not in type(error).__name__
+    lasting = isinstance(error, PermissionError | CarscopeError)
+    return not lasting and "Credentials" not in type(error).__name__

@@ -8,9 +8,9 @@ from prefect.blocks.webhook import Webhook
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.events.schemas.automations import AutomationCore
 
-from carscope.team.names import CPU, SILENCE, TAG
 from carscope.team.schedules import as_time
 
+GRACE = 120  # seconds, which cover several of a flow's heartbeats
 ENDS = ("Completed", "Failed", "Crashed", "Cancelled")
 # "text" is the field that chat services show.
 PAYLOAD = """{% set reason = event.resource.get("prefect.state-message", "") %}{
@@ -22,16 +22,24 @@ PAYLOAD = """{% set reason = event.resource.get("prefect.state-message", "") %}{
 }"""
 
 
-def watch_heartbeats(client: SyncPrefectClient) -> None:
-    trigger = _silence(("Pending", "heartbeat"), ("heartbeat", *ENDS), SILENCE, f"tag.{TAG}")
-    message = f"Its worker has been silent for {SILENCE} s, and is taken for dead."
-    _save(client, "carscope: dead workers", trigger, _change_to("CRASHED", message))
+def watch_heartbeats(client: SyncPrefectClient, name: str, deployment: UUID, wait: float) -> None:
+    """Crash a run if no worker is left to notice that it has lost its own."""
+    for earlier in client.read_automations_by_name("carscope: dead workers"):  # version 1's
+        client.delete_automation(earlier.id)
+    seconds, ends = wait + GRACE, ("heartbeat", "AwaitingRetry", *ENDS)
+    trigger = _silence(("Pending", "heartbeat"), ends, seconds, f"deployment.{deployment}")
+    message = f"Its worker has been silent for {as_time(seconds)}, and no other took it over."
+    _save(client, f"carscope: {name} loses every worker", trigger, _change_to("CRASHED", message))
 
 
-def watch_start(client: SyncPrefectClient, name: str, deployment: UUID, wait: float) -> None:
+def watch_start(
+    client: SyncPrefectClient, name: str, deployment: UUID, pool: str, wait: float
+) -> None:
     """Fail a run that no worker starts in time. A started run watches its own steps."""
-    trigger = _silence(("Late",), ("Pending", *ENDS), wait, f"deployment.{deployment}")
-    action = _change_to("FAILED", no_worker(CPU, wait))
+    trigger = _silence(
+        ("Late", "AwaitingRetry"), ("Pending", *ENDS), wait, f"deployment.{deployment}"
+    )
+    action = _change_to("FAILED", no_worker(pool, wait))
     _save(client, f"carscope: {name} finds no worker", trigger, action)
 
 

@@ -14,4 +14,5 @@ WORKER_TYPE = "carscope"
 RUNS, STEPS = "runs", "steps"  # work queues
 RUN_FLOW, STEP_FLOW = "carscope", "carscope-step"
 TAG = "carscope"
-HEARTBEAT, SILENCE = 30, 90  # seconds between a flow's heartbeats; without one, until it is dead
+PULSE, SILENCE = 5, 45  # seconds between a worker's signs that it has a run; until it is lost
+ATTEMPTS = 3  # of a step or a whole run that loses its worker

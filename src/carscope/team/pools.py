@@ -1,14 +1,16 @@
 """The two work pools, and the deployments that take their steps."""
 
+import hashlib
 from contextlib import suppress
 
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas.actions import WorkPoolCreate
+from prefect.client.schemas.actions import VariableCreate, VariableUpdate, WorkPoolCreate
+from prefect.client.schemas.objects import WorkerStatus
 from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.workers.base import BaseJobConfiguration
 
 from carscope.errors import InputError
-from carscope.team.names import CPU, GPU, STEP_FLOW, STEPS, TAG, WORKER_TYPE, WorkPool
+from carscope.team.names import CPU, GPU, RUNS, STEP_FLOW, STEPS, TAG, WORKER_TYPE, WorkPool
 
 PURPOSES = {CPU: "Whole runs, fitting and statistics", GPU: "Training, activations, attribution"}
 
@@ -59,3 +61,27 @@ def require_build(client: SyncPrefectClient, own: str) -> None:
             f"This worker has carscope {own}, and the deployments were made with {wanted}. Install "
             "that version here, or run 'carscope deploy' with this one and upgrade every worker."
         )
+
+
+def announce(client: SyncPrefectClient, worker: str, build: str) -> None:
+    """Prefect's record of a worker has no place for its version, so a variable holds it."""
+    name = _variable(worker)
+    if client.read_variable_by_name(name):
+        client.update_variable(VariableUpdate(name=name, value=build))
+    else:
+        client.create_variable(VariableCreate(name=name, value=build, tags=[TAG]))
+
+
+def live_workers(client: SyncPrefectClient, pool: WorkPool) -> dict[str, str]:
+    """Their builds, by name."""
+    found = {}
+    with suppress(ObjectNotFound):
+        for worker in client.read_workers_for_work_pool(pool):
+            if worker.status == WorkerStatus.ONLINE and not worker.name.endswith(f" ({RUNS})"):
+                said = client.read_variable_by_name(_variable(worker.name))
+                found[worker.name] = str(said.value) if said else "an earlier version"
+    return found
+
+
+def _variable(worker: str) -> str:
+    return f"carscope_worker_{hashlib.sha256(worker.encode()).hexdigest()[:16]}"

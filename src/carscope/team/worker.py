@@ -5,7 +5,8 @@ import multiprocessing
 import os
 import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -13,20 +14,21 @@ from typing import Any
 
 import anyio
 import httpx
-from prefect.client.orchestration import get_client
-from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.orchestration import PrefectClient, get_client
 from prefect.client.schemas.objects import FlowRun
 from prefect.exceptions import ObjectNotFound
-from prefect.states import Cancelled, Cancelling, Crashed
+from prefect.states import Cancelled
 from prefect.workers.base import BaseJobConfiguration, BaseWorker, BaseWorkerResult
 
 from carscope.team import flow_process
-from carscope.team.names import CPU, RUNS, STEPS, WORKER_TYPE
+from carscope.team.asking import is_outage
+from carscope.team.names import PULSE, RUNS, STEPS, WORKER_TYPE
 from carscope.team.pools import require_build
+from carscope.team.recovery import end_steps, hand_on, pulse, watch_for_lost_runs
 from carscope.team.worker_info import WorkerInfo
 from carscope.util.wording import printable
 
-CHECK_INTERVAL, GRACE = 5, 10  # seconds
+GRACE = 10  # seconds
 FORKS = multiprocessing.get_context("forkserver")
 
 
@@ -42,10 +44,13 @@ class Worker(BaseWorker[BaseJobConfiguration, Any, BaseWorkerResult]):
         self._worker_info, self._scratch = worker_info, scratch
 
     async def get_and_submit_flow_runs(self) -> list[FlowRun]:
-        try:
+        with _through_outages():
             return await super().get_and_submit_flow_runs()
-        except httpx.TransportError:  # Prefect's worker would give up, and end its steps with it
-            return []
+        return []
+
+    async def sync_with_backend(self) -> None:
+        with _through_outages():
+            await super().sync_with_backend()
 
     async def _submit_scheduled_flow_runs(self, flow_run_response: list[Any]) -> list[FlowRun]:
         if flow_run_response:  # another version may have been deployed since this one started
@@ -69,41 +74,48 @@ class Worker(BaseWorker[BaseJobConfiguration, Any, BaseWorkerResult]):
                 if process.is_alive():
                     process.kill()
                 with anyio.move_on_after(GRACE, shield=True), suppress(Exception):
-                    stopped: Any = Crashed(message=f"Worker {self.name} was stopped.")
-                    await self.client.set_flow_run_state(flow_run.id, stopped)
+                    await self._settle(flow_run, f"Worker {self.name} was stopped.")
                 raise
+        # If the server is down now, the run falls silent and is handed on when it is back.
         with suppress(httpx.HTTPError, ObjectNotFound):
+            await self._settle(flow_run, f"Its process ended with status {process.exitcode}.")
             if state := (await self.client.read_flow_run(flow_run.id)).state:
                 outcome = f"{state.name} after {time.monotonic() - started:.0f} s."
                 _say(f"{flow_run.name}: {outcome} {state.message or ''}")
-        return BaseWorkerResult(identifier=str(process.pid), status_code=process.exitcode or 0)
+        return BaseWorkerResult(identifier=str(process.pid), status_code=0)
+
+    async def _settle(self, flow_run: FlowRun, reason: str) -> None:
+        """After its process has gone, leave neither the run nor its steps waiting."""
+        now = await self.client.read_flow_run(flow_run.id)
+        if now.state and (now.state.is_running() or now.state.is_pending()):
+            await hand_on(self.client, now, reason)
+        elif now.state and now.state.is_final() and now.work_queue_name == RUNS:
+            await end_steps(self.client, now, running=False)
 
     async def _attend(self, process: BaseProcess, flow_run: FlowRun) -> None:
         """Wait for the process, and end it if the server has given up on its run."""
-        while not await _ends_within(process, CHECK_INTERVAL):
-            try:
-                state = (await self.client.read_flow_run(flow_run.id)).state
-            except ObjectNotFound:
-                state = Cancelled()
-            except httpx.HTTPError:
-                continue
-            if state and (state.is_cancelling() or state.is_cancelled()):
-                process.kill()  # asked to end, it would report a crash
-                await self._cancel_steps(flow_run)
-                if state.is_cancelling():
-                    await self.client.set_flow_run_state(flow_run.id, Cancelled(), force=True)
-            elif state and state.is_crashed():
-                process.terminate()
-                if not await _ends_within(process, GRACE):
-                    process.kill()
+        while not await _ends_within(process, PULSE):
+            # A new client, as one that has connected before backs off for up to a minute.
+            async with get_client() as client:
+                with suppress(httpx.HTTPError):
+                    await _check_on(client, process, flow_run)
 
-    async def _cancel_steps(self, flow_run: FlowRun) -> None:
-        """Mark the run's steps as cancelling. Each step's own worker then ends it."""
-        own = FlowRunFilter.model_validate({"parent_flow_run_id": {"any_": [flow_run.id]}})
-        for step in await self.client.read_flow_runs(flow_run_filter=own):
-            if step.state and not step.state.is_final():
-                cancelling: Any = Cancelling(message="Its run was cancelled.")
-                await self.client.set_flow_run_state(step.id, cancelling)
+
+async def _check_on(client: PrefectClient, process: BaseProcess, flow_run: FlowRun) -> None:
+    try:
+        state = (await client.read_flow_run(flow_run.id)).state
+    except ObjectNotFound:
+        process.kill()
+        return
+    if state and (state.is_cancelling() or state.is_cancelled()):
+        process.kill()  # asked to end, it would report a crash
+        await end_steps(client, flow_run, running=True)
+        if state.is_cancelling():
+            await client.set_flow_run_state(flow_run.id, Cancelled(), force=True)
+    elif state and (state.is_crashed() or state.is_scheduled()):
+        process.kill()
+    else:
+        await pulse(client, flow_run.id)
 
 
 async def serve(pool: str, limit: int, worker_info: WorkerInfo, scratch: Path) -> None:
@@ -112,9 +124,19 @@ async def serve(pool: str, limit: int, worker_info: WorkerInfo, scratch: Path) -
     checked = "PREFECT_WORKER_WEBSERVER_PORT" in os.environ
     async with anyio.create_task_group() as group:
         group.start_soon(partial(steps.start, with_healthcheck=checked, printer=_say))
-        if pool == CPU:
-            runs = Worker(pool, RUNS, None, worker_info, scratch)
-            group.start_soon(partial(runs.start, printer=lambda line: None))
+        runs = Worker(pool, RUNS, None, worker_info, scratch)
+        group.start_soon(partial(runs.start, printer=lambda line: None))
+        group.start_soon(watch_for_lost_runs)
+
+
+@contextmanager
+def _through_outages() -> Iterator[None]:
+    """Prefect's worker would give up after a dozen failures, and end its steps with it."""
+    try:
+        yield
+    except httpx.HTTPError as error:
+        if not is_outage(error):
+            raise
 
 
 async def _ends_within(process: BaseProcess, seconds: float) -> bool:

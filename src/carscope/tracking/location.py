@@ -8,6 +8,8 @@ import sqlite3
 import urllib.request
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -31,7 +33,8 @@ class Tracking:
     def database(self) -> Path | None:
         """The SQLite file, if that is the store."""
         if self.uri.startswith(SQLITE) and "?" not in self.uri:
-            return Path(unquote(self.uri.removeprefix(SQLITE))).absolute()
+            path = self.uri.removeprefix(SQLITE)
+            return Path(unquote(path) if _decodes_paths() else path).absolute()
         return None
 
     @property
@@ -62,7 +65,13 @@ class Tracking:
 
 
 def sqlite_uri(database: Path) -> str:
-    return SQLITE + quote(str(database))
+    return SQLITE + (quote(str(database)) if _decodes_paths() else str(database))
+
+
+@cache
+def _decodes_paths() -> bool:
+    """SQLAlchemy reads %20 in a database's path as a space only from 2.1."""
+    return not version("sqlalchemy").startswith(("1.", "2.0."))
 
 
 def _authorization() -> str | None:
