@@ -14,9 +14,16 @@ s3)
     # Without these, the filer and the volumes would hand out the same files to anyone.
     export WEED_JWT_SIGNING_KEY="$SIGNING_KEY" WEED_JWT_SIGNING_READ_KEY="$SIGNING_KEY"
     export WEED_JWT_FILER_SIGNING_KEY="$SIGNING_KEY" WEED_JWT_FILER_SIGNING_READ_KEY="$SIGNING_KEY"
+    if [ -n "${INNER_CERTIFICATE:-}" ]; then
+        # gRPC takes no signing key, so its ports demand this certificate of every caller.
+        export WEED_GRPC_CA="$INNER_CERTIFICATE"
+        for part in MASTER VOLUME FILER S3 CLIENT; do
+            export "WEED_GRPC_${part}_CERT=$INNER_CERTIFICATE" "WEED_GRPC_${part}_KEY=$INNER_CERTIFICATE"
+        done
+    fi
     # shellcheck disable=SC2086
     set -- ${INNER_PORTS:-9333 19333 8080 18080 8888 18888 18333}
-    exec weed server -dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 \
+    exec weed server -dir=. -disableHttp -ip=127.0.0.1 -ip.bind=127.0.0.1 \
         -master.telemetry=false -master.volumeSizeLimitMB=1024 -master.port="$1" \
         -master.port.grpc="$2" -volume.port="$3" -volume.port.grpc="$4" -volume.max=0 \
         -volume.preStopSeconds=0 -filer.port="$5" -filer.port.grpc="$6" \

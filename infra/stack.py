@@ -4,7 +4,7 @@
     python infra/stack.py down DIR [SERVICE]...    stop it; DIR keeps the data
     python infra/stack.py secrets FILE             write new passwords for compose.yaml
 
-It needs carscope with its [servers] extra, PostgreSQL, and SeaweedFS's weed on the PATH.
+It needs carscope with its [servers] extra, PostgreSQL, OpenSSL and SeaweedFS's weed on the PATH.
 """
 
 import argparse
@@ -110,6 +110,8 @@ class Stack:
                 f"{self.folder / 'settings.json'}."
             )
         command, options = self.command(service, allow_cpu), {}
+        if service == "s3":
+            self.make_certificate()
         if service == "postgres":
             self.make_database()
             options = unprivileged()
@@ -154,12 +156,20 @@ class Stack:
             "PORT": str(self.ports[service]),
             "STATE": str(self.folder / service),
             "INNER_PORTS": " ".join(map(str, self.inner_ports)),
+            "INNER_CERTIFICATE": str(self.folder / "inner.pem"),
             "PGHOST": "127.0.0.1",
             "PGPORT": str(self.ports["postgres"]),
             "PGPASSWORD": self.secrets["POSTGRES_PASSWORD"],
             "SIGNING_KEY": self.secrets["S3_SIGNING_KEY"],
             "SESSION_KEY": self.secrets["MLFLOW_SESSION_KEY"],
         }
+
+    def make_certificate(self) -> None:
+        """SeaweedFS's parts know each other by it. Each start makes a new one."""
+        words = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "3650"]
+        words += ["-subj", "/CN=carscope", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", "-"]
+        made = subprocess.run(words, capture_output=True, text=True, check=True)
+        write_private(self.folder / "inner.pem", made.stdout)
 
     def make_database(self) -> None:
         if (self.folder / "postgres").exists():

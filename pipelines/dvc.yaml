@@ -1,5 +1,15 @@
 # The other cases. Run one by name: dvc repro pipelines/dvc.yaml:mnist
 stages:
+  demo:
+    wdir: ..
+    cmd: carscope demo results/demo
+    deps:
+      - flows
+      - src/carscope
+      - tasks
+    outs:
+      - results/demo
+
   fetch-mnist:
     wdir: ..
     cmd: carscope fetch mnist --out data/mnist
@@ -137,6 +147,8 @@ stages:
           cache: false
 
 metrics:
+  - ../results/demo/scan/metrics.json
+  - ../results/demo/repair/metrics.json
   - ../results/mnist/metrics.json
   - ../results/shortcut/metrics.json
   - ../results/ecg/metrics.json

@@ -1,25 +1,33 @@
 """What deployments rest on, without the servers."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 
+import httpx
 import pytest
+import sqlalchemy
 from ruamel.yaml import YAML
 
 from carscope import CarscopeError
 from carscope.cli.main import main
 from carscope.config.params import TrainParams
 from carscope.data.raw_files import SourceFile, SourceFolder
+from carscope.model.devices import device_fault
 from carscope.storage.disk import DiskStore
 from carscope.storage.keys import key_of
+from carscope.storage.pruning import prune_mirror
 from carscope.storage.store import Ref
 from carscope.tasks.stored.files import StoredActivations, StoredRecipe
 from carscope.team import snapshot
+from carscope.team.asking import ask
 from carscope.team.schedules import in_words, schedule_from
 from carscope.team.serialisation import packed, unpacked
+from carscope.tracking.location import Tracking, sqlite_uri
 from carscope.util import retrying
 from carscope.util.discovery import Code
 from support import ROOT
@@ -168,3 +176,47 @@ def test_docker_compose_accepts_the_file_only_with_passwords(tmp_path):
     subprocess.run([*command, tmp_path / "secrets", "config", "--quiet"], check=True)
     refused = subprocess.run([*command, tmp_path / "empty", "config"], capture_output=True)
     assert b"run stack.py secrets" in refused.stderr
+
+
+@pytest.mark.parametrize(("status", "waited"), [(500, True), (504, True), (401, False)])
+def test_a_proxys_error_is_waited_out_and_a_refusal_is_not(monkeypatch, status, waited):
+    monkeypatch.setattr(retrying, "_seconds", 5)
+    request = httpx.Request("GET", "http://127.0.0.1/api")
+    answers = [httpx.Response(code, request=request) for code in (200, status)]
+    with nullcontext() if waited else pytest.raises(httpx.HTTPStatusError):
+        ask(lambda: answers.pop().raise_for_status())
+    assert len(answers) == (not waited)
+
+
+def test_a_device_that_cannot_compute_is_named_with_its_remedy(monkeypatch):
+    def no_kernel(*_):
+        raise RuntimeError("CUDA error: no kernel image is available")
+
+    assert device_fault("cpu") == ""
+    monkeypatch.setattr("torch.conv2d", no_kernel)
+    assert re.search("no kernel image.*CUDA 12.6", device_fault("cpu"))
+
+
+def test_pruning_a_mirror_keeps_what_is_wanted_or_new_and_their_files(tmp_path):
+    store = DiskStore(tmp_path / "one", (tmp_path / "shared").as_uri())
+    for key, values in {"old": [1, 2], "deployed": [2, 3], "new": [4]}.items():
+        store.put(key, {f"{n}.json": n for n in values})
+    for path in (tmp_path / "shared").glob("*/*/*"):
+        if path.name != "new":
+            os.utime(path, (0, 0))
+    assert prune_mirror(store.mirror, 1, {"deployed"}, lambda: None).entries == 1
+    other = DiskStore(tmp_path / "two", (tmp_path / "shared").as_uri())
+    assert [bool(other.get(key)) for key in ("old", "deployed", "new")] == [False, True, True]
+    assert len(store.mirror.files("objects")) == 3
+
+
+@pytest.mark.parametrize("name", ["my home", "é%20"])
+def test_sqlalchemy_opens_the_very_file_that_is_named(tmp_path, name):
+    uri = sqlite_uri(tmp_path / name)
+    assert sqlalchemy.make_url(uri).database == str(tmp_path / name)
+    assert Tracking(uri, tmp_path).database == tmp_path / name
+
+
+def test_the_doctor_passes_a_machine_with_no_servers(capsys):
+    assert main(["doctor"]) == 0
+    assert capsys.readouterr().out.split().count("ok") == 5

@@ -4,6 +4,8 @@ import json
 import os
 import shutil
 import signal
+import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -350,6 +352,22 @@ def test_a_worker_that_cannot_do_the_work_is_refused(team, tmp_path):
     assert f"made with {carscope.__version__}+" in refusal
 
 
+def test_keys_that_are_limited_to_a_prefix_can_write_there(team):
+    stack, pem = team.stack, str(team.stack.folder / "inner.pem")
+    subprocess.run(
+        ["weed", "shell", "-master", "127.0.0.1:{}.{}".format(*stack.inner_ports)],
+        input="s3.configure -user limited -access_key limited -secret_key limited "
+        "-actions Read,Write,List -buckets carscope/own/* -apply",
+        env=os.environ | {f"WEED_GRPC_{n}": pem for n in ("CA", "CLIENT_CERT", "CLIENT_KEY")},
+        text=True,
+        check=True,
+        timeout=60,
+    )
+    keys = {"AWS_ACCESS_KEY_ID": "limited", "AWS_SECRET_ACCESS_KEY": "limited", "COLUMNS": "200"}
+    team.carscope("doctor", CARSCOPE_STORE="s3://carscope/own/store", **keys)
+    assert "1 check failed: Store" in team.carscope("doctor", status=1, **keys).stderr
+
+
 def test_strangers_are_refused_and_no_secret_is_shown(team):
     stack, (_, _, _, _, filer, *_) = team.stack, team.stack.inner_ports
     for login in (None, ("carscope", "wrong")):
@@ -359,9 +377,19 @@ def test_strangers_are_refused_and_no_secret_is_shown(team):
                 f"{stack.url('mlflow')}/api/2.0/mlflow/experiments/get?experiment_id=0", auth=login
             ),
             httpx.get(f"{stack.url('s3')}/carscope/store/v1/entries/reachable", auth=login),
-            httpx.get(f"http://127.0.0.1:{filer}/buckets/carscope/store/v1/entries/reachable"),
         ]
         assert {answer.status_code for answer in answers} <= {400, 401, 403}
+    stored = f"http://127.0.0.1:{filer}/buckets/carscope/store/v1/entries/reachable"
+    assert httpx.get(stored).status_code == 404  # it serves nothing over HTTP
+    for port in (stack.inner_ports[n] for n in (1, 3, 5, 6)):
+        trusting = ssl.create_default_context(cafile=stack.folder / "inner.pem")
+        trusting.set_alpn_protocols(["h2"])
+        plain = socket.create_connection(("127.0.0.1", port), timeout=30)
+        with (
+            pytest.raises(ssl.SSLError, match="CERTIFICATE_REQUIRED"),
+            trusting.wrap_socket(plain, server_hostname="127.0.0.1") as secure,
+        ):
+            secure.recv(1)
     with pytest.raises(psycopg2.OperationalError, match="password"):
         psycopg2.connect(host="127.0.0.1", port=stack.ports["postgres"], user="carscope")
     for name in ("PREFECT_API_AUTH_STRING", "AWS_SECRET_ACCESS_KEY"):
