@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RUNNABLE := .venv/.runnable
 READY := .venv/.installed
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 .PHONY: run test test-slow bench gpu-check lint install
 
-run: $(READY)
+run: $(RUNNABLE)
 	$(BIN)/carscope $(if $(ARGS),run $(ARGS),demo)
 
 test: $(READY)
@@ -31,9 +32,12 @@ lint: $(READY)
 
 install: $(READY)
 
-$(READY): pyproject.toml constraints.txt
+# A run needs no development tool. The vision extra serves the cub case.
+$(RUNNABLE): EXTRAS := vision
+$(READY): EXTRAS := dev
+$(RUNNABLE) $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("carscope needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@echo "Installing into .venv. With PyTorch, this takes a few minutes the first time."
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	touch $@
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
+	touch $(RUNNABLE) $@

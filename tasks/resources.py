@@ -9,6 +9,7 @@ from carscope.data.dataset import AuditDataset
 from carscope.errors import InputError
 from carscope.model.tap import Network, bytes_per_example
 from carscope.probes.fast.stored_rows import WIDE
+from carscope.storage.disk import DiskStore
 from carscope.storage.keys import InProcess
 from carscope.storage.probe_format import LARGEST_SAVED, saved_size
 from carscope.storage.store import Ref
@@ -63,9 +64,10 @@ def plan_resources(
             f"This run needs about {size_of(needed)} of disk, and {size_of(free)} is free in "
             f"{place}.{remedy if widths else ''}"
         )
-    progress.display().note(
-        f"This run needs up to {size_of(needed)} of disk; {size_of(free)} is free."
-    )
+    if isinstance(job.store, DiskStore):
+        progress.display().note(
+            f"This run needs up to {size_of(needed)} of disk; {size_of(free)} is free."
+        )
     return {"disk.json": needed}
 
 

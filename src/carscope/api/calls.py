@@ -27,8 +27,10 @@ from carscope.storage.memory import MemoryStore
 from carscope.storage.output_folder import new_manifest
 from carscope.tasks.runtime.caching import Run
 from carscope.tasks.stored.files import SUMMARY
+from carscope.util import progress
 from carscope.util.arrays import as_numpy
 from carscope.util.names import distinct
+from carscope.util.terminal import terminal
 
 R = TypeVar("R", bound=Result)
 
@@ -80,7 +82,12 @@ class Call:
     def checked(self, concepts: Any, studies: Sequence[str] = ()) -> Iterator[CheckedAudit]:
         names = concept_names(concepts)
         # Reading a Dataset or running a model may draw random numbers, which are the caller's.
-        with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
+        with (
+            torch.random.fork_rng(devices=[]),
+            torch.inference_mode(False),
+            terminal(steps=False) as display,
+            progress.shown_on(display),
+        ):
             source, labels, groups = (
                 self._read(self._inputs, "inputs", as_numpy(self._labels)),
                 self._labels,

@@ -10,8 +10,6 @@ from carscope.errors import InputError
 from carscope.flows.repair import RepairPlan, run_repair
 from carscope.report.outcomes import repair_outcome
 from carscope.results.repair import RepairResult
-from carscope.util import progress
-from carscope.util.terminal import terminal
 
 
 def repair(
@@ -54,11 +52,7 @@ def repair(
     for both in {*repaired} & {*concept_names(watch, "watch")}:
         raise InputError(f"{both!r} is in both concepts and watch. Keep one.")
     every = {**concepts, **watch} if repaired else {}
-    with (
-        terminal(steps=False) as display,
-        progress.shown_on(display),
-        call.checked(every) as checked,
-    ):
+    with call.checked(every) as checked:
         plan, run = RepairPlan(checked, name or call.model.name, [], repaired), call.new_run()
         outputs, make_model = run_repair(run, plan)
         fixed = finished(RepairResult, run, outputs)

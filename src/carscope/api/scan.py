@@ -14,9 +14,7 @@ from carscope.errors import InputError
 from carscope.flows.scan import ScanPlan, run_scan
 from carscope.intake.concepts import Concept, Data, per_example
 from carscope.results.scan import ScanResult
-from carscope.util import progress
 from carscope.util.arrays import Array
-from carscope.util.terminal import terminal
 
 
 def scan(
@@ -56,7 +54,7 @@ def scan(
     """
     call = Call(Action.SCAN, model, inputs, labels, groups, preprocess, params, seed, reading)
     fair = [expected] if isinstance(expected, str) else [*map(str, expected)]
-    with terminal(steps=False) as display, progress.shown_on(display), call.checked({}) as checked:
+    with call.checked({}) as checked:
         table = _as_table(metadata, call.data.source.length)
         plan, run = ScanPlan(checked, name or call.model.name, [], table, fair), call.new_run()
         found = finished(ScanResult, run, run_scan(run, plan))

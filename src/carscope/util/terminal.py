@@ -14,13 +14,22 @@ LINE_INTERVAL = 5  # seconds between plain lines about one step
 class PlainLines(Display):
     def __init__(self, steps: bool = True) -> None:
         self._steps, self._step, self._last_line = steps, "", time.monotonic()
+        self._first = self._last_line, 0, (0, "")  # when a count was first seen, at what, of what
 
     def start(self, step: str) -> None:
         self._step, self._last_line = step, time.monotonic()
+        self._first = self._last_line, 0, (0, "")
 
     def advance(self, done: int, total: int, unit: str) -> None:
-        if done < total and time.monotonic() - self._last_line >= LINE_INTERVAL:
-            self.note(f"{self._step}: {done}/{total} {unit}")
+        now = time.monotonic()
+        if self._first[2] != (total, unit) or done <= self._first[1]:
+            self._first = now, done, (total, unit)
+        if done < total and now - self._last_line >= LINE_INTERVAL:
+            since, first, _ = self._first
+            left = (now - since) * (total - done) / max(done - first, 1)
+            self.note(
+                f"{self._step}: {done}/{total} {unit}" + f", {left:.0f} s left" * (done > first)
+            )
 
     def finish(self, step: str, status: str, seconds: float) -> None:
         if self._steps:
