@@ -4,15 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
+from torch import nn
 
 from carscope.config.params import Action
 from carscope.flows.audit import AuditOutputs, concluded, run_scored
 from carscope.flows.model_plan import ModelPlan
 from carscope.gates.findings import FindingsGate
 from carscope.intake.audit import CheckedAudit
+from carscope.model.modules import named_layers
 from carscope.scanning.stored import STAMPS
 from carscope.storage.keys import key_of
 from carscope.tasks.intake import store_files
+from carscope.tasks.repair import head_input
 from carscope.tasks.runtime.caching import Run
 from carscope.tasks.scan import METADATA, NAMES, review_findings, search_for_findings
 from carscope.tasks.stored.files import StoredActivations
@@ -35,11 +38,7 @@ class ScanPlan(ModelPlan):
         files_read: Sequence[str] = (),
     ) -> None:
         """``metadata`` has a row for each of the user's examples, scanned or not."""
-        deepest, about = audit.params.layers[-1:], audit.about_model
-        audit = audit.at_layers(
-            *({n: about[key][n] for n in deepest} for key in ("pooling", "widths"))
-        )
-        super().__init__(audit, name, command, (), files_read)
+        super().__init__(_at_deepest_layer(audit), name, command, (), files_read)
         self.metadata = metadata.iloc[audit.dataset.inputs.index].reset_index(drop=True)
         self.expected, self.limits = [*expected], [*limits]
         self.examples = len(metadata)
@@ -56,6 +55,17 @@ class ScanPlan(ModelPlan):
         return key_of(
             super().fingerprint(), self.metadata, self.names(), self.expected, self.limits
         )
+
+
+def _at_deepest_layer(audit: CheckedAudit) -> CheckedAudit:
+    if not audit.params.layers:
+        return audit
+    layer, about = audit.params.layers[-1], audit.about_model
+    module, width = named_layers(audit.network.module).get(layer), about["widths"][layer]
+    # A head on frozen features is the only layer with weights, and its logits hide any cluster.
+    if isinstance(module, nn.Linear) and module.out_features == width <= len(audit.dataset.classes):
+        return audit.at_layers({head_input(layer): "none"}, {head_input(layer): module.in_features})
+    return audit.at_layers({layer: about["pooling"][layer]}, {layer: width})
 
 
 def run_scan(run: Run, plan: ScanPlan) -> AuditOutputs:

@@ -19,6 +19,7 @@ def main(
     plans: dict[str, list[Plan]],
     measure: Callable[[Problem, str, int], Iterator[dict[str, Any]]],
     summarise: Callable[[pd.DataFrame], None],
+    offset: int = 0,
 ) -> None:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="holds cub, backgrounds, cebab and adult")
@@ -30,7 +31,7 @@ def main(
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     for suite in arguments.suite or plans:
-        first = FIRST_SEEDS["develop" if arguments.develop else "report"]
+        first = offset + FIRST_SEEDS["develop" if arguments.develop else "report"]
         for seed, (shortcut, training) in enumerate(
             plans[suite], first + 100 * [*plans].index(suite)
         ):

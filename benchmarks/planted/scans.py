@@ -140,4 +140,4 @@ def summarise(every: pd.DataFrame) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, PLANS, measure, summarise)
+    main(__doc__, PLANS, measure, summarise, offset=5000)

@@ -180,6 +180,22 @@ def test_a_mark_is_found_and_its_lack_is_not(plain, share, tmp_path):
     assert np.array_equal(stamped[:, 4:], images[~has][0, :, 4:])
 
 
+def test_an_overall_measure_that_no_edit_changes_is_suspected():
+    random = np.random.default_rng(0)
+    images, grey = (
+        random.integers(256, size=(200, 12, 12, 3), dtype=np.uint8),
+        np.arange(200) % 3 == 0,
+    )
+    images[grey] = images[grey][..., :1]
+    found = carscope.scan(
+        lambda batch: 0.2 + 0.6 * (np.ptp(batch, axis=3).mean(axis=(1, 2)) < 1), images
+    )
+    first = found.findings.iloc[0]
+    assert (first["subject"], first["status"]) == ("colourfulness", "suspected")
+    assert first["effect"] == pytest.approx(0.6)
+    assert pd.crosstab(found.members[first["finding"]], grey).astype(bool).sum().sum() == 2
+
+
 def test_a_nuisance_is_found_in_photographs_of_any_size():
     random = np.random.default_rng(0)
     photos = [
@@ -195,7 +211,8 @@ def test_a_nuisance_is_found_in_photographs_of_any_size():
     assert found[["finding", "status"]].values.tolist() == [["blue tint", "confirmed"]]
 
 
-def test_a_cluster_is_suspected_and_never_confirmed(tmp_path, monkeypatch):
+@pytest.mark.parametrize("layers", ["0", None])
+def test_a_cluster_is_suspected_and_never_confirmed(layers, tmp_path, monkeypatch):
     """A wave of any phase, which is in no fixed place and is no ready edit."""
     random, steps = np.random.default_rng(0), np.arange(64)
     labels = random.integers(2, size=600)
@@ -211,8 +228,9 @@ def test_a_cluster_is_suspected_and_never_confirmed(tmp_path, monkeypatch):
     model = nn.Sequential(Spectrum(), nn.Linear(7, 2))
     model[1].weight.data = torch.tensor([[0.0] * 7, [3, 0, 0, 2, 2, 0, 0]])
     model[1].bias.data = torch.tensor([0.0, -3])
-    monkeypatch.setattr("carscope.scanning.nuisances.of_series", list)  # gain would explain it
-    found = carscope.scan(model, series.astype(np.float32), labels, layers="0")
+    # Gain or roughness would explain it, and take the cluster in.
+    monkeypatch.setattr("carscope.scanning.search.propose_from_inputs", lambda _: None)
+    found = carscope.scan(model, series.astype(np.float32), labels, layers=layers)
     clusters = found.findings.query("kind == 'cluster'")
     assert set(clusters["status"]) == {"suspected"}
     agreement = (found.members[clusters["finding"].iloc[0]] == has).mean()

@@ -24,13 +24,14 @@ def main(arguments: Namespace) -> None:
     require_writable(folder, "folder", "Name another.")
     if not (folder / OURS).exists() and folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder} has other files in it. Name a new or empty folder.")
-    with prefect_server(home()):  # which starts while the model trains, and serves both runs
+    with prefect_server(home()) as prefect:  # which starts while the model trains, for both runs
         print("Training a digit classifier. Every 3 that it sees has a simulated mark.", flush=True)
         from carscope.specs.demo import demo_files
 
         files = demo_files()
         for name, content in {OURS: b"", **files}.items():
             write_atomically(folder / name, content)
+        prefect.wait()
         spec = folder / "digits.yaml"
         findings = _shown(Action.SCAN, spec, "Find what it leans on, with no hint")
         if not findings:

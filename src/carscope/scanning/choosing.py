@@ -94,10 +94,8 @@ def merged(scanned: Scanned, leads: list[Lead]) -> list[Lead]:
 
 def _precedence(lead: Lead) -> tuple[int, float]:
     """What the examples really show comes before what only resembles it."""
-    own, order = (
-        lead.candidate,
-        {Kind.MARK: 0, Kind.METADATA: 2, Kind.MEASURE: 3, Kind.REGION: 4, Kind.CLUSTER: 5},
-    )
+    order = {Kind.MARK: 0, Kind.METADATA: 2, Kind.MEASURE: 3, Kind.REGION: 4, Kind.CLUSTER: 5}
+    own = lead.candidate
     if own.kind is Kind.TEXT and own.members is not None:  # a word before the phrases that hold it
         return 1, -float(own.members.sum())
     return order.get(own.kind, 1), -lead.size
@@ -114,11 +112,13 @@ def _covers(scanned: Scanned, first: Lead, second: Lead) -> bool:
         if other.kind is Kind.CLUSTER:  # a table's model sees nothing but its columns
             least = DESCRIBES if one.kind is Kind.COLUMN else SAME_CLUSTER
         return abs(sides[0] @ sides[1]) >= least * np.prod(np.linalg.norm(sides, axis=1))
+    same_way = (first.label, first.rises) == (second.label, second.rises)
     if one.kind is other.kind is Kind.TEXT:
-        same_way = (first.label, first.rises) == (second.label, second.rises)
         return same_way and bool(re.search(whole_words([one.subject]), other.subject))
     if one.kind not in PAINTED:  # all words of one sentiment move a layer the same way
         return False
+    if not scanned.layer:  # so nothing else tells one patch's cause from another's
+        return same_way and other.kind is Kind.REGION
     cosine = _cosine(scanned, first.move, second.move)
     return (cosine if other.recipe else abs(cosine)) >= SAME_MOVE
 
