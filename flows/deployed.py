@@ -8,8 +8,7 @@ from typing import Any
 from prefect import flow
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.objects import State
-from prefect.context import FlowRunContext
-from prefect.runtime import deployment
+from prefect.runtime import deployment, flow_run
 from prefect.states import Cancelled, Completed, Failed
 
 from carscope.config.home import home
@@ -46,10 +45,9 @@ FILES = Path("files")  # in the flow's own temporary folder
 @flow(name=RUN_FLOW, persist_result=False)
 def run_deployed(target: Target, wait: float) -> State[Any]:
     set_retry_time(wait)
-    context = FlowRunContext.get()
-    assert context
-    if (run := context.flow_run) and ask(lambda: has_earlier_run(context.client, run)):
-        return Cancelled(message="An earlier run of this deployment is still going.")
+    with get_client(sync_client=True) as client:
+        if ask(lambda: has_earlier_run(client, flow_run.id, deployment.id)):
+            return Cancelled(message="An earlier run of this deployment is still going.")
     return _as_state(lambda store, worker: _whole_run(target, wait, store, worker), wait)
 
 

@@ -7,7 +7,6 @@ from typing import Any
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import DeploymentScheduleCreate, DeploymentUpdate
 from prefect.client.schemas.filters import FlowRunFilter
-from prefect.client.schemas.objects import FlowRun
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.exceptions import ObjectNotFound
 
@@ -66,15 +65,14 @@ def register(client: SyncPrefectClient, name: str, target: dict[str, Any], optio
     return f"{RUN_FLOW}/{name} runs {when}, and waits {as_time(wait)} for a worker or server."
 
 
-def has_earlier_run(client: SyncPrefectClient, run: FlowRun) -> bool:
+def has_earlier_run(client: SyncPrefectClient, run: str, deployment: str) -> bool:
     """A run that outlasts its interval must not be joined by another doing the same work."""
     same = {
-        "deployment_id": {"any_": [run.deployment_id]},
+        "deployment_id": {"any_": [deployment]},
         "state": {"type": {"any_": ["RUNNING"]}},
     }
     running = client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(same))
-    first = min(running, key=lambda own: (own.start_time, own.id), default=run)
-    return first.id != run.id
+    return bool(running) and str(min(running, key=lambda own: (own.start_time, own.id)).id) != run
 
 
 def run_in_progress(client: SyncPrefectClient) -> str:
