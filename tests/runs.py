@@ -2,12 +2,14 @@
 
 import pandas as pd
 
+from carscope.api.calls import finished
 from carscope.cases.request import Request
 from carscope.config.memory import Budget
 from carscope.flows.audit import run_audit
 from carscope.flows.case_plan import CasePlan
 from carscope.results.result import Result
 from carscope.storage.disk import DiskStore
+from carscope.storage.memory import MemoryStore
 from carscope.storage.output_folder import new_manifest
 from carscope.tasks.prepare import prepare
 from carscope.tasks.runtime.caching import Run
@@ -37,3 +39,9 @@ def prepared(home, case, data=None, settings=None):
     code, own = Code(f"carscope.cases.{case}:CASE"), request.case_settings()
     files = prepare(run, "prepare", code, request.sources, own, 0.1, 0)
     return load_examples(run.store, files), pd.DataFrame(run.store.read(files, "truth.parquet"))
+
+
+def run_plan(plan, device):
+    """A spec's audit, with its store in memory."""
+    run = Run(MemoryStore(1e9), device, Budget(plan.params.memory_gb))
+    return finished(Result, run, run_audit(run, plan))

@@ -363,7 +363,7 @@ def test_the_model_is_as_it_was_even_after_a_failure(limit):
         (nn.Sequential(nn.BatchNorm1d(4, track_running_stats=False), mlp()), "others in its batch"),
         (nn.Sequential(nn.Linear(5, 4), mlp()), r"fails on examples.*\(2, 4\) torch.float32"),
         (nn.Sequential(nn.LazyLinear(3)), "lazy layers"),
-        (lambda x: x, "must be a torch.nn.Module"),
+        (object(), "torch.nn.Module"),
     ],
 )
 def test_models_that_cannot_be_audited(model, message):

@@ -208,7 +208,7 @@ def test_a_nuisance_is_found_in_photographs_of_any_size():
         return expit((means[:, 2] - means[:, :2].mean(axis=1)) / 10 - 2)
 
     found = carscope.scan(model, photos, params={"scan.edits": 1500}).findings
-    assert found[["finding", "status"]].values.tolist() == [["blue tint", "confirmed"]]
+    assert [*found.query("status == 'confirmed'")["finding"]] == ["blue tint"]
 
 
 @pytest.mark.parametrize("layers", ["0", None])

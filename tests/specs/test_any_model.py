@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import soundfile
+from runs import run_plan
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from skops import io
 
 from carscope import CarscopeError
-from carscope.api.audit import _run
 from carscope.flows.spec_plan import plan_from_spec
 from carscope.specs.schema import read_spec
 
@@ -47,7 +47,7 @@ def planned(folder, model, data=PEOPLE, concept=SEX, more=""):
 
 
 def effects(*spec, **more):
-    return _run(*planned(*spec, **more)).tables["effects"]["effect"].to_numpy()
+    return run_plan(*planned(*spec, **more)).tables["effects"]["effect"].to_numpy()
 
 
 def as_mlflow(model, folder):
@@ -84,7 +84,7 @@ def test_each_form_gives_the_models_effect_and_a_key_that_follows_it(folder, wri
         plan, device = planned(folder, written)
         keys.append(plan.model.digest)
     assert keys[0] == keys[1] != keys[2]
-    table = _run(plan, device).tables["effects"]
+    table = run_plan(plan, device).tables["effects"]
     assert list(table["label"]) == ["poor", "rich"]
     expected = kinds.on_people(model, model.predict_proba).effect()
     assert table["effect"].to_numpy() == pytest.approx(expected, abs=1e-5)
@@ -93,7 +93,7 @@ def test_each_form_gives_the_models_effect_and_a_key_that_follows_it(folder, wri
 def test_boosted_trees_load_from_skops_and_breach_a_gate(folder):
     io.dump(kinds.boosted().model, folder / "model.skops")
     gate = "gates: [{concept: c, must_be: not_used}]"
-    result = _run(*planned(folder, "saved: model.skops", more=gate))
+    result = run_plan(*planned(folder, "saved: model.skops", more=gate))
     assert result.tables["gates"]["outcome"].item() == "not_met"
 
 
@@ -153,7 +153,7 @@ def test_audio_in_any_form_is_read_as_one_channel_at_one_rate(folder):
     (folder / "clips/cut.wav").write_bytes(b"RIFF")
     model, gain = "factory: 'code.py:loudness', task: regression", "{edit: {gain: {decibels: 6}}}"
 
-    result = _run(*planned(folder, model, "{audio: clips, sample_rate: 8000}", gain))
+    result = run_plan(*planned(folder, model, "{audio: clips, sample_rate: 8000}", gain))
     expected = (10**0.3 - 1) * heights.mean() / np.sqrt(2)
     assert result.verdicts["effect"].item() == pytest.approx(expected, rel=0.01)
     assert "clips/cut.wav" in set(result.tables["data_problems"]["example"])

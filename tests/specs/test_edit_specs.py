@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from runs import run_plan
 
 from carscope import CarscopeError
-from carscope.api.audit import _run
 from carscope.flows.spec_plan import plan_from_spec
 from carscope.specs.schema import read_spec
 
@@ -47,7 +47,7 @@ def run(folder, data, concept, model="task: regression", more=""):
     (path := folder / "audit.yaml").write_text(
         f"model: {{factory: 'code.py:Total', {model}}}\n{data}\nconcepts: {{c: {concept}}}\n{more}"
     )
-    return _run(*plan_from_spec(read_spec(path), path, {}, ["verdicts"], []))
+    return run_plan(*plan_from_spec(read_spec(path), path, {}, ["verdicts"], []))
 
 
 @pytest.mark.parametrize(

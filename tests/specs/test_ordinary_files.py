@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 from audits import audit, mlp, rows
 from PIL import Image
+from runs import run_plan
 
 from carscope import CarscopeError
-from carscope.api.audit import _run
 from carscope.data.readers.images import read_image
 from carscope.data.readers.tables import read_table
 from carscope.flows.spec_plan import plan_from_spec
@@ -86,7 +86,7 @@ def run(folder, frame=FRAME, name="t.csv", model="", code=""):
         f"data: {{table: {name}, input: [a, b, c, d], label: grade, group: site}}\n"
         "concepts: {c: {where: a > 0}}"
     )
-    return _run(*plan_from_spec(read_spec(path), path, {}, ["verdicts"], []))
+    return run_plan(*plan_from_spec(read_spec(path), path, {}, ["verdicts"], []))
 
 
 @pytest.mark.parametrize("name", ["t.xlsx", "t.jsonl", "t.json"])

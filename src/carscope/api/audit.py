@@ -26,14 +26,14 @@ def audit(
     returns: str = "auto",
     output: str | int | None = None,
     sequence_first: bool = False,
-    choices: Sequence[str] | None = None,
-    chat: bool | None = None,
-    token: str | Sequence[str] = (),
-    score: Any = None,
     studies: Sequence[str] | None = None,
     params: Mapping[str, Any] | None = None,
     seed: int = 0,
     name: str | None = None,
+    choices: Sequence[str] | None = None,
+    chat: bool | None = None,
+    token: str | Sequence[str] = (),
+    score: Any = None,
 ) -> Result:
     """Find where a model encodes each concept, what goes with it, and whether it is used.
 

@@ -110,7 +110,10 @@ class Head:
         wide = [size for size in values.shape[1:] if size > 1]
         if not values.is_floating_point() or values.shape[:1] != (examples,) or len(wide) > 1:
             turned = values.shape[:1] != (examples,) and values.shape[1:2] == (examples,)
-            remedy = "If it takes time first, set sequence_first" if turned else SCORE_REMEDY
+            remedy = "If it takes time first, set sequence_first"
+            if not turned:
+                unsure = values.shape[:1] != (examples,)
+                remedy = SCORE_REMEDY + ". Or, if it takes time first, set sequence_first" * unsure
             raise InputError(
                 f"The model returns {values.dtype} of shape {tuple(values.shape)} for {examples} "
                 f"examples, and not one row of scores for each. {remedy}."
