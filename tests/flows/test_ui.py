@@ -22,6 +22,7 @@ def see_the_flow(prefect, opened):
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.route(lambda url: not url.startswith((prefect, "file:")), lambda route: route.abort())
         page.goto(opened)
+        page.get_by_role("link", name="Flows", exact=True).click(timeout=60_000)
         expect(page.get_by_text("carscope-run").first).to_be_visible(timeout=60_000)
 
 
