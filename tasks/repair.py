@@ -60,9 +60,8 @@ class StoredRepair:
         """With the smallest effect that counts."""
         about = job.store.read(self.design, DESIGN)
         truth, compared, folds = (job.store.read(self.design, n) for n in (TRUTH, COMPARED, FOLDS))
-        return RepairDesign(self.dataset.value, truth, compared, folds, about["repaired"]), about[
-            "bound"
-        ]
+        design = RepairDesign(self.dataset.value, truth, compared, folds, about["repaired"])
+        return design, about["bound"]
 
 
 def head_input(head: str) -> str:

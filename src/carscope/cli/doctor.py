@@ -26,16 +26,9 @@ LEAST_DISK = 2e9  # bytes
 
 def main(arguments: Namespace) -> None:
     environment.set_defaults()
-    checks: dict[str, Callable[[], str]] = {
-        "Device": _device,
-        "Disk": _disk,
-        "Store": _store,
-        "MLflow": _mlflow,
-        "Prefect": _prefect,
-    }
     table, failed = Table("Check", "Result", "Detail", box=None), []
-    while checks:
-        check = checks.pop(name := next(iter(checks)))
+
+    def run(name: str, check: Callable[[], str]) -> None:
         try:
             result, detail = "ok", check()
         except (CarscopeError, OSError) as error:
@@ -43,8 +36,15 @@ def main(arguments: Namespace) -> None:
             result, detail = "FAILED", f"{error}{remedy}"
             failed.append(name)
         table.add_row(name, result, Text(redacted(detail), overflow="fold"))
-        if name == "Prefect" and result == "ok" and os.getenv("PREFECT_API_URL"):
-            checks |= {f"{pool} pool": partial(_pool, pool) for pool in WorkPool}
+
+    run("Device", _device)
+    run("Disk", _disk)
+    run("Store", _store)
+    run("MLflow", _mlflow)
+    run("Prefect", _prefect)
+    if os.getenv("PREFECT_API_URL") and "Prefect" not in failed:
+        for pool in WorkPool:
+            run(f"{pool} pool", partial(_pool, pool))
     Console().print(table)
     if failed:
         raise CarscopeError(f"{counted(len(failed), 'check')} failed: {listed(failed)}.")

@@ -108,12 +108,14 @@ class Head:
         if values.ndim == 3 and values.shape[:2] == (1, examples):
             values = values[0]
         wide = [size for size in values.shape[1:] if size > 1]
-        if not values.is_floating_point() or values.shape[:1] != (examples,) or len(wide) > 1:
-            turned = values.shape[:1] != (examples,) and values.shape[1:2] == (examples,)
-            remedy = "If it takes time first, set sequence_first"
-            if not turned:
-                unsure = values.shape[:1] != (examples,)
-                remedy = SCORE_REMEDY + ". Or, if it takes time first, set sequence_first" * unsure
+        miscounted = values.shape[:1] != (examples,)
+        if not values.is_floating_point() or miscounted or len(wide) > 1:
+            if not miscounted:
+                remedy = SCORE_REMEDY
+            elif values.shape[1:2] == (examples,):
+                remedy = "If it takes time first, set sequence_first"
+            else:
+                remedy = f"{SCORE_REMEDY}. Or, if it takes time first, set sequence_first"
             raise InputError(
                 f"The model returns {values.dtype} of shape {tuple(values.shape)} for {examples} "
                 f"examples, and not one row of scores for each. {remedy}."

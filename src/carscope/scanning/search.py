@@ -39,9 +39,8 @@ def search(
     seen, traits = proposal or Proposal([], pd.DataFrame())
     edits = [own for own in seen if own.recipe]
     facts = image_sizes(scanned).assign(**{name: metadata[name].array for name in metadata})
-    observed = [own for own in seen if not own.recipe] + tables.observed(
-        scanned, facts, Kind.METADATA
-    )
+    observed = [own for own in seen if not own.recipe]
+    observed += tables.observed(scanned, facts, Kind.METADATA)
     observed += clusters.propose(scanned, traits)
 
     editor, flipped = Editor(scanned, params.edits), usage.smallest_flipped

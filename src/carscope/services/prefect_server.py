@@ -43,10 +43,8 @@ class Prefect:
         """
         if not self._local:
             return (redacted(self.ui_url),) * 2
-        folder, token = (
-            self._local.folder,
-            b64encode(_password(self._local.folder).encode()).decode(),
-        )
+        folder = self._local.folder
+        token = b64encode(_password(folder).encode()).decode()
         write_atomically(folder / "ui/v2/sign-in.html", SIGN_IN)
         url, page = f"{self.ui_url}/v2/sign-in.html#{token}", folder / "open.html"
         page.touch(mode=0o600)

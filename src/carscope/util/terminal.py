@@ -13,12 +13,12 @@ LINE_INTERVAL = 5  # seconds between plain lines about one step
 
 class PlainLines(Display):
     def __init__(self, steps: bool = True) -> None:
-        self._steps, self._step, self._last_line = steps, "", time.monotonic()
-        self._first = self._last_line, 0, (0, "")  # when a count was first seen, at what, of what
+        self._steps = steps
+        self.start("")
 
     def start(self, step: str) -> None:
         self._step, self._last_line = step, time.monotonic()
-        self._first = self._last_line, 0, (0, "")
+        self._first = self._last_line, 0, (0, "")  # when a count was first seen, at what, of what
 
     def advance(self, done: int, total: int, unit: str) -> None:
         now = time.monotonic()
