@@ -56,6 +56,12 @@ def webhook():
         server.shutdown()
 
 
+def test_the_doctor_says_to_start_workers_before_any_pool_exists(team):
+    done = team.carscope("doctor", status=1, COLUMNS="200")
+    assert "2 checks failed: cpu pool and gpu pool" in done.stderr
+    assert "carscope worker --pool gpu" in done.stdout
+
+
 def test_with_no_worker_at_all_a_run_fails_after_the_wait(team, tmp_path):
     team.carscope("deploy", "shortcut", "--wait", "30s")
     run = team.submit("shortcut")

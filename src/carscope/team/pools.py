@@ -76,6 +76,7 @@ def live_workers(client: SyncPrefectClient, pool: WorkPool) -> dict[str, str]:
     """Their builds, by name."""
     found = {}
     with suppress(ObjectNotFound):
+        client.read_work_pool(pool)  # the next call reports a missing pool as a plain HTTP error
         for worker in client.read_workers_for_work_pool(pool):
             if worker.status == WorkerStatus.ONLINE and not worker.name.endswith(f" ({RUNS})"):
                 said = client.read_variable_by_name(_variable(worker.name))
