@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from captum.attr import IntegratedGradients
 from captum.concept import TCAV, Concept
+from contest import Contest, require
 from materials import LAYERS, SIDES, Materials, resnet
 from scipy.stats import ttest_ind
-from scoring import Contest, require
 from torch.utils.data import DataLoader
 
 import carscope

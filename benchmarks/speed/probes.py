@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 import optuna
+from contest import Contest, require
 from materials import SIDES, Materials
-from scoring import Contest, require
 from sklearn.linear_model import SGDClassifier
 from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 from sklearn.model_selection import permutation_test_score

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from contest import Contest, require
 from materials import CARSCOPE, LAYERS, Materials, run
-from scoring import Contest, require
 
 STUDIES = ("accuracy", "significance", "global", "attribution")
 WITHOUT_SERVICES = """
