@@ -5,6 +5,7 @@ profile: quick
 device: auto
 memory_gb: 4
 layers: null
+thorough: null
 show_examples: null
 train:
   optimizer: null

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import pandas as pd
+
 from carscope.cases.request import needs_layers
 from carscope.config.params import SharedParams
 from carscope.errors import CarscopeError, first_line
@@ -19,7 +21,12 @@ from carscope.tasks.runtime.caching import Run
 from carscope.tasks.stored.files import LOGITS, NOTES, StoredActivations, shard_names
 from carscope.tasks.study import StudyInputs, run_study
 from carscope.tasks.tabulate import tabulate
+from carscope.util import progress
 from carscope.util.redaction import redacted
+from carscope.util.wording import listed, verdict_lines
+
+BEFORE_USAGE = {"verdicts", "accuracy"}  # the studies that it builds on
+INTERRUPTED = "The audit was interrupted before it finished."
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,8 @@ class AuditOutputs:
         )
 
 
-def run_audit(run: Run, plan: AuditPlan) -> AuditOutputs:
+def run_audit(run: Run, plan: AuditPlan, *, keep_if_interrupted: bool = False) -> AuditOutputs:
+    """With ``keep_if_interrupted``, Ctrl-C after the verdicts ends it with what is known."""
     prepared, params = plan.prepare(run), plan.params
     inputs, layers = prepared.inputs, params.layers if needs_layers(plan.studies) else ()
 
@@ -66,22 +74,39 @@ def run_audit(run: Run, plan: AuditPlan) -> AuditOutputs:
             return None
 
     found: dict[str, Ref | None] = {}
-    if "verdicts" in plan.studies:
-        outputs = StoredActivations(
-            [*parts, *extracted(run, prepared, prepared.more_compared, ())]
-        ).outputs()
-        found["verdicts"] = attempt("verdicts", replace(inputs, outputs=outputs))
     saved = Ref({})
-    if layers:
-        inputs = replace(inputs, verdicts=found.get("verdicts"), budget=run.budget)
-        inputs, tuned, saved = _with_probes(run, inputs, StoredActivations(parts), params)
-        background |= tuned
-    rest = [s for s in plan.studies if s not in found and not (s == "usage" and errors)]
-    found |= run.each(lambda study: attempt(study, inputs), rest)
+
+    def settle(study: str) -> None:
+        if study not in found and not (study == "usage" and errors.keys() & BEFORE_USAGE):
+            found[study] = attempt(study, inputs)
+
+    try:
+        if "verdicts" in plan.studies:
+            more = extracted(run, prepared, prepared.more_compared, ())
+            inputs = replace(inputs, outputs=StoredActivations([*parts, *more]).outputs())
+            settle("verdicts")
+            if (verdicts := found["verdicts"]) and len(plan.studies) > 1:
+                _announce(run.store.read(verdicts, "verdicts.parquet"))
+        if layers:
+            inputs = replace(inputs, verdicts=found.get("verdicts"), budget=run.budget)
+            inputs, tuned, saved = _with_probes(run, inputs, StoredActivations(parts), params)
+            background |= tuned
+        if "usage" in plan.studies:
+            settle("accuracy")
+            inputs = replace(inputs, accuracy=found["accuracy"])
+        run.each(settle, plan.studies)
+    except KeyboardInterrupt:
+        if not (keep_if_interrupted and found.get("verdicts")):
+            raise
+        errors |= {
+            study: CarscopeError(INTERRUPTED) for study in plan.studies if study not in found
+        }
     findings = {study: ref for study in plan.studies if (ref := found.get(study))}
     if not findings:
         raise next(iter(errors.values()))
-    failed = {study: _reason(errors[study]) for study in plan.studies if study in errors}
+    failed = {
+        study: _reason(errors[study]) for study in (*plan.studies, *errors) if study in errors
+    }
     if plan.gates:
         needed = [findings[study] for study in GATED_STUDIES if study in findings]
         findings = {"gates": check_gates(run, "check the gates", plan.gates, needed), **findings}
@@ -121,7 +146,14 @@ def concluded(
 
 
 def failure_notes(failed: Mapping[str, str]) -> list[str]:
-    return [f"The {study} study failed. {reason}" for study, reason in failed.items()]
+    left = [study for study, reason in failed.items() if reason == INTERRUPTED]
+    notes = [f"The {name} study failed. {failed[name]}" for name in failed if name not in left]
+    return notes + [f"The audit was interrupted, so it lacks {listed(left, 20)}."] * bool(left)
+
+
+def _announce(verdicts: pd.DataFrame) -> None:
+    lines = verdict_lines(verdicts.to_dict("records"))
+    progress.display().note("\n  ".join(["Verdicts, ahead of the other studies:", *lines]))
 
 
 def _reason(error: Exception) -> str:

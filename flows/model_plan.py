@@ -39,14 +39,14 @@ class ModelPlan:
         self.source: dict[str, str] = {}  # what a spec calls its model and data
         network, dataset = audit.network, audit.dataset
         weights = weights_digest(network.module)
-        code = behaviour_digest(network, dataset.inputs, files_read)
+        code = behaviour_digest(network, dataset.inputs.take(dataset.scored), files_read)
         turned = audit.about_model["sequence_first"]
         self.model = InProcess(
             network, key_of(weights, code, network.pooling, turned, audit.about_model.get("scales"))
         )
         described = [(source.kind, source.features) for source in dataset.inputs.sources]
         shown = raw_digest(dataset.inputs)
-        rows = audit.digests, dataset.scored, dataset.labels, dataset.groups
+        rows = dataset.digests, dataset.scored, dataset.labels, dataset.groups
         self.dataset = InProcess(dataset, key_of(rows, dataset.classes, described, shown))
         pooling = list(network.pooling.values())
         self.about: dict[str, Any] = {

@@ -47,7 +47,7 @@ class ScanPlan(ModelPlan):
         return super().for_manifest() | {"examples": self.examples}
 
     def names(self) -> pd.DataFrame:
-        inputs, digests = self.audit.dataset.inputs, self.audit.digests
+        inputs, digests = self.audit.dataset.inputs, self.audit.dataset.digests
         names = map(inputs.name, range(len(inputs)))
         return pd.DataFrame({"example": [*names], "digest": [own[:DIGEST] for own in digests]})
 

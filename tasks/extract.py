@@ -1,6 +1,8 @@
 """The task that runs examples through the model and stores their activations."""
 
+from collections.abc import Iterator
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 
@@ -8,13 +10,14 @@ from carscope.errors import InputError
 from carscope.model.activations import read, widths_of
 from carscope.model.inputs import Inputs
 from carscope.model.tap import Network
-from carscope.storage.keys import InProcess
+from carscope.storage.keys import InProcess, key_of
 from carscope.storage.store import Ref
 from carscope.tasks.runtime.caching import Files, Job, cached_task
-from carscope.tasks.stored.files import LOGITS, ROWS, StoredModel, layer_file
+from carscope.tasks.stored.files import LOGITS, ROWS, StoredModel, layer_folder
 from carscope.tasks.stored.loading import load_dataset, load_network
 from carscope.team.names import GPU
 from carscope.util import progress
+from carscope.util.discovery import Code
 
 SHARD_BYTES, MOST_ROWS = 100e6, 16_384
 
@@ -27,31 +30,46 @@ def extract(
     rows: Ref,
     layers: tuple[str, ...],
 ) -> Files:
-    """Each shard is stored when it is done, so that a killed run resumes after the last."""
+    """Each shard is stored when it is done, so that a killed run resumes after the last.
+
+    A user's are kept by their content, a concept at a time, so one more concept runs only its own.
+    """
     (chosen,) = (np.asarray(job.store.read(rows, name)) for name in rows.files)
-    network, inputs = load_network(job, model), load_dataset(job.store, data).inputs.take(chosen)
+    network, dataset = load_network(job, model), load_dataset(job.store, data)
+    inputs = dataset.inputs.take(chosen)
     widths = layer_widths(network, inputs, layers)
     # A power of two, as batch sizes mostly are.
     width = max(sum(widths.values()), 1)
     step = int(np.clip(2 ** np.floor(np.log2(SHARD_BYTES / 4 / width)), 2, MOST_ROWS))
 
-    def shard(number: int) -> Files:
-        with progress.part_of(number * step, len(inputs)):
-            found, logits = read(
-                network, inputs.take(slice(number * step, (number + 1) * step)), layers
-            )
+    def shard(places: slice) -> Files:
+        with progress.part_of(places.start, len(inputs)):
+            found, logits = read(network, inputs.take(places), layers)
         for layer in layers:
             if found[layer].shape[1] != widths[layer]:
                 raise InputError(
                     f"Layer {layer!r} changes size from one example to another. Give the examples "
                     "one size, or pool the layer."
                 )
-        return {f"{LOGITS}/{number:06}.npy": logits} | {
-            layer_file(n, number): found[n] for n in layers
-        }
+        return {LOGITS: logits} | {layer_folder(layer): found[layer] for layer in layers}
 
-    shards = [partial(shard, number) for number in range(-(-len(inputs) // step))]
-    return {ROWS: chosen, **job.in_parts(shards)}
+    owners = [dataset.owners[row] if dataset.owners else "" for row in chosen]
+    shards, code = [*_slices(owners, step)], Code(f"{__name__}:extract")
+    keys = [
+        key_of(code, model, layers, dataset.contents(chosen[places]))
+        for places in shards
+        if dataset.digests
+    ]
+    return {ROWS: chosen, **job.in_shards([partial(shard, places) for places in shards], keys)}
+
+
+def _slices(owners: list[str], step: int) -> Iterator[slice]:
+    """Of up to ``step`` rows, each with one owner."""
+    start = 0
+    for _, rows in groupby(owners):
+        end = start + len([*rows])
+        yield from (slice(first, min(first + step, end)) for first in range(start, end, step))
+        start = end
 
 
 def layer_widths(network: Network, inputs: Inputs, layers: tuple[str, ...]) -> dict[str, int]:

@@ -40,16 +40,15 @@ def products(job: Job, extracted: StoredActivations, sets: Ref) -> Files:
     ids = np.unique(drawn.loc[drawn["role"] == "fit", "row"])
     fitted, centre = layer[loaded.positions(ids)], shared_products.centre_of(layer)
 
-    def part(number: int, tile: slice) -> Files:
+    def part(tile: slice) -> Files:
         progress.display().advance(tile.start, len(layer), "examples")
-        found = shared_products.centred_products(layer[tile], fitted, centre)
-        return {f"{PRODUCTS}/{number:06}.npy": found}
+        return {PRODUCTS: shared_products.centred_products(layer[tile], fitted, centre)}
 
-    parts = [partial(part, *numbered) for numbered in enumerate(shared_products.tiles(len(layer)))]
+    parts = [partial(part, tile) for tile in shared_products.tiles(len(layer))]
     facts = {
         "ids": loaded.rows,
         "fitted": ids,
         "facts": shared_products.facts_of(layer, centre),
         "centre_norm": np.array([centre @ centre]),
     }
-    return {f"{PRODUCTS}.safetensors": facts, **job.in_parts(parts)}
+    return {f"{PRODUCTS}.safetensors": facts, **job.in_shards(parts)}

@@ -33,7 +33,7 @@ from carscope.tasks.stored.files import (
     TRUTH,
     StoredActivations,
     finding_files,
-    layer_file,
+    layer_folder,
     load_activations,
 )
 from carscope.tasks.train import Checkpoint
@@ -167,7 +167,7 @@ def run_repaired(job: Job, stored: StoredRepair, fitted: Ref, head: str | None) 
                 f"The model's output is not that of its layer {head!r} alone. Set "
                 "repair.method to finetune."
             )
-    shards = {layer_file(name, 0): values for name, values in hidden.items()}
+    shards = {f"{layer_folder(name)}/000000.npy": values for name, values in hidden.items()}
     return {ROWS: rows, f"{LOGITS}/000000.npy": logits, **shards, WEIGHTS: saved(model)}
 
 

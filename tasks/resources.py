@@ -54,6 +54,9 @@ def plan_resources(
     examples = len(np.union1d(sets["row"], job.store.read(drawn, TEST_ROWS)))
     # Training keeps a checkpoint of four times the weights, and writes the next beside it.
     needed = disk_needed([w or 0 for w in widths.values()], sets, examples) + (COPIES + 8) * weights
+    if isinstance(model, InProcess) and isinstance(job.store, DiskStore):
+        # Kept for a run with more concepts: two gradients, and an untrained copy's activations.
+        needed += 3 * 4 * examples * sum(width or 0 for width in widths.values())
     free, place = job.store.free_space()
     if needed > free:
         widest = max(widths, key=lambda layer: widths[layer] or 0, default="")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -10,7 +11,8 @@ import pandas as pd
 
 from carscope.config.memory import Budget
 from carscope.probes.fitted import FittedAudit
-from carscope.storage.keys import InProcess
+from carscope.storage.disk import DiskStore
+from carscope.storage.keys import InProcess, key_of
 from carscope.storage.store import Ref
 from carscope.tasks.runtime.caching import Files, Job, Run, cached_task
 from carscope.tasks.stored.examples import load_scenery
@@ -24,7 +26,9 @@ from carscope.tasks.stored.files import (
 )
 from carscope.tasks.stored.loading import load_dataset, load_network
 from carscope.team.names import CPU, GPU
+from carscope.util.arrays import Array
 from carscope.util.discovery import Code, all_studies
+from carscope.util.recall import Arrays, Recall, afresh
 
 if TYPE_CHECKING:
     from carscope.config.params import SharedParams
@@ -41,6 +45,7 @@ if TYPE_CHECKING:
     from carscope.training.loop import Recipe
 
 T = TypeVar("T")
+PART = "part.safetensors"
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,7 @@ class StudyInputs:
     causes_label: dict[str, bool | None] | None = None
     outputs: StoredActivations | None = None
     verdicts: Ref | None = None
+    accuracy: Ref | None = None
     activations: StoredActivations | None = None
     probes: dict[str, LayerProbes] | None = None
     densities: Densities | None = None
@@ -69,6 +75,7 @@ class StudyArguments:
     """Loads each argument that a study can name."""
 
     job: Job
+    code: Code
     stored: StudyInputs
 
     def audit(self) -> FittedAudit:
@@ -99,6 +106,9 @@ class StudyArguments:
     def verdicts(self) -> Findings:
         return load_findings(self.job.store, _given(self.stored.verdicts))
 
+    def accuracy(self) -> Findings:
+        return load_findings(self.job.store, _given(self.stored.accuracy))
+
     def activations(self) -> Activations:
         return load_activations(self.job.store, _given(self.stored.activations))
 
@@ -122,6 +132,18 @@ class StudyArguments:
     def featured(self) -> tuple[str, ...]:
         return self.stored.featured or ()
 
+    def recall(self) -> Recall:
+        """It needs the model and the dataset to be named too. A case has no concepts to add."""
+        store, data = self.job.store, _given(self.stored.dataset)
+        if not (isinstance(store, DiskStore) and isinstance(data, InProcess)):
+            return afresh
+
+        def recall(rows: Array, settings: Any, compute: Callable[[], Arrays]) -> Arrays:
+            key = key_of(self.code, self.stored.model, data.value.contents(rows), settings)
+            return store.read(store.get(key) or store.put(key, {PART: compute()}), PART)
+
+        return recall
+
     def budget(self) -> Budget:
         return self.job.budget
 
@@ -143,12 +165,12 @@ def run_study(run: Run, name: str, inputs: StudyInputs, params: SharedParams) ->
 
 @cached_task(CPU)
 def study(job: Job, code: Code, inputs: StudyInputs, settings: dict[str, Any]) -> Files:
-    return _call(code, StudyArguments(job, inputs), settings)
+    return _call(code, StudyArguments(job, code, inputs), settings)
 
 
 @cached_task(GPU)
 def model_study(job: Job, code: Code, inputs: StudyInputs, settings: dict[str, Any]) -> Files:
-    return _call(code, StudyArguments(job, inputs), settings)
+    return _call(code, StudyArguments(job, code, inputs), settings)
 
 
 def _call(code: Code, arguments: StudyArguments, settings: dict[str, Any]) -> Files:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from materials import Materials
 
@@ -21,6 +21,14 @@ class Contest:
     repeats: int = 1  # the fastest counts, as a shared machine only ever adds time
     scale: float = 1  # where the baseline does only part of the work
     all_cores: bool = False
+    real_data: bool = False  # it needs photographs or reviews from --data
+
+
+class Timed(NamedTuple):
+    """Work that times a part of itself returns this."""
+
+    seconds: float
+    answer: Any
 
 
 def require(agrees: bool, how: str) -> str:
@@ -29,7 +37,7 @@ def require(agrees: bool, how: str) -> str:
     return how
 
 
-def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+def timed(work: Callable[[], Any]) -> Timed:
     started = time.perf_counter()
     answer = work()
-    return time.perf_counter() - started, answer
+    return answer if isinstance(answer, Timed) else Timed(time.perf_counter() - started, answer)

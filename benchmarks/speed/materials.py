@@ -12,13 +12,27 @@ import numpy as np
 CONCEPTS = ("loop", "vertical", "horizontal", "curvature")
 LAYERS = ("conv1", "conv2", "lin1", "lin2")
 CARSCOPE = [sys.executable, "-P", "-m", "carscope"]
+RELEASE = "151249a118969963dcbe781530f8cb49d393d1c9"
 
 
 @dataclass(frozen=True)
 class Materials:
     folder: Path
+    data: Path = Path("data")  # with mnist, cub and cebab, as far as it has them
 
-    def prepare(self, data: Path | None) -> None:
+    def release(self, wanted: bool) -> dict[str, str]:
+        """If ``wanted``, the environment in which carscope is its first release."""
+        folder = self.folder / "release"
+        if wanted and not folder.exists():
+            words = ["git", "archive", RELEASE, "src", "flows", "tasks"]
+            archive = subprocess.run(words, capture_output=True, check=True).stdout
+            folder.mkdir(parents=True)
+            subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+            for name in ("flows", "tasks"):
+                (folder / name).rename(folder / "src/carscope" / name)
+        return {"PYTHONPATH": str(folder / "src")} if wanted else {}
+
+    def prepare(self) -> None:
         if (self.folder / "arrays.npz").exists():
             return
         import carscope
@@ -26,7 +40,8 @@ class Materials:
 
         print("Training the paper's MNIST network, once.", file=sys.stderr)
         raw, home = self.folder / "mnist", self.folder / "home"
-        run([*CARSCOPE, "fetch", "mnist", "--out", raw, *["--data", data] * bool(data)], home)
+        given = ["--data", self.data / "mnist"] * (self.data / "mnist").is_dir()
+        run([*CARSCOPE, "fetch", "mnist", "--out", raw, *given], home)
         # These keep all but the training out of the store that the timed run starts from.
         little = "layers=lin2", "concepts.size=20", "concepts.repeats=1", "density.trials=1"
         words = [word for setting in little for word in ("--set", setting)]
@@ -89,9 +104,11 @@ def resnet() -> Any:
     return model.to(memory_format=torch.channels_last)
 
 
-def run(command: list[Any], home: Path) -> None:
+def run(command: list[Any], home: Path, settings: dict[str, str] | None = None) -> str:
     shared = ("PREFECT_API_URL", "MLFLOW_TRACKING_URI", "CARSCOPE_STORE")
     own = {name: value for name, value in os.environ.items() if name not in shared}
-    done = subprocess.run(command, env=own | {"CARSCOPE_HOME": str(home)}, capture_output=True)
+    own |= {"CARSCOPE_HOME": str(home)} | (settings or {})
+    done = subprocess.run(command, env=own, capture_output=True)
     if done.returncode:
         raise SystemExit(done.stderr.decode())
+    return done.stdout.decode()

@@ -15,8 +15,9 @@ import psutil
 from contest import Contest, timed
 from materials import Materials
 
-GROUPS = ("probes", "networks", "whole_runs")
+GROUPS = ("probes", "networks", "whole_runs", "audits")
 THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+CORES = os.cpu_count() or 1
 
 
 class Measured(NamedTuple):
@@ -35,9 +36,9 @@ def perform(*arguments: Any) -> tuple[float, Any]:
     return timed(set_up(*arguments))
 
 
-def measure(sides: list[tuple[Any, ...]], repeats: int, all_cores: bool) -> list[Measured]:
+def measure(sides: list[tuple[Any, ...]], repeats: int, threads: int) -> list[Measured]:
     """Each side in a process of its own. They take turns, as a machine's speed drifts."""
-    os.environ.update(dict.fromkeys(THREADS, str(os.cpu_count() if all_cores else 1)))
+    os.environ.update(dict.fromkeys(THREADS, str(threads)))
     runs: list[list[Measured]] = [[] for _ in sides]
     with ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
@@ -57,16 +58,17 @@ def measure(sides: list[tuple[Any, ...]], repeats: int, all_cores: bool) -> list
     ]
 
 
-def row(group: str, name: str, contest: Contest, materials: Materials) -> list[str]:
+def row(group: str, name: str, contest: Contest, materials: Materials, threads: int) -> list[str]:
     sides = [(group, name, side, materials) for side in ("ours", "baseline")]
-    ours, theirs = measure(sides, contest.repeats, contest.all_cores)
+    ours, theirs = measure(sides, contest.repeats, threads)
     seconds = theirs.seconds * contest.scale
+    ratio = f"{seconds / ours.seconds:.3g}x" if contest.goal.endswith("x") else ""
     return [
         contest.title,
-        str(os.cpu_count() if contest.all_cores else 1),
+        str(threads),
         f"{ours.seconds:.3g} s",
         f"{seconds:.3g} s{' (scaled)' * (contest.scale != 1)}",
-        f"{seconds / ours.seconds:.3g}x" if contest.goal.endswith("x") else "",
+        f"{ours.seconds / seconds:.2f}x the time" if contest.goal.endswith("time") else ratio,
         contest.goal,
         f"{ours.gigabytes:.1f} / {theirs.gigabytes:.1f}",
         contest.agreement(ours.answer, theirs.answer),
@@ -78,7 +80,7 @@ def grow(materials: Materials) -> None:
     print_row(["Audit", "Time", "Against the first", "Peak GB"], header=True)
     found: dict[str, Measured] = {}
     for name in growth.SIDES:
-        found[name] = own = measure([("growth", name, "", materials)], 1, all_cores=True)[0]
+        found[name] = own = measure([("growth", name, "", materials)], 1, CORES)[0]
         sizes = [f"{count:,} {growth.NAMES[key]}" for key, count in growth.BASE.items()]
         title = ", ".join(sizes) if name == "base" else f"Ten times the {growth.NAMES[name]}"
         ratio = own.seconds / found["base"].seconds
@@ -99,19 +101,25 @@ def main() -> None:
     contests = {n: (g, c) for g in GROUPS for n, c in import_module(g).CONTESTS.items()}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"{', '.join(contests)}, growth (default: all)")
-    parser.add_argument("--data", type=Path, help="your own copy of MNIST")
+    parser.add_argument("--data", type=Path, default=Path("data"), help="has mnist, cub and cebab")
+    parser.add_argument("--threads", type=int, nargs="+", help="measure each row with each number")
     parser.add_argument("--folder", type=Path, default=Path("build/bench"), help="to work in")
     arguments = parser.parse_args()
     names = arguments.names or [*contests, "growth"]
     if unknown := set(names) - {*contests, "growth"}:
         parser.error(f"no benchmark is called {min(unknown)}")
-    materials = Materials(arguments.folder.absolute())
-    materials.prepare(arguments.data)
+    materials = Materials(arguments.folder.absolute(), arguments.data.absolute())
+    materials.prepare()
     print(describe_hardware("cpu"))
     header = ["Work", "Threads", "carscope", "Baseline", "Ratio", "Goal", "Peak GB", "Agreement"]
     print_row(header, header=True)
     for name in filter(contests.__contains__, names):
-        print_row(row(contests[name][0], name, contests[name][1], materials))
+        group, contest = contests[name]
+        if contest.real_data and not all((materials.data / n).is_dir() for n in ("cub", "cebab")):
+            print_row([contest.title, "skipped: --data has no cub and cebab"])
+            continue
+        for threads in arguments.threads or [CORES if contest.all_cores else 1]:
+            print_row(row(group, name, contest, materials, threads))
     if "growth" in names:
         grow(materials)
 

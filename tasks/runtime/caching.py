@@ -33,17 +33,23 @@ class Job:
     key: str
     budget: Budget
 
-    def in_parts(self, parts: Sequence[Callable[[], Files]]) -> Files:
-        """The files of every part. Each is stored when it is done, and is then not made again."""
-        if len(parts) == 1:
-            return parts[0]()
-        found = [self.store.get(f"{self.key}-part{number}") for number in range(len(parts))]
+    def in_shards(
+        self, shards: Sequence[Callable[[], Files]], keys: Sequence[str] | None = None
+    ) -> Files:
+        """Each shard gives an array for each folder. It is stored when done, and not made again.
+
+        With ``keys``, another call of the task finds the shards that it has in common with this.
+        """
+        keys = keys or [f"{self.key}-part{number}" for number in range(len(shards))]
+        found = [self.store.get(key) for key in keys]
         if done := sum(ref is not None for ref in found):
-            progress.display().note(f"Resuming with {done} of {len(parts)} parts done.")
-        files: dict[str, str] = {}
-        for number, (part, ref) in enumerate(zip(parts, found, strict=True)):
-            files |= (ref or self.store.put(f"{self.key}-part{number}", part())).files
-        return {name: AlreadyStored(digest) for name, digest in files.items()}
+            progress.display().note(f"Resuming with {done} of {len(shards)} parts done.")
+        files = {}
+        for number, (shard, key, ref) in enumerate(zip(shards, keys, found, strict=True)):
+            ref = ref or self.store.put(key, {f"{n}.npy": array for n, array in shard().items()})
+            for name, digest in ref.files.items():
+                files[f"{name.removesuffix('.npy')}/{number:06}.npy"] = AlreadyStored(digest)
+        return files
 
 
 @dataclass(frozen=True)

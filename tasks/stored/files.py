@@ -44,7 +44,7 @@ class StoredActivations:
     products: Mapping[str, Ref] = field(default_factory=dict)
 
     def at(self, layer: str) -> StoredActivations:
-        folder = layer_file(layer, 0).rpartition("/")[0]
+        folder = layer_folder(layer)
         parts = [part.only(ROWS, *shard_names(part, folder)) for part in self.parts]
         return StoredActivations(parts, {n: ref for n, ref in self.products.items() if n == layer})
 
@@ -68,8 +68,8 @@ class StoredModel:
     weights: Ref  # with NETWORK, if the network takes arguments
 
 
-def layer_file(layer: str, shard: int) -> str:
-    return f"layers/{layer}/{shard:06}.npy"
+def layer_folder(layer: str) -> str:
+    return f"layers/{layer}"
 
 
 def shard_names(ref: Ref, folder: str) -> list[str]:

@@ -78,3 +78,18 @@ def test_bad_input(audit):
             attribute(*audit, **options)
     with pytest.raises(CarscopeError, match="pass a fitted CAR"):
         attribute(CAV(), *audit[1:], layer="1")
+
+
+def test_threads_do_not_change_the_maps_or_the_callers_setting():
+    torch.manual_seed(0)
+    model, X = nn.Sequential(nn.Linear(4, 8), nn.Tanh()), torch.randn(40, 4)
+    probe, usual = CAR().fit(model(X).detach(), X[:, 0] > 0), torch.get_num_threads()
+    maps = []
+    try:
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            maps.append(attribute(probe, model, X, layer="1"))
+            assert torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(usual)
+    assert maps[1] == pytest.approx(maps[0], abs=1e-7)

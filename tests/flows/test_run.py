@@ -70,11 +70,10 @@ def test_every_figure_equals_plain_scikit_learns(first, digit_examples):
             score, null, p_value = permutation_test_score(
                 SVC(), X, y, n_permutations=int(row["permutations"]), random_state=seed
             )
-            assert list(row[["cv_accuracy", "null_mean", "p_value"]]) == [
-                score,
-                null.mean(),
-                p_value,
-            ]
+            assert list(row[["cv_accuracy", "p_value"]]) == [score, p_value]
+            # Estimated from one fold of each permutation, and so within three standard errors.
+            error = 0.5 / np.sqrt(len(null) * len(y) / 5)
+            assert row["null_mean"] == pytest.approx(null.mean(), abs=3 * error)
     for kind, scores in accuracies.items():
         assert found.metrics[f"accuracy/{kind}/lin2"] == pytest.approx(np.mean(scores))
     cells = found.tables["global"].query("layer == 'lin2'")

@@ -1,13 +1,17 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import binomtest
 from sklearn.linear_model import SGDClassifier
-from sklearn.model_selection import permutation_test_score
+from sklearn.model_selection import StratifiedKFold, permutation_test_score
 from sklearn.neighbors import NearestCentroid
 from sklearn.svm import SVC
 
 from carscope import CAR, CAV, CarscopeError, MeanDifference, permutation_test
 from carscope.probes.fast.gram import Gram
 from carscope.probes.permutation import PermutationTest, corrected, shuffle_by_group
+from carscope.stats.folds import GroupFolds, StratifiedFolds
 
 PAIRS = {
     "rbf": (CAR(), SVC()),
@@ -94,3 +98,57 @@ def test_groups_are_shuffled_whole_or_within():
 def test_bad_input(loops, options, message):
     with pytest.raises(CarscopeError, match=message):
         permutation_test(CAR(), *loops[:2], **options)
+
+
+def stopping_early(probe, X, y, count, seed=3, **options):
+    test = PermutationTest(
+        probe, lambda: Gram(X), y, folds=5, random_state=seed, stop_above=0.05, **options
+    )
+    test.extend_to(count)
+    return test
+
+
+@pytest.mark.parametrize("signal", [0, 0.15, 0.3, 1])
+def test_stopping_early_gives_the_p_value_that_scikit_learns_scores_give(signal):
+    y = np.tile([0, 1], 40)
+    X = np.random.default_rng(1).normal(size=(80, 6)) + signal * y[:, None]
+    score, null, p_value = permutation_test_score(SVC(), X, y, n_permutations=60, random_state=3)
+    test, matches = stopping_early(CAR(), X, y, 60), np.flatnonzero(null >= score)
+    assert test.score == score
+    if len(matches) < 10:
+        assert (test.count, test.p_value) == (60, p_value)
+    else:  # Besag and Clifford's
+        assert (test.count, test.p_value) == (matches[9] + 1, 10 / (matches[9] + 1))
+    assert (test.p_value <= 0.05) == (p_value <= 0.05)
+
+
+def test_a_clear_concept_takes_about_one_fit_a_permutation():
+    class Counting(MeanDifference):
+        def _predict_folds(self, gram, folds, each=map):
+            fits.append(len(folds))
+            return super()._predict_folds(gram, folds, each)
+
+    y, fits = np.tile([0, 1], 100), []
+    X = np.random.default_rng(0).normal(size=(200, 3)) + 10 * y[:, None]
+    assert stopping_early(Counting(), X, y, 100).p_value == 1 / 101
+    assert sum(fits) == 5 + 100 + 3 * 4  # the real labels, first folds, and three leaders
+
+
+def test_stopping_early_keeps_the_error_rate():
+    y, groups = np.repeat([0, 1], 20), np.tile(np.arange(20), 2)
+    options = {"groups": groups, "splitter": GroupFolds(5)}
+    p_values = np.array(
+        [
+            stopping_early(MeanDifference(), X, y, 39, seed, **options).p_value
+            for seed, X in enumerate(np.random.default_rng(0).normal(size=(200, 40, 3)))
+        ]
+    )
+    for level in (0.05, 0.25, 0.5):
+        assert binomtest(np.sum(p_values <= level), 200, level, "greater").pvalue > 0.01
+
+
+@given(st.lists(st.booleans(), min_size=2, max_size=60), st.integers(2, 7))
+def test_the_folds_are_scikit_learns(drawn, folds):
+    y = np.array([*drawn, *[False, True] * folds]).astype(int)
+    ours, theirs = (kind(folds).split(y, y, None) for kind in (StratifiedFolds, StratifiedKFold))
+    assert [test.tolist() for _, test in ours] == [test.tolist() for _, test in theirs]

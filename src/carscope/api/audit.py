@@ -37,7 +37,8 @@ def audit(
 ) -> Result:
     """Find where a model encodes each concept, what goes with it, and whether it is used.
 
-    The model runs on its own device, in evaluation mode, and is left as it was.
+    The model runs on its own device, in evaluation mode, and is left as it was. The verdicts are
+    printed as soon as they are known. After that, Ctrl-C returns the studies that have finished.
 
     Parameters
     ----------
@@ -95,4 +96,4 @@ def audit(
     with call.checked(concepts, audit_studies(studies or ())) as checked:
         plan = ModelPlan(checked, name or call.model.name, [])
         run = call.new_run()
-        return finished(Result, run, run_audit(run, plan))
+        return finished(Result, run, run_audit(run, plan, keep_if_interrupted=True))

@@ -33,6 +33,7 @@ from carscope.util.names import distinct
 from carscope.util.terminal import terminal
 
 R = TypeVar("R", bound=Result)
+CHECKING = "check the inputs"
 
 
 class Reading(TypedDict, total=False):
@@ -88,6 +89,7 @@ class Call:
             terminal(steps=False) as display,
             progress.shown_on(display),
         ):
+            display.start(CHECKING)
             source, labels, groups = (
                 self._read(self._inputs, "inputs", as_numpy(self._labels)),
                 self._labels,
@@ -105,6 +107,7 @@ class Call:
             audit = prepare(
                 self.model, self.data, defined, self.params, Problems(), studies, self.action
             )
+            display.finish(CHECKING, "computed", 0)
             for note in audit.problems.warnings():
                 warnings.warn(note, stacklevel=4)
             yield audit

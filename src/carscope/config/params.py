@@ -190,6 +190,7 @@ class SharedParams(ParamGroup):
     profile: Literal["quick", "paper"] = "quick"
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     layers: Names = ()
+    thorough: bool = False
     show_examples: bool = True
     memory_gb: Annotated[Number, Field(ge=2)] = 4.0
     car: CarParams = CarParams()
@@ -251,6 +252,7 @@ PROFILES: dict[str, dict[str, Any]] = {
     "paper": {
         "concepts.repeats": 10,
         "density.trials": 1000,
+        "thorough": True,
         "attribution.examples": "all",
         "tuning.trials": 200,
         "adversarial.examples": "all",

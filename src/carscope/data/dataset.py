@@ -1,5 +1,6 @@
 """All the examples of an audit, with their labels and groups."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,9 @@ class AuditDataset:
     labels: Array  # (rows, classes): 1 for an example's classes, or a regression's targets; or NaN
     groups: Array  # a number for each row, shared by related examples
     drawable: Array | None = None  # the rows that a probe may be fitted on, if not all
+    # A user's examples are known by their content, and by the concept that brought them, if any.
+    digests: Sequence[str] = ()
+    owners: Sequence[str] = ()
 
     @classmethod
     def of(cls, examples: Examples) -> "AuditDataset":
@@ -37,6 +41,9 @@ class AuditDataset:
         scored, drawable = examples.rows(Split.TEST), examples.concept_rows()
         groups = np.arange(count) if examples.groups is None else examples.groups
         return cls(Inputs.of(source), scored, examples.classes, labels, groups, drawable)
+
+    def contents(self, rows: Array) -> list[str]:
+        return [self.digests[row] for row in rows]
 
     @property
     def labelled(self) -> bool:

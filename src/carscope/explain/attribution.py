@@ -16,7 +16,7 @@ from carscope.model.activations import require_finite
 from carscope.model.inputs import Batch, Inputs, device_of, is_among
 from carscope.model.out_of_memory import halves_batches
 from carscope.model.sources import as_inputs
-from carscope.model.tap import Network, Tap, bytes_per_example, tapped
+from carscope.model.tap import Network, Tap, tapped
 from carscope.probes.car import CAR
 from carscope.probes.density import Density
 from carscope.util import progress
@@ -193,11 +193,9 @@ def _explain(target: Target, tap: Tap, inputs: Inputs, path: IntegrationPath) ->
 
 def _chunk(tap: Tap, inputs: Inputs) -> int:
     """How many points go through the model at once. A CPU is faster on few that stay in cache."""
-    batch = inputs.batch([0, 0]).placed(tap.model)
-    if batch.tensors()[0].device.type != "cpu":
+    if inputs.batch([0]).placed(tap.model).tensors()[0].device.type != "cpu":
         return tap.batch_size
-    # The tap has had its pass, so it lets this one by.
-    fitting = int(CACHED_BYTES / bytes_per_example(tap.model, batch))
+    fitting = int(CACHED_BYTES / tap.bytes_per_example(inputs))
     return min(tap.batch_size, max(FEWEST_POINTS, fitting))
 
 

@@ -1,9 +1,12 @@
 """Integrated gradients of several targets, from one forward pass. The results are Captum's."""
 
-from collections.abc import Callable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,6 +18,7 @@ from carscope.util.arrays import Array
 
 AFFINE = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 CLOSE_ENOUGH, MOST_PARTS = 0.03, 24  # of the sum; stretches of the line
+MOST_THREADS = 4  # one thread's forward passes can keep no more busy
 # (points, the example that each belongs to) -> each target's value at each point
 Targets = Callable[[torch.Tensor, torch.Tensor], Sequence[torch.Tensor]]
 
@@ -40,14 +44,35 @@ def integrate(
     places, weights = (torch.tensor(v).to(ends) for v in _quadrature(steps))
     parts = torch.arange(steps).tensor_split(-(-steps // chunk))
 
-    def of_examples(index: torch.Tensor) -> torch.Tensor:
+    def forward(index: torch.Tensor) -> Iterator[Callable[[], torch.Tensor]]:
         span = ends[index] - starts[index]
         path = starts[index] + places.reshape(-1, *[1] * ends.ndim) * span
-        slopes = [_slopes(targets, model, path[part], index, weights[part]) for part in parts]
-        return torch.stack(slopes).sum(dim=0) * span
+        return (_slopes(targets, model, path[part], index, weights[part]) for part in parts)
 
     examples = torch.arange(len(ends), device=ends.device).split(max(1, chunk // steps))
-    return torch.cat([of_examples(index) for index in examples], dim=1)
+    # A model that is small enough for this has operations too short to share among threads.
+    threads = torch.get_num_threads() if ends.is_cpu and chunk >= steps and examples[1:] else 1
+    slopes = _call_all(chain.from_iterable(map(forward, examples)), min(threads, MOST_THREADS))
+    summed = [
+        sum(slopes[n + 1 : n + len(parts)], slopes[n]) for n in range(0, len(slopes), len(parts))
+    ]
+    return torch.cat(summed, dim=1) * (ends - starts)
+
+
+def _call_all(calls: Iterable[Callable[[], torch.Tensor]], threads: int) -> list[torch.Tensor]:
+    """Make the calls side by side. Only this thread prepares them, and so runs the model."""
+    if threads == 1:
+        return list(map(operator.call, calls))
+    usual, jobs = torch.get_num_threads(), list[Future[torch.Tensor]]()
+    torch.set_num_threads(1)
+    try:
+        with ThreadPoolExecutor(threads) as pool:
+            for call in calls:
+                jobs.append(pool.submit(call))
+                wait(jobs[-threads - 1 : -threads])  # so that few graphs are held at once
+        return [job.result() for job in jobs]
+    finally:
+        torch.set_num_threads(usual)
 
 
 def integrate_to_sum(
@@ -90,23 +115,34 @@ def _slopes(
     path: torch.Tensor,
     index: torch.Tensor,
     weights: torch.Tensor,
-) -> torch.Tensor:
-    """By target, the weighted sum of the gradients along ``path`` (steps, examples, ...)."""
+) -> Callable[[], torch.Tensor]:
+    """Run the model on ``path`` (steps, examples, ...), and return the backward passes."""
     points = path.flatten(0, 1).requires_grad_()
     with _watching(model, points) as openings:
         values = targets(points, index.repeat(len(path)))
     opening = next((o for o in openings if _is_only_way(o, values)), None)
+    return partial(_backward, values, points, opening, path[0], weights)
+
+
+def _backward(
+    values: Sequence[torch.Tensor],
+    points: torch.Tensor,
+    opening: _FirstLayer | None,
+    first: torch.Tensor,
+    weights: torch.Tensor,
+) -> torch.Tensor:
+    """By target, the weighted sum of the gradients at the points."""
     slopes = [_mean_slope(v, opening.output if opening else points, weights) for v in values]
     if opening:
         # Its backward pass is linear and the same at every point, so the sum over the points can
         # go first. In a small image model, that pass is most of the work.
-        anywhere = path[0].detach().clone().requires_grad_()
+        anywhere = first.detach().clone().requires_grad_()
         output = opening.module.forward(anywhere)
         slopes = [
             s if s is None else torch.autograd.grad(output, anywhere, s, retain_graph=True)[0]
             for s in slopes
         ]
-    return torch.stack([torch.zeros_like(path[0]) if s is None else s for s in slopes])
+    return torch.stack([torch.zeros_like(first) if s is None else s for s in slopes])
 
 
 @cache

@@ -1,6 +1,8 @@
 """Global explanations: how strongly each class goes with a concept."""
 
 from collections.abc import Mapping
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,14 +12,17 @@ from torch import nn
 
 from carscope.errors import InputError, unknown
 from carscope.explain.checks import class_indices, classifier_head, one_label_each
-from carscope.model.activations import batches, require_finite
+from carscope.model.activations import batches, by_length, fill, require_finite
 from carscope.model.inputs import Batch, Inputs
 from carscope.model.out_of_memory import halves_batches
 from carscope.model.sources import as_inputs
 from carscope.model.tap import Network, Tap, tapped
+from carscope.probes.fast.stored_rows import BLOCK_VALUES
 from carscope.probes.linear import LinearProbe
 from carscope.probes.probe import Probe
+from carscope.util import progress
 from carscope.util.arrays import Array, as_numpy
+from carscope.util.recall import Recall, afresh
 
 OUTPUTS = ("probability", "logit")
 
@@ -82,39 +87,64 @@ def tcav(
     return share_by_label(slopes[layer][:, 0] > 0, as_numpy(labels)).rename("tcav")
 
 
-@halves_batches
 def sensitivities(
     network: Network,
     inputs: Inputs,
     classes: Array,
     vectors: Mapping[str, Array],
     outputs: tuple[str, ...] = OUTPUTS,
+    recall: Recall = afresh,
 ) -> dict[str, dict[str, Array]]:
     """By output and layer: slopes (examples, vectors) of each example's class along the vectors.
 
-    A layer that no gradient reaches is left out.
+    A layer that no gradient reaches is left out. ``recall`` is given places among the inputs.
     """
     slopes = {
         output: {layer: np.empty((len(inputs), len(vectors[layer]))) for layer in vectors}
         for output in outputs
     }
-    with tapped(network, list(vectors), inputs) as tap, torch.enable_grad():
-        for rows, batch in batches(tap, inputs):
-            for (output, layer), gradient in gradients(tap, batch, classes[rows], outputs).items():
-                if gradient is None:
-                    slopes[output].pop(layer, None)
-                elif gradient.shape[1] != vectors[layer].shape[1]:
-                    raise InputError(
-                        f"The probe was fitted on {vectors[layer].shape[1]} values an example, but "
-                        f"layer {layer!r} has {gradient.shape[1]}. Name the layer and the pooling "
-                        "that it was fitted on."
-                    )
-                elif layer in slopes[output]:
-                    slopes[output][layer][rows] = as_numpy(gradient) @ vectors[layer].T
+    layers, order = list(vectors), by_length(inputs)
+    width = len(outputs) * sum(own.shape[1] for own in vectors.values())
+    step = 2 ** int(np.log2(max(2, BLOCK_VALUES // width)))
+    for start in range(0, len(inputs), step):
+        rows = order[start : start + step]
+        compute = partial(
+            _all_gradients, network, inputs.take(rows), classes[rows], layers, outputs
+        )
+        with progress.part_of(start, len(inputs)):
+            found = recall(rows, (classes[rows], layers, outputs), compute)
+        for output, layer in product(outputs, layers):
+            if (gradient := found.get(f"{output}/{layer}")) is None:
+                slopes[output].pop(layer, None)
+            elif gradient.shape[1] != vectors[layer].shape[1]:
+                raise InputError(
+                    f"The probe was fitted on {vectors[layer].shape[1]} values an example, but "
+                    f"layer {layer!r} has {gradient.shape[1]}. Name the layer and the pooling "
+                    "that it was fitted on."
+                )
+            elif layer in slopes[output]:
+                slopes[output][layer][rows] = gradient @ vectors[layer].T
     for by_layer in slopes.values():
         for layer, values in by_layer.items():
             require_finite(values, f"gradients at layer {layer!r}", inputs)
     return slopes
+
+
+@halves_batches
+def _all_gradients(
+    network: Network, inputs: Inputs, classes: Array, layers: list[str], outputs: tuple[str, ...]
+) -> dict[str, Array]:
+    """By "output/layer", for those that every batch's gradient reaches."""
+    found: dict[str, Array] = {}
+    cut_off = set()
+    with tapped(network, layers, inputs) as tap, torch.enable_grad():
+        for rows, batch in batches(tap, inputs):
+            for key, gradient in gradients(tap, batch, classes[rows], outputs).items():
+                if gradient is None:
+                    cut_off.add("/".join(key))
+                else:
+                    fill(found, "/".join(key), rows, as_numpy(gradient), inputs)
+    return {name: values for name, values in found.items() if name not in cut_off}
 
 
 def gradients(

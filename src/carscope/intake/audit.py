@@ -35,7 +35,6 @@ WITHOUT_LAYERS = ("verdicts", "accuracy", "significance", "global", "kernels", "
 class CheckedAudit:
     network: Network
     dataset: AuditDataset
-    digests: Sequence[str]  # of each row of the dataset
     truth: pd.DataFrame  # by row and concept: 1, 0 or NaN
     sets: pd.DataFrame
     compared: pd.DataFrame  # the examples behind each verdict
@@ -47,7 +46,7 @@ class CheckedAudit:
     studies: tuple[str, ...]  # those that apply
 
     def digest(self, rows: Array) -> str:
-        listing = "".join(f"{row}{self.digests[row]}" for row in rows)
+        listing = "".join(f"{row}{self.dataset.digests[row]}" for row in rows)
         return hashlib.sha256(listing.encode()).hexdigest()
 
     def at_layers(self, pooling: Mapping[str, str], widths: Mapping[str, int]) -> "CheckedAudit":
@@ -90,7 +89,13 @@ def prepare(
     classes = model.classes(count) or (folders if kind.exclusive and len(folders) == count else ())
     labels = labelling.interpret(registry.labels, data.labels, kind, outputs, classes)
     dataset = AuditDataset(
-        registry.inputs(), scored, labels.classes, labels.matrix, registry.groups()
+        registry.inputs(),
+        scored,
+        labels.classes,
+        labels.matrix,
+        registry.groups(),
+        digests=registry.digests,
+        owners=registry.owners,
     )
     layers = tuple(network.pooling)
     widths = layer_widths(network, dataset.inputs)
@@ -124,7 +129,6 @@ def prepare(
     return CheckedAudit(
         network,
         dataset,
-        registry.digests,
         truth,
         sets,
         comparison_table({name: _compared(c, truth[name]) for name, c in candidates.items()}),

@@ -21,6 +21,7 @@ class ExampleRegistry:
     def __init__(self, data: Data, problems: Problems) -> None:
         self.data, self.problems = data, problems
         self.digests: list[str] = []
+        self.owners: list[str] = []  # the concept that first asked for each
         self.labels: list[Any] = []
         self.data_rows: list[int] = []  # -1 for examples from elsewhere
         self._places: list[tuple[Source, int]] = []
@@ -54,7 +55,7 @@ class ExampleRegistry:
         """The example's row, or None if it cannot be read."""
         if (source, index) not in self._known:
             try:
-                self._known[source, index] = self._add(source, index)
+                self._known[source, index] = self._add(source, index, concept)
             except UnreadableError as error:
                 self.problems.add("unreadable", source.name(index), concept, str(error))
                 self._known[source, index] = None
@@ -94,7 +95,7 @@ class ExampleRegistry:
         links = coo_array((np.ones(len(self._ties)), np.array(self._ties).T), (len(self),) * 2)
         return connected_components(links, directed=False)[1].astype(np.int64)
 
-    def _add(self, source: Source, index: int) -> int:
+    def _add(self, source: Source, index: int, concept: str) -> int:
         batch = None if (source, index) in self._ahead else self._read(source, index)
         digest = batch.digest() if batch else self._ahead.pop((source, index))
         audited = source is self.data.source
@@ -105,6 +106,7 @@ class ExampleRegistry:
             self.problems.add("repeated", source.name(index), detail=f"as {self.name(twin)}")
         row = len(self)
         self.digests.append(digest)
+        self.owners.append(concept)
         self._places.append((source, index))
         self.data_rows.append(index if audited else -1)
         self.labels.append(self._label(batch, index) if audited else None)

@@ -77,18 +77,18 @@ def _read(
 ) -> tuple[dict[str, Array], Array]:
     found: dict[str, Array] = {}
     outputs: dict[str, Array] = {}
-    order = _by_length(inputs)
+    order = by_length(inputs)
     with tapped(network, layers, inputs) as tap, torch.no_grad():
         for places, batch in batches(tap, inputs.take(order)):
             rows, (logits, hidden) = order[places], tap(batch)
             for layer, values in hidden.items():
-                _fill(found, layer, rows, as_numpy(values), inputs)
+                fill(found, layer, rows, as_numpy(values), inputs)
             if network.head:
-                _fill(outputs, "the output", rows, as_numpy(logits), inputs)
+                fill(outputs, "the output", rows, as_numpy(logits), inputs)
     return found, outputs.get("the output", np.empty((len(inputs), 0)))
 
 
-def _by_length(inputs: Inputs) -> Array:
+def by_length(inputs: Inputs) -> Array:
     """The rows, with texts of like length together, so that a batch has little padding."""
     if len(inputs) and inputs.sources[inputs.part[0]].kind == "text":
         texts = map(inputs.raw, range(len(inputs)))
@@ -116,7 +116,7 @@ def require_finite(values: Array, what: str, inputs: Inputs) -> None:
         )
 
 
-def _fill(found: dict[str, Array], layer: str, rows: Array, values: Array, inputs: Inputs) -> None:
+def fill(found: dict[str, Array], layer: str, rows: Array, values: Array, inputs: Inputs) -> None:
     if layer not in found:
         found[layer] = np.empty((len(inputs), values.shape[1]), values.dtype)
     if values.shape[1] != found[layer].shape[1]:

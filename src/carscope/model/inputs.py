@@ -25,6 +25,8 @@ from carscope.util.wording import listed
 
 LENGTHS = ("lengths", "length", "lens", "seq_lens", "seq_lengths", "text_lengths", "input_lengths")
 
+LARGE_EXAMPLE = 10_000  # values
+
 _PLACEMENTS: WeakKeyDictionary[nn.Module, dict[Any, Any]] = WeakKeyDictionary()
 
 
@@ -44,6 +46,7 @@ class Batch:
     joined: bool = False  # as graphs are: its tensors have no dimension for the examples
     given: Given | None = None  # what a predictor is called with; the tensors are then its features
     focus: torch.Tensor | None = None  # which position is a named token
+    channels_last: bool = False  # how its images are laid out in memory for the model
 
     def map(self, function: Callable[[torch.Tensor], Any]) -> "Batch":
         args, kwargs = map_tensors((self.args, dict(self.kwargs)), function)
@@ -113,7 +116,18 @@ class Batch:
         if options[1:] and (key := (given, *options)) not in known:
             few = self if self.joined else self.take(torch.arange(min(self.size, 2)))
             known[key] = next((o for o in options if _runs(model, place(few, *o))), options[0])
-        return place(self, *(known[key] if options[1:] else options[0]))
+        placed = place(self, *(known[key] if options[1:] else options[0]))
+        if not placed._has_large_images():
+            return placed
+        if "channels last" not in known and not any(m.training for m in model.modules()):
+            known["channels last"] = _same_with_channels_last(model, placed)
+        return replace(placed, channels_last=known.get("channels last", False))
+
+    def _has_large_images(self) -> bool:
+        return not (self.joined or self.given or self.sequence_first) and any(
+            tensor.ndim == 4 and tensor.is_cpu and tensor.shape[1:].numel() > LARGE_EXAMPLE
+            for tensor in self.tensors()
+        )
 
     def run(self, model: nn.Module) -> Any:
         side = self.side_inputs(model) if self.sequence_first else []
@@ -121,6 +135,8 @@ class Batch:
         def prepared(tensor: torch.Tensor) -> torch.Tensor:
             if self.sequence_first and tensor.ndim > 1 and not is_among(tensor, side):
                 return tensor.transpose(0, 1).clone(memory_format=torch.contiguous_format)
+            if self.channels_last and tensor.ndim == 4:
+                return tensor.clone(memory_format=torch.channels_last)
             return tensor.clone()  # a model may work in place on what belongs to the caller
 
         batch = self.map(prepared)
@@ -229,6 +245,24 @@ def _runs(model: nn.Module, batch: Batch) -> bool:
             raise
         return False
     return True
+
+
+def _same_with_channels_last(model: nn.Module, batch: Batch) -> bool:
+    """On a CPU, convolutions are much faster in that layout, but a model may assume the other."""
+    if not any(isinstance(module, nn.Conv2d) for module in model.modules()):
+        return False
+    few = batch.take(torch.arange(min(batch.size, 2)))
+    try:
+        with torch.no_grad():
+            usual, last = (
+                tensors_in(replace(few, channels_last=own).run(model)) for own in (False, True)
+            )
+        torch.testing.assert_close(last, usual, rtol=1e-4, atol=1e-4)
+    except Exception as error:  # a fault that is not the layout's recurs in the usual one
+        if is_out_of_memory(error):
+            raise
+        return False
+    return bool(usual)
 
 
 def _left_padded_positions(model: nn.Module, batch: Batch) -> torch.Tensor | None:

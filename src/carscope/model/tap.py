@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, TypeAlias
+from functools import cache, partial
+from typing import Any, TypeAlias, TypeVar
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
@@ -24,6 +25,7 @@ from carscope.model.output_kinds import CLASSIFICATION, OutputKind
 from carscope.model.pooling import POOLINGS, Layout, Pooled, real_positions
 from carscope.model.precision import plain
 
+T = TypeVar("T")
 # (layer, its activations) -> what to add to them before the model runs on
 Edit: TypeAlias = Callable[[str, torch.Tensor], torch.Tensor]
 GIVEN = "<input>"  # as a layer's part: what the module is given, in place of what it returns
@@ -38,6 +40,16 @@ class Network:
     head: Head | None = field(default_factory=Head)  # None where the output is not wanted
     batch_size: int = 256
     room: float = math.inf  # bytes for one batch, which lower the batch size if need be
+    # What trial passes have shown, by module. Copies with other settings share it.
+    trials: WeakKeyDictionary[nn.Module, dict[Any, Any]] = field(
+        default_factory=WeakKeyDictionary, repr=False, compare=False
+    )
+
+    def tried(self, question: Any, trial: Callable[[], T]) -> T:
+        known = self.trials.setdefault(self.module, {})
+        if question not in known:
+            known[question] = trial()
+        return known[question]
 
     @property
     def trial_size(self) -> int:
@@ -120,6 +132,15 @@ class Tap:
         return logits
 
     def find_layouts(self, inputs: Inputs) -> None:
+        find = cache(partial(self._found_layouts, inputs))
+        for layer in self.addresses:
+            pooled = self.network.pooling.get(layer, "none") != "none"
+            self.layouts[layer] = self.network.tried(
+                ("layout", layer, pooled),
+                lambda: find()[layer],  # noqa: B023
+            )
+
+    def _found_layouts(self, inputs: Inputs) -> dict[str, Layout]:
         """The examples lie along the axis that grows when one example is given twice, then thrice.
 
         Shapes alone cannot say: a sequence may be as long as the batch is large.
@@ -133,6 +154,7 @@ class Tap:
             # The model may take only one size of batch. Any other fault recurs here.
             batch = inputs.batch([0] * min(self.batch_size, len(inputs))).placed(self.model)
             seen, larger = self._trace(batch), {}
+        layouts = {}
         for layer, (output, earlier) in seen.items():
             axis = batch_axis(output.shape, larger[layer][0].shape) if larger else 0
             if axis is None:
@@ -143,7 +165,8 @@ class Tap:
 
             pooled = self.network.pooling.get(layer, "none") != "none"
             channels = channel_axis(output.movedim(axis, 0), earlier, rerun) if pooled else None
-            self.layouts[layer] = Layout(axis, channels)
+            layouts[layer] = Layout(axis, channels)
+        return layouts
 
     def _trace(self, batch: Batch) -> dict[str, tuple[torch.Tensor, list[ChannelCall]]]:
         """Each layer's output, with the calls before it that set a number of channels."""
@@ -164,9 +187,14 @@ class Tap:
             self.visit(batch, lambda name, out: seen.update({name: (plain(out).clone(), [*calls])}))
         return seen
 
+    def bytes_per_example(self, inputs: Inputs) -> float:
+        batch = inputs.batch([0, 0]).placed(self.model)
+        shapes = tuple(tensor.shape for tensor in batch.tensors())
+        return self.network.tried(("bytes", shapes), partial(bytes_per_example, self.model, batch))
+
     def fit_batches(self, inputs: Inputs) -> None:
         try:
-            size = bytes_per_example(self.model, inputs.batch([0, 0]).placed(self.model))
+            size = self.bytes_per_example(inputs)
         except RuntimeError as error:
             if is_out_of_memory(error):
                 raise
@@ -175,7 +203,7 @@ class Tap:
         self.batch_size = min(self.batch_size, fitting)
 
     def hook(self, layer: str, _module: nn.Module, inputs: Any, output: Any) -> Any:
-        if CONTINUING.get():
+        if CONTINUING.get() or self._visit is _ignore:
             return None
         address = self.addresses[layer]
         self._calls[layer] += 1

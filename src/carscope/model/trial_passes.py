@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from carscope.errors import InputError
 from carscope.model.head import RULED_OUT
-from carscope.model.inputs import Batch, Inputs, is_among
+from carscope.model.inputs import LARGE_EXAMPLE, Batch, Inputs, is_among
 from carscope.model.modules import borrowed, is_causal, named_layers
 from carscope.model.nested import spelled, tensors_in
 from carscope.model.pooling import ONE_POSITION, real_positions
@@ -23,7 +23,6 @@ from carscope.model.precision import has_weights, rounding, stored_like
 from carscope.model.tap import Network, batch_axis, tapped
 
 WIDEST_UNPOOLED = 8192  # values, under automatic pooling
-LARGE_EXAMPLE = 10_000  # values
 SPREAD = 4  # layers chosen when none are named
 
 
@@ -58,7 +57,7 @@ def spread(network: Network, inputs: Inputs) -> list[str]:
     if not hidden:
         raise InputError("The model has no layer with weights that can be read. Name the layers.")
     chosen: dict[int, str] = {}
-    carried = cache(partial(carries, network, inputs))
+    carried = partial(carries, network, inputs)
     for step in range(SPREAD, 0, -1):
         target = deepest * step / SPREAD
 
@@ -84,9 +83,14 @@ def carries(network: Network, inputs: Inputs, layer: str) -> str:
 
     The examples are exchanged while the layer is held at its old output, and the other way round.
     """
-    one_position = network.pooling.get(layer) in ONE_POSITION
+    one_position = network.pooling.get(layer) in ONE_POSITION and network.pooling[layer]
+    rows = trial_rows(inputs, network.trial_size)
+    question = "carries", layer, one_position, repr(network.head), inputs.batch(rows).digest()
+    return network.tried(question, partial(_carries, network, inputs, rows, layer))
+
+
+def _carries(network: Network, inputs: Inputs, rows: list[int], layer: str) -> str:
     with tapped(network, [layer], inputs) as tap, torch.no_grad():
-        rows = trial_rows(inputs, network.trial_size)
         batch = inputs.batch(rows).placed(tap.model)
         others = (
             inputs.batch(np.roll(rows, 1)).placed(tap.model)
@@ -95,16 +99,22 @@ def carries(network: Network, inputs: Inputs, layer: str) -> str:
         )
         kept: list[torch.Tensor] = []
         logits = tap.visit(batch, lambda _, output: kept.append(output.clone()))
-        nudged = tap.visit(batch, lambda _, output: _scrambled(output))
-        if torch.equal(nudged, logits):
-            return "nothing"
-        if one_position:
+        if network.pooling.get(layer) in ONE_POSITION:
             read = tap(batch)[1][layer]
             held = tap(others, lambda _, values: read - values)[0]
         else:
             held = tap.visit(others, lambda _, out: kept[0] if out.shape == kept[0].shape else out)
-        free = tap.visit(others, lambda *_: None)
-    return "all" if (held - logits).abs().max() <= 0.01 * (free - logits).abs().max() else "some"
+        free = network.tried(
+            ("logits", repr(network.head), others.digest()),
+            lambda: tap.visit(others, lambda *_: None),
+        )
+        change = (free - logits).abs().max()
+        stays = (held - logits).abs().max() <= 0.01 * change
+        if not (stays and change) and torch.equal(
+            tap.visit(batch, lambda _, output: _scrambled(output)), logits
+        ):
+            return "nothing"
+    return "all" if stays else "some"
 
 
 def settle_pooling(network: Network, inputs: Inputs) -> dict[str, str]:

@@ -6,12 +6,12 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.linear_model import SGDClassifier
 
 from carscope.errors import require_count, unknown
 from carscope.probes.fast.batched_sgd import decisions
-from carscope.probes.fast.gram import Gram, Products, submatrix
+from carscope.probes.fast.gram import Gram, Products
+from carscope.probes.fast.sgd import solve
 from carscope.probes.fast.stored_rows import Combination
 from carscope.probes.probe import FoldPredictor, Probe, require_positive
 from carscope.stats.folds import Fold
@@ -90,14 +90,11 @@ class CAV(LinearProbe):
             self.coef_ = Combination(vectors @ (solver.coef_[0] / lengths), gram.examples)
 
     def _fold_predictor(self, gram: Gram) -> FoldPredictor:
-        coordinates = gram.coordinates
-        # Folds must not advance a shared generator, or their order would matter.
-        stateful = isinstance(self.random_state, np.random.RandomState)
+        coordinates, solver = gram.coordinates, self._solver()
 
         def predict(train: Array, has_concept: Array, test: Array) -> Array:
-            solver = clone(self._solver()) if stateful else self._solver()
-            solver.fit(coordinates[train], has_concept)
-            return coordinates[test] @ solver.coef_[0] + solver.intercept_[0] > 0
+            weights, intercept = solve(solver, coordinates[train], has_concept)
+            return coordinates[test] @ weights + intercept > 0
 
         return predict
 
@@ -150,9 +147,10 @@ class MeanDifference(LinearProbe):
         similarity = -gram.products.squared_distances
 
         def predict(train: Array, has_concept: Array, test: Array) -> Array:
-            weights = side_weights(has_concept)
-            midpoint = weights @ submatrix(similarity, train, train) @ np.abs(weights) / 2
-            return submatrix(similarity, test, train) @ weights > midpoint
+            weights = np.zeros(len(similarity))
+            weights[train] = side_weights(has_concept)
+            scores = similarity @ weights
+            return scores[test] > scores @ np.abs(weights) / 2
 
         return predict
 

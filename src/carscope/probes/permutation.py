@@ -1,9 +1,6 @@
 """Permutation tests of a probe's accuracy, and their correction for many tests."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
@@ -11,18 +8,22 @@ from typing import Any
 import numpy as np
 from joblib import effective_n_jobs
 from sklearn.base import clone
-from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+from sklearn.model_selection import StratifiedGroupKFold
 from sklearn.utils import check_random_state
-from threadpoolctl import ThreadpoolController
 
 from carscope.errors import InputError, require_count
 from carscope.probes.fast.gram import Gram
+from carscope.probes.labellings import Labelling
 from carscope.probes.probe import Probe
 from carscope.stats.estimates import q_values_of
-from carscope.stats.folds import Fold
+from carscope.stats.folds import Fold, StratifiedFolds
 from carscope.util.arrays import Array, as_numpy
+from carscope.util.threads import threaded_map
 
 AT_ONCE = 200  # permutations whose folds are held together
+MATCHES = 10  # permutations that reach the score end a test early (Besag and Clifford, 1991)
+CLEAR = 0.65  # a score that shuffled labels seldom reach
+LEADERS = 3  # permutations, best in their first fold, that are finished to estimate the best score
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ def permutation_test(
         groups=groups,
         random_state=random_state,
     )
-    test.extend_to(n_permutations, n_jobs=n_jobs)
+    test.extend_to(n_permutations, n_jobs=effective_n_jobs(n_jobs))
     return PermutationResult(test.score, np.array(test.null_scores), test.p_value)
 
 
@@ -97,6 +98,10 @@ class PermutationTest:
     """A test that can take more permutations later, as if it had run them all at once.
 
     It asks for its ``gram`` each time, so that hundreds of tests need not hold one each.
+
+    With ``stop_above``, a level, it does only the work that can change its outcome at that level.
+    A permutation is dropped at the fold after which it cannot reach the score, which leaves the
+    p-value as it is. The test ends once so many have reached it that p is above the level.
     """
 
     def __init__(
@@ -109,71 +114,116 @@ class PermutationTest:
         random_state: Any,
         groups: Any = None,
         splitter: Any = None,
+        stop_above: float | None = None,
     ) -> None:
         require_count("cv", folds, least=2)
         self._has_concept = has_concept
         self._groups = None if groups is None else _group_codes(groups, len(has_concept))
         _check_enough(has_concept, self._groups, folds)
-        stratified = StratifiedKFold(folds) if groups is None else StratifiedGroupKFold(folds)
+        stratified = StratifiedFolds(folds) if groups is None else StratifiedGroupKFold(folds)
         self._splitter, self._balanced = splitter or stratified, splitter is not None
         self._probe, self._gram = probe, gram
         self._random = check_random_state(random_state)
-        self.score = self._scores([has_concept])[0]
-        self.null_scores: list[float] = []
+        self._stop_above, self._stopped = stop_above, False
+        self._score_in_full([real := self._labelling(has_concept)])
+        self.score = real.best_score
+        self.count, self._matches = 0, 0  # permutations, and those that reach the score
+        self.null_scores: list[float] = []  # of those that were scored in every fold
+        self._first_scores: list[float] = []
 
     @property
     def p_value(self) -> float:
-        return (sum(null >= self.score for null in self.null_scores) + 1) / (
-            len(self.null_scores) + 1
+        return (
+            self._matches / self.count if self._stopped else (self._matches + 1) / (self.count + 1)
         )
 
     @property
     def at_floor(self) -> bool:
         """Whether no permutation has matched the score, so that more could lower the p-value."""
-        return max(self.null_scores) < self.score
+        return not self._matches
+
+    @property
+    def null_mean(self) -> float:
+        """From the first folds if any permutation was dropped, as those that go on are the best."""
+        whole = len(self.null_scores) == self.count
+        return float(np.mean(self.null_scores if whole else self._first_scores))
 
     def extend_to(self, n_permutations: int, *, n_jobs: int = 1) -> None:
-        shuffled = [self._shuffle() for _ in range(n_permutations - len(self.null_scores))]
-        with _mapper(n_jobs) as each:
-            for start in range(0, len(shuffled), AT_ONCE):
-                self.null_scores += self._scores(shuffled[start : start + AT_ONCE], each)
+        enough = n_permutations + 1
+        if self._stop_above is not None:
+            enough = max(MATCHES, int(self._stop_above * (n_permutations + 1)) + 1)
+        with threaded_map(n_jobs) as each:
+            while self.count < n_permutations and not self._stopped:
+                size = min(n_permutations - self.count, AT_ONCE, self._likely_needed(enough))
+                shuffled = [self._labelling(self._shuffle()) for _ in range(size)]
+                if self._stop_above is None:
+                    self._score_in_full(shuffled, each)
+                else:
+                    self._score_while_open(shuffled, each)
+                for labelling in shuffled:
+                    self._add(labelling)
+                    if self._matches == enough:
+                        self._stopped = True
+                        break
+
+    def _likely_needed(self, enough: int) -> int:
+        """How many permutations to fit together, so that few are wasted if the test ends."""
+        if self._matches:
+            return -(-(enough - self._matches) * self.count // self._matches)
+        return AT_ONCE if self.count or self.score >= CLEAR else 2 * enough
+
+    def _add(self, labelling: Labelling) -> None:
+        self.count += 1
+        self._first_scores.append(labelling.first_score)
+        if labelling.finished:
+            self.null_scores.append(labelling.best_score)
+            self._matches += self.null_scores[-1] >= self.score
 
     def _shuffle(self) -> Array:
         if self._groups is None:
             return self._has_concept[self._random.permutation(len(self._has_concept))]
         return shuffle_by_group(self._has_concept, self._groups, self._random)
 
-    def _scores(self, labellings: Sequence[Array], each: Any = map) -> list[float]:
-        folds = [
-            [
-                Fold(train, y[train], test)
-                for train, test in self._splitter.split(y, y, self._groups)
-            ]
-            for y in labellings
-        ]
-        # Whole groups can leave a fold with one side only.
-        two_sided = [fold for own in folds for fold in own if np.ptp(fold.has_concept)]
-        guesses = iter(self._probe._predict_folds(self._gram(), two_sided, each))
-        return [self._score(y, own, guesses) for y, own in zip(labellings, folds, strict=True)]
+    def _labelling(self, labels: Array) -> Labelling:
+        return Labelling(labels, self._splitter.split(labels, labels, self._groups), self._balanced)
 
-    def _score(self, labels: Array, folds: Sequence[Fold], guesses: Iterator[Array]) -> float:
-        accuracies, correct = [], np.empty(len(labels), dtype=bool)
-        for _, seen, test in folds:
-            correct[test] = (next(guesses) if np.ptp(seen) else seen[0]) == labels[test]
-            accuracies.append(np.mean(correct[test]))
-        if self._balanced:
-            # Shuffled groups of unequal size leave one side larger, and so easy to guess.
-            return float(correct[labels == 0].mean() + correct[labels == 1].mean()) / 2
-        return float(np.mean(accuracies))
+    def _score_in_full(self, labellings: Sequence[Labelling], each: Any = map) -> None:
+        self._predict([(own, fold) for own in labellings for fold in own.next_folds()], each)
+
+    def _score_while_open(self, labellings: Sequence[Labelling], each: Any) -> None:
+        self._predict([(own, own.next_folds(1)[0]) for own in labellings], each)
+        leaders = sorted(labellings, key=lambda own: -own.first_score)[:LEADERS]
+        steps = [(own, fold) for own in leaders for fold in own.next_folds()]
+        going = [own for own in labellings if own not in leaders]
+        while True:
+            going = [own for own in going if not own.finished and own.best_score >= self.score]
+            if not (steps := steps + [(own, own.next_folds(1)[0]) for own in going]):
+                return
+            self._predict(steps, each)
+            steps = []
+
+    def _predict(self, steps: Sequence[tuple[Labelling, Fold]], each: Any) -> None:
+        # Whole groups can leave a fold with one side only.
+        two_sided = [fold for _, fold in steps if np.ptp(fold.has_concept)]
+        guesses = iter(self._probe._predict_folds(self._gram(), two_sided, each))
+        for labelling, (_, seen, _) in steps:
+            labelling.record(next(guesses) if np.ptp(seen) else seen[0])
 
 
 def shuffle_by_group(labels: Array, groups: Array, random: np.random.RandomState) -> Array:
-    share = np.bincount(groups, weights=labels) / np.bincount(groups)
+    sizes = np.bincount(groups)
+    share = np.bincount(groups, weights=labels) / sizes
     uniform = (share == 0) | (share == 1)
     share[uniform] = random.permutation(share[uniform])
     shuffled = share[groups].astype(labels.dtype)
-    for group in np.flatnonzero(~uniform):
-        shuffled[groups == group] = random.permutation(labels[groups == group])
+    if not uniform.all():
+        order, ends = np.argsort(groups, kind="stable"), np.cumsum(sizes)
+        within = labels[order]
+        for start, end in zip(
+            (ends - sizes)[~uniform].tolist(), ends[~uniform].tolist(), strict=True
+        ):
+            random.shuffle(within[start:end])
+        shuffled[order] = np.where(uniform[groups[order]], shuffled[order], within)
     return shuffled
 
 
@@ -195,12 +245,12 @@ def corrected(
         starved = [
             test
             for test, q_value in zip(tests, q_values, strict=True)
-            if q_value > level and test.at_floor and len(test.null_scores) < cap
+            if q_value > level and test.at_floor and test.count < cap
         ]
         if not starved:
             return q_values
         for test in starved:
-            test.extend_to(min(2 * len(test.null_scores), cap), n_jobs=n_jobs)
+            test.extend_to(min(2 * test.count, cap), n_jobs=n_jobs)
 
 
 def _group_codes(groups: Any, examples: int) -> Array:
@@ -230,20 +280,3 @@ def _check_enough(has_concept: Array, groups: Array | None, folds: int) -> None:
             f"{folds}-fold cross-validation needs {folds} groups a side, and one side has "
             f"{fewest}. Add groups or lower cv."
         )
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()  # finding them takes as long as a small test
-
-
-@contextmanager
-def _mapper(n_jobs: int) -> Iterator[Any]:
-    """``map`` on threads: the solvers release the GIL, and threads cannot outlive a killed run."""
-    pool = ThreadPoolExecutor(min(effective_n_jobs(n_jobs), os.cpu_count() or 1))
-    try:
-        # The matrices are too small for BLAS threads to help.
-        with _thread_pools().limit(limits=1, user_api="blas"):
-            yield map if n_jobs == 1 else pool.map
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -41,6 +41,22 @@ class GroupFolds:
         return splits(assign_folds(labels, groups, self.folds))
 
 
+@dataclass(frozen=True)
+class StratifiedFolds:
+    """The folds of ``StratifiedKFold``, whose checks take as long as a small fit."""
+
+    folds: int
+
+    def split(
+        self, _examples: Array, labels: Array, _groups: None
+    ) -> Iterator[tuple[Array, Array]]:
+        order = np.argsort(labels != labels[0], kind="stable")
+        dealt, first = np.arange(len(labels)) % self.folds, np.count_nonzero(labels == labels[0])
+        fold = np.empty(len(labels), dtype=int)
+        fold[order] = np.concatenate([np.sort(dealt[:first]), np.sort(dealt[first:])])
+        return splits(fold)
+
+
 def splits(fold: Array) -> Iterator[tuple[Array, Array]]:
-    for held in np.unique(fold):
+    for held in np.flatnonzero(np.bincount(fold)):
         yield np.flatnonzero(fold != held), np.flatnonzero(fold == held)

@@ -1,5 +1,6 @@
 """Which classes go with which concepts, beside the truth (Table 1, Figures 5 and 13)."""
 
+import math
 from itertools import product
 from typing import cast
 
@@ -8,6 +9,7 @@ import pandas as pd
 
 from carscope.data.concept_sets import ConceptSet, each_set
 from carscope.explain.scores import sensitivities, share_by_label
+from carscope.model.trial_passes import is_costly
 from carscope.probes.fitted import FittedAudit
 from carscope.probes.fitting import ProbeKey, inside_region
 from carscope.probes.linear import LinearProbe
@@ -16,13 +18,16 @@ from carscope.studies.shared.class_scores import true_shares
 from carscope.studies.shared.findings import Findings
 from carscope.util import progress
 from carscope.util.arrays import Array
+from carscope.util.recall import Recall
+from carscope.util.seeds import derive_seed
 from carscope.util.wording import listed
 
 TCAV_COLUMNS = {"tcav": "probability", "tcav_logit": "logit"}
 SCORES = ("tcar", *TCAV_COLUMNS)
+TOLERANCE, Z = 0.1, 1.96  # a sampled TCAV score is this near that of all examples, 95% of the time
 
 
-def run(audit: FittedAudit, room: float) -> Findings:
+def run(audit: FittedAudit, thorough: bool, seed: int, room: float, recall: Recall) -> Findings:
     dataset = audit.dataset
     # An example counts once for each of its classes.
     places, labels = np.nonzero(audit.members)
@@ -38,12 +43,15 @@ def run(audit: FittedAudit, room: float) -> Findings:
     # As many concept vectors at a time as there is room for. Each lot is a pass of the model.
     step = max(1, int(room // (12 * sum(map(audit.activations.width, layers)))))
     differentiable = not dataset.inputs.batch([0]).given
+    sampled = differentiable and not thorough and is_costly(dataset.inputs)
+    chosen = _sample(labels, derive_seed(seed, "tcav")) if sampled else np.arange(len(labels))
     lots = [
         sensitivities(
             audit.model,
-            dataset.inputs.take(rows),
-            labels,
+            dataset.inputs.take(rows[chosen]),
+            labels[chosen],
             {n: np.stack([vector(n, d) for d in draws[start : start + step]]) for n in layers},
+            recall=lambda places, *rest: recall(rows[chosen][places], *rest),
         )
         for start in range(0, len(draws) * differentiable, step)
     ] or [{output: {} for output in TCAV_COLUMNS.values()}]
@@ -67,7 +75,7 @@ def run(audit: FittedAudit, room: float) -> Findings:
         for name, output in TCAV_COLUMNS.items():
             slope = slopes[output].get(layer)
             columns[name] = (
-                np.nan if slope is None else share_by_label(slope[:, column] > 0, labels)
+                np.nan if slope is None else share_by_label(slope[:, column] > 0, labels[chosen])
             )
         part = pd.DataFrame(columns)
         part.insert(2, "label", [dataset.classes[label] for label in part.index])
@@ -85,7 +93,22 @@ def run(audit: FittedAudit, room: float) -> Findings:
         f"TCAV is left empty at {listed(cut_off)}, which no gradient reaches. Remove any "
         "detach() or no_grad() on the way to the output."
     )
-    return Findings(tables, metrics, notes=[note] if cut_off and differentiable else [])
+    notes = [note] if cut_off and differentiable else []
+    if len(chosen) < len(labels):
+        notes.append(
+            f"TCAV is for a random subset: {len(chosen):,} of {len(labels):,} examples, which puts "
+            f"95% of the scores within {TOLERANCE} of those for all. thorough=true takes all."
+        )
+    return Findings(tables, metrics, notes=notes)
+
+
+def _sample(labels: Array, seed: int) -> Array:
+    """Of each class, as many as the tolerance needs if the score is 0.5, where it varies most."""
+    random, unbounded, chosen = np.random.default_rng(seed), (Z / 2 / TOLERANCE) ** 2, []
+    for label in np.unique(labels):
+        own = random.permutation(np.flatnonzero(labels == label))
+        chosen.append(own[: math.ceil(unbounded / (1 + (unbounded - 1) / len(own)))])
+    return np.sort(np.concatenate(chosen))
 
 
 def _agreement(scores: pd.DataFrame) -> pd.DataFrame:

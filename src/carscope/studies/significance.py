@@ -16,6 +16,7 @@ from carscope.stats.folds import GroupFolds
 from carscope.studies.shared.findings import Findings
 from carscope.util import progress
 from carscope.util.seeds import derive_seed
+from carscope.util.threads import thread_count
 from carscope.util.wording import listed, quoted
 
 
@@ -25,6 +26,7 @@ def run(
     car: CarParams,
     cav: CavParams,
     significance: SignificanceParams,
+    thorough: bool,
     seed: int,
 ) -> Findings:
     draws = [drawn for drawn in each_set(sets, "fit") if drawn.repeat == 0]
@@ -36,7 +38,7 @@ def run(
     families: dict[str, dict[tuple[str, str], PermutationTest]] = {
         kind: {} for kind in significance.probes
     }
-    pairs = list(product(activations.by_layer, first_draws))
+    pairs, threads = list(product(activations.by_layer, first_draws)), thread_count()
 
     @lru_cache(maxsize=1)
     def gram_of(pair: int) -> Gram:
@@ -57,14 +59,17 @@ def run(
                 groups=drawn.groups if grouped else None,
                 splitter=GroupFolds(folds) if grouped else None,
                 random_state=derive_seed(seed, "permutations", layer, drawn.concept),
+                stop_above=None if thorough else significance.level,
             )
-            test.extend_to(significance.permutations, n_jobs=-1)
+            test.extend_to(significance.permutations, n_jobs=threads)
 
     rows, metrics = [], {}
     level, cap = significance.level, significance.max_permutations
     for kind, family in families.items():
         concepts = [concept for _, concept in family]
-        q_values = corrected([*family.values()], level=level, cap=cap, n_jobs=-1, families=concepts)
+        q_values = corrected(
+            [*family.values()], level=level, cap=cap, n_jobs=threads, families=concepts
+        )
         for ((layer, concept), test), q_value in zip(family.items(), q_values, strict=True):
             rows.append(
                 {
@@ -72,9 +77,9 @@ def run(
                     "concept": concept,
                     "probe": kind,
                     "cv_accuracy": test.score,
-                    "null_mean": np.mean(test.null_scores),
+                    "null_mean": test.null_mean,
                     "null_max": np.max(test.null_scores),
-                    "permutations": len(test.null_scores),
+                    "permutations": test.count,
                     "p_value": test.p_value,
                     "q_value": q_value,
                     "significant": q_value <= level,

@@ -16,6 +16,7 @@ from carscope.studies.shared.findings import Findings, effect_metrics
 from carscope.usage.layers import by_layer, with_layer_verdicts
 from carscope.usage.raw import WIDEST
 from carscope.util import progress
+from carscope.util.recall import Recall
 
 PATCHED, PATCHED_IF_COSTLY = 500, 160  # pairs
 
@@ -23,23 +24,28 @@ PATCHED, PATCHED_IF_COSTLY = 500, 160  # pairs
 def run(
     audit: FittedAudit,
     verdicts: Findings,
+    accuracy: Findings,
     usage: UsageParams,
     car: CarParams,
     cav: CavParams,
+    thorough: bool,
     seed: int,
     budget: Budget,
+    recall: Recall,
 ) -> Findings:
     dataset, activations = audit.dataset, audit.activations
     overall, effects = verdicts.tables["verdicts"], verdicts.tables["effects"]
     most = None if usage.examples == "all" else usage.examples
+    costly = is_costly(dataset.inputs.take(dataset.scored))
     if most == "auto":
-        most = PATCHED_IF_COSTLY if is_costly(dataset.inputs.take(dataset.scored)) else PATCHED
+        most = PATCHED_IF_COSTLY if costly else PATCHED
     parts = [
         by_layer(
             audit,
             verdicts.arrays[f"pairs/{number}"][:, :most],
             effects[effects["concept"] == name],
             usage.level,
+            recall,
         )
         for number, name in enumerate(progress.track(list(overall["concept"]), "concepts"))
     ]
@@ -51,7 +57,7 @@ def run(
     )
     cells.insert(7, "q_value", false_discovery_control(cells["p_value"]))
     cells, overall = with_layer_verdicts(cells, effects, overall, usage.level)
-    shown, arrays = exemplars(audit)
+    shown, arrays = exemplars(audit, accuracy.tables["accuracy_by_concept"])
     tables = {"verdicts": overall, "usage": cells, "usage_examples": shown}
     metrics = effect_metrics(cells, cells.merge(overall[["concept", "layer", "label"]]))
 
@@ -66,5 +72,6 @@ def run(
         )
     # Settings tuned for the model's layers would handicap the controls.
     untuned = {key: unfitted_probes(car, cav, seed, *key[:3])[key.kind] for key in audit.probes}
-    found = controls(replace(audit, probes=untuned), seed)
+    sets = audit.sets.query("repeat == 0") if costly and not thorough else audit.sets
+    found = controls(replace(audit, probes=untuned, sets=sets), seed, recall)
     return Findings(tables | found.tables, metrics | found.metrics, arrays, found.notes)

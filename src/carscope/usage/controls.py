@@ -1,8 +1,9 @@
 """The same probes on raw inputs and on an untrained network. They are never saved."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from carscope.data.concept_sets import each_set, with_holdouts
 from carscope.data.dataset import AuditDataset
 from carscope.data.examples import Activations
 from carscope.errors import InputError, first_line
-from carscope.model.activations import read
+from carscope.model.activations import fill, read
 from carscope.model.out_of_memory import is_out_of_memory
 from carscope.model.precision import is_quantised
 from carscope.model.tap import Network
@@ -24,19 +25,41 @@ from carscope.probes.probe import Probe
 from carscope.usage.raw import raw_features
 from carscope.util import progress
 from carscope.util.arrays import Array
+from carscope.util.recall import Recall
 
 RAW = ""  # in place of a layer's name
 
 
 def control_views(
-    network: Network, dataset: AuditDataset, rows: Array, layers: list[str], seed: int
+    network: Network,
+    dataset: AuditDataset,
+    lots: Sequence[Array],
+    layers: list[str],
+    seed: int,
+    recall: Recall,
 ) -> tuple[Activations, list[str]]:
-    """The rows as raw inputs and at each layer of the untrained network, with any notes."""
-    inputs = dataset.inputs.take(rows)
-    raw = {RAW: raw_features(network.module, inputs)}
+    """The lots' rows as raw inputs and at each layer of the untrained network, with any notes."""
+    every = np.concatenate(lots)
+    rows, first = np.unique(every, return_index=True)
+    lot_of = np.repeat(np.arange(len(lots)), [*map(len, lots)])[first]
+    raw = {RAW: raw_features(network.module, dataset.inputs.take(rows))}
+
+    @cache
+    def blank() -> Network:
+        return replace(network, module=untrained(network.module, seed), head=None)
+
+    def run(rows: Array) -> dict[str, Array]:
+        return read(blank(), dataset.inputs.take(rows), layers)[0]
+
     try:
-        blank = replace(network, module=untrained(network.module, seed), head=None)
-        return Activations(rows, raw | read(blank, inputs, layers)[0]), []
+        found: dict[str, Array] = {}
+        for lot in np.unique(lot_of):
+            places = np.flatnonzero(lot_of == lot)
+            with progress.part_of(int(np.sum(lot_of < lot)), len(rows)):
+                own = recall(rows[places], ("untrained", layers, seed), partial(run, rows[places]))
+            for layer in layers:
+                fill(found, layer, places, own[layer], dataset.inputs.take(rows))
+        return Activations(rows, raw | found), []
     except (InputError, RuntimeError, TypeError) as error:  # not every model can be copied or reset
         reason = (
             "a copy does not fit in memory"

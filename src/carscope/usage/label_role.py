@@ -82,8 +82,10 @@ def _score(
         train = train[:: -(-len(train) // MOST_FITTED)]
         gram = (rest[train] @ rest[train].T).astype(np.float64)
         ridge = np.eye(len(train)) * (np.trace(gram) / len(train) or 1)
-        smoother = np.linalg.solve(gram + ridge, rest[train] @ centred[test].T).T
-        score[test] = smoother @ target[train]
-        slopes[train] += weights[test] @ smoother
+        cross = centred[test] @ rest[train].T
+        wanted = np.column_stack([target[train], weights[test] @ cross])
+        fitted, slope = np.linalg.solve(gram + ridge, wanted).T
+        score[test] = cross @ fitted
+        slopes[train] += slope
     errors = residuals(target, np.column_stack([np.ones(len(score)), score]))
     return score, float(slopes**2 @ errors**2)

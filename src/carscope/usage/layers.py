@@ -10,6 +10,7 @@ from carscope.stats.estimates import standard_error
 from carscope.usage.patching import bypassing
 from carscope.usage.verdicts import CANNOT_TELL, NOT_USED, USED
 from carscope.util.arrays import Array
+from carscope.util.recall import Recall
 
 REASONS = {
     USED: "the output depends on it, and this layer carries the effect",
@@ -18,7 +19,9 @@ REASONS = {
 ELSEWHERE = "the output depends on it, but by paths that go round this layer"
 
 
-def by_layer(audit: FittedAudit, pairs: Array, effects: pd.DataFrame, level: float) -> pd.DataFrame:
+def by_layer(
+    audit: FittedAudit, pairs: Array, effects: pd.DataFrame, level: float, recall: Recall
+) -> pd.DataFrame:
     """One concept's ``effects``, less the part that goes round each layer."""
     network, dataset, layers = audit.model, audit.dataset, list(audit.activations.by_layer)
     spread = network.kind.responses(audit.activations.logits(dataset.scored)).std(axis=0)
@@ -27,7 +30,7 @@ def by_layer(audit: FittedAudit, pairs: Array, effects: pd.DataFrame, level: flo
         effects[name].to_numpy() for name in ("effect", "effect_low", "effect_high")
     )
     parts = []
-    for layer, lacking in bypassing(network, dataset.inputs, pairs, layers, spread).items():
+    for layer, lacking in bypassing(network, dataset.inputs, pairs, layers, spread, recall).items():
         rest, groups = lacking[:, classes], dataset.groups[pairs[1, : len(lacking)]]
         effect, half = whole - rest.mean(axis=0), z * standard_error(rest, groups)
         below, above = np.hypot(whole - low, half), np.hypot(high - whole, half)

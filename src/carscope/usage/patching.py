@@ -11,27 +11,42 @@ import numpy as np
 import torch
 from torch import nn
 
+from carscope.model.dataflow import never_bypassed
 from carscope.model.inputs import Batch, Inputs, is_among
 from carscope.model.out_of_memory import halves_batches
 from carscope.model.pooling import ONE_POSITION, Pooled, real_positions
 from carscope.model.tap import Network, Tap, tapped
 from carscope.util.arrays import Array, as_numpy
+from carscope.util.recall import Recall, afresh
 
 FIRST_TRY = 32  # pairs; a layer that nothing goes round in these needs no more
 ROUNDING = 1e-4  # of the outputs' spread
 
 
 def bypassing(
-    network: Network, inputs: Inputs, pairs: Array, layers: Sequence[str], spread: Array
+    network: Network,
+    inputs: Inputs,
+    pairs: Array,
+    layers: Sequence[str],
+    spread: Array,
+    recall: Recall = afresh,
 ) -> dict[str, Array]:
     """For each layer, the part of the change that goes round it: (pairs, classes)."""
-    found = _lacking(network, inputs, pairs[:, :FIRST_TRY], layers)
-    exact = {n for n, rest in found.items() if (abs(rest) <= ROUNDING * spread + 1e-7).all()}
-    leaky = [layer for layer in layers if layer not in exact]
-    if leaky and pairs.shape[1] > FIRST_TRY:
-        more = _lacking(network, inputs, pairs[:, FIRST_TRY:], leaky)
+
+    def lacking(pairs: Array, layers: list[str]) -> dict[str, Array]:
+        compute = partial(_lacking, network, inputs, pairs, layers)
+        return recall(pairs.ravel(), ("patching", layers), compute) if layers else {}
+
+    whole = [layer for layer in layers if network.pooling.get(layer) not in ONE_POSITION]
+    proved = network.tried(("bypassed", *whole), partial(never_bypassed, network, inputs, whole))
+    found = lacking(pairs[:, :FIRST_TRY], [layer for layer in layers if layer not in proved])
+    noise = ROUNDING * spread + 1e-7
+    leaky = [n for n in layers if n in found and not (abs(found[n]) <= noise).all()]
+    if pairs.shape[1] > FIRST_TRY:
+        more = lacking(pairs[:, FIRST_TRY:], leaky)
         found |= {layer: np.concatenate([found[layer], more[layer]]) for layer in leaky}
-    return {layer: found[layer] * (layer not in exact) for layer in layers}
+    nothing = np.zeros((min(FIRST_TRY, pairs.shape[1]), len(spread)))
+    return {layer: found[layer] if layer in leaky else nothing for layer in layers}
 
 
 @halves_batches

@@ -81,9 +81,9 @@ def can_lock(path: Path, *, shared: bool = False) -> bool:
     return False
 
 
+STANDARD_LIBRARY = sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib")
+
+
 def is_installed(file: str) -> bool:
     """Whether it belongs to Python or to an installed library, and not to the user's project."""
-    return (
-        file.startswith((sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib")))
-        or "-packages" in file
-    )
+    return file.startswith(STANDARD_LIBRARY) or "-packages" in file

@@ -25,7 +25,12 @@ if TYPE_CHECKING:
 PHOTOGRAPHS, SPECIES = 11_788, 200
 RESNET = ("layer1", "layer2", "layer3", "layer4", "avgpool")
 INCEPTION = ("Mixed_5d", "Mixed_6e", "Mixed_7b", "Mixed_7c", "avgpool")
-SHARED = {"concepts.repeats": 1, "significance.permutations": 25, "attribution.baseline": "blur"}
+SHARED = {
+    "thorough": True,
+    "concepts.repeats": 1,
+    "significance.permutations": 25,
+    "attribution.baseline": "blur",
+}
 NEW_HEAD = {"train.epochs": 100, "train.batch_size": 64, "train.learning_rate": 3e-3}
 FINE_TUNING = {
     "train.optimizer": "sgd",

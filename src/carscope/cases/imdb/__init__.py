@@ -38,6 +38,7 @@ REMEDY = (
     "at a CSV of reviews, or at a folder with a train and a test CSV."
 )
 SETTINGS = {
+    "thorough": True,
     "train.batch_size": 64,
     "train.weight_decay": 0,
     "concepts.size": 90,

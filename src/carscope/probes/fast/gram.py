@@ -100,9 +100,10 @@ class Gram:
     def _row_moments(self) -> Array:
         if self.is_wide and self.examples.shared:
             return self.examples.shared.moments(self.examples.ids)
-        return np.array(
-            [(row.mean(dtype=np.float64), row.var(dtype=np.float64)) for row in self.examples]
-        )
+        step = max(1, BLOCK_VALUES // self.examples.shape[1])
+        starts = range(0, len(self.examples), step)
+        blocks = (np.array(self.examples[n : n + step], np.float64, order="C") for n in starts)
+        return np.concatenate([np.column_stack([own.mean(1), own.var(1)]) for own in blocks])
 
     def variance(self, rows: Array) -> float:
         """``examples[rows].var()``, without reading the examples again."""

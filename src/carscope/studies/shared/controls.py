@@ -10,12 +10,13 @@ from carscope.stats.estimates import pearson
 from carscope.studies.shared.findings import Findings
 from carscope.usage.controls import RAW, control_accuracies, control_regions, control_views
 from carscope.util.names import escape
+from carscope.util.recall import Recall
 from carscope.util.seeds import derive_seed
 
 MOST_SCORED = 2000  # examples behind the controls' TCAR
 
 
-def controls(audit: FittedAudit, seed: int) -> Findings:
+def controls(audit: FittedAudit, seed: int, recall: Recall) -> Findings:
     dataset, sets = audit.dataset, audit.sets
     layers, members = list(audit.activations.by_layer), audit.members
     # TCAR can be set against the truth only for concepts that are known throughout.
@@ -23,9 +24,9 @@ def controls(audit: FittedAudit, seed: int) -> Findings:
     random = np.random.default_rng(derive_seed(seed, "control examples"))
     wanted = MOST_SCORED if known.shape[1] * members.any(axis=0).sum() > 2 else 0
     sample = np.sort(random.permutation(len(dataset.scored))[:wanted])
-    rows = np.union1d(sets["row"], dataset.scored[sample])
+    lots = [dataset.scored[sample], *(own for _, own in sets.groupby("concept", sort=False)["row"])]
     views, notes = control_views(
-        audit.model, dataset, rows, layers, derive_seed(seed, "random weights")
+        audit.model, dataset, lots, layers, derive_seed(seed, "random weights"), recall
     )
 
     table = control_accuracies(views, sets, audit.probes, layers)

@@ -1,15 +1,11 @@
 """The examples that lie deepest inside each region, and nearest its edge."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 
-from carscope.data.concept_sets import ConceptSet, each_set
-from carscope.probes.fast.gram import Gram
+from carscope.data.concept_sets import each_set
 from carscope.probes.fitted import FittedAudit
-from carscope.probes.fitting import ProbeKey, out_of_fold
-from carscope.stats.folds import assign_folds
+from carscope.probes.fitting import ProbeKey
 from carscope.studies.shared.display import as_arrays, example_values, kind_of, tokens_of
 from carscope.util.arrays import Array
 
@@ -17,12 +13,14 @@ EACH, MOST_PICTURED = 5, 12  # examples; concepts
 COLUMNS = ["concept", "layer", "place", "row", "has_concept", "depth", "detail"]
 
 
-def exemplars(audit: FittedAudit) -> tuple[pd.DataFrame, dict[str, Array]]:
+def exemplars(audit: FittedAudit, accuracy: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, Array]]:
     """From each concept's first draw, at the layer where its region is most accurate."""
     model, dataset, records = audit.model, audit.dataset, []
     arrays: dict[str, Array] = {}
+    regions = accuracy[accuracy["probe"] == "car"].set_index("layer")
+    best = regions.groupby("concept")["accuracy"].idxmax()
     for number, drawn in enumerate(d for d in each_set(audit.sets, "fit") if d.repeat == 0):
-        concept, layer = drawn.concept, _best_layer(audit, drawn)
+        concept, layer = drawn.concept, best[drawn.concept]
         region = audit.probes[ProbeKey(layer, concept, 0, "car")]
         depths = region.decision_function(audit.activations.view(layer, drawn.rows))
         orders = {
@@ -42,15 +40,3 @@ def exemplars(audit: FittedAudit) -> tuple[pd.DataFrame, dict[str, Array]]:
                 if kind in ("image", "series") and number < MOST_PICTURED:
                     arrays |= as_arrays(kind, f"{number}/{place}/{rank}", values[None])
     return pd.DataFrame(records, columns=COLUMNS), arrays
-
-
-def _best_layer(audit: FittedAudit, drawn: ConceptSet) -> str:
-    if drawn.folds is None:
-        drawn = replace(drawn, folds=assign_folds(drawn.has_concept, drawn.groups, 5))
-
-    def accuracy(layer: str) -> float:
-        probe = audit.probes[ProbeKey(layer, drawn.concept, 0, "car")]
-        gram = Gram(audit.activations.view(layer, drawn.rows))
-        return float(np.mean(out_of_fold(probe, gram, drawn) == drawn.has_concept))
-
-    return max(audit.activations.by_layer, key=accuracy)
