@@ -23,7 +23,7 @@ from carscope.tasks.study import StudyInputs, run_study
 from carscope.tasks.tabulate import tabulate
 from carscope.util import progress
 from carscope.util.redaction import redacted
-from carscope.util.wording import listed, verdict_lines
+from carscope.util.wording import listed, printable, verdict_lines
 
 BEFORE_USAGE = {"verdicts", "accuracy"}  # the studies that it builds on
 INTERRUPTED = "The audit was interrupted before it finished."
@@ -152,7 +152,7 @@ def failure_notes(failed: Mapping[str, str]) -> list[str]:
 
 
 def _announce(verdicts: pd.DataFrame) -> None:
-    lines = verdict_lines(verdicts.to_dict("records"))
+    lines = map(printable, verdict_lines(verdicts.to_dict("records")))
     progress.display().note("\n  ".join(["Verdicts, ahead of the other studies:", *lines]))
 
 

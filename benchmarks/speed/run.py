@@ -58,7 +58,8 @@ def measure(sides: list[tuple[Any, ...]], repeats: int, threads: int) -> list[Me
     ]
 
 
-def row(group: str, name: str, contest: Contest, materials: Materials, threads: int) -> list[str]:
+def row(group: str, name: str, contest: Contest, materials: Materials) -> list[str]:
+    threads = CORES if contest.all_cores else 1
     sides = [(group, name, side, materials) for side in ("ours", "baseline")]
     ours, theirs = measure(sides, contest.repeats, threads)
     seconds = theirs.seconds * contest.scale
@@ -73,6 +74,15 @@ def row(group: str, name: str, contest: Contest, materials: Materials, threads: 
         f"{ours.gigabytes:.1f} / {theirs.gigabytes:.1f}",
         contest.agreement(ours.answer, theirs.answer),
     ]
+
+
+def by_threads(
+    group: str, name: str, contest: Contest, materials: Materials, counts: list[int]
+) -> list[str]:
+    """carscope alone."""
+    side = [(group, name, "ours", materials)]
+    found = [measure(side, contest.repeats, threads)[0] for threads in counts]
+    return [contest.title, *(f"{own.seconds:.3g} s" for own in found)]
 
 
 def grow(materials: Materials) -> None:
@@ -102,7 +112,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"{', '.join(contests)}, growth (default: all)")
     parser.add_argument("--data", type=Path, default=Path("data"), help="has mnist, cub and cebab")
-    parser.add_argument("--threads", type=int, nargs="+", help="measure each row with each number")
+    parser.add_argument("--threads", type=int, nargs="+", help="time carscope alone with these")
     parser.add_argument("--folder", type=Path, default=Path("build/bench"), help="to work in")
     arguments = parser.parse_args()
     names = arguments.names or [*contests, "growth"]
@@ -112,14 +122,17 @@ def main() -> None:
     materials.prepare()
     print(describe_hardware("cpu"))
     header = ["Work", "Threads", "carscope", "Baseline", "Ratio", "Goal", "Peak GB", "Agreement"]
-    print_row(header, header=True)
+    counts = arguments.threads
+    print_row(["Work", *(f"Threads: {n}" for n in counts)] if counts else header, header=True)
     for name in filter(contests.__contains__, names):
         group, contest = contests[name]
         if contest.real_data and not all((materials.data / n).is_dir() for n in ("cub", "cebab")):
             print_row([contest.title, "skipped: --data has no cub and cebab"])
             continue
-        for threads in arguments.threads or [CORES if contest.all_cores else 1]:
-            print_row(row(group, name, contest, materials, threads))
+        if counts:
+            print_row(by_threads(group, name, contest, materials, counts))
+        else:
+            print_row(row(group, name, contest, materials))
     if "growth" in names:
         grow(materials)
 

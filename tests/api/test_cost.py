@@ -76,6 +76,18 @@ def test_verdicts_are_shown_at_once_and_outlive_ctrl_c(monkeypatch, capsys, tmp_
     assert carscope.load(tmp_path / "out").notes == result.notes
 
 
+def test_ctrl_c_while_the_probes_are_fitted_leaves_the_verdicts_alone(monkeypatch, tmp_path):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("carscope.tasks.fit.fit_layer", interrupt)
+    result = audit(mlp(), rows(80, 4), studies=None)
+    assert result.verdicts["concept"].tolist() == ["c"]
+    assert "interrupted" in result.save(tmp_path / "out").read_text()
+    with pytest.raises(carscope.CarscopeError, match="before it fitted its probes"):
+        result.probe("3", "c")
+
+
 def test_ctrl_c_before_the_verdicts_stops_the_call(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt

@@ -29,8 +29,9 @@ def mlflow_of(home):
 
 def test_the_first_run_is_quiet_and_leaves_nothing_behind(first):
     step = r"[\w ()]+: ((computed|done) in [\d.]+ s|\d+/\d+ [\w -]+)"
+    notes = r"This run needs up to \d+ MB of disk; .* is free\.|Verdicts, ahead of the other .*"
     for line in first.process.stderr.splitlines():
-        assert re.fullmatch(step + r"|This run needs up to \d+ MB of disk; .* is free\.", line)
+        assert re.fullmatch(f"{step}|{notes}", line) or line.strip() in first.process.stdout
     assert first.process.stdout.splitlines()[-1].endswith(str(first.out / "report.html"))
     assert servers_of(first.home) == []
     assert sorted(first.root.iterdir()) == [first.home, first.out]

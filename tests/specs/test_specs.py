@@ -188,7 +188,7 @@ def test_series_with_their_own_columns_or_a_table(planned, tmp_path):
         for data in ({"series": "s.npz"}, {"series": "s.npy", "table": "t.parquet"})
     ]
     assert np.array_equal(seen(audits[1], "s.npy row 3"), series[3])
-    assert audits[0].digests == audits[1].digests
+    assert audits[0].dataset.digests == audits[1].dataset.digests
     assert all(audit.truth["c"].sum() == 15 for audit in audits)
     np.save(tmp_path / "s.npy", np.array([[1], [1, 2]], dtype=object))
     with pytest.raises(InputError, match="Python objects"):

@@ -14,7 +14,7 @@ from carscope.cli.audit import command_of, ending
 from carscope.cli.run import requested
 from carscope.config import environment
 from carscope.config.home import home
-from carscope.config.params import AUDIT_KEYS, PATH_KEYS, Action
+from carscope.config.params import AUDIT_KEYS, PATH_KEYS, Action, collect, resolve_audit
 from carscope.errors import InputError
 from carscope.specs.paths import SpecFolder, plain
 from carscope.specs.schema import Spec, read_spec
@@ -130,6 +130,8 @@ def _spec(path: Path, arguments: Namespace, store: DiskStore) -> tuple[str, Targ
         command=command_of(path, action, arguments.study, arguments.set),
         commit=commit_of(folder),
     )
+    chosen = collect(spec.params, AUDIT_KEYS, f" in {path}") | target.settings
+    _require_auto(resolve_audit(chosen, action).device)
     if target.gpu_only:
         progress.display().note(
             "The model is not built here, so run the deployment once to try it."
@@ -159,7 +161,6 @@ def _try_upload(target: Target, spec: Spec, path: Path, store: DiskStore) -> Non
         raise InputError(f"The spec works here, but would not on a worker. {failure} {advice}")
     if uploaded.dataset.digest != original.dataset.digest:
         raise InputError(f"A worker would not find all of the spec's examples. {advice}")
-    _require_auto(original.audit.params.device)
 
 
 def _upload(store: DiskStore, files: dict[str, Path]) -> str:

@@ -126,6 +126,8 @@ class Result:
             )
         indexes = {name: self._read(name) for name in self._names("probes/", ".json")}
         by_layer = {index["probes"][0]["layer"]: name for name, index in indexes.items()}
+        if not indexes and "density_trials" not in self.tables and "failed" in self.manifest:
+            raise InputError("This run was interrupted before it fitted its probes. Run it again.")
         if layer in self.manifest["parameters"]["layers"] and layer not in by_layer:
             raise InputError(f"The probes of {layer!r} were too large to save. Pool that layer.")
         if layer not in by_layer:

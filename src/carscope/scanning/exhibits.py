@@ -1,13 +1,13 @@
 """The examples that the report shows for each finding, from both of its sides."""
 
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from carscope.explain.attribution import IntegrationPath, NoGradientError, attribute_all
+from carscope.errors import CarscopeError, first_line
+from carscope.explain.attribution import IntegrationPath, attribute_all
 from carscope.model.inputs import Inputs, RawExamples, Source
 from carscope.model.raw_examples import copied
 from carscope.scanning.subject import Scanned
@@ -20,26 +20,30 @@ SHOWN, SALIENT, STEPS, MOST_EXPLAINED = 4, 3, 10, 3  # examples; examples; point
 COLUMNS = ["finding", "output_before", "output_after", "before", "after", "salient"]
 
 
-def exhibits(scanned: Scanned, findings: list[Tested]) -> tuple[pd.DataFrame, dict[str, Array]]:
-    records, explained = [], 0
+def exhibits(
+    scanned: Scanned, findings: list[Tested]
+) -> tuple[pd.DataFrame, dict[str, Array], list[str]]:
+    """The table, the pictures and any notes."""
+    records, notes, explained = [], [], 0
     arrays: dict[str, Array] = {}
     for number, tested in enumerate(findings):
         own = tested.lead.candidate
         inputs, outputs = _edited(scanned, tested) if tested.changes else _members(scanned, tested)
         salient = [""] * len(outputs)
         if own.region and (explained := explained + 1) <= MOST_EXPLAINED:
-            # A model that passes no gradient may raise anything, and loses only these maps.
-            with suppress(NoGradientError, RuntimeError, TypeError):
+            try:
                 words, maps = _saliency(
                     scanned, tested, inputs.take(slice(1, 2 * SALIENT, 2)), number
                 )
                 salient[: len(words)], arrays = words, arrays | maps
+            except (CarscopeError, RuntimeError) as error:  # which costs only these maps
+                notes = [f"Clusters are shown with no saliency. {first_line(error).rstrip('.')}."]
         for rank, pair in enumerate(outputs):
             rows, name = [2 * rank, 2 * rank + 1], f"{number}/{rank}"
             texts, pictures = shown_together(scanned.outputs.network.module, inputs, rows, name)
             records.append((own.name, *pair, *texts, salient[rank]))
             arrays |= pictures
-    return pd.DataFrame(records, columns=COLUMNS), arrays
+    return pd.DataFrame(records, columns=COLUMNS), arrays, notes
 
 
 def _edited(scanned: Scanned, tested: Tested) -> tuple[Inputs, Array]:
@@ -86,6 +90,8 @@ def _saliency(
     """What puts these examples in the cluster's region: their words, or maps to draw."""
     network, region = scanned.outputs.network, tested.lead.candidate.region
     assert region
+    if inputs.batch([0]).given:  # a predictor has no gradients
+        return [], {}
     examples = [example_values(network.module, inputs, row) for row in range(len(inputs))]
     if (kind := kind_of(inputs, examples[0])) in ("", "table"):
         return [], {}

@@ -56,7 +56,7 @@ def search(
     )
     found = table[table["status"] != ""].sort_values("harm", ascending=False, kind="stable")
     kept = [tested[place] for place in found.index]
-    examples, arrays = exhibits(scanned, kept)
+    examples, arrays, notes = exhibits(scanned, kept)
     for number, own in enumerate(kept, 1):
         if (recipe := own.lead.candidate.recipe) and recipe.pattern is not None:
             arrays[f"stamp/{number}"] = recipe.pattern
@@ -68,7 +68,7 @@ def search(
             f"scan/{status}": (found["status"] == status).sum() for status in (CONFIRMED, SUSPECTED)
         },
     }
-    notes = [NO_EDITS] * (proposal is None) + _notes(
+    notes += [NO_EDITS] * (proposal is None) + _notes(
         scanned, editor.failures, len(leads) - params.findings
     )
     results = {
