@@ -105,7 +105,7 @@ def print_row(cells: list[str], header: bool = False) -> None:
 
 def main() -> None:
     from carscope.config import environment
-    from carscope.model.devices import describe_hardware
+    from carscope.model.devices import choose_device, describe_hardware
 
     environment.set_defaults(environment.NO_TELEMETRY)
     contests = {n: (g, c) for g in GROUPS for n, c in import_module(g).CONTESTS.items()}
@@ -120,7 +120,7 @@ def main() -> None:
         parser.error(f"no benchmark is called {min(unknown)}")
     materials = Materials(arguments.folder.absolute(), arguments.data.absolute())
     materials.prepare()
-    print(describe_hardware("cpu"))
+    print(describe_hardware(choose_device("auto")))
     header = ["Work", "Threads", "carscope", "Baseline", "Ratio", "Goal", "Peak GB", "Agreement"]
     counts = arguments.threads
     print_row(["Work", *(f"Threads: {n}" for n in counts)] if counts else header, header=True)

@@ -15,6 +15,7 @@ import carscope
 
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 PAIRS, BATCH = 400, 32
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,9 @@ class Subject:
     concepts: dict[str, Any]
     preprocess: Any = None
     labels: Any = None
+
+    def __post_init__(self) -> None:
+        self.model.to(DEVICE)
 
     def audit(self, **params: Any) -> Any:
         options = {"concepts": self.concepts, "preprocess": self.preprocess, "params": params}
@@ -39,10 +43,10 @@ class Subject:
             batch = [examples[row] for row in order[start : start + BATCH]]
             if texts:
                 encoded = self.preprocess(batch, padding=True, return_tensors="pt")
-                found.append(self.model(**encoded).logits)
+                found.append(self.model(**encoded.to(DEVICE)).logits)
             else:
-                found.append(self.model(torch.stack([*map(self.preprocess, batch)])))
-        return torch.cat(found).softmax(dim=1).numpy()[np.argsort(order)]
+                found.append(self.model(torch.stack([*map(self.preprocess, batch)]).to(DEVICE)))
+        return torch.cat(found).softmax(dim=1).cpu().numpy()[np.argsort(order)]
 
 
 def photographs(data: Path, side: int) -> list[Image.Image]:

@@ -255,6 +255,8 @@ def test_a_model_that_only_a_gpu_worker_can_build_runs_after_a_prune(team, tmp_p
     spec = write_project(tmp_path, gates="[]")
     code = tmp_path / "model.py"
     code.write_text(f"import os\nos.environ['HAS_CARD']\n{code.read_text()}")
+    refused = team.carscope("deploy", spec, "--gpu-only", "--set", "device=cpu", status=2)
+    assert "its own device" in refused.stderr
     team.carscope("deploy", spec, "--name", "large", "--gpu-only", "--study", "verdicts")
     deleted = team.carscope("cache", "prune", "--shared", "--days", "0").stdout.split()[1]
     assert int(deleted) > 50

@@ -119,9 +119,10 @@ class Batch:
         placed = place(self, *(known[key] if options[1:] else options[0]))
         if not placed._has_large_images():
             return placed
-        if "channels last" not in known and not any(m.training for m in model.modules()):
-            known["channels last"] = _same_with_channels_last(model, placed)
-        return replace(placed, channels_last=known.get("channels last", False))
+        layout = "channels last", *map(type, model.modules())  # its owner may change it
+        if layout not in known and not any(module.training for module in model.modules()):
+            known[layout] = _same_with_channels_last(model, placed)
+        return replace(placed, channels_last=known.get(layout, False))
 
     def _has_large_images(self) -> bool:
         return not (self.joined or self.given or self.sequence_first) and any(

@@ -48,7 +48,7 @@ class StratifiedFolds:
     folds: int
 
     def split(
-        self, _examples: Array, labels: Array, _groups: None
+        self, _examples: Array, labels: Array, _groups: object
     ) -> Iterator[tuple[Array, Array]]:
         order = np.argsort(labels != labels[0], kind="stable")
         dealt, first = np.arange(len(labels)) % self.folds, np.count_nonzero(labels == labels[0])

@@ -45,6 +45,9 @@ def part_of(done: int, total: int) -> Iterator[None]:
         def advance(self, own: int, _total: int, unit: str) -> None:
             outer.advance(done + own, total, unit)
 
+        def note(self, text: str) -> None:
+            outer.note(text)
+
     with shown_on(Part()):
         yield
 
