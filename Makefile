@@ -35,9 +35,16 @@ install: $(READY)
 # A run needs no development tool. The vision extra serves the cub case.
 $(RUNNABLE): EXTRAS := vision
 $(READY): EXTRAS := dev
+# On Linux, PyTorch's usual build brings several GB of CUDA libraries.
+$(RUNNABLE): TORCH ?= $(shell [ "$$(uname)" = Linux ] && ! command -v nvidia-smi >/dev/null && echo cpu)
+WANTED = --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
+UV = $(BIN)/uv pip install --python $(BIN)/python $(if $(PYTHONDONTWRITEBYTECODE),--compile-bytecode)
+
+# uv is faster, and pip follows a machine's own settings where uv cannot reach an index.
 $(RUNNABLE) $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("carscope needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	@echo "Installing into .venv. With PyTorch, this takes a few minutes the first time."
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
+	@echo "Installing into .venv. With PyTorch, this takes a minute or more the first time."
+	$(BIN)/pip install --quiet --constraint constraints.txt uv
+	$(if $(TORCH),$(UV) --torch-backend $(TORCH) $(WANTED) 2>/dev/null ||) $(UV) $(WANTED) || $(BIN)/pip install $(WANTED)
 	touch $(RUNNABLE) $@

@@ -42,10 +42,7 @@ class Materials:
         raw, home = self.folder / "mnist", self.folder / "home"
         given = ["--data", self.data / "mnist"] * (self.data / "mnist").is_dir()
         run([*CARSCOPE, "fetch", "mnist", "--out", raw, *given], home)
-        # These keep all but the training out of the store that the timed run starts from.
-        little = "layers=lin2", "concepts.size=20", "concepts.repeats=1", "density.trials=1"
-        words = [word for setting in little for word in ("--set", setting)]
-        run([*self.paper_run(self.folder / "trained"), "--study", "accuracy", *words], home)
+        self.train()
 
         examples, truth = CASE.read(CASE.locate(raw, raw))
         images = examples.inputs(np.arange(len(truth)))
@@ -64,6 +61,14 @@ class Materials:
         photos = self.enlarged(arrays["sets"][0], images)
         wide = carscope.activations(resnet(), photos, "layer3", batch_size=16)["layer3"]
         np.savez(self.folder / "arrays.npz", wide=wide[:, :50_000], **arrays)
+
+    def train(self) -> None:
+        """Into the store that the timed run starts from, unless today's code has done so."""
+        # These keep all but the training out of it.
+        little = "layers=lin2", "concepts.size=20", "concepts.repeats=1", "density.trials=1"
+        words = [word for setting in little for word in ("--set", setting)]
+        command = [*self.paper_run(self.folder / "trained"), "--study", "accuracy", *words]
+        run(command, self.folder / "home")
 
     def __getitem__(self, name: str) -> Any:
         return np.load(self.folder / "arrays.npz")[name]

@@ -33,6 +33,9 @@ def command(words: Callable[[Materials, Path], list[Any]], trained: bool = False
     """Each run has a new home, and leaves its metrics in ``out``."""
 
     def side(materials: Materials) -> Callable[[], Any]:
+        if trained:
+            materials.train()
+
         def work() -> Any:
             out = materials.folder / "out"
             shutil.rmtree(out, ignore_errors=True)

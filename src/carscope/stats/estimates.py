@@ -34,7 +34,9 @@ def pearson(a: ArrayLike, b: ArrayLike) -> float:
     first, second = np.ravel(a), np.ravel(b)
     if not (len(first) and np.ptp(first) and np.ptp(second)):
         return np.nan
-    return float(np.corrcoef(first, second)[0, 1])
+    # np.corrcoef takes several times as long, and this may run for every example's map.
+    first, second = (own - own.mean(dtype=np.float64) for own in (first, second))
+    return float(np.clip(first @ second / np.sqrt(first @ first) / np.sqrt(second @ second), -1, 1))
 
 
 def q_values_of(p_values: Array, families: ArrayLike) -> Array:

@@ -2,15 +2,16 @@
 
 import numpy as np
 
+from carscope.probes.fast.stored_rows import is_wide
 from carscope.util.arrays import Array
 
 ROWS, NARROWEST = 512, 256  # a block that stays in cache; below that width, nothing is gained
 SINGLE = np.finfo(np.float32)
 
 
-def suits(activations: Array, examples: object) -> bool:
+def suits(activations: Array, examples: Array) -> bool:
     arrays = activations, examples
-    are_single = all(isinstance(a, np.ndarray) and a.dtype == np.float32 for a in arrays)
+    are_single = all(a.dtype == np.float32 and not is_wide(a) for a in arrays)
     return are_single and activations.shape[1] >= NARROWEST
 
 
@@ -18,13 +19,14 @@ def screened(
     activations: Array, examples: Array, weights: Array, intercept: float, gamma: float
 ) -> Array:
     """Rough decision values, with NaN wherever the worst rounding could change the sign."""
+    examples = np.asarray(examples)  # either may be in the store
     centre, terms = examples.mean(axis=0), examples.shape[1] + 8
     found = np.empty(len(activations))
     with np.errstate(all="ignore"):  # an overflow leaves its row unsure
         examples = examples - centre
         theirs = np.einsum("ij,ij->i", examples, examples).astype(np.float64)
         for start in range(0, len(activations), ROWS):
-            rows = activations[start : start + ROWS] - centre
+            rows = np.asarray(activations[start : start + ROWS]) - centre
             own = np.einsum("ij,ij->i", rows, rows).astype(np.float64)
             squared = own[:, None] + theirs - 2 * (rows @ examples.T)
             kernel = np.exp(-gamma * squared)
