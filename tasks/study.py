@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -29,6 +30,7 @@ from carscope.team.names import CPU, GPU
 from carscope.util.arrays import Array
 from carscope.util.discovery import Code, all_studies
 from carscope.util.recall import Arrays, Recall, afresh
+from carscope.util.threads import one_blas_thread
 
 if TYPE_CHECKING:
     from carscope.config.params import SharedParams
@@ -46,6 +48,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 PART = "part.safetensors"
+NARROW = 256  # values in a layer
 
 
 @dataclass(frozen=True)
@@ -175,7 +178,10 @@ def model_study(job: Job, code: Code, inputs: StudyInputs, settings: dict[str, A
 
 def _call(code: Code, arguments: StudyArguments, settings: dict[str, Any]) -> Files:
     names = inspect.signature(code.load()).parameters.keys() - settings.keys()
-    return finding_files(code.load()(**settings, **{n: getattr(arguments, n)() for n in names}))
+    layers = arguments.activations().by_layer if arguments.stored.activations else {}
+    small = layers and all(own.shape[1] <= NARROW for own in layers.values())
+    with one_blas_thread() if small else nullcontext():
+        return finding_files(code.load()(**settings, **{n: getattr(arguments, n)() for n in names}))
 
 
 def _given(value: T | None) -> T:

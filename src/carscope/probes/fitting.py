@@ -15,13 +15,12 @@ from carscope.data.examples import Activations
 from carscope.probes.car import CAR
 from carscope.probes.fast.gram import Gram
 from carscope.probes.linear import CAV, MeanDifference
-from carscope.probes.probe import FoldPredictor, Probe
+from carscope.probes.probe import Probe
 from carscope.probes.tuning import Tuned, tune
 from carscope.stats.folds import splits
 from carscope.util import progress
 from carscope.util.arrays import Array
 from carscope.util.seeds import derive_seed
-from carscope.util.threads import thread_count, threaded_map
 
 if TYPE_CHECKING:
     from carscope.config.params import CarParams, CavParams, TuningParams
@@ -104,20 +103,11 @@ def out_of_fold(
 ) -> Array:
     """Each member's side, according to a probe like this one that has not seen its fold."""
     assert drawn.folds is not None
-    predicted, folds = np.empty(len(drawn.rows), dtype=int), list(splits(drawn.folds))
-    predictors = (
-        [search(probe, gram, train, drawn).probe._fold_predictor(gram) for train, _ in folds]
-        if search
-        else [probe._fold_predictor(gram)] * len(folds)
-    )
-
-    def fill(predict: FoldPredictor, fold: tuple[Array, Array]) -> None:
-        train, test = fold
+    predicted = np.empty(len(drawn.rows), dtype=int)
+    for train, test in splits(drawn.folds):
         seen = drawn.has_concept[train]
-        predicted[test] = predict(train, seen, test) if np.ptp(seen) else seen[0]
-
-    with threaded_map(thread_count()) as each:
-        list(each(fill, predictors, folds))
+        own = search(probe, gram, train, drawn).probe if search else probe
+        predicted[test] = own._fold_predictor(gram)(train, seen, test) if np.ptp(seen) else seen[0]
     return predicted
 
 

@@ -154,6 +154,9 @@ class MeanDifference(LinearProbe):
 
         return predict
 
+    def _predict_folds(self, gram: Gram, folds: Sequence[Fold], each: Any = map) -> list[Array]:
+        return super()._predict_folds(gram, folds)  # each is too short to share among threads
+
 
 def side_weights(has_concept: Array) -> Array:
     """Weights that turn a sum over examples into the positives' mean less the negatives'."""

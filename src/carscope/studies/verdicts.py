@@ -24,6 +24,7 @@ from carscope.util import progress
 from carscope.util.arrays import Array
 from carscope.util.names import escape
 from carscope.util.seeds import derive_seed
+from carscope.util.threads import one_blas_thread
 
 FIGURES = ["label", "effect", "effect_low", "effect_high", "q_value"]
 
@@ -49,11 +50,12 @@ def run(
     for sides in progress.track(comparisons, "concepts"):
         name = sides.concept
         settings = causes_label.get(name), bounds, derive_seed(seed, "verdicts", name)
-        measured[name] = (
-            within_pairs(known, sides)
-            if sides.paired
-            else observed_effect(known, reader, sides, [*draws], *settings)
-        )
+        with one_blas_thread():
+            measured[name] = (
+                within_pairs(known, sides)
+                if sides.paired
+                else observed_effect(known, reader, sides, [*draws], *settings)
+            )
 
     p_values = np.array([found.estimate.p_value for found in measured.values()])
     concepts = np.repeat(np.arange(len(measured)), len(bounds))

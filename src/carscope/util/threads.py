@@ -1,13 +1,16 @@
 """Spreading small independent jobs over the threads that numerical libraries may use."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
+from itertools import chain
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
+
+MOST_IN_A_LOT = 10
 
 
 @cache
@@ -21,13 +24,25 @@ def thread_count() -> int:
     return min((pool["num_threads"] for pool in pools), default=os.cpu_count() or 1)
 
 
+def one_blas_thread() -> AbstractContextManager[object]:
+    """For small matrices, on which BLAS's threads only get in each other's way."""
+    return _libraries().limit(limits=1, user_api="blas")
+
+
 @contextmanager
 def threaded_map(threads: int) -> Iterator[Callable[..., Any]]:
     """``map`` on threads: the solvers release the GIL, and threads cannot outlive a killed run."""
-    pool = ThreadPoolExecutor(min(threads, os.cpu_count() or 1))
+    threads = min(threads, os.cpu_count() or 1)
+    pool = ThreadPoolExecutor(threads)
+
+    def each(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+        # In lots, as handing over one small job costs about as much as doing it.
+        size = min(MOST_IN_A_LOT, len(items) // threads) or 1
+        lots = [items[start : start + size] for start in range(0, len(items), size)]
+        return chain.from_iterable(pool.map(lambda lot: [*map(function, lot)], lots))
+
     try:
-        # The matrices are too small for BLAS threads to help.
-        with _libraries().limit(limits=1, user_api="blas"):
-            yield map if threads == 1 else pool.map
+        with one_blas_thread():
+            yield map if threads == 1 else each
     finally:
         pool.shutdown(cancel_futures=True)
