@@ -201,7 +201,7 @@ def test_a_shortcut_moved_to_the_alias_breaches_its_gate_until_replaced(team, tm
 
     *repeated, run = audit("2")
     assert repeated == [kind, message, tags]
-    assert ": cached in" in team.log(run)
+    wait_for(lambda: "report: cached in" in team.log(run))  # logs arrive after the run's state
     assert ": computed in" not in team.log(run)
 
     kind, _, clean, _ = audit("1")
