@@ -5,17 +5,24 @@ from typing import Any
 
 from prefect import flow
 
+from carscope.adapters.predictor import Predictor
 from carscope.config.memory import Budget
 from carscope.flows.audit import run_audit
 from carscope.flows.model_plan import ModelPlan
 from carscope.flows.plan import AuditPlan
 from carscope.flows.repair import RepairPlan, run_repair
 from carscope.flows.scan import ScanPlan, run_scan
+from carscope.model.tap import Network
+from carscope.model.trial_passes import trial_batch
 from carscope.report.summary import breaches, raise_unless_passed
 from carscope.storage import output_folder
 from carscope.tasks.publish import published
 from carscope.tasks.runtime.prefect_run import PrefectRun
+from carscope.tasks.stored.repairs import ESTIMATOR, WEIGHTS
+from carscope.tracking.packaging import package_estimator, package_network
 from carscope.tracking.registry import register
+
+PACKAGED = 4  # examples, on which a model is traced and compared
 
 
 def run_locally(plan: AuditPlan, device: str, commit: str, home: Path, out: Path) -> dict[str, Any]:
@@ -35,13 +42,29 @@ def run_locally(plan: AuditPlan, device: str, commit: str, home: Path, out: Path
 def run_and_publish(
     run: PrefectRun, plan: AuditPlan, commit: str, home: Path, out: Path
 ) -> dict[str, Any]:
+    delivery = None
     if isinstance(plan, RepairPlan):
-        outputs = run_repair(run, plan)[0]
+        outputs, delivery = run_repair(run, plan)
     else:
         outputs = run_scan(run, plan) if isinstance(plan, ScanPlan) else run_audit(run, plan)
     files = outputs.files | outputs.report(run)
     manifest = published(run, outputs.description, outputs.notes, files, commit, home, out)
-    if "register_as" in manifest and not breaches(manifest, out):
-        manifest["registered"] = register(manifest["register_as"], manifest["mlflow_run_id"])
+    if isinstance(plan, RepairPlan) and plan.register and delivery and not breaches(manifest, out):
+        notes: list[str] = []
+        manifest["registered"] = register(
+            plan.register,
+            manifest["mlflow_run_id"],
+            lambda folder: notes.extend(_package(plan, delivery.network, out, folder)),
+        )
+        manifest["notes"] = [*manifest["notes"], *notes]
         output_folder.write(out, run.store, manifest)
     return manifest
+
+
+def _package(plan: RepairPlan, repaired: Network, out: Path, folder: Path) -> list[str]:
+    batch, module = trial_batch(plan.audit.dataset.inputs, PACKAGED), repaired.module
+    if isinstance(module, Predictor) and batch.given:
+        examples = module.prepared(batch.given.examples)
+        package_estimator(module.model, examples, out / ESTIMATOR, folder)
+        return []
+    return package_network(module, batch.placed(module), out / WEIGHTS, folder)

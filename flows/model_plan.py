@@ -36,6 +36,7 @@ class ModelPlan:
     ) -> None:
         self.audit, self.name, self.gates = audit, name, gates
         self.studies = audit.studies if self.action is Action.AUDIT else (self.action.value,)
+        self.files_read = files_read
         self.source: dict[str, str] = {}  # what a spec calls its model and data
         network, dataset = audit.network, audit.dataset
         weights = weights_digest(network.module)
@@ -76,7 +77,7 @@ class ModelPlan:
     def listings(self) -> dict[str, Any]:
         """Tables that hold file names, which nothing but the output folder may depend on."""
         audit, name = self.audit, self.audit.dataset.inputs.name
-        pairs = audit.compared[audit.compared["paired"]].drop(columns="paired")
+        pairs = audit.compared[audit.compared["paired"]].drop(columns=["paired", "origin"])
         tables = {SETS: audit.sets, "pairs.parquet": pairs}
         named = {file: t.assign(example=[*map(name, t["row"])]) for file, t in tables.items()}
         return named | {"data_problems.parquet": audit.problems.table()}

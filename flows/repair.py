@@ -1,31 +1,42 @@
-"""A repair: run the examples once, refit, and judge the result on examples that were held out."""
+"""A repair: run the examples once, cross-fit a remedy, judge it, and scan the result."""
 
+import time
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from carscope.adapters.predictor import Predictor
 from carscope.config.params import Action
-from carscope.errors import InputError, first_line, unknown
+from carscope.data.examples import Activations
+from carscope.errors import InputError, unknown
 from carscope.flows.audit import AuditOutputs, concluded, extracted, run_scored
 from carscope.flows.model_plan import ModelPlan
+from carscope.flows.plan import Extraction
 from carscope.intake.audit import CheckedAudit
-from carscope.model.activations import read
+from carscope.intake.identity import behaviour_digest, weights_digest
 from carscope.model.modules import unwrapped
-from carscope.repairing.estimator import can_refit, refit_estimator
-from carscope.repairing.weights import trace, with_weights
-from carscope.storage.keys import key_of
+from carscope.model.tap import Network
+from carscope.repairing.cloning import can_refit
+from carscope.repairing.estimator import Estimators
+from carscope.repairing.files import saved_estimator
+from carscope.repairing.fitting import fit_estimator
+from carscope.repairing.outcomes import NOT_MET
+from carscope.repairing.weights import loaded, require_own_copy, trace
+from carscope.storage.keys import InProcess, key_of
 from carscope.storage.store import Ref
 from carscope.tasks import repair as tasks
 from carscope.tasks.intake import store_files
-from carscope.tasks.repair import CHANGED, CHOICE, TRIALS, WEIGHTS, StoredRepair, head_input
-from carscope.tasks.runtime.caching import Job, Run
-from carscope.tasks.stored.files import LOGITS, NOTES, ROWS, StoredActivations
+from carscope.tasks.rescan import rescan, rescan_network
+from carscope.tasks.runtime.caching import Run
+from carscope.tasks.stored import repairs as files
+from carscope.tasks.stored.files import MORE_ROWS, NOTES, SUMMARY, StoredActivations
+from carscope.tasks.stored.repairs import CHOICE, WEIGHTS, StoredRepair, head_input
+from carscope.usage.label_role import BY_REPAIR
 from carscope.util import progress
 
-ESTIMATOR = "model/model.skops"
-LOST, STUBBORN = 0.1, 2.0  # of balanced accuracy; times the bound. Past either, a head has failed
+UNSAVED = "The folder lacks the model, which cannot be saved."
 
 
 class RepairPlan(ModelPlan):
@@ -46,6 +57,7 @@ class RepairPlan(ModelPlan):
         self.head: str | None = None
         if not isinstance(audit.network.module, Predictor):
             self.modules, self.head = trace(audit.network, audit.dataset.inputs)
+            require_own_copy(audit.network, audit.dataset.inputs)
             if self.head is None and audit.params.repair.method == "head":
                 raise InputError(
                     "The model does not end in one nn.Linear. Set repair.method to finetune."
@@ -57,105 +69,162 @@ class RepairPlan(ModelPlan):
                 about["pooling"] | {layer: "none"}, about["widths"] | {layer: width}
             )
         super().__init__(audit, name, command, (), files_read)
-        self.repaired, self.register = [*repaired], register
+        assert audit.for_repair
+        self.repaired, self.register, self.rows = [*repaired], register, audit.for_repair
 
     def for_manifest(self) -> dict[str, Any]:
         register = {"register_as": self.register} if self.register else {}
         return super().for_manifest() | {"repaired": self.repaired} | register
 
+    def tables(self) -> dict[str, Any]:
+        rows = self.rows
+        return {
+            files.TRIALS: rows.trials,
+            files.MIXED: rows.mixed,
+            files.MIXED_CHECK: rows.mixed_check,
+        }
+
     def fingerprint(self) -> str:
-        return key_of(super().fingerprint(), self.dataset)
+        hidden = [own and (own.columns, own.words) for own in self.rows.edits.values()]
+        return key_of(super().fingerprint(), self.dataset, self.tables(), repr(hidden))
 
 
-def run_repair(run: Run, plan: RepairPlan) -> tuple[AuditOutputs, Any]:
-    """Also returns a function that gives the repaired model."""
-    prepared, params, live = plan.prepare(run), plan.params, (plan.model, plan.dataset)
+@dataclass(frozen=True)
+class Delivery:
+    network: Network  # the repaired one, which shares nothing with the user's
+    fitted: Ref | None  # unless no repair was needed
+    outputs: Ref
+    saved: Ref  # its file, or else a note on why there is none
+    scanned: Ref | None
+    unsaved: list[str] = field(default_factory=list)  # that reason
+
+    @property
+    def model(self) -> Any:
+        module = self.network.module
+        return module.model if isinstance(module, Predictor) else module
+
+
+def run_repair(run: Run, plan: RepairPlan) -> tuple[AuditOutputs, Delivery]:
+    prepared, params, audit = plan.prepare(run), plan.params, plan.audit
     scored, background = run_scored(run, prepared, params.layers)
-    others = prepared.concept_examples, prepared.more_compared
+    known = np.concatenate([audit.dataset.scored, audit.sets["row"], audit.compared["row"]])
+    more = np.setdiff1d(plan.rows.rows, known)
+    listed = store_files(run, "list the trials", plan.tables() | {MORE_ROWS: more})
+    examples = InProcess(audit.dataset, audit.digest(more))
+    trials = Extraction("activations (trials)", examples, listed.only(MORE_ROWS))
+    others = prepared.concept_examples, prepared.more_compared, trials if len(more) else None
     parts = [ref for part in others for ref in extracted(run, prepared, part, params.layers)]
-    activations, inputs = StoredActivations([*parts, scored]), prepared.inputs
+    inputs = prepared.inputs
     assert inputs.truth
     assert inputs.compared
     assert inputs.sets
-    drawn, settings = inputs.truth | inputs.compared | inputs.sets, (params.usage, params.seed)
-    design = tasks.plan_repair(
-        run,
-        "plan the repair",
-        *live,
-        drawn,
-        activations,
-        plan.repaired,
+    # Balancing within classes has already taken a concept to be no cause of the label.
+    premises = {
+        name: BY_REPAIR if premise is None and name in plan.repaired else premise
+        for name, premise in audit.causes_label.items()
+    }
+    stored = StoredRepair(
+        plan.model,
+        plan.dataset,
+        inputs.truth | inputs.compared | inputs.sets | listed.without(MORE_ROWS),
+        StoredActivations([*parts, scored]),
+        premises,
+        params.usage,
+        params.seed,
+    )
+    skipped = {
+        n: why.rstrip(".") for n, why in audit.problems.skipped.items() if n in plan.repaired
+    }
+    own_edits = [name for name, own in plan.rows.edits.items() if not (own and own.is_ready)]
+    limits = (
         params.repair.test_fraction,
-        *settings,
+        params.repair.balance_classes,
+        params.repair.max_brier_loss,
     )
-    stored = StoredRepair(*live, design, activations)
-    fitted, after, saved, model = (_network if plan.modules else _estimator)(run, plan, stored)
-    roles, choice = dict(plan.audit.causes_label), fitted.only(CHOICE, TRIALS)
-    proof = tasks.judge_repair(
-        run,
-        "judge the repair",
-        stored,
-        StoredActivations([after]),
-        inputs.sets,
-        choice,
-        roles,
-        params.repair,
-        *settings,
+    asked = own_edits, skipped, *limits
+    planned = tasks.plan_repair(run, "plan the repair", stored, [*plan.rows.edits], *asked)
+    stored, needed = stored.with_plan(planned), run.store.read(planned, files.PLAN)["needed"]
+    delivery = (_network if plan.modules else _estimator)(run, plan, stored, needed=needed)
+    # Only Python is handed the model itself. A command's result is its file.
+    unsaved = delivery.unsaved if plan.about["command"] else []
+    problems = [["the model", "must be saved", NOT_MET, why] for why in unsaved]
+    judged = delivery.fitted, StoredActivations([delivery.outputs]), background.only(SUMMARY)
+    proof = tasks.judge_repair(run, "judge the repair", stored, *judged, problems, params.repair)
+    findings = {"repair": proof.without(SUMMARY)}
+    findings |= {"rescan": delivery.scanned} if delivery.scanned else {}
+    about = {**prepared.about, "digests": _digests(plan, delivery.network)}
+    prepared, background = replace(prepared, about=about), background | proof.only(SUMMARY)
+    return concluded(run, prepared, background, findings, delivery.saved, {}), delivery
+
+
+def _digests(plan: RepairPlan, repaired: Network) -> dict[str, str]:
+    original, dataset = plan.about["digests"], plan.audit.dataset
+    return original | {
+        "weights": weights_digest(repaired.module),
+        "model_code": behaviour_digest(
+            repaired, dataset.inputs.take(dataset.scored), plan.files_read
+        ),
+        "original_weights": original["weights"],
+    }
+
+
+def _network(run: Run, plan: RepairPlan, stored: StoredRepair, *, needed: bool) -> Delivery:
+    params, fits = plan.params.repair, []
+    if needed and plan.head is not None:  # whatever the method, as it also gives the yardstick
+        fits.append(tasks.refit_head(run, "refit the head", stored, plan.head, params.trials))
+    falls_short = (
+        params.method == "auto" and fits and run.store.read(fits[0], CHOICE)["falls_short"]
     )
-    return concluded(run, prepared, background, {"repair": proof}, saved, {}), model
-
-
-def _network(run: Run, plan: RepairPlan, stored: StoredRepair) -> tuple[Ref, Ref, Ref, Any]:
-    params, seed, fits = plan.params.repair, plan.params.seed, []
-    if plan.head is not None and params.method != "finetune":
-        fits.append(tasks.refit_head(run, "refit the head", stored, plan.head, params.trials, seed))
-    if not fits or (params.method == "auto" and _has_failed(run.store.read(fits[0], CHOICE))):
-        progress.display().note(
-            f"Fine-tuning the last layers, for up to {params.epochs} passes"
-            + ", as the head cannot shed the concept." * bool(fits)
-            + "." * (not fits)
-        )
-        fits.append(tasks.finetune_layers(run, "fine-tune", stored, plan.modules, params, seed))
-    best = min(fits, key=lambda own: run.store.read(own, CHOICE)["shared_score"])
-    after = tasks.run_repaired(
-        run, "run the repaired model", stored, best.only(CHANGED, CHOICE), plan.head
+    if falls_short:
+        progress.display().note("The head cannot shed the concept at no cost, so more is tuned.")
+    if needed and (falls_short or not fits or params.method == "finetune"):
+        head = fits[0] if fits else None
+        fits.append(tasks.finetune_layers(run, "fine-tune", stored, plan.modules, params, head))
+    allowed = fits[-1:] if params.method == "finetune" else fits
+    best = min(allowed, key=lambda own: run.store.read(own, CHOICE)["score"], default=None)
+    kept = best and best.only(files.CHANGED, CHOICE)
+    after = tasks.run_repaired(run, "run the repaired model", stored, kept, plan.head)
+    outputs, saved, scanned = after.without(WEIGHTS), after.only(WEIGHTS), None
+    if needed and params.scan_edits:
+        given = stored, StoredActivations([outputs]).outputs(), saved, params.scan_edits
+        scanned = rescan_network(run, "scan the repaired model", *given)
+    original = plan.model.value
+    network = replace(
+        original, module=loaded(original.module, run.store.content(saved.files[WEIGHTS]))
     )
-    changed = run.store.read(best, CHANGED)
-    return (
-        best,
-        after.without(WEIGHTS),
-        after.only(WEIGHTS),
-        lambda: with_weights(plan.model.value.module, changed),
-    )
+    return Delivery(network, best, outputs, saved, scanned)
 
 
-def _has_failed(head: dict[str, Any]) -> bool:
-    return (
-        head["effect"] > STUBBORN * head["bound"]
-        or head["balanced_accuracy"] < head["ceiling"] - LOST
-    )
-
-
-def _estimator(run: Run, plan: RepairPlan, stored: StoredRepair) -> tuple[Ref, Ref, Ref, Any]:
+def _estimator(run: Run, plan: RepairPlan, stored: StoredRepair, *, needed: bool) -> Delivery:
     """In the flow's own process and uncached, as an estimator may not survive being stored."""
-    from skops import io
-    from skops.io.exceptions import UnsupportedTypeException
-
-    design, bound = stored.load(Job(run.store, run.device, "", run.budget))
-    network, trials = refit_estimator(plan.model.value, design, bound, plan.params.seed)
-    rows, model = np.union1d(design.dataset.scored, design.compared["row"]), network.module.model
-    logits = read(network, design.dataset.inputs.take(rows), [])[1]
-    after = {ROWS: rows, f"{LOGITS}/000000.npy": logits}
-    choice = {CHOICE: {"method": trials["method"].iloc[0]}, TRIALS: trials}
+    planned, budget = stored.load(run.store), plan.params.repair.scan_edits
+    progress.display().start(step := "refit the estimator")
+    started = time.perf_counter()
+    estimators = Estimators(planned.network, planned.design, plan.rows, planned.seed)
+    fit = fit_estimator(planned, estimators) if needed else None
+    model, rows = fit.model if fit else estimators.copy_of_original(), planned.design.rows
+    network, after = (
+        estimators.holding(model),
+        Activations(rows, {}, estimators.logits(model, rows)),
+    )
     saved: dict[str, Any]
     try:
-        saved = {ESTIMATOR: io.dumps(model)}
-    except (UnsupportedTypeException, TypeError) as error:
-        saved = {
-            NOTES: [f"The folder lacks the model, which skops cannot write: {first_line(error)}."]
-        }
-    files = store_files(run, "refit the estimator", after | choice | saved)
-    return files.only(*choice), files.only(*after), files.only(*saved), lambda: model
+        saved, unsaved = {files.ESTIMATOR: saved_estimator(estimators, model)}, []
+    except InputError as error:
+        saved = {NOTES: [f"{UNSAVED} {error}"]}
+        unsaved = [f"it cannot be. {error}".rstrip(".")]
+    fitted, outputs = files.fit_files(fit) if fit else {}, files.output_files(after)
+    scanned = rescan(run.store, stored, network, after, budget) if fit and budget else None
+    progress.display().finish(step, "done", time.perf_counter() - started)
+    kept = store_files(run, "store the estimator", fitted | outputs | saved)
+    return Delivery(
+        network,
+        kept.only(*fitted) if fitted else None,
+        kept.only(*outputs),
+        kept.only(*saved),
+        store_files(run, "store its scan", scanned) if scanned else None,
+        unsaved,
+    )
 
 
 def _require_repairable(audit: CheckedAudit, repaired: Sequence[str]) -> None:
@@ -181,7 +250,8 @@ def _require_repairable(audit: CheckedAudit, repaired: Sequence[str]) -> None:
         raise InputError(
             "A repair needs the examples' labels, to keep the model accurate. Give them."
         )
-    for name in repaired:
-        if name not in audit.meanings:
-            skipped = " ".join(audit.problems.skipped)
-            raise InputError(skipped) if skipped else unknown("concept", name, audit.meanings)
+    known = [*audit.meanings, *audit.problems.skipped]
+    for name in (name for name in repaired if name not in known):
+        raise unknown("concept", name, known)
+    if not {*repaired} & {*audit.meanings}:
+        raise InputError(" ".join(audit.problems.skipped.values()))

@@ -15,10 +15,10 @@ from carscope.model.modules import named_layers
 from carscope.scanning.stored import STAMPS
 from carscope.storage.keys import key_of
 from carscope.tasks.intake import store_files
-from carscope.tasks.repair import head_input
 from carscope.tasks.runtime.caching import Run
 from carscope.tasks.scan import METADATA, NAMES, review_findings, search_for_findings
 from carscope.tasks.stored.files import StoredActivations
+from carscope.tasks.stored.repairs import head_input
 from carscope.util import progress
 
 DIGEST = 12  # characters of each example's, by which a spec checks that it has the same one

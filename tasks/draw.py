@@ -5,7 +5,7 @@ import pandas as pd
 
 from carscope.cases import sampling
 from carscope.config.params import ConceptParams
-from carscope.data.comparisons import comparison_table
+from carscope.data.comparisons import Sides, comparison_table
 from carscope.data.examples import Split
 from carscope.storage.store import Ref
 from carscope.tasks.runtime.caching import Files, Job, cached_task
@@ -40,12 +40,10 @@ def draw_sets(job: Job, data: Ref, params: ConceptParams, seed: int) -> Files:
     fitted = np.unique(drawn.sets.loc[~(holdouts & drawn.sets["row"].isin(scored)), "row"])
     pairs = job.store.read(data, PAIRS)
     compared = comparison_table(
-        {
-            name: (pairs[name][0], pairs[name][1], True)
-            if name in pairs
-            else _sides(truth[name], scored, members)
-            for name, members in drawn.sets.groupby("concept", sort=False)
-        }
+        Sides(name, pairs[name][0], pairs[name][1], True)
+        if name in pairs
+        else Sides(name, *_sides(truth[name], scored, members))
+        for name, members in drawn.sets.groupby("concept", sort=False)
     )
     return {
         COMPARED: compared,

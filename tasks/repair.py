@@ -1,198 +1,215 @@
-"""The tasks of a repair: plan it, refit the head or the last layers, run the result, judge it."""
+"""The tasks of a repair: plan it, fit a remedy, run the result, judge it and scan it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from carscope.config.params import RepairParams, UsageParams
+from carscope.adapters.predictor import Predictor
+from carscope.config.params import RepairParams
+from carscope.data.examples import Activations
 from carscope.errors import InputError
 from carscope.model.activations import read
 from carscope.model.modules import unwrapped
-from carscope.model.tap import GIVEN
 from carscope.model.trial_passes import trial_rows
-from carscope.repairing import design as designing
-from carscope.repairing.design import RepairDesign
-from carscope.repairing.finetuning import VALIDATION_FOLD, finetune, validation_rows
-from carscope.repairing.head import refit
-from carscope.repairing.proof import Proof
-from carscope.repairing.validation import validated
-from carscope.repairing.weights import saved, two_sided, with_weights
-from carscope.storage.disk import DiskStore
-from carscope.storage.keys import InProcess
+from carscope.repairing import cloning, fitting, planning
+from carscope.repairing.design import dealt
+from carscope.repairing.donors import find_donors
+from carscope.repairing.estimator import intended_weights
+from carscope.repairing.finetuning import Tuner
+from carscope.repairing.outcomes import Check
+from carscope.repairing.proof import Proof, RepairedLogits
+from carscope.repairing.seen import Seen
+from carscope.repairing.weights import loaded, saved, two_sided, with_weights
+from carscope.storage.keys import key_of
 from carscope.storage.store import Ref
 from carscope.tasks.runtime.caching import Files, Job, cached_task
 from carscope.tasks.stored.files import (
     COMPARED,
-    LOGITS,
-    ROWS,
     SETS,
+    SUMMARY,
     TRUTH,
     StoredActivations,
     finding_files,
-    layer_folder,
     load_activations,
 )
-from carscope.tasks.train import Checkpoint
+from carscope.tasks.stored.repairs import (
+    CHANGED,
+    CHOICE,
+    DONORS,
+    FOLDS,
+    PLAN,
+    REGIONS,
+    REMEDIES,
+    WEIGHTS,
+    StoredRepair,
+    fit_files,
+    head_input,
+    load_logits,
+    load_yardstick,
+    output_files,
+)
 from carscope.team.names import CPU, GPU
 from carscope.usage.measurement import Outputs
-from carscope.util.arrays import as_numpy
+from carscope.util.arrays import Array, as_numpy
+from carscope.util.recall import Arrays
+from carscope.util.seeds import derive_seed
 
-DESIGN, FOLDS, REGIONS = "design.json", "folds.npy", "regions.parquet"
-CHANGED, CHOICE, TRIALS = "changed.safetensors", "choice.json", "repair_trials.parquet"
-WEIGHTS = "model/weights.safetensors"  # in a folder, which is what MLflow registers
 CHECKED, TOLERANCE = 8, 0.02  # examples; in probability, which allows for half precision
-
-
-@dataclass(frozen=True)
-class StoredRepair:
-    """What every step after the plan needs."""
-
-    model: InProcess
-    dataset: InProcess
-    design: Ref
-    activations: StoredActivations
-
-    def load(self, job: Job) -> tuple[RepairDesign, float]:
-        """With the smallest effect that counts."""
-        about = job.store.read(self.design, DESIGN)
-        truth, compared, folds = (job.store.read(self.design, n) for n in (TRUTH, COMPARED, FOLDS))
-        design = RepairDesign(self.dataset.value, truth, compared, folds, about["repaired"])
-        return design, about["bound"]
-
-
-def head_input(head: str) -> str:
-    return f"{head}:{GIVEN}"
 
 
 @cached_task(CPU)
 def plan_repair(
     job: Job,
-    model: InProcess,
-    dataset: InProcess,
-    drawn: Ref,
-    stored: StoredActivations,
-    repaired: Sequence[str],
-    test_fraction: float,
-    usage: UsageParams,
-    seed: int,
+    stored: StoredRepair,
+    concepts: Sequence[str],
+    own_edits: Sequence[str],
+    skipped: Mapping[str, str],
+    fraction: float,
+    balanced: bool,
+    most_lost: float,
 ) -> Files:
-    activations, tables = load_activations(job.store, stored), (TRUTH, COMPARED, SETS)
-    truth, compared, sets = (job.store.read(drawn, name) for name in tables)
-    truth, compared, regions = designing.with_regions(
-        dataset.value, truth, compared, sets, activations
-    )
-    design = RepairDesign(dataset.value, truth, compared, np.empty(0), repaired)
-    designing.require_enough(design)
+    """``own_edits`` are the pairs and edits of the user's, and ``skipped`` what the intake left."""
+    network, dataset, usage = stored.model.value, stored.dataset.value, stored.usage
+    planning.require_every_class(dataset)
+    activations = load_activations(job.store, stored.activations)
+    truth, compared, sets = (job.store.read(stored.drawn, n) for n in (TRUTH, COMPARED, SETS))
+    found = planning.labelled_by_regions(dataset, truth, compared, sets, activations, concepts)
+    if not (repaired := [name for name in concepts if name not in found.skipped]):
+        raise planning.nothing_to_repair({**skipped, **found.skipped})
     smallest = None if usage.smallest_effect == "auto" else usage.smallest_effect
-    bound = Outputs(model.value, dataset.value, activations, usage.level).bounds(smallest).min()
-    return {
-        TRUTH: truth,
-        COMPARED: compared,
-        REGIONS: regions,
-        FOLDS: designing.dealt(design, test_fraction, seed),
-        DESIGN: {"repaired": [*repaired], "bound": float(bound)},
+    about = {
+        "numbered": [*concepts],
+        "repaired": repaired,
+        "skipped": {**skipped, **found.skipped},
+        "bound": float(Outputs(network, dataset, activations, usage.level).bounds(smallest).min()),
+        "balanced": balanced,
+        "most_lost": most_lost,
+        "class_weights": [1.0] * len(dataset.classes),
+        "donors": {},
     }
+    plan = {TRUTH: found.truth, COMPARED: found.compared, REGIONS: found.regions, PLAN: about}
+    planned = stored.planned(job.store, plan | {FOLDS: np.empty(0)})
+    design, random = planned.design, np.random.default_rng(derive_seed(stored.seed, "repair"))
+    if isinstance(network.module, Predictor) and cloning.weights_its_classes(network.module.model):
+        about["class_weights"] = intended_weights(design, planned.original).tolist()
+    folds = dealt(design, max(2, round(1 / fraction)), random)
+    donors = {
+        sides.concept: find_donors(dataset, sides, random)
+        for sides in design.paired
+        if sides.concept in own_edits
+    }
+    about |= {"donors": {name: own.count for name, own in donors.items()}}
+    about |= {"needed": planned.is_needed()}
+    halves = {str(n): np.stack([own.half, own.donor]) for n, own in enumerate(donors.values())}
+    return plan | {FOLDS: folds, DONORS: halves}
 
 
 @cached_task(CPU)
-def refit_head(job: Job, stored: StoredRepair, head: str, trials: int, seed: int) -> Files:
-    design, bound = stored.load(job)
-    layer: Any = unwrapped(stored.model.value.module).get_submodule(head)
-    features = load_activations(job.store, stored.activations).of(head_input(head), design.fitting)
-    original, has_bias = as_numpy(two_sided(layer.weight.T)), layer.bias is not None
-    found = refit(design, features, original, has_bias, bound, trials, seed)
-    terms = np.vstack([found.weight, found.bias]).astype(np.float32)
-    terms = np.diff(terms) if layer.out_features == 1 else terms
-    changed = {"weight": terms[:-1].T} | ({"bias": terms[-1]} if has_bias else {})
-    own = design.folds[design.fitting] == VALIDATION_FOLD
-    choice = {
-        "method": "head",
-        "head": head,
-        **found.validation._asdict(),
-        "ceiling": found.ceiling,
-        "bound": bound,
-        # On the one fold that fine-tuning is also checked on.
-        "shared_score": validated(design, found.out_of_fold[own], design.fitting[own], bound).score,
-    }
-    named = {f"{head}.{name}".removeprefix("."): values for name, values in changed.items()}
-    return {CHANGED: named, CHOICE: choice, TRIALS: found.trials}
+def refit_head(job: Job, stored: StoredRepair, head: str, trials: int) -> Files:
+    planned = stored.load(job.store)
+    layer: Any = unwrapped(planned.network.module).get_submodule(head)
+    activations = load_activations(job.store, stored.activations)
+    fit = fitting.fit_head(
+        planned, layer, activations.of(head_input(head), activations.rows), trials
+    )
+    changed = {f"{head}.{name}".removeprefix("."): values for name, values in fit.model.items()}
+    falls_short = fitting.head_falls_short(planned, fit)
+    return {CHANGED: changed, **fit_files(fit, layers=[head], falls_short=falls_short)}
 
 
 @cached_task(GPU)
 def finetune_layers(
-    job: Job, stored: StoredRepair, modules: list[str], params: RepairParams, seed: int
+    job: Job, stored: StoredRepair, modules: list[str], params: RepairParams, head: Ref | None
 ) -> Files:
-    design, bound = stored.load(job)
-    checkpoint = Checkpoint(job.store, job.key) if isinstance(job.store, DiskStore) else None
-    resuming = (checkpoint.load(), checkpoint.save) if checkpoint else (None, lambda _: None)
-    changed, logits, state = finetune(stored.model.value, design, modules, params, seed, *resuming)
-    if checkpoint:
-        checkpoint.discard()
-    found = validated(design, logits, validation_rows(design), bound)
-    choice = {
-        "method": "finetune",
-        "layers": [*dict.fromkeys(name.rpartition(".")[0] for name in changed)],
-        "epochs": state.best_epoch,
-        **found._asdict(),
-        "shared_score": found.score,
-    }
-    return {CHANGED: changed, CHOICE: choice, TRIALS: pd.DataFrame(state.history)}
+    """Each fold's fit is stored when it is done, so that a stopped run resumes after the last."""
+
+    def recall(rows: Array, settings: Any, compute: Callable[[], Arrays]) -> Arrays:
+        key = key_of(job.key, rows, settings)
+        return job.store.read(
+            job.store.get(key) or job.store.put(key, {CHANGED: compute()}), CHANGED
+        )
+
+    planned = stored.load(job.store)
+    settings = modules, params, stored.seed, job.budget.share, recall
+    tuner = Tuner(planned.network, planned.design, *settings)
+    seen = Seen(job.store.read(head, CHOICE)["seen"]) if head else Seen.NO
+    fit = fitting.fit_layers(planned, tuner, load_yardstick(job.store, head), seen)
+    layers = [*dict.fromkeys(name.rpartition(".")[0] for name in fit.model)]
+    return {CHANGED: fit.model, **fit_files(fit, layers=layers)}
 
 
 @cached_task(GPU)
-def run_repaired(job: Job, stored: StoredRepair, fitted: Ref, head: str | None) -> Files:
-    """Laid out as an extraction, with the whole model's weights beside it."""
+def run_repaired(job: Job, stored: StoredRepair, fitted: Ref | None, head: str | None) -> Files:
+    """The outputs of the model as its saved weights load. With no fit, that is the original."""
     before, inputs = load_activations(job.store, stored.activations), stored.dataset.value.inputs
-    model = with_weights(stored.model.value.module, job.store.read(fitted, CHANGED))
-    network, rows = replace(stored.model.value, module=model), before.rows
+    original, rows = stored.model.value, before.rows
+    weights = saved(
+        with_weights(original.module, job.store.read(fitted, CHANGED) if fitted else {})
+    )
+    network = replace(original, module=loaded(original.module, weights))
     layers = [] if head is None else [head_input(head)]
-    if head is None or job.store.read(fitted, CHOICE)["method"] != "head":
+    if fitted and job.store.read(fitted, CHOICE)["method"] != "head":
         hidden, logits = read(network, inputs.take(rows), layers)
-    else:  # the frozen layers have been run already
-        layer: Any = model.get_submodule(head)
-        hidden = {n: before.of(n, rows) for n in layers}
+        return {**output_files(Activations(rows, hidden, logits)), WEIGHTS: weights}
+    # The layers before the head have been run already, so a few examples check the whole model.
+    hidden, logits = {n: before.of(n, rows) for n in layers}, before.logits(rows)
+    if fitted and head is not None:
+        layer: Any = network.module.get_submodule(head)
         with torch.no_grad():
             logits = as_numpy(two_sided(layer(torch.tensor(hidden[layers[0]]).to(layer.weight))))
-        tried = trial_rows(inputs.take(rows), CHECKED)
-        whole = read(network, inputs.take(rows[tried]), [])[1]
-        if (
-            abs(network.kind.responses(whole) - network.kind.responses(logits[tried])).max()
-            > TOLERANCE
-        ):
-            raise InputError(
-                f"The model's output is not that of its layer {head!r} alone. Set "
-                "repair.method to finetune."
-            )
-    shards = {f"{layer_folder(name)}/000000.npy": values for name, values in hidden.items()}
-    return {ROWS: rows, f"{LOGITS}/000000.npy": logits, **shards, WEIGHTS: saved(model)}
+    tried = trial_rows(inputs.take(rows), CHECKED)
+    whole = read(network, inputs.take(rows[tried]), [])[1]
+    if abs(network.kind.responses(whole) - network.kind.responses(logits[tried])).max() > TOLERANCE:
+        raise InputError(
+            f"With its saved weights, the model's output is not that of its layer {head!r} alone. "
+            "Set repair.method to finetune."
+        )
+    return {**output_files(Activations(rows, hidden, logits)), WEIGHTS: weights}
 
 
 @cached_task(CPU)
 def judge_repair(
     job: Job,
     stored: StoredRepair,
+    fitted: Ref | None,
     after: StoredActivations,
-    sets: Ref,
-    fitted: Ref,
-    causes_label: Mapping[str, bool | None],
+    summary: Ref,
+    problems: Sequence[Sequence[str]],
     params: RepairParams,
-    usage: UsageParams,
-    seed: int,
 ) -> Files:
-    design, read_file = stored.load(job)[0], job.store.read
-    given = read_file(sets, SETS), read_file(stored.design, REGIONS), causes_label
-    proof = Proof(stored.model.value, design, *given, params, usage, seed)
-    found = proof.of(*(load_activations(job.store, own) for own in (stored.activations, after)))
-    choice, scored = read_file(fitted, CHOICE), design.dataset.scored
-    method = {
-        "method": choice["method"],
-        "layer": "; ".join(choice.get("layers", [choice.get("head", "")])),
-        "fitted": np.isin(scored, design.fitting).sum(),
-        "judged": np.isin(scored, design.judging).sum(),
-    }
-    tables = {"repair": pd.DataFrame([method]), "repair_trials": read_file(fitted, TRIALS)}
-    return finding_files(replace(found, tables=found.tables | tables))
+    """Nothing was ``fitted`` if no repair was needed."""
+    assert stored.plan
+    planned, store = stored.load(job.store), job.store
+    delivered, design = load_activations(store, after), planned.design
+    logits = RepairedLogits(planned.original, planned.original, {}, None)
+    choice: dict[str, Any] = {"method": "none", "seen": "", "notes": []}
+    if fitted:
+        logits = load_logits(store, fitted, delivered.logits(design.rows))
+        choice = store.read(fitted, CHOICE)
+    proof = Proof(
+        planned,
+        logits,
+        bool(fitted),
+        Seen(choice["seen"]),
+        store.read(stored.plan, REGIONS),
+        store.read(stored.plan, PLAN)["skipped"],
+        [Check(name, demand, outcome, detail) for name, demand, outcome, detail in problems],
+        params,
+    )
+    found = proof.findings(load_activations(store, stored.activations), delivered)
+    about = found.tables["repair"].assign(
+        method=choice["method"],
+        layer="; ".join(choice.get("layers", [])),
+        fitted=len(design.examples) * bool(fitted),
+        judged=len(design.dataset.scored),
+        folds=len(design.without_fold),
+    )
+    remedies = store.read(fitted, REMEDIES) if fitted else pd.DataFrame()
+    tables = found.tables | {"repair": about, "repair_trials": remedies}
+    accuracy = {"accuracy": float(found.metrics["repair/accuracy/after"])}
+    found = replace(found, tables=tables, notes=[*found.notes, *choice["notes"]])
+    return {**finding_files(found), SUMMARY: store.read(summary, SUMMARY) | accuracy}

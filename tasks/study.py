@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from carscope.tasks.fit import Densities, LayerProbes
     from carscope.tasks.stored.files import StoredActivations, StoredModel, StoredRecipe
     from carscope.training.loop import Recipe
+    from carscope.usage.label_role import Premise
 
 T = TypeVar("T")
 PART = "part.safetensors"
@@ -60,7 +61,7 @@ class StudyInputs:
     truth: Ref | None = None
     sets: Ref | None = None
     compared: Ref | None = None
-    causes_label: dict[str, bool | None] | None = None
+    causes_label: dict[str, Premise] | None = None
     outputs: StoredActivations | None = None
     verdicts: Ref | None = None
     accuracy: Ref | None = None
@@ -99,7 +100,7 @@ class StudyArguments:
     def compared(self) -> pd.DataFrame:
         return self.job.store.read(_given(self.stored.compared), COMPARED)
 
-    def causes_label(self) -> dict[str, bool | None]:
+    def causes_label(self) -> dict[str, Premise]:
         return self.stored.causes_label or {}
 
     def outputs(self) -> Activations:

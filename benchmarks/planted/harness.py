@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 import torch
-from problems import Problem, problem
+from problems import problem
 from records import FIRST_SEEDS
 
 Plan = tuple[str, str]  # a shortcut, and how closely it went with the class in training
@@ -17,12 +17,13 @@ Plan = tuple[str, str]  # a shortcut, and how closely it went with the class in 
 def main(
     description: str,
     plans: dict[str, list[Plan]],
-    measure: Callable[[Problem, str, int], Iterator[dict[str, Any]]],
+    measure: Callable[[Any, str, int], Iterator[dict[str, Any]]],
     summarise: Callable[[pd.DataFrame], None],
     offset: int = 0,
+    build: Callable[..., Any] = problem,
 ) -> None:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("data", type=Path, help="holds cub, backgrounds, cebab and adult")
+    parser.add_argument("data", type=Path, help="holds the folders of real data")
     parser.add_argument("--suite", action="append", choices=[*plans])
     parser.add_argument("--shortcut", action="append", help="only the models with this one")
     parser.add_argument("--develop", action="store_true", help="other seeds")
@@ -38,7 +39,7 @@ def main(
             if arguments.shortcut and shortcut not in arguments.shortcut:
                 continue
             about = {"suite": suite, "shortcut": shortcut, "training": training, "seed": seed}
-            for row in measure(problem(*about.values(), arguments.data), shortcut, seed):
+            for row in measure(build(*about.values(), arguments.data), shortcut, seed):
                 rows.append(about | row)
                 print(
                     *(f"{v:.3f}" if isinstance(v, float) else v for v in rows[-1].values()),

@@ -1,24 +1,29 @@
-"""How much of a planted shortcut's harm a repair undoes, beside rivals. See docs/repairing.md.
+"""What a repair undoes, what it costs and what it claims, beside rivals. See docs/repairing.md.
 
 python benchmarks/planted/repairs.py DATA [--suite NAME]... [--develop] [--out FILE.csv]
 """
 
+import time
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import rival_repairs
+from estimators import Fitted, fitted
 from harness import Plan, main
-from problems import Problem
+from problems import Problem, problem
 from records import print_table, share
+from sklearn.base import clone
+from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import carscope
 from carscope.util.arrays import Array
 
-SHOWN, FITTED = 100, 667  # examples of each side of a concept; examples that a repair fits on
+SHOWN = 100  # examples of each side of a concept
 SMALLEST_GAP = 0.05  # in the worst group's accuracy. A share of a smaller one is mostly noise
-PLANS: dict[str, list[Plan]] = {
+MOST_LOST = 0.01  # in Brier score
+NETWORKS: dict[str, list[Plan]] = {
     "ResNet-18": [
         *((name, "strong") for name in ("caption", "tint", "border", "blur", "logo", "sticker")),
         *((name, "strong") for name in ("stripes", "grey", "street")),
@@ -28,88 +33,143 @@ PLANS: dict[str, list[Plan]] = {
     "Words": [(name, "strong") for name in ("footer", "prefix", "filler", "dots")],
     "Adult": [(n, t) for n in ("flag", "site", "gap") for t in ("strong", "medium")],
 }
+PLANTED = [("flag", "strong"), ("site", "medium"), ("leak", "medium"), ("rare", "medium")]
+ESTIMATORS: dict[str, list[Plan]] = {
+    "Boosted trees": [*PLANTED, ("one-hot", "strong"), ("sex", "natural"), ("race", "natural")],
+    "Forest": [*PLANTED, ("classes", "medium"), ("sex", "natural")],
+    "Logistic": [("rare", "strong"), ("one-hot", "medium"), ("sex", "natural")],
+    "Toxicity": [("gay", "natural"), ("identities", "natural")],
+    "COMPAS": [(n, kind) for n in ("race", "sex") for kind in ("Boosted trees", "Logistic")],
+}
 
 
-def measure(own: Problem, _shortcut: str, seed: int) -> Iterator[dict[str, Any]]:
-    rows, labels = own.given, own.labels[own.given]
-    before = _scores(own, own.on_fresh(own.model))
-    # The reference has never seen the shortcut, and is judged without it.
-    reference = _scores(own, own.on_fresh(own.reference)[[0, 0]])
+def build(suite: str, *plan: Any) -> Problem | Fitted:
+    return (problem if suite in NETWORKS else fitted)(suite, *plan)
+
+
+def measure(own: Problem | Fitted, _shortcut: str, seed: int) -> Iterator[dict[str, Any]]:
+    """Each method gives probabilities of shape (values, fresh examples, classes)."""
+    is_network = isinstance(own, Problem)
+    labels = own.labels[own.fresh] if is_network else own.fresh_labels
+    scored = [
+        {"method": method, **_scores(probabilities, labels), **more}
+        for method, probabilities, more in (_networks if is_network else _estimators)(own, seed)
+    ]
+    before, reference = scored[:2]
     gap = reference["worst"] - before["worst"]
+    for row in scored:
+        recovered = (row["worst"] - before["worst"]) / gap if gap >= SMALLEST_GAP else np.nan
+        yield row | {"recovered": recovered, "lost": row["brier"] - reference["brier"]}
 
-    def record(method: str, probabilities: Array, **more: Any) -> dict[str, Any]:
-        after = _scores(own, probabilities)
-        changes = {"gap": gap, "recovered": (after["worst"] - before["worst"]) / gap}
-        return {
-            "method": method,
-            **after,
-            **changes,
-            "gained": after["balanced"] - before["balanced"],
-            **more,
-        }
 
+def _networks(own: Problem, seed: int) -> Iterator[tuple[str, Array, dict[str, Any]]]:
+    rows, labels = own.given, own.labels[own.given]
+    yield "The original", own.on_fresh(own.model), {}
+    # It has never seen the shortcut, and is judged without it.
+    yield "Trained without it", own.on_fresh(own.reference)[[0, 0]], {}
     # Examples of the concept come from among those given, so that the fresh ones stay unseen.
     shown = [own.examples(rows[own.has[rows] == side][:SHOWN]) for side in (True, False)]
-    plain = own.examples(rows, False)
-    edited = 2 * len(rows)
-    if isinstance(plain, pd.DataFrame):  # where a row may be on neither side of its pair
-        edited += sum(not row.equals(own.edit.remove(row.copy())) for _, row in plain.iterrows())
     ways = {
-        "An edit": (plain, own.edit, edited),
-        "A mask": (own.examples(rows), own.has[rows], len(rows)),
-        "Examples alone": (own.examples(rows), carscope.Concept(*shown), len(rows)),
+        "An edit": (own.examples(rows, False), own.edit),
+        "A mask": (own.examples(rows), own.has[rows]),
+        "Examples alone": (own.examples(rows), carscope.Concept(*shown)),
     }
-    for method, (inputs, concept, distinct) in ways.items():
-        own.counter.passes, options = 0, {"preprocess": own.preprocess, "seed": seed}
-        fixed = carscope.repair(own.model, inputs, labels, concepts={"c": concept}, **options)
-        passes, how = own.counter.passes / distinct, fixed.tables["repair"]["method"].item()
-        bound = fixed.tables["effects"]["bound"].min()
-        about = {"passed": fixed.passed, "bound": bound, "how": how, "passes": passes}
-        yield record(method, own.on_fresh(fixed.model), **about)
+    for method, (inputs, concept) in ways.items():
+        model, about = _repaired(own.model, inputs, labels, concept, seed, own.preprocess)
+        yield method, own.on_fresh(model), about
 
-    rows = rows[:FITTED]
-    given = own.features(own.examples(rows)).double().numpy(), own.labels[rows], own.has[rows]
-    fresh = [own.features(own.examples(own.fresh, has)).double().numpy() for has in (False, True)]
+    def features(rows: Array, has: bool | None = None) -> Array:
+        return own.features(own.examples(rows, has)).double().numpy()
+
+    fresh = [features(own.fresh, has) for has in (False, True)]
+    rivals = {"The plain remedy": rival_repairs.plain(features(rows, False), labels)}
     for method, fit in rival_repairs.RIVALS.items():
-        predict = fit(*given, np.random.default_rng(seed))
-        yield record(method, np.stack([*map(predict, fresh)]))
+        rivals[method] = fit(features(rows), labels, own.has[rows], np.random.default_rng(seed))
+    for method, predict in rivals.items():
+        yield method, np.stack([*map(predict, fresh)]), {}
 
 
-def _scores(own: Problem, probabilities: Array) -> dict[str, float]:
-    """A group is a class, with the shortcut or without."""
-    labels = own.labels[own.fresh]
+def _estimators(own: Fitted, seed: int) -> Iterator[tuple[str, Array, dict[str, Any]]]:
+    def on_fresh(model: Any, prepare: Any = lambda rows: rows) -> Array:
+        return np.stack([model.predict_proba(prepare(rows)) for rows in own.fresh])
+
+    yield "The original", on_fresh(own.model), {}
+    yield "Trained without it", on_fresh(own.reference, own.without), {}
+    for method, concept in {"An edit": own.edit, "A mask": carscope.Concept(own.values)}.items():
+        model, about = _repaired(own.model, own.given, own.labels, concept, seed)
+        yield method, on_fresh(model), about
+    plain = clone(own.model).fit(own.without(own.given), own.labels)
+    yield "The plain remedy", on_fresh(plain, own.without), {}
+    given = pd.Series(own.given) if isinstance(own.given, list) else own.given
+    draws = rival_repairs.balanced(own.labels, own.values, np.random.default_rng(seed))
+    clones = [clone(own.model).fit(given.iloc[rows], own.labels[rows]) for rows in draws]
+    yield "DFR", np.mean([*map(on_fresh, clones)], axis=0), {}
+
+
+def _repaired(
+    model: Any, inputs: Any, labels: Array, concept: Any, seed: int, preprocess: Any = None
+) -> tuple[Any, dict[str, Any]]:
+    """The scan afterwards is left out, as it changes neither the model nor the outcome."""
+    started, options = time.perf_counter(), {"seed": seed, "params": {"repair.scan_edits": 0}}
+    try:
+        fixed = carscope.repair(
+            model, inputs, labels, concepts={"c": concept}, preprocess=preprocess, **options
+        )
+    except carscope.CarscopeError as error:
+        return model, {"outcome": "refused", "why": str(error)}
+    breached = fixed.tables["gates"].query("breached").to_dict("records")
+    return fixed.model, {
+        "outcome": fixed.outcome,
+        "how": fixed.tables["repair"]["method"].item(),
+        "bound": fixed.tables["effects"]["bound"].min(),
+        "seconds": time.perf_counter() - started,
+        "why": "; ".join("{concept} {demand}: {detail}".format(**row) for row in breached),
+    }
+
+
+def _scores(probabilities: Array, labels: Array) -> dict[str, float]:
+    """With every value equally likely, whatever the class. A group is a class with one value."""
     groups = pd.DataFrame(labels[:, None] == probabilities.argmax(axis=2).T).groupby(labels).mean()
+    every, truth = np.concatenate(probabilities), np.tile(labels, len(probabilities))
+    every = every.astype(np.float64) / every.sum(axis=1, keepdims=True, dtype=np.float64)
+    scores = every[:, 1] if every.shape[1] == 2 else every
     return {
         "worst": groups.to_numpy().min(),
-        "balanced": groups.to_numpy().mean(),
-        "effect": float(abs(np.diff(probabilities, axis=0)[0].mean(axis=0)).max()),
+        "accuracy": float(np.mean(every.argmax(axis=1) == truth)),
+        "auc": roc_auc_score(truth, scores, multi_class="ovr"),
+        "brier": brier_score_loss(truth, scores, scale_by_half=True),
+        "effect": float(np.ptp(probabilities.mean(axis=1), axis=0).max()),
     }
 
 
 def summarise(every: pd.DataFrame) -> None:
-    def row(method: str, own: pd.DataFrame) -> list[str]:
-        harmed, passed = own[own["gap"] >= SMALLEST_GAP], own[own["passed"].eq(True)]
-        ours = [
-            share(own["passed"].eq(True)),
-            share(passed["effect"] < passed["bound"]),
-            f"{own.loc[own['how'] == 'head', 'passes'].max():.2f}",
-        ]
+    def figures(method: str, own: pd.DataFrame) -> list[str]:
+        means = (f"{own[name].mean():.3f}" for name in ("accuracy", "auc", "brier", "worst"))
+        return [method, *means, f"{own['recovered'].median():.0%}", f"{own['effect'].median():.3f}"]
+
+    def claims(method: str, own: pd.DataFrame) -> list[str]:
+        passed, counts = own[own["outcome"].isin(["removed", "not_needed"])], own["outcome"]
         return [
             method,
-            f"{harmed['recovered'].median():.0%}",
-            f"{own['worst'].mean():.3f}",
-            f"{100 * own['gained'].median():+.1f} ({100 * own['gained'].min():+.1f})",
-            f"{own['effect'].median():.3f}",
-            *(ours if own["passed"].notna().any() else [""] * 3),
+            *(str((counts == name).sum()) for name in outcomes),
+            share(passed["effect"] > passed["bound"]),
+            share(passed["lost"] > MOST_LOST),
+            f"{own['recovered'].median():.0%}",
         ]
 
-    header = ["", "Gap recovered", "Worst group", "Balanced accuracy (least)", "Effect left"]
-    header += ["Passed", "Of those, under the bound", "Most passes"]
-    print_table(header, [row(*part) for part in every.groupby("method", sort=False)])
-    models = every.drop_duplicates(["suite", "seed"])
-    print(f"{share(models['gap'] >= SMALLEST_GAP)} models have a gap of {SMALLEST_GAP} or more.")
-    print(every.pivot_table("worst", "suite", "method", sort=False).round(3).to_string())
+    for title, part in every.groupby(every["suite"].isin([*ESTIMATORS])):
+        header = ["Estimators" if title else "Networks", "Accuracy", "AUC", "Brier", "Worst group"]
+        rows = [figures(*own) for own in part.groupby("method", sort=False)]
+        print_table([*header, "Gap recovered", "Effect left"], rows)
+    outcomes, ours = (
+        ["removed", "not_needed", "reduced", "failed", "refused"],
+        every.dropna(subset="outcome"),
+    )
+    header = ["", *outcomes, "Passed, over the bound", "Passed, worse in Brier", "Gap recovered"]
+    print_table(header, [claims(*own) for own in ours.groupby("method", sort=False)])
+    models = every[every["method"] == "The original"]
+    print(f"{share(models['recovered'].notna())} models have a gap of {SMALLEST_GAP} or more.")
 
 
 if __name__ == "__main__":
-    main(__doc__, PLANS, measure, summarise)
+    main(__doc__, NETWORKS | ESTIMATORS, measure, summarise, build=build)

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import StratifiedKFold
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.class_weight import compute_sample_weight
 
@@ -16,15 +17,23 @@ Predict = Callable[[Array], Array]
 Fit = Callable[[Array, Array, Array, float, np.random.Generator], Predict]
 
 
-def dfr(x: Array, y: Array, has: Array, c: float, random: np.random.Generator) -> Predict:
-    """The mean of heads that are fitted to balanced subsamples (Kirichenko et al., 2023)."""
-    groups = [np.flatnonzero(2 * y + has == own) for own in np.unique(2 * y + has)]
+def balanced(y: Array, values: Array, random: np.random.Generator) -> list[Array]:
+    """Subsamples with equally many of each class and value."""
+    cells = y * (values.max() + 1) + values
+    groups = [np.flatnonzero(cells == own) for own in np.unique(cells)]
     size = min(map(len, groups))
-    draws = [
+    return [
         np.concatenate([random.choice(own, size, replace=False) for own in groups])
         for _ in range(SUBSAMPLES)
     ]
-    heads = [LogisticRegression(C=c, max_iter=300).fit(x[rows], y[rows]) for rows in draws]
+
+
+def dfr(x: Array, y: Array, has: Array, c: float, random: np.random.Generator) -> Predict:
+    """The mean of heads that are fitted to balanced subsamples (Kirichenko et al., 2023)."""
+    heads = [
+        LogisticRegression(C=c, max_iter=300).fit(x[rows], y[rows])
+        for rows in balanced(y, has, random)
+    ]
     return lambda new: softmax(np.mean([h.predict_log_proba(new) for h in heads], axis=0), axis=1)
 
 
@@ -64,6 +73,14 @@ def tuned(fit: Fit) -> Callable[[Array, Array, Array, np.random.Generator], Pred
         return lambda new: predict(scaler.transform(new))
 
     return best
+
+
+def plain(x: Array, y: Array) -> Predict:
+    """A new head, for examples from which the shortcut has been taken out."""
+    search = GridSearchCV(
+        LogisticRegression(max_iter=300), {"C": STRENGTHS}, scoring="neg_log_loss"
+    )
+    return make_pipeline(StandardScaler(), search).fit(x, y).predict_proba
 
 
 RIVALS = {"DFR": tuned(dfr), "Reweighting": tuned(reweighting), "LEACE": tuned(leace)}

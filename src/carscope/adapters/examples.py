@@ -49,6 +49,8 @@ def source_of(model: Adapted, values: Any, what: str = "inputs", **about_items: 
             f"{what} is a {type(values).__name__}. This model needs its examples as a DataFrame, "
             "a dense array or a list."
         )
+    elif isinstance(values, np.ndarray) and values.ndim == 2:  # a table's rows
+        return replace(as_source(model.module, values, what, model.preprocess), bulk=True)
     elif first is None or isinstance(first, str) or hasattr(first, "getbands"):
         return as_source(model.module, values, what, model.preprocess)
     elif isinstance(first, list | np.ndarray) and len({np.shape(row) for row in values}) == 1:

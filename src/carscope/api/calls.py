@@ -14,12 +14,14 @@ from carscope.adapters.adapt import ModelSettings, adapt
 from carscope.adapters.examples import source_of
 from carscope.config.memory import Budget
 from carscope.config.params import AUDIT_KEYS, Action, collect, resolve_audit
+from carscope.edits.tables import with_its_column
 from carscope.errors import InputError, unknown
 from carscope.flows.audit import AuditOutputs, failure_notes
 from carscope.intake.assessment import little_mass
 from carscope.intake.audit import CheckedAudit, prepare
 from carscope.intake.concepts import Data, define, per_example
 from carscope.intake.problems import Problems
+from carscope.intake.trials import Removal
 from carscope.model.inputs import Source, device_of
 from carscope.model.sources import time_first
 from carscope.results.result import Result
@@ -68,7 +70,7 @@ class Call:
         reading: Reading,
     ) -> None:
         chosen = {"seed": seed} | collect(params or {}, AUDIT_KEYS, " in params")
-        self.action, self.params = action, resolve_audit(chosen, action)
+        self.action, self.params = action, resolve_audit(chosen)
         if "device" in chosen:
             raise InputError(
                 "In Python, the model runs where it is. Move it with model.to(device)."
@@ -80,7 +82,14 @@ class Call:
         self.model = adapt(model, preprocess, self._settings(reading))
 
     @contextmanager
-    def checked(self, concepts: Any, studies: Sequence[str] = ()) -> Iterator[CheckedAudit]:
+    def checked(
+        self,
+        concepts: Any,
+        studies: Sequence[str] = (),
+        removed: Sequence[str] = (),
+        check: Any = None,
+    ) -> Iterator[CheckedAudit]:
+        """A repair names the concepts to be ``removed``, and any ``check`` data."""
         names = concept_names(concepts)
         # Reading a Dataset or running a model may draw random numbers, which are the caller's.
         with (
@@ -90,23 +99,19 @@ class Call:
             progress.shown_on(display),
         ):
             display.start(CHECKING)
-            source, labels, groups = (
-                self._read(self._inputs, "inputs", as_numpy(self._labels)),
-                self._labels,
-                self._groups,
-            )
-            if labels is not None:
-                labels = per_example(labels, source.length, "labels", complete=False)
-            if groups is not None:
-                groups = per_example(groups, source.length, "groups", complete=True)
-            self.data = Data(source, labels, groups)
+            self.data = self._data(self._inputs, self._labels, self._groups)
             defined = {
-                name: define(name, concept, self.data, self._read_like_inputs)
+                name: define(
+                    name, concept, self.data, self._read_like_inputs, whole=name in removed
+                )
                 for name, concept in zip(names, concepts.values(), strict=True)
             }
-            audit = prepare(
-                self.model, self.data, defined, self.params, Problems(), studies, self.action
-            )
+            defined |= {name: with_its_column(name, defined[name], self.data) for name in removed}
+            removal = None
+            if self.action is Action.REPAIR:
+                removal = Removal(removed, check and self._data(*check, of="check "))
+            asked = self.params, Problems(), studies, self.action, removal
+            audit = prepare(self.model, self.data, defined, *asked)
             display.finish(CHECKING, "computed", 0)
             for note in audit.problems.warnings():
                 warnings.warn(note, stacklevel=4)
@@ -117,6 +122,14 @@ class Call:
         return Run(
             MemoryStore(budget.share / 2), str(device_of(self.model.module) or "cpu"), budget
         )
+
+    def _data(self, inputs: Any, labels: Any, groups: Any = None, *, of: str = "") -> Data:
+        source = self._read(inputs, f"{of}inputs", as_numpy(labels))
+        if labels is not None:
+            labels = per_example(labels, source.length, f"{of}labels", complete=False)
+        if groups is not None:
+            groups = per_example(groups, source.length, f"{of}groups", complete=True)
+        return Data(source, labels, groups)
 
     def _settings(self, reading: Reading) -> ModelSettings:
         layers, classes, output = (

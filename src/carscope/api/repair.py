@@ -7,8 +7,8 @@ from typing import Any, Unpack
 from carscope.api.calls import Call, Reading, concept_names, finished
 from carscope.config.params import Action
 from carscope.errors import InputError
-from carscope.flows.repair import RepairPlan, run_repair
-from carscope.report.outcomes import repair_outcome
+from carscope.flows.repair import UNSAVED, RepairPlan, run_repair
+from carscope.repairing.proof import SEEN_NOTE
 from carscope.results.repair import RepairResult
 
 
@@ -19,6 +19,7 @@ def repair(
     *,
     concepts: Mapping[str, Any],
     watch: Mapping[str, Any] | None = None,
+    check: tuple[Any, ...] | None = None,
     preprocess: Callable[[Any], Any] | None = None,
     groups: Any = None,
     params: Mapping[str, Any] | None = None,
@@ -28,14 +29,17 @@ def repair(
 ) -> RepairResult:
     """Make a copy of a classifier that does not use the concepts, and check that it does not.
 
-    Two thirds of the examples fit and choose the repair, and the rest judge it. A PyTorch model
-    gets its head refitted, or its last layers if that is not enough. A scikit-learn estimator is
-    cloned and refitted on these examples alone. The model that you pass is never changed. A
-    repair that does not pass gives a warning. The arguments are those of ``audit``, and one more.
+    Every example is scored by a fit that did not see it, and the model that you get is fitted on
+    them all. A PyTorch model gets its head refitted, or its last layers if that is not enough. An
+    estimator is refitted on these examples alone, or is kept and not shown a column or word. The
+    model that you pass is never changed. A repair that does not pass gives a warning. The
+    arguments are those of ``audit``, and two more.
 
     Parameters
     ----------
     watch : more concepts, which are measured before and after, and are not removed.
+    check : a second data set to test the repaired model on: ``(inputs, labels)``, and then any
+        groups.
 
     Examples
     --------
@@ -44,21 +48,25 @@ def repair(
     >>> model.weight.data = torch.tensor([[0.0, 0.0], [4.0, 4.0]])
     >>> flag = carscope.edits.column(1, absent=-1, present=1)
     >>> fixed = carscope.repair(model, X, (X[:, 0] > 0).long(), concepts={"flag": flag})
-    >>> fixed.before["verdict"].item(), fixed.after["verdict"].item()
-    ('used', 'not_used')
+    >>> fixed.outcome, fixed.before["verdict"].item(), fixed.after["verdict"].item()
+    ('removed', 'used', 'not_used')
     """
     call = Call(Action.REPAIR, model, inputs, labels, groups, preprocess, params, seed, reading)
     repaired, watch = concept_names(concepts), {} if watch is None else watch
     for both in {*repaired} & {*concept_names(watch, "watch")}:
         raise InputError(f"{both!r} is in both concepts and watch. Keep one.")
     every = {**concepts, **watch} if repaired else {}
-    with call.checked(every) as checked:
+    if check is not None and not (isinstance(check, tuple | list) and len(check) in (2, 3)):
+        raise InputError("check must be (inputs, labels), or (inputs, labels, groups).")
+    with call.checked(every, (), repaired, check) as checked:
         plan, run = RepairPlan(checked, name or call.model.name, [], repaired), call.new_run()
-        outputs, make_model = run_repair(run, plan)
+        outputs, delivery = run_repair(run, plan)
         fixed = finished(RepairResult, run, outputs)
-    fixed.make_model = make_model
+    fixed.model = delivery.model
+    for note in (n for n in fixed.notes if n == SEEN_NOTE or n.startswith(UNSAVED)):
+        warnings.warn(note, stacklevel=2)
     if not fixed.passed:
         checks = fixed.tables["gates"].query("breached").to_dict("records")
         reasons = "; ".join("{concept} {demand}, but {detail}".format(**row) for row in checks)
-        warnings.warn(f"{repair_outcome(checks).rstrip('.')}: {reasons}.", stacklevel=2)
+        warnings.warn(f"{fixed.headline.rstrip('.')}: {reasons}.", stacklevel=2)
     return fixed

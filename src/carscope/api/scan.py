@@ -12,7 +12,7 @@ from carscope.api.calls import Call, Reading, finished
 from carscope.config.params import Action
 from carscope.errors import InputError
 from carscope.flows.scan import ScanPlan, run_scan
-from carscope.intake.concepts import Concept, Data, per_example
+from carscope.intake.concepts import Concept, Data, ScanMembers, per_example
 from carscope.results.scan import ScanResult
 from carscope.util.arrays import Array
 
@@ -85,7 +85,7 @@ def _by_examples(inputs: Any, data: Data, mask: Array) -> Concept:
         None if own is None else [own[rows] for rows in sides] for own in (data.groups, data.labels)
     )
     positives, negatives = (_rows_of(inputs, rows) for rows in sides)
-    return Concept(positives, negatives, groups=groups, labels=labels, causes_label=False)
+    return ScanMembers(positives, negatives, groups=groups, labels=labels)
 
 
 def _rows_of(inputs: Any, rows: Array) -> Any:

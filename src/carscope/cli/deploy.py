@@ -131,7 +131,7 @@ def _spec(path: Path, arguments: Namespace, store: DiskStore) -> tuple[str, Targ
         commit=commit_of(folder),
     )
     chosen = collect(spec.params, AUDIT_KEYS, f" in {path}") | target.settings
-    _require_auto(resolve_audit(chosen, action).device)
+    _require_auto(resolve_audit(chosen).device)
     if target.gpu_only:
         progress.display().note(
             "The model is not built here, so run the deployment once to try it."

@@ -28,7 +28,6 @@ Text = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 
 
 JUDGING = ("usage.smallest_", "usage.level")  # what counts as an effect
-MORE_EXAMPLES = 5000  # a scan and a repair split theirs, and so take more than an audit
 
 
 class Action(StrEnum):
@@ -174,12 +173,20 @@ class ScanParams(ParamGroup):
     findings: Annotated[Whole, Field(ge=1, le=200)] = 12
 
 
+Loss = Annotated[Number, Field(ge=0, le=1)]
+
+
 class RepairParams(ParamGroup):
     method: Literal["auto", "head", "finetune"] = "auto"
     trials: Count = 24
-    test_fraction: Annotated[Number, Field(ge=0.1, le=0.8)] = 0.33
-    max_balanced_loss: Annotated[Number, Field(ge=0, le=1)] = 0.02
-    max_accuracy_loss: Annotated[Number, Field(ge=0, le=1)] = 1.0
+    test_fraction: Annotated[Number, Field(ge=0.1, le=0.8)] = 0.2
+    balance_classes: bool = False
+    max_brier_loss: Loss = 0.01
+    max_auc_loss: Loss = 0.02
+    max_recall_loss: Loss = 0.1
+    max_balanced_loss: Loss = 1.0
+    max_accuracy_loss: Loss = 1.0
+    scan_edits: Annotated[Whole, Field(ge=0)] = 2000
     layers: Literal["auto"] | Count = "auto"
     epochs: Count = 30
     learning_rate: Literal["auto"] | Positive = "auto"
@@ -323,9 +330,8 @@ def resolve(
     return params.model_copy(update={"layers": tuple(n for n in layers if n in params.layers)})
 
 
-def resolve_audit(overrides: Mapping[str, Any], action: Action = Action.AUDIT) -> AuditParams:
-    defaults = {} if action is Action.AUDIT else {"examples": MORE_EXAMPLES}
-    return _resolve(AuditParams, overrides, AUDIT_DEFAULTS, defaults)
+def resolve_audit(overrides: Mapping[str, Any]) -> AuditParams:
+    return _resolve(AuditParams, overrides, AUDIT_DEFAULTS, {})
 
 
 def _resolve(

@@ -10,7 +10,7 @@ Examples
 from carscope.edits.images import blur, border, jpeg, overlay, tint
 from carscope.edits.series import drift, gain, noise
 from carscope.edits.tables import column
-from carscope.edits.texts import delete, insert, phrase, words
+from carscope.edits.texts import delete, insert, one_of, phrase, words
 
 __all__ = [
     "blur",
@@ -22,6 +22,7 @@ __all__ = [
     "insert",
     "jpeg",
     "noise",
+    "one_of",
     "overlay",
     "phrase",
     "tint",

@@ -12,7 +12,8 @@ from pydantic import AfterValidator, Field
 
 from carscope.edits.arguments import Share, Words, checked
 from carscope.errors import InputError
-from carscope.intake.concepts import Concept
+from carscope.intake.concepts import Concept, ReadyEdit
+from carscope.intake.edited import Edits
 from carscope.util.arrays import as_numpy
 
 Colour = Annotated[str, AfterValidator(lambda name: ImageColor.getrgb(name) and name)]
@@ -39,7 +40,7 @@ def jpeg(quality: Annotated[int, Field(ge=1, le=100)] = 20) -> Concept:
     >>> carscope.edits.jpeg(quality=20).add(torch.rand(3, 32, 32)).shape
     torch.Size([3, 32, 32])
     """
-    return _concept(partial(_compressed, quality))
+    return _concept(_compressed, [quality], "at another quality", [(quality + 100) // 2])
 
 
 @checked
@@ -52,7 +53,7 @@ def blur(radius: Annotated[float, Field(gt=0, le=1000)] = 2.0) -> Concept:
     >>> bool(carscope.edits.blur(radius=3).add(torch.eye(16)).max() < 0.5)
     True
     """
-    return _concept(partial(_blurred, radius))
+    return _concept(_blurred, [radius], "at half the radius", [radius / 2])
 
 
 @checked
@@ -65,7 +66,7 @@ def tint(colour: Colour = "blue", strength: Share = 0.2) -> Concept:
     >>> carscope.edits.tint("blue", 0.2).add(PIL.Image.new("RGB", (8, 8))).getpixel((0, 0))
     (0, 0, 51)
     """
-    return _concept(partial(_tinted, colour, strength))
+    return _concept(_tinted, [colour, strength], "at half the strength", [colour, strength / 2])
 
 
 @checked
@@ -82,7 +83,9 @@ def overlay(
     >>> float(carscope.edits.overlay("SAMPLE", size=0.2).add(torch.zeros(3, 200, 200)).max())
     1.0
     """
-    return _concept(partial(_written_on, text, at, size, colour))
+    other = "bottom right" if at == "top left" else "top left"
+    asked, moved = ([text, place, size, colour] for place in (at, other))
+    return _concept(_written_on, asked, f"at the {other}", moved)
 
 
 @checked
@@ -95,7 +98,7 @@ def border(width: Annotated[float, Field(gt=0, lt=0.5)] = 0.1, colour: Colour = 
     >>> carscope.edits.border(width=0.2).add(torch.ones(5, 5))[2].tolist()
     [0.0, 1.0, 1.0, 1.0, 0.0]
     """
-    return _concept(partial(_framed, width, colour))
+    return _concept(_framed, [width, colour], "at half the width", [width / 2, colour])
 
 
 def _compressed(quality: int, image: Image.Image) -> Image.Image:
@@ -132,8 +135,12 @@ def _framed(width: float, colour: str, image: Image.Image) -> Image.Image:
     return image
 
 
-def _concept(paint: Callable[[Image.Image], Image.Image]) -> Concept:
-    return Concept(add=partial(_painted, paint))
+def _concept(
+    paint: Callable[..., Image.Image], arguments: list[Any], variant: str, varied: list[Any]
+) -> Concept:
+    """A repair is also tested with the ``varied`` arguments, which its fit has not seen."""
+    asked, other = (partial(_painted, partial(paint, *own)) for own in (arguments, varied))
+    return ReadyEdit.of(Edits([None, asked], variants={variant: Edits([None, other])}))
 
 
 def _painted(paint: Callable[[Image.Image], Image.Image], example: Any) -> Any:

@@ -1,35 +1,154 @@
 """Setting a column of a table."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from dataclasses import dataclass, replace
+from enum import Enum
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
+from carscope.edits import columns
 from carscope.edits.arguments import checked
 from carscope.errors import InputError, unknown
-from carscope.intake.concepts import Concept
+from carscope.intake.concepts import Concept, Data, Definition
+from carscope.intake.edited import Edits, RowsEdit
+from carscope.model.inputs import Source
 from carscope.model.raw_examples import copied
+from carscope.util.wording import counted, listed, quoted, value_names
+
+
+class Every(Enum):
+    VALUE = "every value"
+
+
+EVERY = Every.VALUE  # in place of two
 
 
 @checked
-def column(name: str | int, absent: Any, present: Any) -> Concept:
-    """Compare every row with the column set to ``present``, and with it set to ``absent``.
+def column(name: str | int | list[str | int], absent: Any = EVERY, present: Any = EVERY) -> Concept:
+    """Set a column to each of its values, in every row. Or compare just two of them.
 
-    ``name`` is a DataFrame's column, or a position in the rows of an array or tensor. No other
-    column changes, even one that follows from this one.
+    ``name`` is a DataFrame's column, or a position in the rows of an array or tensor. A column of
+    many numbers is set to points across its range. One-hot columns count as one: give their stem,
+    any one of them, or a list of them, whose values are then their names. No other column changes,
+    even one that follows from this one.
 
     Examples
     --------
-    >>> import carscope
+    >>> import carscope, pandas as pd
     >>> carscope.edits.column("sex", "Female", "Male").add({"age": 39, "sex": "Female"})
     {'age': 39, 'sex': 'Male'}
+    >>> table = pd.DataFrame({"site": [*"ABC"] * 20, "dose": range(60)})
+    >>> model = lambda rows: rows["site"].map({"A": 0.2, "B": 0.3, "C": 0.7})
+    >>> site = {"site": carscope.edits.column("site")}
+    >>> result = carscope.audit(model, table, concepts=site, studies=["verdicts"])
+    >>> result.values.query("label == '1'")["mean"].round(2).tolist()
+    [0.2, 0.3, 0.7]
     """
+    if absent is EVERY and present is EVERY:
+        return ColumnEdit(name=name)
+    if absent is EVERY or present is EVERY:
+        raise InputError(
+            f"The edit of column {name!r} has one value. Give both absent and present, or neither "
+            "for the whole column."
+        )
     if str(absent) == str(present):
         raise InputError(f"The edit of column {name!r} has {absent!r} twice. Give two values.")
-    return Concept(add=partial(_set, name, present), remove=partial(_set, name, absent))
+    add, remove = (
+        _one_hot(name, value) if isinstance(name, list) else SetCells({name: value})
+        for value in (present, absent)
+    )
+    return ColumnEdit(add=add, remove=remove, name=name, two_values=(absent, present))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ColumnEdit(Concept):
+    name: Any
+    two_values: tuple[Any, ...] = ()
+
+    def edits(self, source: Source, *, whole: bool = False) -> Edits:
+        two_sided = Edits([self.remove, self.add])
+        # That a cell is empty is a concept of its own, and leaves the column's values fair cues.
+        if self.two_values and (not whole or any(map(pd.isna, self.two_values))):
+            return two_sided
+        table = columns.table_of(source, self.name)
+        names = columns.whole_column(table, self.name)
+        cells = columns.as_category(table[names]) if names[1:] else table[names[0]]
+        values = columns.values_of(cells) + [np.nan] * bool(cells.isna().any())
+        if self.two_values and not names[1:]:
+            values += [value for value in self.two_values if value not in values]
+            if len(values) == 2:
+                return replace(two_sided, columns=names)
+        if len(values) < 2:
+            raise InputError(
+                f"Column {self.name!r} has one value in these examples. Add others, or name two."
+            )
+
+        def setting(some: list[Any]) -> Edits:
+            edits = [_one_hot(names, v) if names[1:] else SetCells({names[0]: v}) for v in some]
+            labels = ["none" if names[1:] and v == columns.NONE else v for v in some]
+            return Edits(edits, value_names(labels), columns=names)
+
+        between = columns.values_of(cells, columns.BETWEEN) if columns.is_range(cells) else []
+        return replace(
+            setting(values),
+            variants={"at other values": setting(between)} if between[1:] else {},
+            remarks=self._remarks(names, cells, len(values)),
+        )
+
+    def _remarks(self, names: list[Any], cells: pd.Series, count: int) -> list[str]:
+        remarks = []
+        if names[1:] and not isinstance(self.name, list):
+            remarks.append(f"The one-hot columns {listed(map(repr, names))} were set as one.")
+        if self.two_values:
+            two = listed(map(repr, self.two_values))
+            remarks.append(f"All of column {self.name!r} is repaired, and not only {two}.")
+        if not columns.is_range(cells) and (rare := cells.nunique() - columns.MOST_CATEGORIES) > 0:
+            remarks.append(
+                f"Column {self.name!r} was set to {count} of its values. The rarest "
+                f"{counted(rare, 'value')} went untested."
+            )
+        return remarks
+
+
+def with_its_column(title: str, concept: Definition, data: Data) -> Definition:
+    """An observed concept may be one of the model's own columns, which a repair can then set.
+
+    Otherwise a model could use the column against its proxies, and seem to ignore both.
+    """
+    sides = concept.sides
+    if concept.paired or len(sides) < 2 or any(side.source is not data.source for side in sides):
+        return concept
+    if (name := columns.column_with(data.source, [side.index for side in sides])) is None:
+        return concept
+    remark = f"The concept {quoted(title)} is read off column {name!r}, all of which is repaired."
+    edits = ColumnEdit(name=name).edits(data.source)
+    return replace(concept, column=edits, remarks=[*concept.remarks, remark])
+
+
+@dataclass(frozen=True, eq=False)
+class SetCells(RowsEdit):
+    cells: Mapping[Any, Any]
+
+    def __call__(self, row: Any) -> Any:
+        for name, value in self.cells.items():
+            row = _set(name, value, row)
+        return row
+
+    def of_rows(self, table: pd.DataFrame) -> pd.DataFrame:
+        table = table.copy()
+        for name, value in self.cells.items():
+            _require_column(name, table)
+            table[name] = value
+        return table
+
+
+def _one_hot(names: list[Any], chosen: Any) -> SetCells:
+    if chosen not in [*names, columns.NONE]:
+        raise unknown("one-hot column", chosen, map(str, names))
+    return SetCells({name: int(name == chosen) for name in names})
 
 
 def in_cell(name: str, edit: Callable[[str], str], row: Any) -> Any:
@@ -40,21 +159,27 @@ def in_cell(name: str, edit: Callable[[str], str], row: Any) -> Any:
     return _set(name, cell if pd.isna(cell) else edit(cell), row)
 
 
+def _require_column(name: Any, cells: Any) -> None:
+    if name not in cells:
+        raise unknown("column", name, map(str, cells.keys()), where=" among the model's inputs")
+
+
 def _set(name: str | int, value: Any, row: Any) -> Any:
     if isinstance(row, pd.Series | Mapping):
-        if name not in row:
-            raise unknown("column", name, map(str, dict(row)), where=" among the model's inputs")
+        _require_column(name, row)
         changed = row.astype(object) if isinstance(row, pd.Series) else dict(row)
         changed[name] = value
         return changed
     is_row = isinstance(row, np.ndarray | torch.Tensor) and row.ndim == 1
     if not (is_row and isinstance(name, int) and -len(row) <= name < len(row)):
-        raise InputError(
-            f"The examples have no column {name!r}. Pass the inputs as a DataFrame, or give the "
-            "column's position in rows of numbers."
-        )
+        raise InputError(columns.NO_SUCH_COLUMN.format(name))
     changed = copied(row)
     changed[name] = value
-    if not np.isclose(float(changed[name]), float(value), rtol=0.01):
+    holds_text = getattr(row.dtype, "kind", "") in ("O", "U")
+    if not (
+        changed[name] is value or changed[name] == value
+        if holds_text
+        else np.isclose(float(changed[name]), float(value), rtol=0.01, equal_nan=True)
+    ):
         raise InputError(f"Rows of {row.dtype} cannot hold {value!r}. Pass the inputs as floats.")
     return changed

@@ -1,7 +1,8 @@
 """Swapping, inserting and deleting words."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -10,8 +11,11 @@ from pydantic import Field
 from carscope.edits.arguments import Words, checked
 from carscope.edits.tables import in_cell
 from carscope.errors import InputError
-from carscope.intake.concepts import Concept
-from carscope.util.wording import whole_words
+from carscope.intake.concepts import Concept, ReadyEdit
+from carscope.intake.edited import Edit, Edits
+from carscope.util.wording import whole_words, without_words
+
+OTHER_END = {"start": "end", "end": "start"}
 
 
 @checked
@@ -27,7 +31,33 @@ def words(swaps: Annotated[Mapping[Words, Words], Field(min_length=1)]) -> Conce
     >>> carscope.edits.words({"US": "UK", "his": "her"}).add("His US visa is with us.")
     'Her UK visa is with us.'
     """
-    return Concept(add=partial(_swapped, dict(swaps)))
+    swapped = partial(_swapped, dict(swaps))
+    return ReadyEdit.of(Edits([None, swapped], words=[*swaps, *swaps.values()]))
+
+
+@checked
+def one_of(
+    terms: Annotated[list[Words], Field(min_length=2)], column: str | None = None
+) -> Concept:
+    """Replace whichever of these words or phrases a text has by each of them in turn.
+
+    The verdict is on how far apart they put the output, and ``result.values`` has a row for each.
+    Case matches as in ``words``. ``column`` names a table's column of text.
+
+    Examples
+    --------
+    >>> import carscope
+    >>> texts = [f"Film {n} is from India." for n in range(40)]
+    >>> model = lambda batch: [0.3 if "Iraq" in text else 0.6 for text in batch]
+    >>> country = {"country": carscope.edits.one_of(["France", "India", "Iraq"])}
+    >>> result = carscope.audit(model, texts, concepts=country, studies=["verdicts"])
+    >>> result.verdicts[["verdict", "lowest"]].values.tolist()
+    [['used', 'Iraq']]
+    """
+    if twice := [term for term in terms if terms.count(term) > 1]:
+        raise InputError(f"The edit one_of has {twice[0]!r} twice. List each term once.")
+    each = [_in(column, partial(_swapped, dict.fromkeys(terms, term))) for term in terms]
+    return ReadyEdit.of(Edits(each, terms, words=terms, text_column=column))
 
 
 @checked
@@ -40,7 +70,7 @@ def insert(text: Words, at: Literal["start", "end"] = "end") -> Concept:
     >>> carscope.edits.insert("Sent from my phone.").add("A fine film.")
     'A fine film. Sent from my phone.'
     """
-    return Concept(add=partial(_inserted, text, at))
+    return _at_both_ends(text, at, None, None)
 
 
 @checked
@@ -53,7 +83,8 @@ def delete(words: Words | Annotated[list[Words], Field(min_length=1)]) -> Concep
     >>> carscope.edits.delete(["not", "at all"]).remove("Not good at all.")
     'good.'
     """
-    return Concept(remove=partial(_deleted, [words] if isinstance(words, str) else words))
+    listed = [words] if isinstance(words, str) else words
+    return ReadyEdit.of(Edits([partial(_deleted, listed), None], words=listed))
 
 
 @checked
@@ -69,14 +100,25 @@ def phrase(text: Words, at: Literal["start", "end"] = "end", column: str | None 
     >>> footer.add("Dull."), footer.remove("Fine. Sent from my phone.")
     ('Dull. Sent from my phone.', 'Fine.')
     """
-    add, remove = partial(_inserted, text, at), partial(_deleted, [text])
-    if column is None:
-        return Concept(add=add, remove=remove)
-    return Concept(add=partial(in_cell, column, add), remove=partial(in_cell, column, remove))
+    return _at_both_ends(text, at, column, _in(column, partial(_deleted, [text])))
+
+
+def _at_both_ends(text: str, at: str, column: str | None, remove: Edit | None) -> Concept:
+    asked, other = (
+        Edits(
+            [remove, _in(column, partial(_inserted, text, end))], words=[text], text_column=column
+        )
+        for end in (at, OTHER_END[at])
+    )
+    return ReadyEdit.of(replace(asked, variants={f"at the {OTHER_END[at]}": other}))
+
+
+def _in(column: str | None, edit: Edit) -> Edit:
+    return edit if column is None else partial(in_cell, column, edit)
 
 
 def _swapped(swaps: dict[str, str], example: Any) -> str:
-    ordered = _longest_first(swaps)
+    ordered = sorted(swaps, key=len, reverse=True)
 
     def replacement(found: re.Match[str]) -> str:
         old = ordered[(found.lastindex or 1) - 1]
@@ -95,12 +137,7 @@ def _inserted(text: str, at: str, example: Any) -> str:
 
 
 def _deleted(words: list[str], example: Any) -> str:
-    shorter, count = re.subn(rf"[ \t]*(?:{whole_words(_longest_first(words))})", "", _text(example))
-    return shorter.lstrip() if count else example
-
-
-def _longest_first(words: Iterable[str]) -> list[str]:
-    return sorted(words, key=len, reverse=True)
+    return without_words(words, _text(example))
 
 
 def _text(example: Any) -> str:

@@ -12,6 +12,7 @@ ABSENT = "-"
 # Each table with intervals: the columns that name a row, and its figure.
 FIGURES = (
     ("effects", ["concept", "label"], "effect"),
+    ("values", ["concept", "value", "label"], "effect"),
     ("verdicts", ["concept"], "flipped"),
     ("usage", ["concept", "layer", "label"], "effect"),
     ("accuracy_by_concept", ["concept", "layer", "probe"], "accuracy"),
@@ -114,7 +115,7 @@ def _named(key: tuple[str, ...]) -> str:
     table, figure, *names = key
     title = (
         figure
-        if table in ("effects", "verdicts", "usage", "accuracy_by_concept")
+        if table in ("effects", "values", "verdicts", "usage", "accuracy_by_concept")
         else f"{table} {figure}"
     )
     return f"{title}: {', '.join(names)}"

@@ -13,7 +13,7 @@ from carscope.adapters.categories import unknown_categories
 from carscope.adapters.features import has_regions
 from carscope.cases.request import needs_layers
 from carscope.config.params import Action, AuditParams
-from carscope.data.comparisons import comparison_table
+from carscope.data.comparisons import Sides, comparison_table
 from carscope.data.dataset import AuditDataset
 from carscope.errors import InputError
 from carscope.intake import labels as labelling
@@ -22,11 +22,16 @@ from carscope.intake.network import layer_widths, settled_network
 from carscope.intake.problems import Problems
 from carscope.intake.registry import ExampleRegistry
 from carscope.intake.sampling import Candidates, choose_scored, choose_sets
+from carscope.intake.trials import Removal, RepairRows, repair_rows
 from carscope.model.output_kinds import OutputKind
 from carscope.model.tap import Network
+from carscope.usage.label_role import Premise
+from carscope.util import progress
 from carscope.util.arrays import Array
 from carscope.util.wording import listed
 
+# A scan and a repair split their examples, and an estimator's refit learns from nothing else.
+MORE_EXAMPLES, REFITTED_EXAMPLES = 5000, 100_000
 WITH_LAYERS = ("verdicts", "accuracy")
 WITHOUT_LAYERS = ("verdicts", "accuracy", "significance", "global", "kernels", "overlap", "tuning")
 
@@ -38,12 +43,13 @@ class CheckedAudit:
     truth: pd.DataFrame  # by row and concept: 1, 0 or NaN
     sets: pd.DataFrame
     compared: pd.DataFrame  # the examples behind each verdict
-    causes_label: Mapping[str, bool | None]
+    causes_label: Mapping[str, Premise]
     meanings: Mapping[str, str]
     params: AuditParams  # with the layers settled
     problems: Problems
     about_model: Mapping[str, Any]
     studies: tuple[str, ...]  # those that apply
+    for_repair: RepairRows | None
 
     def digest(self, rows: Array) -> str:
         listing = "".join(f"{row}{self.dataset.digests[row]}" for row in rows)
@@ -66,8 +72,12 @@ def prepare(
     problems: Problems,
     studies: Sequence[str],
     action: Action = Action.AUDIT,
+    removal: Removal | None = None,
 ) -> CheckedAudit:
     """A scan and a repair have no ``studies``. They read layers if they need to."""
+    if action is not Action.AUDIT and "examples" not in params.model_fields_set:
+        count = REFITTED_EXAMPLES if removal and model.predictor else MORE_EXAMPLES
+        params = params.model_copy(update={"examples": count})
     if action is Action.SCAN:
         studies = ("verdicts",) if model.predictor else WITH_LAYERS
     elif not concepts:
@@ -78,12 +88,20 @@ def prepare(
         )
     registry = ExampleRegistry(data, problems)
     scored = choose_scored(registry, params)
+    if removal and params.examples != "all" and params.examples < data.source.length:
+        progress.display().note(
+            f"The repair is fitted on {params.examples:,} of the {data.source.length:,} examples. "
+            "Set the parameter 'examples' to all to use them all."
+        )
     # A mistake about the model should show before the concepts' files are read.
     studies = _applicable(model, registry, studies)
     network, outputs = settled_network(model, registry, params, needs_layers(studies))
     settings, predictor = model.settings, model.predictor
     assert network.head
     sets, candidates = choose_sets(registry, concepts, params, studies)
+    for_repair = None
+    if removal and {*removal.concepts} & {*candidates}:
+        for_repair = repair_rows(registry, removal, candidates, scored, params.seed)
     kind, folders = network.kind, settings.folder_classes
     count = kind.class_count(outputs)
     classes = model.classes(count) or (folders if kind.exclusive and len(folders) == count else ())
@@ -131,13 +149,14 @@ def prepare(
         dataset,
         truth,
         sets,
-        comparison_table({name: _compared(c, truth[name]) for name, c in candidates.items()}),
+        comparison_table(_compared(registry, c, truth[name]) for name, c in candidates.items()),
         {name: concepts[name].causes_label for name in candidates},
         {name: concepts[name].meaning for name in candidates},
         params.model_copy(update={"layers": layers}),
         problems,
         about,
         tuple(studies),
+        for_repair,
     )
 
 
@@ -146,7 +165,10 @@ def _needs_region(concept: Definition, data: Data) -> bool:
     sides = [
         own for own in (concept.positives, concept.negatives) if own and own.source is data.source
     ]
-    return not concept.paired and sum(len(own.index) for own in sides) < data.source.length
+    return (
+        not (concept.paired or concept.values)
+        and sum(len(own.index) for own in sides) < data.source.length
+    )
 
 
 def _applicable(model: Adapted, registry: ExampleRegistry, studies: Sequence[str]) -> Sequence[str]:
@@ -185,21 +207,28 @@ def _note_labels(
         )
 
 
-def _compared(found: Candidates, truth: pd.Series) -> tuple[Array, Array, bool]:
+def _compared(registry: ExampleRegistry, found: Candidates, truth: pd.Series) -> Sides:
     """A mask covers every audited example that was read, and not only those drawn from it."""
-    if found.definition.paired:
-        return *found.compared, True
+    name, concept = found.compared.concept, found.definition
+    if concept.paired:
+        return found.compared
+    if concept.values:
+        rows = {
+            value: np.flatnonzero(np.isin(registry.data_rows, side.index))
+            for value, side in concept.values.items()
+        }
+        return Sides.of_values(name, rows, paired=False)
     present = np.flatnonzero(truth == 1)
-    absent = np.union1d(np.flatnonzero(truth == 0), found.compared[1])
-    return present, np.setdiff1d(absent, present), False
+    absent = np.union1d(np.flatnonzero(truth == 0), found.compared.absent)
+    return Sides(name, present, np.setdiff1d(absent, present), False)
 
 
 def _truth(registry: ExampleRegistry, found: Candidates) -> Array:
     """For each row, 1 or 0 where it is known whether it has the concept, and otherwise NaN."""
     truth, concept = np.full(len(registry), np.nan), found.definition
-    truth[np.union1d(found.positives, found.compared[0])] = 1
+    truth[np.union1d(found.positives, found.compared.present)] = 1
     if concept.negatives:
-        truth[np.union1d(found.negatives, found.compared[1])] = 0
+        truth[np.union1d(found.negatives, found.compared.absent)] = 0
     for value, side in ((0, concept.negatives), (1, concept.positives)):
         if side and side.source is registry.data.source and not concept.edited:
             truth[np.isin(registry.data_rows, side.index)] = value

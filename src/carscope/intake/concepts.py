@@ -1,15 +1,17 @@
 """``Concept``, and turning what the user gave into a definition of each concept."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from carscope.errors import InputError
-from carscope.intake.edited import edited
+from carscope.intake.categories import as_category, rows_by_value
+from carscope.intake.edited import Edits
 from carscope.model.inputs import Source
+from carscope.usage.label_role import BY_SCAN, Premise
 from carscope.util.arrays import Array, as_numpy
 
 LARGEST_SIDE = 1_000_000  # examples offered; only a sample is read
@@ -23,7 +25,7 @@ class Concept:
     ----------
     positives, negatives : examples in any form that ``audit`` takes its inputs in, or a boolean
         mask over those inputs. With no negatives, they are the rest of a mask, or else drawn from
-        the audit's inputs.
+        the audit's inputs. Or, alone, each input's value of a category, such as its site.
     groups : an id, such as a patient, for each positive and then each negative; or a pair of such
         lists; or, if ``paired``, one for each pair. The ids mean the same as the audit's.
     labels : the examples' classes, in the same layout.
@@ -53,6 +55,31 @@ class Concept:
     add: Callable[[Any], Any] | None = None
     remove: Callable[[Any], Any] | None = None
     causes_label: bool | None = None
+
+    def edits(self, source: Source, *, whole: bool = False) -> Edits | None:
+        """Its edits of these examples, if it has any. A repair asks for the ``whole`` of it."""
+        if self.add is None and self.remove is None:
+            return None
+        return Edits([self.remove, self.add])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ReadyEdit(Concept):
+    """One of ``carscope.edits``, which knows more of itself than its two functions show."""
+
+    known: Edits
+
+    def edits(self, source: Source, *, whole: bool = False) -> Edits:
+        return self.known
+
+    @classmethod
+    def of(cls, edits: Edits) -> "ReadyEdit":
+        remove, add = (None, None) if edits.values else edits.each
+        return cls(add=add, remove=remove, known=edits)
+
+
+class ScanMembers(Concept):
+    """The examples that have a scan's finding. The scan compared them within classes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,19 +111,35 @@ class Definition:
     negatives: Side | None
     meaning: str  # for the report
     paired: bool = False
-    edited: bool = False  # each side is the audited data, or an edit of it
-    causes_label: bool | None = None
+    edits: Edits | None = None  # if each side is the audited data, or an edit of it
+    causes_label: Premise = None
+    values: Mapping[str, Side] = field(default_factory=dict)  # if it has several
+    remarks: Sequence[str] = ()
+    column: Edits | None = None  # for a repair: if it is observed, but is one of the model's inputs
+
+    @property
+    def edited(self) -> bool:
+        return self.edits is not None
+
+    @property
+    def sides(self) -> list[Side]:
+        """Those of each value, or without the concept and then with it."""
+        return [*self.values.values()] or [*filter(None, (self.negatives, self.positives))]
 
     @classmethod
-    def by_edits(cls, data: Data, concept: Concept, name: str, meaning: str) -> "Definition":
-        edits = {"add": concept.add, "remove": concept.remove}
-        present, absent = (
-            data.source
-            if edit is None
-            else edited(data.source, edit, f"{role} of concept {name!r}")
-            for role, edit in edits.items()
-        )
-        return cls(Side.whole(present), Side.whole(absent), meaning, paired=True, edited=True)
+    def by_edits(cls, data: Data, edits: Edits, name: str, meaning: str) -> "Definition":
+        sides = [*map(Side.whole, edits.sources(data.source, name))]
+        values = dict(zip(edits.values, sides, strict=False))
+        return cls(sides[-1], sides[0], meaning, True, edits, None, values, edits.remarks)
+
+    @classmethod
+    def by_category(cls, data: Data, cells: pd.Series, name: str, meaning: str) -> "Definition":
+        """Its regions tell the first value from all the others."""
+        rows, remarks = rows_by_value(cells, name)
+        first, *others = rows.values()
+        sides = Side(data.source, first), Side(data.source, np.concatenate(others))
+        values = {value: Side(data.source, index) for value, index in rows.items()}
+        return cls(*sides, meaning, values=values, remarks=remarks)
 
     @classmethod
     def on_rows(cls, data: Data, has_concept: Array, meaning: str) -> "Definition":
@@ -105,10 +148,12 @@ class Definition:
         return cls(next(sides), next(sides), meaning)
 
 
-def define(name: str, concept: Any, data: Data, read: Callable[[Any, str], Source]) -> Definition:
+def define(
+    name: str, concept: Any, data: Data, read: Callable[[Any, str], Source], *, whole: bool = False
+) -> Definition:
     """``read`` makes a source of the examples that it is given, under a name for messages."""
     if not isinstance(concept, Concept):
-        if _mask(concept, name, data) is None:
+        if as_category(concept, data.source) is None and _mask(concept, name, data) is None:
             raise InputError(
                 f"Concept {name!r} must be a carscope.Concept(positives, negatives), an edit "
                 "such as carscope.Concept(add=function), or a boolean mask over the inputs."
@@ -116,23 +161,29 @@ def define(name: str, concept: Any, data: Data, read: Callable[[Any, str], Sourc
         concept = Concept(concept)
     if not isinstance(concept.causes_label, bool | np.bool_ | None):
         raise InputError(f"causes_label of concept {name!r} must be True, False or None.")
-    is_edit = concept.add is not None or concept.remove is not None
-    if is_edit == (concept.positives is not None) or (is_edit and concept.negatives is not None):
+    edits = concept.edits(data.source, whole=whole)
+    if bool(edits) == (concept.positives is not None) or (edits and concept.negatives is not None):
         raise InputError(
             f"Concept {name!r} needs either examples, or add or remove. Give one kind."
         )
-    if is_edit:
+    if edits:
         _refuse_extras(name, concept)
-        return Definition.by_edits(data, concept, name, "Made by editing the audited examples")
-    causes_label = None if concept.causes_label is None else bool(concept.causes_label)
-    return replace(_by_examples(name, concept, data, read), causes_label=causes_label)
+        return Definition.by_edits(data, edits, name, "Made by editing the audited examples")
+    premise: Premise = None if concept.causes_label is None else bool(concept.causes_label)
+    if premise is None and isinstance(concept, ScanMembers):
+        premise = BY_SCAN
+    return replace(_by_examples(name, concept, data, read), causes_label=premise)
 
 
 def _by_examples(
     name: str, concept: Concept, data: Data, read: Callable[[Any, str], Source]
 ) -> Definition:
+    alone = concept.negatives is None and not concept.paired
+    if alone and (cells := as_category(concept.positives, data.source)) is not None:
+        _refuse_extras(name, concept)
+        return Definition.by_category(data, cells, name, "A category of the audited examples")
     mask = _mask(concept.positives, name, data)
-    if mask is not None and concept.negatives is None and not concept.paired:
+    if mask is not None and alone:
         _refuse_extras(name, concept)
         return Definition.on_rows(data, mask, "Marked among the audited examples")
 

@@ -1,8 +1,9 @@
-"""The audited examples after an edit."""
+"""A concept's edits, and the audited examples after one."""
 
 import sys
-from collections.abc import Callable
-from dataclasses import replace
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -13,12 +14,57 @@ from carscope.model.raw_examples import copied
 from carscope.util.spelling import folded
 
 KEPT_BYTES = 250e6  # of one edit's results
+Edit = Callable[[Any], Any]
 
 
-def edited(source: Source, edit: Callable[[Any], Any], what: str) -> Source:
-    """Results are kept while there is room, so an edit may be slow or random."""
+class RowsEdit(ABC):
+    """An edit that can also change many rows of a table at once, which is far faster."""
+
+    @abstractmethod
+    def __call__(self, row: Any) -> Any: ...
+
+    @abstractmethod
+    def of_rows(self, table: pd.DataFrame) -> pd.DataFrame: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Edits:
+    """The edits that give an example each of a concept's values. None leaves it as it is."""
+
+    each: Sequence[Edit | None]
+    values: Sequence[str] = ()  # their names, unless they are without the concept and with it
+    # What they change, where a repair could hide that from the model altogether.
+    columns: Sequence[Any] = ()
+    words: Sequence[str] = ()
+    text_column: str | None = None
+    variants: Mapping[str, "Edits"] = field(default_factory=dict)  # other places or strengths
+    remarks: Sequence[str] = ()
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether carscope knows what it changes, or how else it could be made."""
+        return bool(self.columns or self.words or self.variants)
+
+    def sources(self, source: Source, concept: str) -> list[Source]:
+        roles = [f"value {value!r}" for value in self.values] or ["remove", "add"]
+        return [
+            source if edit is None else edited(source, edit, f"{role} of concept {concept!r}")
+            for edit, role in zip(self.each, roles, strict=True)
+        ]
+
+
+def edited(source: Source, edit: Edit, what: str) -> Source:
     if not callable(edit):
         raise InputError(f"{what} must be a function of one example, not {edit!r:.60}.")
+    changed = each_edited(source, lambda _: edit, what)
+    raw: Any = source.raw
+    if isinstance(edit, RowsEdit) and raw.table is not None:
+        return replace(changed, load=lambda index: raw.collate(edit.of_rows(raw.table.iloc[index])))
+    return changed
+
+
+def each_edited(source: Source, edit_at: Callable[[int], Edit], what: str) -> Source:
+    """Results are kept while there is room, so an edit may be slow or random."""
     raw, room = source.raw, KEPT_BYTES
     assert raw
     kept: dict[int, Any] = {}
@@ -29,7 +75,7 @@ def edited(source: Source, edit: Callable[[Any], Any], what: str) -> Source:
         with user_code(
             f"{what}, on {source.name(index)},", "Have it take one example and return one"
         ):
-            result = edit(example)
+            result = edit_at(index)(example)
         if result is None:
             raise InputError(f"{what} returned None. Have it return the edited example.")
         return result

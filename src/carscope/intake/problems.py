@@ -1,5 +1,7 @@
 """Recording the examples that were left out or look doubtful."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import pandas as pd
@@ -25,11 +27,17 @@ COLUMNS = ["problem", "concept", "example", "detail"]
 @dataclass
 class Problems:
     rows: list[tuple[str, str, str, str]] = field(default_factory=list)
-    skipped: list[str] = field(default_factory=list)  # why each concept was
+    skipped: dict[str, str] = field(default_factory=dict)  # concepts, with why
     remarks: list[str] = field(default_factory=list)
 
     def add(self, kind: str, example: str, concept: str = "", detail: str = "") -> None:
         self.rows.append((kind, concept, example, detail))
+
+    @contextmanager
+    def unrecorded(self) -> Iterator[None]:
+        count = len(self.rows)
+        yield
+        del self.rows[count:]
 
     def table(self) -> pd.DataFrame:
         return pd.DataFrame(list(dict.fromkeys(self.rows)), columns=COLUMNS, dtype="str")
@@ -39,7 +47,7 @@ class Problems:
 
     def warnings(self, *, named: bool = True) -> list[str]:
         """The notes on what was given but could not be used as it was."""
-        notes = [f"Skipped: {reason}" for reason in self.skipped]
+        notes = [f"Skipped: {reason}" for reason in self.skipped.values()]
         for (kind, concept), rows in self.table().groupby(["problem", "concept"], sort=False):
             noun, outcome = KINDS[kind]
             place = f"In concept {quoted(concept)}" if concept else "In the data"

@@ -20,6 +20,7 @@ AHEAD, COMPARED = 1024, 4  # examples read at once; those of them that are also 
 class ExampleRegistry:
     def __init__(self, data: Data, problems: Problems) -> None:
         self.data, self.problems = data, problems
+        self.check: Data | None = None  # a repair's second data set, whose examples all count too
         self.digests: list[str] = []
         self.owners: list[str] = []  # the concept that first asked for each
         self.labels: list[Any] = []
@@ -99,7 +100,8 @@ class ExampleRegistry:
         batch = None if (source, index) in self._ahead else self._read(source, index)
         digest = batch.digest() if batch else self._ahead.pop((source, index))
         audited = source is self.data.source
-        if (twin := self._first_with.get(digest)) is not None:
+        data = next((own for own in (self.data, self.check) if own and own.source is source), None)
+        if (twin := self._first_with.get(digest)) is not None and (audited or not data):
             if not audited:
                 return twin
             # Two patients may have the same record. Both count, but never across a split.
@@ -109,16 +111,11 @@ class ExampleRegistry:
         self.owners.append(concept)
         self._places.append((source, index))
         self.data_rows.append(index if audited else -1)
-        self.labels.append(self._label(batch, index) if audited else None)
+        self.labels.append(_label(data, batch, index) if data else None)
         self.tie(row, digest)
-        if audited and self.data.groups is not None:
-            self.join_group(row, self.data.groups[index])
+        if data and data.groups is not None:
+            self.join_group(row, data.groups[index])
         return row
-
-    def _label(self, batch: Batch | None, index: int) -> Any:
-        if self.data.labels is not None:
-            return self.data.labels[index]
-        return None if batch is None or batch.labels is None else as_numpy(batch.labels)[0]
 
     def _read(self, source: Source, index: int) -> Batch:
         whose = f" (of concept {source.concept!r})" if source.concept else ""
@@ -139,3 +136,9 @@ class ExampleRegistry:
                 "evaluation, with no random augmentation."
             )
         return batch
+
+
+def _label(data: Data, batch: Batch | None, index: int) -> Any:
+    if data.labels is not None:
+        return data.labels[index]
+    return None if batch is None or batch.labels is None else as_numpy(batch.labels)[0]

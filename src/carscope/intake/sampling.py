@@ -8,17 +8,20 @@ import pandas as pd
 
 from carscope.cases.request import needs_layers
 from carscope.config.params import AuditParams
+from carscope.data.comparisons import Sides
 from carscope.data.concept_sets import draw_set, join_sets, with_folds
 from carscope.errors import InputError
 from carscope.intake.concepts import LARGEST_SIDE, Definition, Side
 from carscope.intake.edited import unseen_values
-from carscope.intake.registry import AHEAD, ExampleRegistry
+from carscope.intake.pairing import Versions, admit, as_sides, each_pair, is_ungrouped
+from carscope.intake.registry import ExampleRegistry
 from carscope.util import progress
 from carscope.util.arrays import Array
 from carscope.util.seeds import derive_seed
 from carscope.util.wording import counted, quoted
 
 FEWEST = 10  # examples a side
+MOST_VERSIONS = 100_000  # of all the examples together, for a concept with several values
 LOPSIDED = 5  # times as many on one side
 
 
@@ -33,7 +36,7 @@ class Candidates:
     positives: Array
     negatives: Array
     definition: Definition
-    compared: tuple[Array, Array]  # the same for its verdict, which takes more
+    compared: Sides  # the same for its verdict, which takes more
 
 
 def choose_scored(registry: ExampleRegistry, params: AuditParams) -> Array:
@@ -64,7 +67,7 @@ def choose_sets(
         name: _candidates(registry, name, concept, scored, params, limit * ("verdicts" in studies))
         for name, concept in concepts.items()
     }
-    groups, tables, reasons = registry.groups(), {}, []
+    groups, tables, reasons = registry.groups(), {}, {}
     for name, candidates in found.items():
         try:
             tables[name] = _draw(name, candidates, groups, params)
@@ -72,12 +75,12 @@ def choose_sets(
                 name, candidates, tables[name], params, needs_layers(studies)
             )
         except TooFewError as error:
-            reasons.append(str(error))
+            reasons[name] = str(error)
     if not concepts:
         return pd.DataFrame(columns=["concept", "repeat", "role", "row"]).astype({"row": int}), {}
     if not tables:
-        raise InputError(" ".join([*reasons[:5], *registry.problems.warnings()]))
-    registry.problems.skipped += reasons
+        raise InputError(" ".join([*[*reasons.values()][:5], *registry.problems.warnings()]))
+    registry.problems.skipped |= reasons
     return pd.concat(tables.values(), ignore_index=True), {name: found[name] for name in tables}
 
 
@@ -97,27 +100,33 @@ def _candidates(
     most = params.concepts.size * min(2, params.concepts.repeats)
     random = np.random.default_rng(derive_seed(params.seed, "candidates", name))
     if concept.paired:
-        pairs = _pairs(registry, name, concept, scored, random)
+        places = registry.data_rows[:scored] if concept.edited else len(concept.positives.index)
+        pairs = each_pair(registry, name, concept, random.permutation(places), registry.data.source)
+        compared = (
+            min(compared, MOST_VERSIONS // len(concept.sides)) if concept.values else compared
+        )
         return _first_pairs(registry, name, concept, pairs, most, compared)
 
-    def admit(side: Side) -> dict[int, str]:
+    def admitted(side: Side) -> dict[int, str]:
         elsewhere = side.source is not registry.data.source
         return _admit_side(registry, name, side, max(most, elsewhere * compared // 2), random)
 
-    positives = admit(concept.positives)
+    for side in concept.values.values():  # a rare value may have few examples among those audited
+        _admit_side(registry, name, side, max(most // len(concept.values), FEWEST), random)
+    positives = admitted(concept.positives)
     if concept.negatives is None:
         taken = {registry.digests[row] for row in positives}
         # Positives that were not read could be among the data too; the note says to check.
         others = [row for row in range(scored) if registry.digests[row] not in taken]
         sides = np.array([*positives], int), np.array(others, int)
-        return Candidates(sides[0][:most], sides[1], concept, sides)
-    negatives = admit(concept.negatives)
+        return Candidates(sides[0][:most], sides[1], concept, Sides(name, *sides, False))
+    negatives = admitted(concept.negatives)
     for row in (both := [row for row in positives if row in negatives]):
         registry.problems.add("both_sides", positives[row], name, f"as {negatives[row]}")
     first, second = (
         np.array([r for r in side if r not in both], int) for side in (positives, negatives)
     )
-    return Candidates(first[:most], second[:most], concept, (first, second))
+    return Candidates(first[:most], second[:most], concept, Sides(name, first, second, False))
 
 
 def _admit_side(
@@ -135,95 +144,43 @@ def _admit_side(
             break
         progress.display().advance(len(rows), min(most, len(order)), "examples")
         example = side.source.name(int(side.index[place]))
-        if (row := _admit(registry, name, side, place)) in rows:
+        if (row := admit(registry, name, side, place)) in rows:
             registry.problems.add("duplicate", example, name, f"as {rows[row]}")
         elif row is not None:
             rows[row] = example
-            if _is_ungrouped(registry, side, place, row):
+            if is_ungrouped(registry, side, place, row):
                 registry.problems.add("ungrouped", example, name)
     return rows
-
-
-def _pairs(
-    registry: ExampleRegistry,
-    name: str,
-    concept: Definition,
-    scored: int,
-    random: np.random.Generator,
-) -> Iterator[tuple[int, int, str]]:
-    """The rows of each pair that differs, with its name. They are read as they are asked for."""
-    counts = [len(side.index) if side else 0 for side in (concept.positives, concept.negatives)]
-    if concept.negatives is None or counts[0] != counts[1]:
-        raise InputError(
-            f"Concept {name!r} is paired, but has {counts[0]:,} positives and {counts[1]:,} "
-            "negatives. Give each positive its negative, in the same order."
-        )
-    sides, audited = (concept.positives, concept.negatives), registry.data.source
-    places = random.permutation(registry.data_rows[:scored] if concept.edited else counts[0])
-    for done, place in enumerate(progress.track(places.tolist(), "pairs")):
-        for side in sides if done % AHEAD == 0 else ():
-            registry.read_ahead(side.source, side.index[places[done : done + AHEAD]].tolist())
-        with_it, without = (_admit(registry, name, side, place) for side in sides)
-        if with_it is None or without is None:
-            continue
-        source = audited if concept.edited else sides[0].source
-        example, rows = source.name(int(sides[0].index[place])), [without, with_it]
-        if with_it == without:
-            registry.problems.add("unchanged" if concept.edited else "both_sides", example, name)
-            continue
-        if concept.edited:
-            rows.insert(0, registry.admit(audited, place) or 0)
-        elif all(map(_is_ungrouped, [registry] * 2, sides, [place] * 2, (with_it, without))):
-            registry.problems.add("ungrouped", example, name)
-        registry.relate(rows)
-        yield with_it, without, example
 
 
 def _first_pairs(
     registry: ExampleRegistry,
     name: str,
     concept: Definition,
-    pairs: Iterator[tuple[int, int, str]],
+    pairs: Iterator[Versions],
     most: int,
     compared: int,
 ) -> Candidates:
     """The probes take ``most`` pairs that share no example, and the verdict takes any."""
-    every: list[tuple[int, int]] = []
+    every: list[Versions] = []
     distinct: list[tuple[int, int]] = []
     used: set[int] = set()
-    for with_it, without, example in pairs:
-        every.append((with_it, without))
-        if len(distinct) < most and used.isdisjoint(every[-1]):
-            distinct.append((with_it, without))
-            used |= {with_it, without}
+    for pair in pairs:
+        every.append(pair)
+        ends = pair.rows[-1], pair.rows[0]
+        if len(distinct) < most and used.isdisjoint(ends) and ends[0] != ends[1]:
+            distinct.append(ends)
+            used |= {*ends}
         elif len(distinct) < most and not concept.edited:
-            registry.problems.add("shared", example, name)
+            registry.problems.add("shared", pair.name, name)
         if len(distinct) == most and len(every) >= compared:
             break
     raw = registry.data.source.raw
     if concept.edited and every and raw and raw.table is not None:
-        for row in every[0]:
+        for row in every[0].rows[::-1]:
             registry.problems.remarks += unseen_values(raw.table, registry.inputs().raw(row), name)
-    (first, second), (present, absent) = (
-        np.array(rows, int).reshape(-1, 2).T for rows in (distinct, every[:compared])
-    )
-    return Candidates(first, second, concept, (present, absent))
-
-
-def _admit(registry: ExampleRegistry, name: str, side: Side, place: int) -> int | None:
-    index = int(side.index[place])
-    if (row := registry.admit(side.source, index, name)) is None:
-        return None
-    if side.groups is not None and side.groups[place] is not None:
-        registry.join_group(row, side.groups[place])
-    if side.labels is not None and registry.labels[row] is None:
-        registry.labels[row] = side.labels[place]
-    return row
-
-
-def _is_ungrouped(registry: ExampleRegistry, side: Side, place: int, row: int) -> bool:
-    given = side.groups is not None and side.groups[place] is not None
-    return registry.data.groups is not None and registry.data_rows[row] < 0 and not given
+    first, second = np.array(distinct, int).reshape(-1, 2).T
+    return Candidates(first, second, concept, as_sides(name, concept, every[:compared]))
 
 
 def _draw(name: str, found: Candidates, groups: Array, params: AuditParams) -> pd.DataFrame:
@@ -261,7 +218,10 @@ def _remarks(
     name: str, found: Candidates, sets: pd.DataFrame, params: AuditParams, probed: bool
 ) -> list[str]:
     concept, first = found.definition, sets[sets["repeat"] == 0]
-    count, remarks = len(first) // 2, []
+    count, remarks = len(first) // 2, [*concept.remarks]
+    if probed and (values := [*map(quoted, concept.values)]):
+        told = f"{values[-1]} from {values[0]}" if concept.edited else f"{values[0]} from the rest"
+        remarks.append(f"A region has two sides, so those of concept {quoted(name)} tell {told}.")
     if concept.negatives is None:
         remarks.append(
             f"Concept {quoted(name)} has no negatives, so {count:,} a draw were taken at random "

@@ -15,6 +15,20 @@ from carscope.util.arrays import Array, as_numpy
 class Given:
     examples: Any  # a DataFrame, array, tensor or list, or a tuple or dict of arrays
 
+    @classmethod
+    def joined(cls, parts: list[Any]) -> "Given":
+        """From the examples of several batches."""
+        first = parts[0]
+        if isinstance(first, Mapping):
+            return cls({name: cls.joined([own[name] for own in parts]).examples for name in first})
+        if isinstance(first, tuple):
+            return cls(tuple(cls.joined([*own]).examples for own in zip(*parts, strict=True)))
+        if isinstance(first, list):
+            return cls([example for part in parts for example in part])
+        if isinstance(first, pd.DataFrame):
+            return cls(pd.concat(parts, ignore_index=True))
+        return cls(np.concatenate([*map(as_numpy, parts)]))
+
     def take(self, index: Array) -> "Given":
         return Given(_taken(self.examples, index))
 

@@ -48,16 +48,9 @@ def row_reader(table: pd.DataFrame) -> Callable[[int], pd.Series]:
     return read
 
 
-def table_like(rows: Sequence[Any], like: pd.DataFrame) -> pd.DataFrame:
+def table_like(rows: Sequence[Any] | pd.DataFrame, like: pd.DataFrame) -> pd.DataFrame:
     """Rows as a table with the columns of ``like``, and its types wherever they hold the values."""
-    columns, records = set(like), [*map(_record, rows)]
-    for record in records:
-        if record is None or record.keys() != columns:
-            raise InputError(
-                "An edit of a table must return the whole row, as a Series or a dict, with the "
-                "columns that it was given."
-            )
-    table = pd.DataFrame(records, columns=like.columns)
+    table = rows.reset_index(drop=True) if isinstance(rows, pd.DataFrame) else _table(rows, like)
     for name, dtype in like.dtypes[like.dtypes != table.dtypes].items():
         cells = table[name]
         if (
@@ -73,6 +66,17 @@ def table_like(rows: Sequence[Any], like: pd.DataFrame) -> pd.DataFrame:
             if dtype.kind == "f" or (converted == cells)[cells.notna()].all():
                 table[name] = converted
     return table
+
+
+def _table(rows: Sequence[Any], like: pd.DataFrame) -> pd.DataFrame:
+    columns, records = set(like), [*map(_record, rows)]
+    for record in records:
+        if record is None or record.keys() != columns:
+            raise InputError(
+                "An edit of a table must return the whole row, as a Series or a dict, with the "
+                "columns that it was given."
+            )
+    return pd.DataFrame(records, columns=like.columns)
 
 
 def _record(row: Any) -> dict[Any, Any] | None:

@@ -1,80 +1,211 @@
-"""Refitting a clone of a scikit-learn estimator, on edited or reweighted rows."""
+"""The remedies for an estimator with scikit-learn's interface."""
 
 import copy
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
-from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import has_fit_parameter
+import torch
+from scipy.special import softmax
 
 from carscope.adapters.predictor import Predictor
-from carscope.errors import user_code
-from carscope.model.activations import read
+from carscope.data.mixture import UNKNOWN, Mixture
+from carscope.errors import InputError, user_code
+from carscope.estimators import Blind, blanked, log_of
+from carscope.intake.trials import RepairRows
+from carscope.model.given import Given
+from carscope.model.inputs import Batch
 from carscope.model.tap import Network
-from carscope.repairing.design import FOLDS, SPARED, RepairDesign
-from carscope.repairing.validation import validated
-from carscope.util import progress
-from carscope.util.arrays import Array
+from carscope.repairing import cloning
+from carscope.repairing.choosing import Chosen, Remedy
+from carscope.repairing.design import RepairDesign
+from carscope.repairing.hiding import hidden_of
+from carscope.util.arrays import Array, as_numpy
 from carscope.util.seeds import derive_seed
 
-
-def can_refit(model: Any) -> bool:
-    return all(hasattr(model, name) for name in ("fit", "get_params", "classes_"))
-
-
-def refit_estimator(
-    network: Network, design: RepairDesign, bound: float, seed: int
-) -> tuple[Network, pd.DataFrame]:
-    """The refitted model, and how each way of balancing the rows did in validation, best first."""
-    rows, inputs, records = design.fitting, design.dataset.inputs, []
-    takes_weights = _weights_argument(network.module.model)
-    for method in ["reweighted", "subsampled"] if takes_weights else ["resampled", "subsampled"]:
-        logits = np.empty((len(rows), len(design.dataset.classes)))
-        for fold in progress.track(range(FOLDS), "folds"):
-            held = design.folds[rows] == fold
-            fitted = _fitted(network, design, rows[~held], method, seed)
-            logits[held] = read(fitted, inputs.take(rows[held]), [])[1]
-        records.append({"method": method, **validated(design, logits, rows, bound)._asdict()})
-    trials = pd.DataFrame(records).sort_values("score", kind="stable")
-    return _fitted(network, design, rows, trials["method"].iloc[0], seed), trials
+WRAPPED = 0.002  # in Brier score, by which the averaged original must beat a refitted clone
+EXACT, MOST_COPIES = 1e-9, 20  # in probability; of one row
 
 
-def _fitted(network: Network, design: RepairDesign, rows: Array, method: str, seed: int) -> Network:
-    predictor: Predictor = copy.copy(network.module)  # type: ignore[assignment]
-    inputs, rows = design.dataset.inputs, rows[design.classes[rows] >= 0]
-    weights, options = design.weights(rows), {}
-    random = np.random.default_rng(derive_seed(seed, "estimator"))
-    if method == "reweighted":
-        options[_weights_argument(predictor.model)] = weights * len(rows)
-    elif method == "resampled":
-        rows = np.repeat(
-            rows, np.rint(weights / np.quantile(weights, 1 - SPARED)).clip(1, 50).astype(int)
+class Estimators:
+    """Fits estimators on the design's rows, which it holds as the model takes them."""
+
+    def __init__(self, network: Network, design: RepairDesign, rows: RepairRows, seed: int) -> None:
+        self.network, self.design, self.seed = network, design, seed
+        self.predictor: Predictor = network.module  # type: ignore[assignment]
+        self.original, self.given = self.predictor.model, _all_rows(design)
+        edited, self.hidden = [rows.edits[sides.concept] for sides in design.paired], None
+        edited += [rows.columns[s.concept] for s in design.concepts if s.concept in rows.columns]
+        if all(edited) and not self.predictor.preprocess:
+            examples = self.predictor.prepared(self.examples(design.examples))
+            is_table = np.ndim(examples) == 2
+            read = pd.DataFrame(as_numpy(examples)).columns if is_table else []
+            self.hidden = hidden_of(filter(None, edited), as_numpy(examples), read)
+
+    def examples(self, rows: Array) -> Any:
+        return self.given.take(self.design.at(rows)).examples
+
+    def copy_of_original(self) -> Any:
+        with user_code("Copying the model", "A repair needs one that copy.deepcopy can copy"):
+            return copy.deepcopy(self.original)
+
+    def holding(self, model: Any) -> Network:
+        predictor = copy.copy(self.predictor)
+        predictor.model = model
+        return replace(self.network, module=predictor)
+
+    def logits(self, model: Any, rows: Array) -> Array:
+        assert self.network.head
+        batch = Batch((torch.zeros(len(rows)),), {}, len(rows), given=Given(self.examples(rows)))
+        with user_code("Running the refitted model", "Give more examples of every value"):
+            return as_numpy(self.network.head.run(self.holding(model).module, batch))
+
+    def refits(self) -> Iterator[Remedy]:
+        """Each fits the same estimator where the concepts tell nothing of the class."""
+        design, repeatable = self.design, not cloning.splits_its_rows(self.original)
+        ways: dict[str, Callable[[RepairDesign], Mixture]]
+        if self.hidden:
+            ways = {"dropped": self._given_rows}
+        elif design.paired:
+            ways = {"randomised": self._one_version}
+            ways |= {"augmented": lambda part: part.mixture} if repeatable else {}
+        else:
+            ways = {"": self._given_rows}
+        for way, entries in ways.items():
+            if self._is_balanced(entries(design)):
+                yield Remedy(way, partial(self._refit, entries, None))
+                continue
+            weighted = cloning.takes_weights(self.original)
+            for balancing in ["reweighted"] if weighted else ["resampled"] * repeatable:
+                yield Remedy(f"{way} {balancing}".strip(), partial(self._refit, entries, balancing))
+            yield Remedy(f"{way} subsampled".strip(), partial(self._refit, entries, "subsampled"))
+
+    def averaged(self) -> list[Remedy]:
+        """The original, with all that it learned from its own examples, if that can be kept."""
+        hidden, model, rows = self.hidden, self.original, self.design.examples
+        if not hidden or self.predictor.method != "predict_proba":
+            return []
+        # Recalibrating would lose a tuned threshold.
+        likeliest = np.asarray(model.classes_)[self.logits(model, rows).argmax(axis=1)]
+        decided = np.ravel(model.predict(self.predictor.prepared(self.examples(rows))))
+        if np.mean(decided != likeliest) > 0.005 or hasattr(model, "response_method"):
+            return []
+        blind = Blind(
+            self.copy_of_original(), hidden.settings, hidden.shares, hidden.deleted, (1.0, [0.0])
         )
-    else:
-        rows = design.subsample(rows, random)
-    assert inputs.sources[0].raw
-    given = inputs.sources[0].raw.collate([*map(inputs.raw, rows)]).given
-    assert given
-    with user_code(
-        "Refitting a clone of the model", "It must be one that sklearn.clone and fit can remake"
-    ):
-        model = clone(predictor.model)
-        unseeded = [
-            k for k, v in model.get_params().items() if k.endswith("random_state") and v is None
-        ]
-        model.set_params(**dict.fromkeys(unseeded, seed % 2**31))
-        labels = np.asarray(predictor.model.classes_)[design.classes[rows]]
-        model.fit(predictor.prepared(given.examples), labels, **options)
-    predictor.model = model
-    return replace(network, module=predictor)
+        fitted = FittedEstimator(self, blind)
+        return [Remedy("averaged", lambda _: fitted, calibrates=True, handicap=WRAPPED)]
+
+    def as_given(self, rows: Array, seed: int) -> "FittedEstimator":
+        """A clone fitted on these examples with nothing changed."""
+        return FittedEstimator(self, self._clone(self.examples(rows), rows, None, seed))
+
+    def delivered(self, chosen: Chosen) -> Any:
+        """The remedy, fitted on all the examples. It has no wrapper unless it needs one."""
+        model = chosen.remedy.fit(self.design).model
+        if chosen.calibration:
+            factor, shifts = chosen.calibration
+            model.calibration = factor, shifts[0].tolist()
+        elif isinstance(model, Blind):
+            try:
+                bare, wrapped = (
+                    softmax(self.logits(own, self.design.rows), axis=1)
+                    for own in (model.estimator, model)
+                )
+            except InputError:  # its encoder refuses the values that it has not seen
+                return model
+            return model.estimator if abs(bare - wrapped).max() <= EXACT else model
+        return model
+
+    def _given_rows(self, design: RepairDesign) -> Mixture:
+        """The examples as they are, which only the observed concepts need balancing."""
+        mixture, rows = design.mixture, design.examples
+        observed = [not sides.paired for sides in design.concepts]
+        levels = np.full((len(design.classes), sum(observed)), UNKNOWN)
+        levels[mixture.origins] = mixture.levels[:, observed]
+        return Mixture(rows, rows, design.classes[rows], levels[rows], mixture.class_shares)
+
+    def _one_version(self, design: RepairDesign) -> Mixture:
+        """Of each example. The values are dealt in turn within each class."""
+        mixture, random = design.mixture, self._random("versions")
+        origins, codes, counts = np.unique(mixture.origins, return_inverse=True, return_counts=True)
+        order = np.lexsort([random.random(len(origins)), counts, design.classes[origins]])
+        turns = np.argsort(order) % counts
+        version = pd.Series(codes).groupby(codes).cumcount().to_numpy()
+        return mixture.take(version == turns[codes])
+
+    def _weights(self, mixture: Mixture) -> Array:
+        """For ``fit``, which applies any class weights of its own. An example's come to about 1."""
+        if cloning.weights_its_classes(self.original):
+            counts = np.bincount(mixture.classes, mixture.plain_weights, len(mixture.class_shares))
+            mixture = replace(mixture, class_shares=counts)
+        return mixture.weights * mixture.plain_weights.sum()
+
+    def _is_balanced(self, mixture: Mixture) -> bool:
+        return bool(abs(self._weights(mixture) - 1).max() < 0.05)
+
+    def _refit(
+        self,
+        entries: Callable[[RepairDesign], Mixture],
+        balancing: str | None,
+        design: RepairDesign,
+    ) -> "FittedEstimator":
+        mixture = entries(design)
+        places, weights = np.arange(len(mixture)), self._weights(mixture)
+        if balancing == "subsampled":
+            places = mixture.subsample(self._random("subsample"), by_class=False)
+        elif balancing == "resampled":
+            copies = np.rint(weights / np.quantile(weights, 0.1)).clip(1, MOST_COPIES)
+            places = np.repeat(places, copies.astype(int))
+        places = places[np.argsort(mixture.origins[places], kind="stable")]
+        examples, origins = self.examples(mixture.rows[places]), mixture.origins[places]
+        if hidden := self.hidden:
+            examples = blanked(as_numpy(examples), hidden.blank, hidden.deleted)
+        given = weights[places] if balancing == "reweighted" else None
+        model = self._clone(examples, origins, given, self.seed)
+        return FittedEstimator(
+            self, Blind(model, [hidden.blank], deleted=hidden.deleted) if hidden else model
+        )
+
+    def _clone(self, examples: Any, origins: Array, weights: Array | None, seed: int) -> Any:
+        classes, known = self.design.classes[origins], np.asarray(self.original.classes_)
+        if len(np.unique(classes)) < len(known):
+            raise InputError("It would leave a class with no rows.")
+        groups, prepared = self.design.dataset.groups[origins], self.predictor.prepared(examples)
+        return cloning.fitted_clone(self.original, prepared, known[classes], weights, groups, seed)
+
+    def _random(self, purpose: str) -> np.random.Generator:
+        return np.random.default_rng(derive_seed(self.seed, "estimator", purpose))
 
 
-def _weights_argument(model: Any) -> str:
-    """What ``fit`` calls the rows' weights, if it takes them."""
-    if isinstance(model, Pipeline):
-        name, last = model.steps[-1]
-        return f"{name}__{inner}" if (inner := _weights_argument(last)) else ""
-    return "sample_weight" if has_fit_parameter(model, "sample_weight") else ""
+@dataclass(frozen=True, eq=False)
+class FittedEstimator:
+    estimators: Estimators
+    model: Any
+
+    def logits(self, rows: Array) -> Array:
+        return self.estimators.logits(self.model, rows)
+
+
+def intended_weights(design: RepairDesign, original: Array) -> Array:
+    """How much each class counts, for a model that weights them, going by its probabilities."""
+    logs = log_of(softmax(original[design.at(design.examples)].astype(np.float64), axis=1))
+    wanted = np.eye(logs.shape[1])[design.classes[design.examples]]
+    weights = np.ones(logs.shape[1])
+    for _ in range(50):  # until, weighted by class, its mean probabilities are the labels' shares
+        each = wanted @ weights
+        weights *= each @ np.exp(logs) / (each @ wanted)
+        weights /= weights.mean()
+    return weights
+
+
+def _all_rows(design: RepairDesign) -> Given:
+    places, parts = [], []
+    for rows, batch in design.dataset.inputs.take(design.rows).batches(len(design.rows)):
+        assert batch.given
+        places.append(rows)
+        parts.append(batch.given.examples)
+    return Given.joined(parts).take(np.argsort(np.concatenate(places)))

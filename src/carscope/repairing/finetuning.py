@@ -1,125 +1,224 @@
 """Training a model's last layers, for a concept that its head cannot shed."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, Self
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+import pandas as pd
 import torch
-from torch import nn
 from torch.nn.functional import cross_entropy
 
-from carscope.config.params import RepairParams, TrainParams
-from carscope.data.examples import Examples, Split
-from carscope.model.activations import read
-from carscope.model.inputs import Inputs, device_of
+from carscope.config.params import RepairParams
+from carscope.errors import InputError
+from carscope.model.inputs import Batch
 from carscope.model.modules import borrowed
 from carscope.model.tap import Network
+from carscope.repairing.calibration import taught
+from carscope.repairing.choosing import Remedy
 from carscope.repairing.design import RepairDesign
+from carscope.repairing.frozen import FrozenFront, Recording
 from carscope.repairing.weights import with_weights
-from carscope.training import loop
-from carscope.util.arrays import Array
+from carscope.util import progress
+from carscope.util.arrays import Array, as_numpy
+from carscope.util.recall import Arrays, Recall
 from carscope.util.seeds import derive_seed
+from carscope.util.wording import counted, size_of
 
-VALIDATION_FOLD, FEWEST_LAYERS = 0, 4
-PENALTY = 0.05  # on the squared difference between a pair's logits
+FEWEST_LAYERS, LOT = 4, 32  # modules; rows in a step, about
+PENALTY = 0.2  # on the variance of an example's logits over its versions
+TAUGHT = 0.7  # the share of the targets that the original gives, in place of the labels
 RATE, AT_WEIGHTS = 5e-3, 1e4  # the learning rate falls with the root of any more weights
 
 
-class LastLayers(nn.Module):
-    """A model as the training loop takes it. Its input is a row, and then that of its pair.
+@dataclass(frozen=True, eq=False)
+class Tuned:
+    tuner: "Tuner"
+    changed: Arrays  # the weights, by name
 
-    Only the weights to train are its own, so the model stays in evaluation mode.
-    """
-
-    def __init__(self, network: Network, inputs: Inputs, names: list[str]) -> None:
-        super().__init__()
-        self.network, self.inputs = network, inputs
-        self.trained = nn.ParameterList(network.module.get_parameter(name) for name in names)
-
-    def to(self, *args: Any, **kwargs: Any) -> Self:
-        return self  # another memory layout could break the user's own code
-
-    def forward(self, rows: torch.Tensor) -> torch.Tensor:
-        model, head, places, parts = self.network.module, self.network.head, [], []
-        assert head
-        chosen = self.inputs.take(rows[:, 0].long().cpu().numpy())
-        for own, batch in chosen.batches(self.network.batch_size):
-            places.append(own)
-            parts.append(head.run(model, batch.placed(model)))
-        return torch.cat(parts)[np.argsort(np.concatenate(places))].to(rows.device)
+    def logits(self, rows: Array) -> Array:
+        return self.tuner.logits(self.changed, rows)
 
 
-def finetune(
-    network: Network,
-    design: RepairDesign,
-    modules: list[str],
-    params: RepairParams,
-    seed: int,
-    resume: loop.TrainingState | None,
-    after_epoch: Callable[[loop.TrainingState], None],
-) -> tuple[dict[str, Array], Array, loop.TrainingState]:
-    """The new weights by name, their logits on the validation fold, and the training's record."""
-    model = with_weights(network.module, {}).float().requires_grad_(False)
-    count = max(FEWEST_LAYERS, len(modules) // 3) if params.layers == "auto" else params.layers
-    last = [own for name in modules[-count:] for own in model.get_submodule(name).parameters(False)]
-    names = [name for name, own in model.named_parameters() if any(own is other for other in last)]
-    for own in last:
-        own.requires_grad_()
-    rate = RATE * min(1, np.sqrt(AT_WEIGHTS / sum(map(torch.numel, last))))
-    training = TrainParams(
-        epochs=params.epochs,
-        patience=max(3, params.epochs // 4),
-        batch_size=32,
-        learning_rate=rate if params.learning_rate == "auto" else params.learning_rate,
-        weight_decay=0,
-    )
-    network, inputs = replace(network, module=model), design.dataset.inputs
-    with borrowed(model), torch.enable_grad():
-        state = loop.train(
-            lambda: LastLayers(network, inputs, names),
-            _examples(design, seed),
-            training,
-            seed=seed,
-            device=str(device_of(model)),
-            objective=_objective,
-            resume=resume,
-            after_epoch=after_epoch,
+class Tuner:
+    """Holds a copy of the model, and the frozen layers' outputs for fixed lots of rows."""
+
+    def __init__(
+        self,
+        network: Network,
+        design: RepairDesign,
+        modules: list[str],
+        params: RepairParams,
+        seed: int,
+        room: float,
+        recall: Recall,
+    ) -> None:
+        assert network.head
+        model = with_weights(network.module, {}).float().requires_grad_(False).eval()
+        count = max(FEWEST_LAYERS, len(modules) // 3) if params.layers == "auto" else params.layers
+        for name in modules[-count:]:
+            for weights in model.get_submodule(name).parameters(recurse=False):
+                weights.requires_grad_()
+        self.model, self._head, self._design, self._params = model, network.head, design, params
+        self._trained = {name: own for name, own in model.named_parameters() if own.requires_grad}
+        self._start = self._weights()
+        self._seed, self._room, self._recall = seed, room, recall
+        self._batch_size, (self._lots, self._lot_of) = network.batch_size, _lots(design, seed)
+        self._kept: dict[int, list[tuple[Array, Batch, Recording]]] = {}
+        self._front: FrozenFront
+
+    @contextmanager
+    def ready(self, fits: int, original: Array | None) -> Iterator[Remedy]:
+        """Says first what ``fits`` fits will cost. They also learn from any ``original`` logits."""
+        with borrowed(self.model):
+            _, trial = next(self._batches(self._lots[0]))
+            self._front = FrozenFront(self.model, self._head, trial)
+            progress.display().note(self._cost(fits))
+            yield Remedy("finetune", partial(self._fit, original))
+
+    def logits(self, changed: Arrays, rows: Array) -> Array:
+        self._load(changed)
+        found = np.empty((len(self._design.rows), len(self._design.dataset.classes)), np.float32)
+        wanted = np.isin(self._design.rows, rows)
+        with torch.no_grad():
+            for number, lot in enumerate(self._lots):
+                if wanted[places := self._design.at(lot)].any():
+                    found[places] = as_numpy(self._run(number))
+        return found[self._design.at(rows)]
+
+    def _fit(self, original: Array | None, design: RepairDesign) -> Tuned:
+        rows = design.mixture.origins
+        return Tuned(self, self._recall(rows, "finetune", lambda: self._train(design, original)))
+
+    def _train(self, design: RepairDesign, original: Array | None) -> Arrays:
+        """Some of its groups are held out, to decide when to stop."""
+        params, groups = self._params, design.dataset.groups
+        folds = np.unique(design.folds[design.mixture.origins])
+        stopping = design.folds == folds[0] if len(folds) > 2 else groups % 5 == 0
+        targets = np.eye(len(design.dataset.classes))[design.mixture.classes]
+        if original is not None:
+            targets += TAUGHT * (taught(design, original) - targets)
+        steps, checks = (
+            self._losses(design.part(part), targets[part[design.mixture.origins]])
+            for part in (~stopping, stopping)
         )
-    changed = {name: state.best_weights[f"trained.{n}"] for n, name in enumerate(names)}
-    tuned = replace(network, module=with_weights(model, changed))
-    return changed, read(tuned, inputs.take(validation_rows(design)), [])[1], state
+        count = sum(map(torch.numel, self._trained.values()))
+        rate = RATE * min(1, np.sqrt(AT_WEIGHTS / count))
+        self._load(self._start)
+        optimizer = torch.optim.Adam(
+            self._trained.values(), rate if params.learning_rate == "auto" else params.learning_rate
+        )
+        random = np.random.default_rng(derive_seed(self._seed, "finetuning"))
+        best, least, best_epoch = self._start, np.inf, 0
+        for epoch in progress.track(range(params.epochs), "epochs"):
+            with torch.enable_grad():
+                for step in random.permutation(len(steps)):
+                    optimizer.zero_grad()
+                    (steps[step]() * len(steps)).backward()
+                    optimizer.step()
+            with torch.no_grad():
+                loss = sum(float(check()) for check in checks)
+            if not np.isfinite(loss):
+                raise InputError("Fine-tuning diverged. Lower repair.learning_rate.")
+            if loss < least:
+                best, least, best_epoch = self._weights(), loss, epoch
+            elif epoch - best_epoch >= max(3, params.epochs // 4):
+                break
+        return best
+
+    def _losses(self, design: RepairDesign, targets: Array) -> list[Callable[[], torch.Tensor]]:
+        """Each lot's part of the loss on ``design``."""
+        mixture, lot_of = design.mixture, self._lot_of
+        entries = _by_lot(lot_of[mixture.origins])
+        pairs = [(sides, _by_lot(lot_of[sides.labelled_by[0]])) for sides in design.paired]
+
+        def loss(number: int) -> torch.Tensor:
+            logits, lot = self._run(number), self._lots[number]
+            own = entries.get(number, np.empty(0, int))
+            wanted = torch.as_tensor(targets[own]).to(logits)
+            each = cross_entropy(
+                logits[np.searchsorted(lot, mixture.rows[own])], wanted, reduction="none"
+            )
+            total = each @ torch.as_tensor(mixture.weights[own]).to(each)
+            centred = logits - logits.mean(dim=1, keepdim=True)
+            for sides, places in pairs:
+                if number in places:
+                    rows = np.searchsorted(lot, np.array(sides.versions)[:, places[number]])
+                    spread = centred[torch.as_tensor(rows)].var(dim=0).mean(dim=1)
+                    total = total + PENALTY * spread.sum() / len(sides.absent)
+            return total
+
+        numbers = {*entries, *(number for _, places in pairs for number in places)}
+        return [partial(loss, number) for number in sorted(numbers)]
+
+    def _run(self, number: int) -> torch.Tensor:
+        if not (parts := self._kept.get(number)):
+            parts = [
+                (places, replace(batch, args=(), kwargs={}), self._front.record(batch))
+                for places, batch in self._batches(self._lots[number])
+            ]
+            self._room -= sum(recording.size for *_, recording in parts)
+            if self._room >= 0:
+                self._kept[number] = parts
+        logits = torch.cat([self._front.logits(batch, recording) for _, batch, recording in parts])
+        return logits[np.argsort(np.concatenate([places for places, *_ in parts]))]
+
+    def _batches(self, rows: Array) -> Iterator[tuple[Array, Batch]]:
+        for places, batch in self._design.dataset.inputs.take(rows).batches(self._batch_size):
+            yield places, batch.placed(self.model)
+
+    def _cost(self, fits: int) -> str:
+        room, epochs, rows = self._room, self._params.epochs, len(self._design.rows)
+        with torch.no_grad():
+            self._run(0)
+        held = (room - self._room) * len(self._lots)
+        started = time.perf_counter()
+        with torch.enable_grad():
+            self._run(0).sum().backward()
+        minutes = (time.perf_counter() - started) * len(self._lots) * epochs * fits / 60
+        frozen = f"The frozen layers run once, and their outputs take about {size_of(held)}."
+        if held > room:
+            frozen = (
+                f"The frozen layers' outputs need {size_of(held)}, and {size_of(room)} can be "
+                "kept, so the rest are run in each epoch. Raise memory_gb to keep more."
+            )
+        elif not self._front.modules:
+            frozen = "Every layer runs in each epoch."
+        weights = counted(sum(map(torch.numel, self._trained.values())), "weight")
+        return (
+            f"Fine-tuning {weights} takes {fits} fits of up to {epochs} epochs over {rows:,} "
+            f"inputs: at most about {counted(max(round(minutes), 1), 'minute')}. {frozen}"
+        )
+
+    def _weights(self) -> Arrays:
+        return {name: as_numpy(own).copy() for name, own in self._trained.items()}
+
+    @torch.no_grad()
+    def _load(self, changed: Arrays) -> None:
+        for name, values in changed.items():
+            self._trained[name].copy_(torch.tensor(values))
 
 
-def validation_rows(design: RepairDesign) -> Array:
-    return design.fitting[design.folds[design.fitting] == VALIDATION_FOLD]
+def _lots(design: RepairDesign, seed: int) -> tuple[list[Array], Array]:
+    """The rows of each lot, and each example's lot. A lot has all versions of its examples."""
+    links = [(design.mixture.origins, design.mixture.rows)]
+    links += [(sides.labelled_by[0], rows) for sides in design.paired for rows in sides.versions]
+    origins, rows = map(np.concatenate, zip(*links, strict=True))
+    rest = np.setdiff1d(design.rows, rows)  # which are only predicted
+    random, lots = np.random.default_rng(derive_seed(seed, "lots")), 0
+    size = max(4, LOT * len(np.unique(origins)) // len(np.unique(rows)))
+    lot_of = np.zeros(len(design.folds), int)
+    for fold in np.unique(design.folds):
+        own = random.permutation(np.unique(origins[design.folds[origins] == fold]))
+        lot_of[own] = lots + np.arange(len(own)) // size
+        lots += -(-len(own) // size)
+    rest = rest[np.argsort(design.folds[rest], kind="stable")]
+    found = [np.unique(rows[places]) for places in _by_lot(lot_of[origins]).values()]
+    return found + [np.sort(rest[n : n + LOT]) for n in range(0, len(rest), LOT)], lot_of
 
 
-def _examples(design: RepairDesign, seed: int) -> Examples:
-    """Rows drawn by their balancing weights, as the loop counts every example alike."""
-    random = np.random.default_rng(derive_seed(seed, "finetuning"))
-    partners, checked = np.arange(len(design.classes)), validation_rows(design)
-    pairs = [np.column_stack([own.present, own.absent]) for own in design.concepts if own.paired]
-    for first, second in random.permutation(np.concatenate(pairs)) if pairs else ():
-        partners[first], partners[second] = second, first
-    parts = {Split.TRAIN: np.setdiff1d(design.fitting, checked), Split.VALIDATION: checked}
-    drawn = {split: _evenly(rows, design.weights(rows), random) for split, rows in parts.items()}
-    rows = np.concatenate([*drawn.values()])
-    splits = np.repeat([*drawn], [*map(len, drawn.values())])
-    values = np.column_stack([rows, partners[rows]])
-    return Examples(values, 1, design.classes[rows], splits, design.dataset.classes)
-
-
-def _evenly(rows: Array, weights: Array, random: np.random.Generator) -> Array:
-    """Systematic resampling, which repeats no row more often than it must."""
-    points = (np.arange(len(rows)) + random.random()) / len(rows) * weights.sum()
-    return rows[np.searchsorted(weights.cumsum(), points).clip(max=len(rows) - 1)]
-
-
-def _objective(model: LastLayers, rows: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    logits, paired = model(rows), rows[:, 0] != rows[:, 1]
-    loss = cross_entropy(logits, labels)
-    if paired.any():
-        changes = logits[paired] - model(rows[paired, 1:])
-        loss = loss + PENALTY * changes.var(dim=1).sum() / len(rows)
-    return loss
+def _by_lot(lots: Array) -> dict[int, Array]:
+    """The places that have each number, in the numbers' order."""
+    return dict(pd.Series(lots).groupby(lots).indices)

@@ -1,175 +1,207 @@
-"""Judging a repair on the examples that neither fitting nor choosing saw."""
+"""Judging a repair, by examples, values, places and donors that the fit behind each did not see."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import norm
+from scipy.special import softmax
 
-from carscope.config.params import RepairParams, UsageParams
+from carscope.config.params import RepairParams
+from carscope.data.comparisons import comparison_table
 from carscope.data.concept_sets import each_set
 from carscope.data.examples import Activations
-from carscope.model.tap import Network
-from carscope.repairing.design import HELD_OUT, RepairDesign, region_correct
-from carscope.stats.estimates import share_interval, standard_error
-from carscope.studies import verdicts
+from carscope.intake.trials import BY_ITS_COLUMN, ON_CHECK_DATA
+from carscope.repairing import harm, outcomes, reduction
+from carscope.repairing.outcomes import AS_GIVEN, MET, SKIPPED, Check, Trial
+from carscope.repairing.plan import Planned, Test
+from carscope.repairing.planning import region_correct
+from carscope.repairing.quality import auc
+from carscope.repairing.seen import Seen
+from carscope.stats.estimates import share_interval
 from carscope.studies.shared.findings import Findings
 from carscope.usage.groups import side_by_side
-from carscope.usage.verdicts import CANNOT_TELL, NOT_USED, USED
+from carscope.usage.verdicts import CANNOT_TELL
 from carscope.util.arrays import Array
 from carscope.util.names import escape
-from carscope.util.wording import effect_phrase, quoted
 
-RELIABLE = 0.9  # a region's accuracy, below which its labels cannot prove a repair
-WORST_OF = 5  # examples that a group needs to count as the worst
-Check = tuple[str, str, str, str]  # about what, the demand, the outcome, and why
+ON_OTHER_DONORS, AS_DELIVERED = "with materials that the fit did not see", "in the delivered model"
+SEEN_NOTE = (
+    "The original model seems to have been trained on these examples. Its figures here are too "
+    "good, so the repair was not built on them or held to them."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class RepairedLogits:
+    """A repair's logits, for the design's rows."""
+
+    cross_fitted: Array
+    delivered: Array  # of the model itself, which was fitted on all the examples
+    on_other_donors: Mapping[str, Array]
+    yardstick: tuple[Array, Array] | None  # cross-fitted, and fitted on all the examples
 
 
 @dataclass(frozen=True, eq=False)
 class Proof:
-    network: Network
-    design: RepairDesign
-    sets: pd.DataFrame
+    planned: Planned
+    logits: RepairedLogits
+    changed: bool  # False if the original comes back
+    seen: Seen
     regions: pd.DataFrame
-    causes_label: Mapping[str, bool | None]
+    skipped: Mapping[str, str]
+    problems: list[Check]  # with the delivered file
     params: RepairParams
-    usage: UsageParams
-    seed: int
 
-    def of(self, before: Activations, after: Activations) -> Findings:
+    def findings(self, before: Activations, after: Activations) -> Findings:
         """``after`` holds the head's input, if there is a head, and ``before`` that at least."""
-        first, second = self._audit(before), self._audit(after)
+        planned, (first, second) = self.planned, self._audits
+        design, level = planned.design, planned.usage.level
         groups = side_by_side(first.tables["group_accuracy"], second.tables["group_accuracy"])
-        costs = self._costs(before, after, groups)
-        checks = [*self._concept_checks(second.tables["verdicts"]), *self._cost_checks(costs)]
-        gates = pd.DataFrame(checks, columns=["concept", "demand", "outcome", "detail"])
+        groups["repaired"] = groups["concept"].isin([sides.concept for sides in design.concepts])
+        costs = harm.costs(design, planned.original, self.logits.cross_fitted, groups, level)
+        quality = pd.concat([*self._quality()], ignore_index=True)
+        harms = [*self._harm_checks(quality, costs), *self.problems]
+        by_concept, checks = self._concepts()
+        harmless = all(check.outcome == MET for check in harms)
+        outcome = outcomes.overall(by_concept["outcome"], harmless, self.changed)
+        gates = pd.DataFrame([*checks, *harms])
         gates.insert(0, "gate", np.arange(len(gates)) + 1)
-        gates.insert(4, "breached", gates["outcome"] != "met")
-        gates["is_cost"] = gates["gate"].between(len(self.design.repaired), len(gates), "neither")
+        gates.insert(4, "breached", gates["outcome"] != MET)
         tables = second.tables | {
-            "verdicts_before": first.tables["verdicts"],
-            "effects_before": first.tables["effects"],
+            **{f"{name}_before": first.tables[name] for name in ("verdicts", "effects", "values")},
             "changed_pairs": first.tables["changed_pairs"],
-            "groups": groups.assign(repaired=groups["concept"].isin(self.design.repaired)),
+            "repair": pd.DataFrame({"outcome": [outcome]}),
+            "outcomes": by_concept,
+            "trials": self._trial_table(),
+            "groups": groups,
             "costs": costs,
+            "quality": quality,
             "gates": gates,
             "regions": self.regions,
             "encoding": pd.DataFrame(self._encoding(before, after)),
         }
-        metrics = second.metrics | {"gates/breached": float(gates["breached"].sum())}
-        for row in costs.itertuples():
-            metrics |= {
-                f"repair/{row.measure}/{w}": getattr(row, f"accuracy_{w}")
-                for w in ("before", "after")
+        metrics = second.metrics | dict(_metrics(tables))
+        return Findings(tables, metrics, first.arrays, [SEEN_NOTE] * bool(self.seen))
+
+    @cached_property
+    def _audits(self) -> tuple[Findings, Findings]:
+        audit, test = self.planned.audit, Test(self.planned.compared)
+        first = audit(self.planned.original, test)
+        return first, audit(self.logits.cross_fitted, test) if self.changed else first
+
+    @cached_property
+    def _trials(self) -> dict[str, dict[str, Trial]]:
+        """By concept, and then by the name of the trial."""
+        planned, logits = self.planned, self.logits
+        tests = [(AS_GIVEN, Test(planned.compared), logits.cross_fitted)]
+        for trial, test in planned.tests().items():
+            after = logits.delivered if trial == ON_CHECK_DATA else logits.cross_fitted
+            tests.append((trial, test, after))
+        for sides, donors in planned.donor_halves() if self.changed else ():
+            after = logits.on_other_donors[sides.concept]
+            tests.append((ON_OTHER_DONORS, planned.by_donor(sides, donors), after))
+        if self.changed and (paired := planned.design.paired):
+            tests.append((AS_DELIVERED, Test(comparison_table(paired)), logits.delivered))
+        found: dict[str, dict[str, Trial]] = {s.concept: {} for s in planned.design.concepts}
+        for trial, test, after in tests:
+            both = planned.original, after
+            audits = [planned.audit(own, test) for own in both] if trial else self._audits
+            old, new = (own.tables["verdicts"].set_index("concept") for own in audits)
+            for name in found.keys() & {*new.index}:
+                if effect_on := planned.effect_on(name, test):
+                    chances = (softmax(own.astype(np.float64), axis=1) for own in both)
+                    fall = reduction.on_same_examples(effect_on, *chances)
+                else:
+                    effects = (own.tables["effects"] for own in audits)
+                    fall = reduction.from_intervals(*(t[t["concept"] == name] for t in effects))
+                found[name][trial] = Trial(old.loc[name], new.loc[name], fall)
+        return found
+
+    def _trial_table(self) -> pd.DataFrame:
+        figures = ["verdict", "label", "effect", "effect_low", "effect_high", "flipped"]
+        return pd.DataFrame(
+            {
+                "concept": name,
+                "trial": trial,
+                "examples": after["examples"],
+                **{f"{key}_before": before[key] for key in figures if key != "label"},
+                **after[figures],
             }
-        for when, found in {"before": first, "after": second}.items():
-            rows = found.tables["verdicts"].itertuples()
-            metrics |= {
-                f"repair/concept/{escape(v.concept)}/effect/{when}": abs(v.effect) for v in rows
-            }
-        earlier = first.tables["verdicts"]
-        unused = earlier.loc[earlier["verdict"] == NOT_USED, "concept"]
-        notes = [
-            f"The model did not use {quoted(name)} before the repair, so you may keep the original."
-            for name in unused
-            if name in self.design.repaired
-        ]
-        return Findings(tables, metrics, first.arrays, notes)
+            for name, trials in self._trials.items()
+            for trial, (before, after, _) in trials.items()
+        )
 
-    def _audit(self, outputs: Activations) -> Findings:
-        design = self.design
-        held = design.folds == HELD_OUT
-        dataset = replace(design.dataset, scored=design.dataset.scored[held[design.dataset.scored]])
-        compared = design.compared[held[design.compared["row"]]]
-        sides = compared.groupby("concept")["has_concept"].transform("nunique")
-        # Balancing within classes has already taken the concept to be no cause of the label.
-        roles = {n: bool(c) if n in design.repaired else c for n, c in self.causes_label.items()}
-        given = design.truth, self.sets, compared[sides == 2], roles
-        return verdicts.run(self.network, dataset, outputs, *given, self.usage, self.seed)
+    def _concepts(self) -> tuple[pd.DataFrame, list[Check]]:
+        accuracies, rows, every = self.regions.set_index("concept")["accuracy"], [], []
+        for name, trials in self._trials.items():
+            checks = outcomes.concept_checks(name, trials, accuracies.get(name, 1))
+            outcome = outcomes.concept_outcome(trials, checks)
+            rows.append({"concept": name, **outcome, "untested": self._untested(name)})
+            every += checks
+        for name, reason in self.skipped.items():
+            rows.append(
+                {
+                    "concept": name,
+                    "outcome": SKIPPED,
+                    "untested": f"{reason[0].upper()}{reason[1:]}.",
+                }
+            )
+            every.append(Check(name, "must be repaired", CANNOT_TELL, f"it was skipped: {reason}"))
+        return pd.DataFrame(rows), every
 
-    def _costs(self, before: Activations, after: Activations, groups: pd.DataFrame) -> pd.DataFrame:
-        design, rows = self.design, self.design.judging
-        rows = rows[design.classes[rows] >= 0]
-        right = np.column_stack([own.logits(rows).argmax(axis=1) for own in (before, after)])
-        right = (right == design.classes[rows, None]) * 1.0
-        right = np.column_stack([right, right[:, 1] - right[:, 0]])
-        given = np.isin(rows, design.dataset.scored)
-        records = [
-            {"measure": name, **self._weighted(right, weights, rows)}
-            for name, weights in {
-                "accuracy": given / given.sum(),
-                "balanced_accuracy": design.weights(rows),
-            }.items()
-        ]
-        cells = groups[groups["concept"].isin(design.repaired)]
-        cells = cells[cells["examples"] >= min(WORST_OF, cells["examples"].max())]
-        if len(cells):
-            worst: dict[str, object] = {"measure": "worst_group"}
-            for name in ("accuracy_before", "accuracy_after"):
-                worst |= cells.loc[cells[name].idxmin()].filter(like=name).to_dict()
-            records.append(worst)
-        return pd.DataFrame(records)
+    def _untested(self, name: str) -> str:
+        (sides,) = (own for own in self.planned.design.concepts if own.concept == name)
+        if not sides.paired:
+            observed = "Any edit. Its effect is as observed, within each class."
+            return observed * (BY_ITS_COLUMN not in self._trials[name])
+        if (donors := self.planned.donors.get(name)) is None:
+            return ""
+        if sides.origins is None:
+            return "Any form of it that the pairs do not show."
+        if ON_OTHER_DONORS in self._trials[name]:
+            return (
+                f"Other kinds of material or place. Its function draws on about {donors.count} "
+                "materials, and each half of them was tested by a fit on the other half."
+            )
+        return "Other materials, places or strengths than its function gives. None was varied."
 
-    def _weighted(self, values: Array, weights: Array, rows: Array) -> dict[str, float]:
-        means, groups = weights @ values, self.design.dataset.groups[rows]
-        errors = standard_error((values - means) * weights[:, None] * len(rows), groups)
-        # As if one more example of the usual weight had gone the other way, in case none has.
-        halves = norm.isf(self.usage.level / 2) * np.hypot(errors, (weights**2).sum())
-        names, floors = ("accuracy_before", "accuracy_after", "change"), (0, 0, -1)
-        return {
-            f"{name}{end}": float(np.clip(mean + side * half, floor, 1))
-            for name, mean, half, floor in zip(names, means, halves, floors, strict=True)
-            for end, side in (("", 0), ("_low", -1), ("_high", 1))
-        }
+    def _quality(self) -> Iterator[pd.DataFrame]:
+        planned, logits = self.planned, self.logits
+        parts = {AS_GIVEN: (planned.design, logits.cross_fitted)}
+        parts |= {ON_CHECK_DATA: (planned.check, logits.delivered)} if planned.check else {}
+        for number, (trial, (design, after)) in enumerate(parts.items()):
+            refitted = logits.yardstick[number] if logits.yardstick else None
+            # The check data does not say who has an observed concept, which the original may use.
+            fair = len(design.paired) == len(design.concepts) if trial else not self.seen
+            rivals = harm.yardsticks(design, refitted, planned.original, is_fair=fair)
+            table = harm.quality(design, planned.original, after, rivals, planned.usage.level)
+            yield table.assign(trial=trial)
 
-    def _concept_checks(self, after: pd.DataFrame) -> Iterator[Check]:
-        found, regions = after.set_index("concept"), self.regions.set_index("concept")["accuracy"]
-        for name in self.design.repaired:
-            row = found.loc[name] if name in found.index else None
-            if row is None:
-                outcome = CANNOT_TELL, "no held-out example has it; add examples"
-            elif row["verdict"] == USED:
-                outcome = "not_met", f"it is still used: {effect_phrase(row)}"
-            elif row["verdict"] == CANNOT_TELL:
-                found_effect = f"its effect is {effect_phrase(row)}"
-                outcome = CANNOT_TELL, f"that is not proved: {found_effect}, and {row['reason']}"
-            elif regions.get(name, 1) < RELIABLE:
-                weak = f"its region recognises only {regions[name]:.0%} of its examples"
-                remedy = "give it as a mask or an edit"
-                outcome = CANNOT_TELL, f"{weak}, which could hide an effect; {remedy}"
-            else:
-                outcome = "met", f"its effect is {effect_phrase(row)}"
-            yield name, "must be not used", *outcome
-
-    def _cost_checks(self, costs: pd.DataFrame) -> Iterator[Check]:
-        found = costs.set_index("measure")
-        limits = {
-            "balanced_accuracy": self.params.max_balanced_loss,
-            "accuracy": self.params.max_accuracy_loss,
-        }
-        for name, limit in limits.items():
-            row = found.loc[name]
-            detail = f"it went from {row['accuracy_before']:.1%} to {row['accuracy_after']:.1%}"
-            outcome = "met" if -row["change"] <= limit + 1e-9 else "not_met"
-            if limit < 1:
-                yield (
-                    name.replace("_", " "),
-                    f"must fall by at most {100 * limit:g} points",
-                    outcome,
-                    detail,
-                )
-        row, chance = found.loc["balanced_accuracy"], 1 / len(self.design.dataset.classes)
-        # A model that ignores its input uses no concept either.
-        outcome = "met" if row["accuracy_after_low"] > chance else "not_met"
-        detail = f"its balanced accuracy is {row['accuracy_after']:.1%}, and chance is {chance:.1%}"
-        yield "the repaired model", "must clearly beat guessing", outcome, detail
+    def _harm_checks(self, quality: pd.DataFrame, costs: pd.DataFrame) -> Iterator[Check]:
+        if not self.changed:
+            return
+        design = self.planned.design
+        for trial, table in quality.groupby("trial", sort=False):
+            yield from harm.quality_checks(table, self.params, trial)
+        ranking = auc(harm.of_entries(design, self.logits.cross_fitted), design.mixture)
+        half = ranking.half(design.dataset.groups[design.mixture.origins], self.planned.usage.level)
+        yield from harm.cost_checks(costs, self.params, (ranking.value, ranking.value - half))
+        if self.seen is Seen.THESE_AND_MORE and not self.planned.check:
+            detail = (
+                "the original seems to have been trained on these examples and more, so they "
+                "cannot show it; give all of its training rows, or examples that it has not seen, "
+                "or such examples as check"
+            )
+            yield Check("the refit", "must be as good as the original", CANNOT_TELL, detail, True)
 
     def _encoding(self, before: Activations, after: Activations) -> Iterator[dict[str, object]]:
-        for drawn in each_set(self.sets, "fit"):
+        for drawn in each_set(self.planned.sets, "fit"):
             for layer in after.by_layer if drawn.repeat == 0 else ():
                 old, new = (region_correct(own, layer, drawn) for own in (before, after))
-                low, high = share_interval(new, drawn.groups, 1 - self.usage.level)
+                low, high = share_interval(new, drawn.groups, 1 - self.planned.usage.level)
                 yield {
                     "concept": drawn.concept,
                     "layer": layer,
@@ -179,3 +211,16 @@ class Proof:
                     "accuracy_after_high": high,
                     "encoded": low > 0.5,
                 }
+
+
+def _metrics(tables: Mapping[str, pd.DataFrame]) -> Iterator[tuple[str, Any]]:
+    yield "gates/breached", tables["gates"]["breached"].sum()
+    for when, name in {"before": "verdicts_before", "after": "verdicts"}.items():
+        for row in tables["costs"].to_dict("records"):
+            yield f"repair/{row['measure']}/{when}", row[f"accuracy_{when}"]
+        for row in tables[name].itertuples():
+            yield f"repair/concept/{escape(row.concept)}/effect/{when}", abs(row.effect)
+    for row in tables["quality"].query("label == ''").itertuples():
+        figures = {"before": row.original, "after": row.repaired, "yardstick": row.yardstick}
+        for when, value in figures.items():
+            yield f"repair/{'check/' * bool(row.trial)}{row.measure}/{when}", value

@@ -1,9 +1,12 @@
 """Finding a model's head and last layers, and making a copy of it with other weights."""
 
 import copy
+import inspect
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
+from types import MethodType
 from typing import Any
 
 import safetensors.torch
@@ -11,11 +14,12 @@ import torch
 from torch import nn
 
 from carscope.errors import InputError, user_code
+from carscope.model.activations import read
 from carscope.model.inputs import Inputs
 from carscope.model.modules import unwrapped
 from carscope.model.precision import is_quantised
 from carscope.model.tap import Network, tapped
-from carscope.model.trial_passes import trial_batch
+from carscope.model.trial_passes import trial_batch, trial_rows
 from carscope.util.arrays import Array
 
 
@@ -70,9 +74,41 @@ def with_weights(model: nn.Module, changed: Mapping[str, Array]) -> nn.Module:
     with torch.inference_mode(False), torch.no_grad():
         with user_code("Copying the model", "A repair needs one that copy.deepcopy can copy"):
             repaired = copy.deepcopy(unwrapped(model))
+        for original, module in zip(unwrapped(model).modules(), repaired.modules(), strict=True):
+            # A compiled forward is a function, which is not copied, and so runs the original.
+            if inspect.unwrap(vars(module).get("forward", id)) == MethodType(
+                type(original).forward, original
+            ):
+                del module.forward
         for name, values in changed.items():
             repaired.get_parameter(name).copy_(torch.tensor(values))
     return repaired
+
+
+def require_own_copy(network: Network, inputs: Inputs) -> None:
+    """A copy that still runs the original's layers would change with them, and not with its own."""
+
+    def refuse(*_: Any) -> None:
+        raise InputError(
+            "A copy of the model still runs the original's layers, as it does if model.forward "
+            "was replaced by another function. Pass the model with its class's own forward."
+        )
+
+    copied = replace(network, module=with_weights(network.module, {}))
+    shared = {*copied.module.modules()}
+    with ExitStack() as hooks:
+        for module in {*network.module.modules()} - shared:
+            hooks.enter_context(module.register_forward_pre_hook(refuse))
+        read(copied, inputs.take(trial_rows(inputs, 2)), [])
+
+
+def loaded(model: nn.Module, weights: bytes) -> nn.Module:
+    """A copy with the weights of a file that ``saved`` wrote."""
+    copied, state = with_weights(model, {}), safetensors.torch.load(weights)
+    names = [name for name, value in copied.state_dict().items() if torch.is_tensor(value)]
+    with torch.inference_mode(False):
+        copied.load_state_dict({n: state[n.replace("_orig_mod.", "")] for n in names}, strict=False)
+    return copied
 
 
 def saved(model: nn.Module) -> bytes:

@@ -53,6 +53,8 @@ def _outcome(subject: ReportedRun, row: Any, cell: Any) -> str:
     )
     if row.basis == Basis.FLIPS:
         return f"is used: {row.reason}"
+    if row.verdict == USED and row.lowest:
+        return f"moves {output} by {figure}, from {quoted(row.lowest)} to {quoted(row.highest)}"
     if row.verdict == USED:
         verb, sign = ("raises", 1) if row.effect > 0 else ("lowers", -1)
         size = interval(
@@ -74,6 +76,8 @@ def _outcome(subject: ReportedRun, row: Any, cell: Any) -> str:
 
 
 def _grounds(row: Any) -> str:
+    if row.evidence == Evidence.EDITS and row.lowest:
+        return f"Edits: {counted(row.examples, 'example')}, each with every value in turn."
     if row.evidence == Evidence.EDITS:
         return f"Edits: {counted(row.examples, 'pair')} of inputs, without the concept and with it."
     sentences = [
@@ -109,7 +113,8 @@ def _decisions(subject: ReportedRun, row: Any, cell: Any) -> str:
     if row.evidence == Evidence.EDITS:
         return (
             f"{round(row.flipped * row.examples):,} of {row.examples:,} change, which is "
-            f"{row.flipped:.0%} ({row.flipped_low:.0%} to {row.flipped_high:.0%})."
+            f"{row.flipped:.0%} ({row.flipped_low:.0%} to {row.flipped_high:.0%})"
+            f"{', between the two values that change most' * bool(row.lowest)}."
         )
     if row.verdict == CANNOT_TELL:
         return ""

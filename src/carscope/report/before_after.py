@@ -13,7 +13,7 @@ from carscope.report.labelling import short
 from carscope.report.parts import Figure, Picture, ReportedRun, Table, Verdict, interval
 from carscope.usage.measurement import Evidence
 from carscope.util.names import file_stem
-from carscope.util.wording import quoted
+from carscope.util.wording import between_values, quoted
 
 MOST_DRAWN, MOST_PICTURES, MOST_ROWS = 12, 4, 400  # groups; concepts; groups
 
@@ -79,7 +79,7 @@ def percentages(row: Any, name: str, sign: str = "") -> str:
 
 def _effect(subject: ReportedRun, row: Any) -> str:
     size = interval(row.effect, row.effect_low, row.effect_high)
-    text = f"{output_name(subject, row.label)} changes by {size}"
+    text = f"{output_name(subject, row.label)} changes by {size}{between_values(row._asdict())}"
     if row.evidence == Evidence.OBSERVED:
         return f"{text}, as observed and not by edits."
     return (
@@ -90,6 +90,8 @@ def _effect(subject: ReportedRun, row: Any) -> str:
 
 
 def _group(row: Any, label: str) -> str:
+    if row["value"]:
+        return f"{label}, {row['value']}"
     return f"{label}, {'with' if row['has_concept'] else 'without'} it"
 
 
@@ -103,7 +105,10 @@ def _dots(groups: pd.DataFrame, concept: str, place: int, titles: Sequence[str])
         value, low, high = (groups[f"accuracy_{when}{end}"] for end in ("", "_low", "_high"))
         axes.hlines(places + shift, low, high, color=colour, linewidth=1)
         axes.plot(value, places + shift, "o", color=colour, markersize=4, label=title)
-    names = [_group(row, short([row["label"]], 16)[0]) for row in groups.to_dict("records")]
+    names = [
+        _group(row | {"value": short([row["value"]], 16)[0]}, short([row["label"]], 16)[0])
+        for row in groups.to_dict("records")
+    ]
     axes.set_yticks(places, names)
     axes.set(xlim=(-0.02, 1.02), ylim=(len(groups) - 0.5, -0.5))
     axes.xaxis.set_major_formatter(PercentFormatter(1))

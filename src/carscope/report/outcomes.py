@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from carscope.util.wording import decimals, effect_phrase, verdict_lines
+from carscope.util.wording import decimals, effect_phrase, listed, verdict_lines
 
 Rows = Sequence[Mapping[str, Any]]  # of a table, as text or as numbers
 MEASURES = {
@@ -11,6 +11,7 @@ MEASURES = {
     "balanced_accuracy": "Balanced accuracy",
     "worst_group": "Worst group",
 }
+QUALITIES = {"brier": "Brier score", "auc": "AUC"}
 NOTHING_FOUND = "Nothing held on the held-out examples. That clears only what was tried."
 
 
@@ -26,14 +27,30 @@ def is_true(cell: Any) -> bool:
     return str(cell) == "True"
 
 
-def repair_outcome(checks: Rows) -> str:
-    failed = [row for row in checks if is_true(row["breached"])]
-    if not failed:
+def outcome_of(rows_of: Callable[[str], Rows]) -> str:
+    """Of a repair. A folder from before there were four has only its gates to say."""
+    breached = any(is_true(row["breached"]) for row in rows_of("gates"))
+    return rows_of("repair")[0].get("outcome", "failed" if breached else "removed")
+
+
+def repair_outcome(rows_of: Callable[[str], Rows]) -> str:
+    outcome = outcome_of(rows_of)
+    if outcome == "removed":
         return "The repair worked."
-    if all(row["outcome"] == "cannot_tell" for row in failed):
-        return "The repair is not proved."
-    costly = all(is_true(row["is_cost"]) for row in failed)
-    return "The repair costs too much accuracy." if costly else "The repair did not work."
+    if outcome == "not_needed":
+        return "The model needs no repair, and comes back as it was."
+    if outcome == "reduced":
+        return "The repair reduced the effect, and is not proved to have removed it all."
+    failed = [row for row in rows_of("gates") if is_true(row["breached"])]
+    if any(is_true(row["is_cost"]) and row["outcome"] == "not_met" for row in failed):
+        return "The repair costs too much accuracy."
+    unproved = all(row["outcome"] == "cannot_tell" for row in failed)
+    return "The repair is not proved." if unproved else "The repair did not work."
+
+
+def reduction_phrase(row: Mapping[str, Any]) -> str:
+    size, low, high = (float(row[f"reduction{end}"]) for end in ("", "_low", "_high"))
+    return f"reduced by at least {low:.3f} (an estimated {size:.3f}, and at most {high:.3f})"
 
 
 def _finding(rank: int, row: Mapping[str, Any]) -> str:
@@ -47,19 +64,41 @@ def _finding(rank: int, row: Mapping[str, Any]) -> str:
 
 
 def _repair(repaired: Sequence[str], rows_of: Callable[[str], Rows]) -> list[str]:
-    lines, before = (
-        [repair_outcome(rows_of("gates"))],
-        {row["concept"]: row for row in rows_of("verdicts_before")},
+    lines = [repair_outcome(rows_of)]
+    before, after, outcomes = (
+        {row["concept"]: row for row in rows_of(table)}
+        for table in ("verdicts_before", "verdicts", "outcomes")
     )
-    for row in rows_of("verdicts"):
-        name = row["concept"]
+    for name in {**after, **outcomes}:
+        found = outcomes.get(name, {})
+        if found.get("outcome") == "skipped":
+            lines.append(f"{name} (skipped). {found['untested']}")
+            continue
         lines.append(name + " (only measured)" * (name not in repaired))
         lines += [
             f"  {when:<6}  {own['verdict']}, {effect_phrase(own)}"
-            for when, own in {"before": before[name], "after": row}.items()
+            for when, own in {"before": before[name], "after": after[name]}.items()
         ]
-    return lines + [
+        lines += [
+            f"  {'':<6}  {row['verdict']} {row['trial']}, {effect_phrase(row)}"
+            for row in rows_of("trials")
+            if row["concept"] == name and row["trial"] and row["verdict"] != "not_used"
+        ]
+        lines += (
+            [f"  It is {reduction_phrase(found)}."] if found.get("outcome") == "reduced" else []
+        )
+        lines += [f"  Not tested: {found['untested']}"] if found.get("untested") else []
+    lines += [
+        f"{QUALITIES[row['measure']]:<17}  {float(row['original']):.3f} to "
+        f"{float(row['repaired']):.3f}, against {float(row['yardstick']):.3f} for a model without "
+        f"the concept {row['trial']}".strip()
+        for row in rows_of("quality")
+        if not row["label"]
+    ]
+    lines += [
         f"{MEASURES[row['measure']]:<17}  {float(row['accuracy_before']):.1%} to "
         f"{float(row['accuracy_after']):.1%}"
         for row in rows_of("costs")
     ]
+    stronger = [row["finding"] for row in rows_of("rescan") if is_true(row["stronger"])]
+    return lines + [f"It now leans harder on {listed(stronger, 4)}."] * bool(stronger)

@@ -33,7 +33,7 @@ def raise_unless_passed(manifest: Mapping[str, Any], out: Path) -> None:
         more = f" And {len(found) - MOST_BREACHES} more." * (len(found) > MOST_BREACHES)
         start = "Gate breached"
         if manifest.get("action") == "repair":
-            start = repair_outcome(rows_of("gates", manifest, out)).rstrip(".")
+            start = repair_outcome(lambda table: rows_of(table, manifest, out)).rstrip(".")
         raise GateError(f"{start}: {'; '.join(found[:MOST_BREACHES])}.{more}", manifest)
     for study, reason in manifest.get("failed", {}).items():
         raise FinishedRunError(

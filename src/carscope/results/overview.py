@@ -13,7 +13,9 @@ SCORE_FIGURES = ["tcar", "tcav", *EFFECT, "verdict", "reason"]
 VERDICT_FIGURES = [
     *("verdict", "reason", "layer", "label", *EFFECT, "evidence", "basis", "ratio"),
     *("flipped", "flipped_low", "flipped_high", "robustness", "assumed", "other_effect", "columns"),
+    *("lowest", "highest"),
 ]
+VALUE_COLUMNS = ["concept", "value", "label", "mean", *EFFECT[:3]]
 
 
 def concepts(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:

@@ -1,35 +1,41 @@
 """A finished repair."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
 from carscope.errors import InputError
+from carscope.report.outcomes import outcome_of, repair_outcome
 from carscope.results import overview
 from carscope.results.result import Result
 
 
 class RepairResult(Result):
-    """What ``repair`` made: the new ``model``, and the evidence from examples that it held out."""
-
-    make_model: Callable[[], Any] | None = None
+    """What ``repair`` made: the new ``model``, its ``outcome``, and the evidence for that."""
 
     @cached_property
     def model(self) -> Any:
-        """A repaired copy, of the original's own class. Check ``passed`` before you use it."""
-        if self.make_model is None:
-            raise InputError(
-                "A folder holds weights, and not the model's code. Load the file in its model/ "
-                "into your own class."
-            )
-        return self.make_model()
+        """The repaired model, as it was proved. Check ``passed`` before you use it."""
+        raise InputError(
+            "A folder holds weights, and not the model's code. Load the file in its model/ "
+            "into your own class."
+        )
+
+    @property
+    def outcome(self) -> str:
+        """One of "removed", "reduced", "not_needed" and "failed"."""
+        return outcome_of(self._rows)
 
     @property
     def passed(self) -> bool:
-        """Whether every repaired concept is shown to be unused, at an allowed cost."""
-        return not self.tables["gates"]["breached"].any()
+        """Whether the outcome is "removed" or "not_needed"."""
+        return self.outcome in ("removed", "not_needed")
+
+    @property
+    def headline(self) -> str:
+        """The outcome, as a sentence."""
+        return repair_outcome(self._rows)
 
     @cached_property
     def before(self) -> pd.DataFrame:

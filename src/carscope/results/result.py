@@ -57,6 +57,14 @@ class Result:
         """By concept: does the model as a whole use it?"""
         return overview.verdicts(self.tables)
 
+    @cached_property
+    def values(self) -> pd.DataFrame:
+        """By concept with several values, value and label: the mean output, and its ``effect``.
+
+        The effect is against the mean of all the values. A concept's intervals hold together.
+        """
+        return self.tables.get("values", pd.DataFrame(columns=overview.VALUE_COLUMNS))
+
     @property
     def notes(self) -> list[str]:
         return self.manifest["notes"]
@@ -94,6 +102,8 @@ class Result:
         """Write the output folder, and return the path of its report."""
         path = Path(folder).expanduser().absolute()
         output_folder.check_usable(path, "another folder")
+        if "original_weights" in (digests := self.manifest["digests"]):
+            output_folder.check_keeps_input(path, digests, "another folder")
         if self._draw:
             self.manifest["files"] |= self._draw()
             self._draw = None

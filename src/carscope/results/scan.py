@@ -1,13 +1,13 @@
 """A finished scan."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from carscope.intake.concepts import Concept
+from carscope.intake.concepts import Concept, ScanMembers
 from carscope.results.result import Result
 from carscope.scanning.stored import StoredScan
 
@@ -16,7 +16,7 @@ class ScanResult(Result):
     """What ``scan`` found: ``findings``, their ``members``, and ``suspects`` to audit or repair."""
 
     # Makes a concept of 1, 0 or NaN for each example. A scan that was loaded has only the mask.
-    concept_of: Callable[[Any], Concept] = partial(Concept, causes_label=False)
+    concept_of: Callable[[Any], Concept] = ScanMembers
 
     @property
     def findings(self) -> pd.DataFrame:

@@ -30,6 +30,12 @@ class EditRecipe:
         """Whether a spec's ``edit`` can say all of it."""
         return self.name in edits.__all__ and self.limits is None
 
+    def whole(self) -> "EditRecipe":
+        """A column's finding is tested on two of its values, and stands for them all."""
+        if self.name != "column" or self.arguments.get("present") is None:
+            return self
+        return EditRecipe(self.name, {"name": self.arguments["name"]})
+
     def written(self) -> str:
         limits = {} if self.limits is None else {"limits": self.limits}
         return json.dumps({self.name: self.arguments, **limits}, ensure_ascii=False)

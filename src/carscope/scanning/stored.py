@@ -54,7 +54,7 @@ class StoredScan:
         recipe = EditRecipe.read(row["edit"], None)
         if recipe.name == "stamp":
             recipe = EditRecipe.read(row["edit"], self._private(STAMPS)[str(row["number"])])
-        return recipe.concept()
+        return recipe.whole().concept()
 
     def _private(self, name: str) -> Any:
         if name not in self._files:

@@ -1,7 +1,7 @@
 """Candidates in a table: a column's values, thresholds and empty cells."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csc_array
 
+from carscope.edits.columns import as_category, one_hot_groups
 from carscope.scanning import texts
 from carscope.scanning.candidates import Candidate, Kind, Proposal
 from carscope.scanning.recipes import EditRecipe
@@ -30,6 +31,7 @@ class Contrast:
     members: Array
     absent: Any
     present: Any
+    one_hot: list[Any] | None = None  # the columns that it is spread over
 
     @property
     def subject(self) -> str:
@@ -43,10 +45,16 @@ class Contrast:
 def propose(scanned: Scanned, table: pd.DataFrame) -> Proposal:
     prose = [name for name in table if isinstance(name, str) and _is_prose(table[name])]
     worded = [texts.phrases(scanned, [*table[name].fillna("").map(str)], name) for name in prose]
+    one_hot = one_hot_groups(table[[name for name in table if isinstance(name, str | int)]])
+    siblings = {name for columns in one_hot.values() for name in columns}
     found = [
+        replace(own, one_hot=columns)
+        for stem, columns in one_hot.items()
+        for own in _contrasts(as_category(table[columns]).rename(stem), scanned.proposing)
+    ] + [
         own
         for name in table
-        if name not in prose and isinstance(name, str | int)
+        if name not in prose and name not in siblings and isinstance(name, str | int)
         for own in _contrasts(table[name], scanned.proposing)
         if isinstance(own.absent, str | int | float)  # as a spec can hold it
     ]
@@ -76,7 +84,8 @@ def observed(scanned: Scanned, table: pd.DataFrame, kind: Kind) -> list[Candidat
 
 
 def _candidate(own: Contrast) -> Candidate:
-    edit = EditRecipe("column", {"name": own.column, "absent": own.absent, "present": own.present})
+    name = own.one_hot or own.column
+    edit = EditRecipe("column", {"name": name, "absent": own.absent, "present": own.present})
     return Candidate(own.named(), Kind.COLUMN, own.subject, edit, own.members)
 
 

@@ -12,10 +12,12 @@ from torch import nn
 from carscope.adapters.adapt import Adapted, adapt
 from carscope.cases.request import audit_studies
 from carscope.config.params import AUDIT_KEYS, Action, collect, resolve_audit
+from carscope.edits.tables import with_its_column
 from carscope.errors import InputError
 from carscope.intake.audit import CheckedAudit, prepare
 from carscope.intake.identity import outputs_digest
 from carscope.intake.problems import Problems
+from carscope.intake.trials import Removal
 from carscope.model.devices import choose_device, moved_to
 from carscope.model.inputs import Source, UnreadableError
 from carscope.specs import definitions
@@ -83,14 +85,18 @@ def build_audit(
     chosen = collect(spec.params, AUDIT_KEYS, f" in {path}")
     if twice := [key for key, value in written.items() if value is not None and key in chosen]:
         raise InputError(f"{twice[0]} is set twice in {path}. Keep one.")
-    params = resolve_audit(written | chosen | dict(overrides), action)
+    params = resolve_audit(written | chosen | dict(overrides))
     wanted = audit_studies(studies or [folded(name) for name in spec.studies])
     device, opened = choose_device(device or params.device), open_spec(spec, path)
+    removal = _removal(spec, opened.reader) if action is Action.REPAIR else None
+    given, removed = (opened.audited, opened.reader, opened.problems), removal and removal.concepts
     concepts = {
-        name: definitions.define(name, concept, opened.audited, opened.reader, opened.problems)
+        name: definitions.define(name, concept, *given, whole=name in (removed or ()))
         for name, concept in spec.concepts.items()
         if action is not Action.SCAN
     }
+    for name in concepts.keys() & {*(removed or ())}:
+        concepts[name] = with_its_column(name, concepts[name], opened.audited.data)
     metadata = (
         metadata_of(opened.audited, opened.reader) if action is Action.SCAN else pd.DataFrame()
     )
@@ -99,10 +105,17 @@ def build_audit(
         pooling = {layer: pooling[layer] for layer in pooling if layer in params.layers}
     settings = replace(opened.model.settings, layers=params.layers, pooling=pooling)
     model = replace(opened.model, module=moved_to(opened.model.module, device), settings=settings)
-    audit = prepare(model, opened.audited.data, concepts, params, opened.problems, wanted, action)
+    data, problems = opened.audited.data, opened.problems
+    audit = prepare(model, data, concepts, params, problems, wanted, action, removal)
     if model.predictor and (spec.model.factory or spec.model.allow_pickle):
         opened.files_read.append(outputs_digest(audit.network, audit.dataset.inputs))
     return SpecAudit(audit, "cpu" if model.predictor else device, metadata, opened.files_read)
+
+
+def _removal(spec: Spec, reader: Reader) -> Removal:
+    written = spec.repair.check
+    check = reader.more(written, "repair.check", labelled=True).data if written else None
+    return Removal(spec.repair.concepts or [*spec.concepts], check)
 
 
 def new_examples(path: Path, examples: Any) -> tuple[Adapted, Source]:

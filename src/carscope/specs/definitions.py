@@ -23,7 +23,7 @@ from carscope.util.wording import listed
 def named_columns(spec: schema.Spec) -> list[str]:
     concepts = spec.concepts.values()
     tested = [name for c in concepts if c.where for name in conditions.columns_in(c.where)]
-    return [*tested, *(concept.column for concept in concepts if concept.column)]
+    return [*tested, *filter(None, (concept.column or concept.category for concept in concepts))]
 
 
 def define(
@@ -32,10 +32,15 @@ def define(
     audited: LoadedExamples,
     reader: Reader,
     problems: Problems,
+    *,
+    whole: bool = False,
 ) -> Definition:
+    """A repair asks for the ``whole`` of a column."""
     if concept.edit or concept.add or concept.remove:
         edit, meaning = edit_of(name, concept, audited.data.source, reader.paths)
-        return Definition.by_edits(audited.data, edit, name, meaning)
+        edits = edit.edits(audited.data.source, whole=whole)
+        assert edits
+        return Definition.by_edits(audited.data, edits, name, meaning)
     if concept.scan:
         definition = from_scan(name, concept, audited.data, reader.paths)
     elif concept.positives is None:
@@ -69,6 +74,9 @@ def _on_table(
     table = audited.table
     if table is None:
         raise InputError(f"Concept {name!r} refers to columns, so the data needs a table.")
+    if concept.category:
+        cells = table.values(concept.category).reset_index(drop=True)
+        return Definition.by_category(audited.data, cells, name, f"Column {concept.category}")
     if concept.where:
         has_concept, meaning = conditions.evaluate(concept.where, table), concept.where
     else:

@@ -1,10 +1,12 @@
 """Turning a spec's ``edit``, ``add`` and ``remove`` into a concept."""
 
+from inspect import signature
 from typing import Any
 
 import pandas as pd
 
 from carscope import edits
+from carscope.edits.columns import one_hot_groups
 from carscope.errors import InputError, unknown
 from carscope.intake.concepts import Concept
 from carscope.model.inputs import Source
@@ -27,6 +29,9 @@ def edit_of(
     ((kind, settings),) = asked.items()
     if (kind := folded(kind)) not in edits.__all__:
         raise unknown("edit", kind, edits.__all__, where=f" in concept {name!r}")
+    if isinstance(settings, list):  # its first argument alone
+        first, values = next(iter(signature(getattr(edits, kind)).parameters)), settings
+        settings = {first: values[0] if len(values) == 1 else values}
     arguments: dict[str, Any] = {folded(key): value for key, value in (settings or {}).items()}
     if kind == "words":  # its one argument is written without a name
         arguments = {"swaps": settings or {}}
@@ -41,7 +46,13 @@ def _as_in_table(arguments: dict[str, Any], source: Source, concept: str) -> dic
     if source.raw is None or (table := source.raw.table) is None:
         raise InputError(f"Concept {concept!r} sets a column, so the model must take a table.")
     columns, name = {folded(column): column for column in table}, str(arguments.get("name", ""))
+    if isinstance(arguments.get("name"), list):  # one-hot columns, whose values are their names
+        named = {key: arguments[key] for key in ("absent", "present") if arguments.get(key)}
+        named = {key: columns.get(folded(value), value) for key, value in named.items()}
+        return {"name": [columns.get(folded(own), own) for own in arguments["name"]], **named}
     if folded(name) not in columns:
+        if stems := [stem for stem in one_hot_groups(table) if folded(stem) == folded(name)]:
+            return {"name": stems[0]}
         raise unknown("column", name, table, where=f" among the inputs, in concept {concept!r}")
     cells = table[columns[folded(name)]]
     spellings = {folded(str(value)): value for value in cells.dropna().unique()}

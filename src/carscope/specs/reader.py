@@ -109,7 +109,9 @@ class Reader:
         """The table's columns of inputs and labels."""
         return [table.find(name) for name in (*self._inputs, *self._labels) if table.has(name)]
 
-    def more(self, written: str | list[str], what: str, concept: str = "") -> LoadedExamples:
+    def more(
+        self, written: str | list[str], what: str, concept: str = "", *, labelled: bool = False
+    ) -> LoadedExamples:
         """Further examples of the data's kind: a folder or file, or a list of files or texts."""
         if isinstance(written, list) and self.kind == "text":
             return LoadedExamples(
@@ -127,7 +129,7 @@ class Reader:
         if suffix in TABLE_SUFFIXES and self.kind != "series":
             return self._from_table(self._table(path, []), path, required=False)
         if path.is_dir() and self.kind in (*MEDIA, "text"):
-            return self._folder(path, self.kind, concept, labelled=False)
+            return self._folder(path, self.kind, concept, labelled=labelled)
         if self.kind == "text":
             return self._lines(path)
         if self.kind in MEDIA and MEDIA[self.kind](path.name):

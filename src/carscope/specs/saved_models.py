@@ -14,6 +14,7 @@ from carscope.util.wording import listed
 # What skops does not trust by itself, though fitted estimators hold it.
 ESTIMATOR_PARTS = (
     "sklearn.",
+    "carscope.estimators.Blind",
     "xgboost.core.Booster",
     "xgboost.sklearn.",
     "lightgbm.basic.Booster",
@@ -57,6 +58,8 @@ def load_saved(path: Path, name: str, allow_pickle: bool) -> Any:
 
 def _from_mlflow(folder: Path, name: str, allow_pickle: bool) -> Any:
     if not (folder / "MLmodel").is_file():
+        if (repaired := folder / "model.skops").is_file():  # a repair's model/
+            return load_saved(repaired, name, allow_pickle)
         raise InputError(f"{name} has no MLmodel file. Name an MLflow model, or a model's file.")
     from carscope.tracking.pyfunc import flavours_of, load_pyfunc
 

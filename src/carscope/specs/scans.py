@@ -22,8 +22,8 @@ def from_scan(name: str, concept: ConceptSpec, data: Data, paths: SpecFolder) ->
     scan, meaning = _opened(written, name, paths), f"The scan's finding {finding}"
     if finding not in (names := [*scan.findings["finding"]]):
         raise unknown("finding", finding, names, where=f" in {written}")
-    if edit := scan.edit(finding):
-        return Definition.by_edits(data, edit, name, meaning)
+    if (edit := scan.edit(finding)) and (edits := edit.edits(data.source)):
+        return Definition.by_edits(data, edits, name, meaning)
     members, source = scan.members_table, data.source
     tried = members.iloc[:: -(-len(members) // COMPARED)]
     if scan.examples != source.length or not all(

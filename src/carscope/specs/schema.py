@@ -163,13 +163,17 @@ class ConceptSpec(SpecSection):
     """Each positive is a negative with the concept added: the same file name, or the same row."""
     column: Name | None = None
     """A column of 1 and 0, or yes and no."""
+    category: Name | None = None
+    """A column with several values, such as a site. The verdict is on their spread."""
     where: Annotated[str, Field(min_length=1, max_length=10_000)] | None = None
     """A condition on the table's columns, such as age >= 70."""
 
     edit: (
-        Text | Annotated[dict[str, dict[str, Any] | None], Field(min_length=1, max_length=1)] | None
+        Text
+        | Annotated[dict[str, dict[str, Any] | Names | None], Field(min_length=1, max_length=1)]
+        | None
     ) = None
-    """One of carscope.edits, with any arguments, as in {jpeg: {quality: 20}}."""
+    """One of carscope.edits, with any arguments, as in {jpeg: {quality: 20}} or {column: site}."""
     add: Text | None = None
     """file.py:function, which takes one example and returns it with the concept."""
     remove: Text | None = None
@@ -183,11 +187,12 @@ class ConceptSpec(SpecSection):
 
     @model_validator(mode="after")
     def _one_definition(self) -> Self:
-        ways = self._given("positives", "column", "where", "edit", "scan")
+        ways = self._given("positives", "column", "category", "where", "edit", "scan")
         ways += self._given("add", "remove")[:1]
         if len(ways) != 1:
             raise ValueError(
-                "Give exactly one of positives, column, where, edit, scan, and add or remove."
+                "Give exactly one of positives, column, category, where, edit, scan, and add or "
+                "remove."
             )
         if bool(self.scan) != bool(self.finding):
             raise ValueError("scan and finding go together. Give both.")
@@ -240,6 +245,8 @@ class RepairSpec(SpecSection):
     """Those to remove. The default is all. The others are only measured."""
     register_as: Text | None = None
     """A name in MLflow's registry, under which a repair that passes becomes a new version."""
+    check: Text | None = None
+    """A second labelled data set, in a folder or file like the data's, to test the repair on."""
 
 
 class Spec(SpecSection):

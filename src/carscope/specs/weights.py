@@ -65,6 +65,8 @@ def load_into(model: nn.Module, path: Path, name: str, allow_pickle: bool) -> li
 def _only_file(path: Path, name: str) -> Path:
     if not path.is_dir():
         return path
+    if (path / "MLmodel").is_file() and (path / "weights.safetensors").is_file():
+        return path / "weights.safetensors"  # a registered repair's, beside its exported graph
     files = sorted(file for file in path.rglob("*") if file.suffix.lower() in SUFFIXES)
     files = [file for file in files if file.parent.name != "probes"]
     if len(files) != 1:

@@ -56,7 +56,7 @@ def new_manifest(
 
 def check_usable(folder: Path, remedy: str = REMEDY) -> None:
     require_writable(folder, "output folder", f"Choose {remedy}.")
-    _earlier_files(folder, remedy)
+    earlier_files(folder, remedy)
 
 
 def check_no_clash(folder: Path, studies: Sequence[str], *, trains: bool) -> None:
@@ -65,10 +65,25 @@ def check_no_clash(folder: Path, studies: Sequence[str], *, trains: bool) -> Non
     names += [f"tables/{study.replace('-', '_')}.csv" for study in studies]
     names += [f"figures/{study}*.png" for study in studies] + ["weights.safetensors"] * trains
     names += ["model/weights.safetensors", "model/model.skops"] * ("repair" in studies)
-    earlier = _earlier_files(folder, REMEDY)
+    earlier = earlier_files(folder, REMEDY)
     for path in (path for name in names for path in folder.glob(name)):
         if path.relative_to(folder).as_posix() not in earlier:
             raise _not_ours(path, REMEDY)
+
+
+def check_keeps_input(folder: Path, digests: Mapping[str, str], remedy: str = REMEDY) -> None:
+    """A repair's folder may hold the only copy of the model that another repair starts from."""
+    earlier = read_manifest(folder) if (folder / MANIFEST).exists() else {}
+    held, wanted = earlier.get("digests", {}), digests["original_weights"]
+    if held.get("weights") == wanted != held.get("original_weights", wanted):
+        raise holds_input(folder, remedy)
+
+
+def holds_input(folder: Path, remedy: str = REMEDY) -> InputError:
+    return InputError(
+        f"{folder} holds the model that this run starts from, which it would overwrite. Choose "
+        f"{remedy}."
+    )
 
 
 def _not_ours(path: Path, remedy: str) -> InputError:
@@ -101,7 +116,7 @@ def write(folder: Path, store: Contents, manifest: Mapping[str, Any], remedy: st
     folder.mkdir(parents=True, exist_ok=True)
     # A notebook may run on Windows, which has no such lock.
     with locked(folder) if os.name == "posix" else nullcontext():
-        earlier = _earlier_files(folder, remedy)
+        earlier = earlier_files(folder, remedy)
         changed = [name for name in files if digest_of(folder / name) != files[name]]
         for name in changed:
             if name not in earlier and (folder / name).exists():
@@ -123,7 +138,7 @@ def write(folder: Path, store: Contents, manifest: Mapping[str, Any], remedy: st
         _write_manifest(folder, {"complete": True, **manifest})
 
 
-def _earlier_files(folder: Path, remedy: str) -> dict[str, str]:
+def earlier_files(folder: Path, remedy: str = REMEDY) -> dict[str, str]:
     if not (folder / MANIFEST).exists():
         return {}
     try:

@@ -24,6 +24,11 @@ TEXT_COLUMNS = (
     "edit",
     "salient",
     "digest",
+    "value",
+    "lowest",
+    "highest",
+    "trial",
+    "untested",
 )
 
 

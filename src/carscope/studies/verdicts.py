@@ -1,12 +1,13 @@
 """Whether the model's output depends on each concept, from its outputs alone."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from carscope.config.params import UsageParams
-from carscope.data.comparisons import each_comparison
+from carscope.data.comparisons import Sides, each_comparison
 from carscope.data.concept_sets import each_set
 from carscope.data.dataset import AuditDataset
 from carscope.data.examples import Activations
@@ -15,10 +16,12 @@ from carscope.stats.estimates import q_values_of
 from carscope.studies.shared.changed_pairs import changed_pairs
 from carscope.studies.shared.findings import Findings, effect_metrics
 from carscope.usage.groups import group_accuracy
+from carscope.usage.label_role import Premise
 from carscope.usage.measurement import Evidence, Measurement, Outputs
 from carscope.usage.observed import observed_effect
 from carscope.usage.on_inputs import InputReader
 from carscope.usage.pairs import within_pairs
+from carscope.usage.spread import observed_spread, spread_by_edits
 from carscope.usage.verdicts import CANNOT_TELL, MOST_CLASSES, USED, Judgement, Standard, judge
 from carscope.util import progress
 from carscope.util.arrays import Array
@@ -36,7 +39,7 @@ def run(
     truth: pd.DataFrame,
     sets: pd.DataFrame,
     compared: pd.DataFrame,
-    causes_label: dict[str, bool | None],
+    causes_label: Mapping[str, Premise],
     usage: UsageParams,
     seed: int,
 ) -> Findings:
@@ -51,11 +54,7 @@ def run(
         name = sides.concept
         settings = causes_label.get(name), bounds, derive_seed(seed, "verdicts", name)
         with one_blas_thread():
-            measured[name] = (
-                within_pairs(known, sides)
-                if sides.paired
-                else observed_effect(known, reader, sides, [*draws], *settings)
-            )
+            measured[name] = _measure(known, sides, reader, [*draws], *settings)
 
     p_values = np.array([found.estimate.p_value for found in measured.values()])
     concepts = np.repeat(np.arange(len(measured)), len(bounds))
@@ -67,10 +66,12 @@ def run(
         rows.append(_row(found, judged, parts[-1].iloc[judged.label], kind.has_classes))
         labels[name] = judged.label
     effects, verdicts = pd.concat(parts, ignore_index=True), pd.DataFrame(rows)
+    values = _by_value(measured, dataset.classes)
     if len(dataset.classes) > MOST_CLASSES:
         populated = np.array(dataset.classes)[dataset.members(kind, outputs).any(axis=0)]
         notable = effects["effect"].abs() >= effects["bound"] / 5
         effects = effects[effects["label"].isin([*populated, *verdicts["label"]]) | notable]
+        values = values.merge(effects[["concept", "label"]])
 
     metrics = effect_metrics(effects, verdicts)
     metrics |= {f"concept/{escape(v.concept)}/flipped": v.flipped for v in verdicts.itertuples()}
@@ -85,10 +86,33 @@ def run(
     tables = {
         "verdicts": verdicts,
         "effects": effects.reset_index(drop=True),
+        "values": values,
         "changed_pairs": changed,
         "group_accuracy": group_accuracy(known, comparisons),
     }
     return Findings(tables, metrics, arrays)
+
+
+def _measure(
+    known: Outputs, sides: Sides, reader: InputReader, concepts: list[str], *settings: Any
+) -> Measurement:
+    def observed(outputs: Outputs, two: Sides) -> Measurement:
+        return observed_effect(outputs, reader, two, concepts, *settings)
+
+    if sides.paired:
+        return spread_by_edits(known, sides) if sides.values else within_pairs(known, sides)
+    return observed_spread(known, sides, observed) if sides.values else observed(known, sides)
+
+
+def _by_value(measured: Mapping[str, Measurement], classes: tuple[str, ...]) -> pd.DataFrame:
+    records = [
+        (name, value, *cell)
+        for name, found in measured.items()
+        if (by_value := found.by_value)
+        for value, means, own in zip(by_value.names, by_value.means, by_value.effects, strict=True)
+        for cell in zip(classes, means, own.effect, own.low, own.high, strict=True)
+    ]
+    return pd.DataFrame(records, columns=["concept", "value", "label", "mean", *FIGURES[1:4]])
 
 
 def _by_class(
@@ -121,6 +145,7 @@ def _row(
 ) -> dict[str, Any]:
     counted = has_classes and found.evidence is Evidence.EDITS
     flipped, low, high = found.flipped if counted else (np.nan,) * 3
+    lowest, highest = found.by_value.ends(judged.label) if found.by_value else ("", "")
     return {
         "concept": cell["concept"],
         "verdict": judged.verdict,
@@ -140,4 +165,6 @@ def _row(
         "other_effect": found.other.effect[judged.label] if found.other else np.nan,
         "columns": "; ".join(found.columns),
         "needed": judged.needed,
+        "lowest": lowest,
+        "highest": highest,
     }

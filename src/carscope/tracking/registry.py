@@ -1,7 +1,9 @@
 """Model versions in MLflow's registry: finding the one that an alias names, and tagging it."""
 
 import re
+import tempfile
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 from carscope.errors import CarscopeError, InputError
@@ -36,20 +38,29 @@ def tagged_as(name: str, action: str) -> str:
     return name if action == "audit" else f"{name} {action}"
 
 
-def register(name: str, run_id: str) -> str:
-    """The URI of the version that holds the run's model. It is made once, and gets no alias."""
+def register(name: str, run_id: str, package: Callable[[Path], None]) -> str:
+    """The URI of the version that holds the run's model. It is made once, and gets no alias.
+
+    ``package`` writes the model into a folder that does not exist yet.
+    """
 
     def find_or_make(client: Any) -> str:
         versions = client.search_model_versions(f"run_id = '{run_id}'")
         if known := [version for version in versions if version.name == name]:
             return known[0].version
+        with tempfile.TemporaryDirectory() as scratch:
+            package(folder := Path(scratch, "model"))
+            experiment = client.get_run(run_id).info.experiment_id
+            model_id = client.create_logged_model(experiment, source_run_id=run_id).model_id
+            client.log_model_artifacts(model_id, str(folder))
+        logged = client.finalize_logged_model(model_id, "READY")
         try:
             client.create_registered_model(name)
         except Exception as error:
             if getattr(error, "error_code", "") != "RESOURCE_ALREADY_EXISTS":
                 raise
-        source = f"{client.get_run(run_id).info.artifact_uri}/model"
-        return client.create_model_version(name, source, run_id).version
+        source = logged.artifact_location
+        return client.create_model_version(name, source, run_id, model_id=model_id).version
 
     return f"models:/{name}/{_ask(f'models:/{name}', find_or_make, CarscopeError)}"
 

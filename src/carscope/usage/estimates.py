@@ -1,10 +1,13 @@
 """An effect on each class, with its interval and test."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy.stats import norm
 from scipy.stats import t as student
 
+from carscope.stats.estimates import standard_error
 from carscope.util.arrays import Array
 
 
@@ -24,6 +27,21 @@ class Estimate:
         return cls(
             effect, effect - half, effect + half, 2 * student.sf(abs(effect) / error, freedom)
         )
+
+    @classmethod
+    def of_mean(cls, values: Array, groups: Array, level: float, more: Any = 0) -> "Estimate":
+        """Down the first axis, with whole groups as units. ``more`` is added to its variance."""
+        variance = standard_error(values, groups) ** 2 + more
+        return cls.of(values.mean(axis=0), variance, len(np.unique(groups)) - 1, level)
+
+    @classmethod
+    def within(cls, effect: Array, half: Array, level: float) -> "Estimate":
+        """From the half width of its interval."""
+        return cls.of(effect, (half / norm.isf(level / 2)) ** 2, np.inf, level)
+
+    @property
+    def half(self) -> Array:
+        return np.maximum(self.high - self.effect, self.effect - self.low)
 
     @property
     def least(self) -> Array:

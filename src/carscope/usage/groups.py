@@ -7,7 +7,7 @@ from carscope.data.comparisons import Sides
 from carscope.stats.estimates import share_interval
 from carscope.usage.measurement import Outputs
 
-KEYS = ["concept", "label", "has_concept"]
+KEYS = ["concept", "label", "has_concept", "value"]
 COLUMNS = [*KEYS, "examples", "accuracy", "accuracy_low", "accuracy_high"]
 
 
@@ -15,14 +15,15 @@ def group_accuracy(outputs: Outputs, comparisons: list[Sides]) -> pd.DataFrame:
     """An edited example is taken to keep its label."""
     dataset, records = outputs.dataset, []
     for sides in comparisons if outputs.network.kind.exclusive else []:
-        for has_concept, rows in ((False, sides.absent), (True, sides.present)):
-            rows = rows[np.isfinite(dataset.labels[rows]).all(axis=1)]
-            classes = dataset.labels[rows].argmax(axis=1)
+        keys = [(True, value) for value in sides.values] or [(False, ""), (True, "")]
+        for key, rows, originals in zip(keys, sides.versions, sides.labelled_by, strict=True):
+            known = np.isfinite(dataset.labels[originals]).all(axis=1)
+            rows, classes = rows[known], dataset.labels[originals[known]].argmax(axis=1)
             correct = (outputs.logits(rows).argmax(axis=1) == classes) * 1.0 if len(rows) else rows
             for label in np.unique(classes):
                 own = classes == label
                 limits = share_interval(correct[own], dataset.groups[rows[own]], 1 - outputs.level)
-                cell = sides.concept, dataset.classes[label], has_concept
+                cell = sides.concept, dataset.classes[label], *key
                 records.append((*cell, own.sum(), correct[own].mean(), *limits))
     return pd.DataFrame(records, columns=COLUMNS)
 
@@ -30,7 +31,9 @@ def group_accuracy(outputs: Outputs, comparisons: list[Sides]) -> pd.DataFrame:
 def side_by_side(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
     """Two such tables, as one with accuracy_before and accuracy_after."""
     first, second = (
-        table.rename(columns={c: c.replace("accuracy", f"accuracy_{when}") for c in COLUMNS})
+        table.reindex(columns=COLUMNS, fill_value="").rename(
+            columns={c: c.replace("accuracy", f"accuracy_{when}") for c in COLUMNS}
+        )
         for when, table in (("before", before), ("after", after))
     )
     both = first.drop(columns="examples").merge(second, on=KEYS)

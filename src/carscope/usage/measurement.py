@@ -69,6 +69,26 @@ class Outputs:
 
 
 @dataclass(frozen=True, eq=False)
+class ByValue:
+    """A concept's several values."""
+
+    names: list[str]
+    means: Array  # (values, classes)
+    effects: list[Estimate]  # of each value, against the mean of them all
+
+    @property
+    def widest(self) -> int:
+        """The class whose output they spread most. Of two that are alike, the second."""
+        spreads = np.ptp(self.means, axis=0)
+        return int(np.flatnonzero(spreads >= spreads.max() * (1 - 1e-9))[-1])
+
+    def ends(self, label: int) -> tuple[str, str]:
+        """The values with the lowest output for this class, and the highest."""
+        order = np.argsort(self.means[:, label], kind="stable")
+        return self.names[order[0]], self.names[order[-1]]
+
+
+@dataclass(frozen=True, eq=False)
 class Measurement:
     evidence: Evidence
     estimate: Estimate
@@ -87,3 +107,4 @@ class Measurement:
     robustness: Array | None = None
     columns: tuple[str, ...] = ()  # of a table: those that carry the difference
     by_proxy: bool = False  # the concept is none of the table's columns that the model takes
+    by_value: ByValue | None = None  # with several values, whose spread the estimate then is

@@ -6,7 +6,7 @@ import numpy as np
 
 from carscope.data.comparisons import Sides
 from carscope.usage.adjustment import SEPARABLE, Adjustment, indicators, left_over
-from carscope.usage.label_role import Role, role_by_inputs, role_by_logits
+from carscope.usage.label_role import Premise, Role, role_by_inputs, role_by_logits
 from carscope.usage.measurement import Basis, Measurement, Outputs
 from carscope.usage.on_inputs import InputReader
 from carscope.usage.sides import ObservedSides
@@ -14,11 +14,9 @@ from carscope.util.arrays import Array
 
 ENOUGH = 30  # examples a side, to learn anything from the inputs or the logits
 INSEPARABLE = "the sets cannot separate the concept from"
-ASSUMPTIONS = {
-    (Role.CAUSE, True): "The concept causes the label, as you said",
-    (Role.NO_CAUSE, True): "The concept does not cause the label, as you said",
-    (Role.CAUSE, False): "The concept causes the label, as the data suggest",
-    (Role.NO_CAUSE, False): "The concept does not cause the label, as the data suggest",
+READINGS = {
+    Role.CAUSE: "The concept causes the label",
+    Role.NO_CAUSE: "The concept does not cause the label",
 }
 
 
@@ -27,11 +25,12 @@ def observed_effect(
     reader: InputReader,
     sides: Sides,
     concepts: list[str],
-    causes_label: bool | None,
+    premise: Premise,
     bounds: Array,
     seed: int,
 ) -> Measurement:
     whole, note = ObservedSides.of(outputs, reader, sides, concepts), ""
+    causes_label = premise is True
     wants_labels = outputs.dataset.labelled and not causes_label
     if wants_labels and not whole.has_labels and (seen := _among_audited(outputs, reader, sides)):
         whole = ObservedSides.of(outputs, reader, seen, concepts)
@@ -40,10 +39,10 @@ def observed_effect(
     if not across.separable:
         return _inseparable(whole, seed)
     if whole.has_labels:
-        found = _with_labels(whole, across, causes_label, bounds, seed)
+        found = _with_labels(whole, across, premise, bounds, seed)
         return replace(found, assumed=found.assumed + note)
     if causes_label:
-        return whole.measure(across, labels=False, assumed=ASSUMPTIONS[Role.CAUSE, True], seed=seed)
+        return whole.measure(across, labels=False, assumed=_stated(premise), seed=seed)
     assumed = "The two sides hold the same mix of classes, as there are no labels to adjust for"
     found = whole.measure(across, labels=False, assumed=assumed, seed=seed)
     if wants_labels and not reader.same_classes(whole.rows, across):
@@ -52,13 +51,18 @@ def observed_effect(
     return found
 
 
+def _stated(premise: Premise) -> str:
+    grounds = premise if isinstance(premise, str) else "as you said"
+    return f"{READINGS[Role.CAUSE if premise is True else Role.NO_CAUSE]}, {grounds}"
+
+
 def _with_labels(
-    whole: ObservedSides, across: Adjustment, causes_label: bool | None, bounds: Array, seed: int
+    whole: ObservedSides, across: Adjustment, premise: Premise, bounds: Array, seed: int
 ) -> Measurement:
     """The reading that fits the concept's role, with the other beside it."""
     outputs, part = whole.outputs, whole.labelled_part()
     within = part.adjusted(labels=True)
-    if not (within.separable or causes_label):
+    if not (within.separable or premise is True):
         return _inseparable(whole, seed)
     plain = across.estimate(outputs.responses(whole.rows), outputs.level, outputs.spread)
     adjusted = (
@@ -66,9 +70,8 @@ def _with_labels(
         if within.separable
         else None
     )
-    if causes_label is not None:
-        role = Role.CAUSE if causes_label else Role.NO_CAUSE
-        assumed = ASSUMPTIONS[role, True]
+    if premise is not None:
+        role, assumed = Role.CAUSE if premise is True else Role.NO_CAUSE, _stated(premise)
     elif adjusted and (abs(adjusted.effect - plain.effect) < bounds).all():
         role, assumed = (
             Role.NO_CAUSE,
@@ -76,7 +79,7 @@ def _with_labels(
         )
     else:
         role = _role(part, within)
-        assumed = ASSUMPTIONS.get((role, False), "")
+        assumed = f"{READINGS[role]}, as the data suggest" if role in READINGS else ""
     # A text or a record is mostly labelled for what it holds. A picture or a signal mostly shows
     # something whose label came first.
     as_cause = role is Role.CAUSE or (role is Role.UNKNOWN and _is_text_or_table(outputs))

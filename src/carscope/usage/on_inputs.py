@@ -32,13 +32,23 @@ class InputReader:
         observed: list[Sides],
     ) -> None:
         self._outputs, self._truth, self._draws = outputs, truth, draws
-        sides = [rows for own in observed for rows in (own.present, own.absent)]
+        self._categories = {own.concept: own.versions for own in observed if own.values}
+        sides = [rows for own in observed for rows in own.versions]
         drawn = [d.rows for d in draws.values() if d.folds is not None]
         self._rows = np.unique(np.concatenate([outputs.dataset.scored, *sides, *drawn]))
         self._regions: dict[str, tuple[CAR | None, float]] = {}
 
     def features(self, rows: Array) -> Array:
         return self._features[np.searchsorted(self._rows, rows)]
+
+    def value(self, concept: str, rows: Array) -> Array:
+        """As ``has``, but for a category it is the number of each row's value."""
+        if concept not in self._categories:
+            return self.has(concept, rows)
+        codes = np.full(len(self._truth), np.nan)
+        for code, members in enumerate(self._categories[concept]):
+            codes[members] = code
+        return codes[rows]
 
     def has(self, concept: str, rows: Array) -> Array:
         """1, 0 or NaN: as it was given, or else by its region on the inputs if that is reliable."""

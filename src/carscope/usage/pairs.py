@@ -3,7 +3,7 @@
 import numpy as np
 
 from carscope.data.comparisons import Sides
-from carscope.stats.estimates import share_interval, standard_error
+from carscope.stats.estimates import share_interval
 from carscope.usage.estimates import Estimate, unseen_variance
 from carscope.usage.measurement import Evidence, Measurement, Outputs
 from carscope.util.arrays import Array
@@ -16,17 +16,21 @@ def within_pairs(outputs: Outputs, sides: Sides) -> Measurement:
     return between_logits(outputs, before, after, np.stack([sides.present, sides.absent]))
 
 
+def mean_change(outputs: Outputs, changes: Array, groups: Array) -> Estimate:
+    # A model that does not read what was edited has no rare changes to allow for.
+    spread = outputs.spread * (abs(changes).max(axis=0) > ROUNDING * outputs.spread)
+    unseen = unseen_variance(spread, 1 / len(changes))
+    return Estimate.of_mean(changes, groups, outputs.level, unseen)
+
+
 def between_logits(outputs: Outputs, before: Array, after: Array, pairs: Array) -> Measurement:
     """``pairs`` holds the rows that the logits with the concept, and without, came from."""
     kind, groups = outputs.network.kind, outputs.dataset.groups[pairs[1]]
     changes = kind.responses(after) - kind.responses(before)
-    # A model that does not read what was edited has no rare changes to allow for.
-    spread = outputs.spread * (abs(changes).max(axis=0) > ROUNDING * outputs.spread)
-    variance = standard_error(changes, groups) ** 2 + unseen_variance(spread, 1 / len(changes))
     flips = kind.flips(before, after, outputs.spread).astype(np.float64)
     return Measurement(
         Evidence.EDITS,
-        Estimate.of(changes.mean(axis=0), variance, len(np.unique(groups)) - 1, outputs.level),
+        mean_change(outputs, changes, groups),
         kind.responses(before).mean(axis=0),
         kind.predictions(after).mean(axis=0) - kind.predictions(before).mean(axis=0),
         len(changes),

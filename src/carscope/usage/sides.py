@@ -42,17 +42,14 @@ class ObservedSides:
     ) -> "ObservedSides":
         rows = np.concatenate([sides.present, sides.absent])
         has = np.arange(len(rows)) < len(sides.present)
-        # An unknown value is a third one, so that no example is lost to it.
-        codes = {
-            name: np.nan_to_num(reader.has(name, rows), nan=2).astype(int)
-            for name in concepts
-            if name != sides.concept
-        }
+        values = {name: reader.value(name, rows) for name in concepts if name != sides.concept}
         # One that is known only where this concept is present, or absent, says nothing more.
+        # An unknown value is one more, so that no example is lost to it.
         useful = {
-            n: c
-            for n, c in codes.items()
-            if all((c[has == side] < 2).any() for side in (0, 1)) and np.ptp(c)
+            name: np.nan_to_num(known, nan=max(np.nanmax(known), 1) + 1).astype(int)
+            for name, known in values.items()
+            if all(np.isfinite(known[has == side]).any() for side in (0, 1))
+            and len(np.unique(known)) > 1
         }
         return cls(outputs, reader, rows, has, _closest(has, useful))
 

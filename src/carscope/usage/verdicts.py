@@ -45,6 +45,8 @@ def judge(found: Measurement, q_values: Array, standard: Standard) -> Judgement:
         by_class[:] = CANNOT_TELL
     # With two classes, one rises as much as the other falls. Name a rare one, or that which rises.
     preferred = np.sign(estimate.effect) + 3 * ((found.without < RARE) & (bounds < RARE / 5))
+    if found.by_value:  # a spread has no sign
+        preferred = preferred + (np.arange(len(bounds)) == found.by_value.widest)
     weight = abs(estimate.effect) / bounds * (1 + 1e-6 * preferred * standard.has_classes)
     label = int(np.argmax(np.where(large if large.any() else ~small | small.all(), weight, -1)))
 

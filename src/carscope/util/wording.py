@@ -47,7 +47,33 @@ def effect_phrase(row: Any) -> str:
     effect, low, high = (
         decimals(*values) if row["verdict"] == "used" else [f"{v:+z.3f}" for v in values]
     )
-    return f"{effect} ({low} to {high}) on {row['label']}"
+    return f"{effect} ({low} to {high}) on {row['label']}{between_values(row)}"
+
+
+def between_values(row: Any) -> str:
+    """For a concept with several values, the two that its effect is between."""
+    lowest, highest = row.get("lowest"), row.get("highest")
+    several = isinstance(lowest, str) and lowest != highest
+    return f", from {quoted(lowest)} to {quoted(highest)}" if several else ""
+
+
+def value_names(values: Sequence[Any]) -> list[str]:
+    """Short names that tell these values apart."""
+
+    def name(value: Any, digits: int) -> str:
+        if value is None or value != value or value == "":
+            return "empty"
+        whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e15
+        return (
+            f"{value:{'.0f' if whole else f'.{digits}g'}}"
+            if isinstance(value, float)
+            else str(value)
+        )
+
+    for digits in (4, 8, 17):
+        if len({*(names := [name(value, digits) for value in values])}) == len(values):
+            return names
+    return [*map(repr, values)]
 
 
 def verdict_lines(rows: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -85,6 +111,12 @@ def printable(text: str) -> str:
     return plain.encode(sys.stdout.encoding or "utf-8", "backslashreplace").decode(
         sys.stdout.encoding or "utf-8"
     )
+
+
+def without_words(words: Iterable[str], text: str) -> str:
+    pattern = whole_words(sorted(words, key=len, reverse=True))
+    shorter, count = re.subn(rf"[ \t]*(?:{pattern})", "", text)
+    return shorter.lstrip() if count else text
 
 
 def whole_words(phrases: Iterable[str]) -> str:

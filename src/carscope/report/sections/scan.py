@@ -99,6 +99,7 @@ def _card(subject: ReportedRun, findings: Findings, row: Any) -> Verdict:
             f"{'' if known else ', on edited examples'}."
         )
         * bool(np.isfinite(row.accuracy_with)),
+        "Stands for": "The whole column, in an audit or a repair." * _is_whole_column(row),
         "Also found as": f"{listed(row.also.split('; '))}." * bool(row.also),
         "To confirm": "" if row.status == CONFIRMED else TO_CONFIRM.get(row.kind, MORE_PAIRS),
     }
@@ -112,6 +113,10 @@ def _card(subject: ReportedRun, findings: Findings, row: Any) -> Verdict:
         saliency=_saliency(findings, row.number),
         spec_lines=_spec_lines(subject, row),
     )
+
+
+def _is_whole_column(row: Any) -> bool:
+    return bool(row.edit) and (recipe := EditRecipe.read(row.edit, None)).whole() is not recipe
 
 
 def _examples(subject: ReportedRun, findings: Findings, row: Any) -> Picture | Table | None:
@@ -145,8 +150,8 @@ def _saliency(findings: Findings, number: int) -> Picture | None:
 def _spec_lines(subject: ReportedRun, row: Any) -> str:
     """JSON is also YAML, and quotes any name safely."""
     name = json.dumps(row.finding, ensure_ascii=False)
-    if row.edit and EditRecipe.read(row.edit, None).is_public:
-        definition = f"    edit: {row.edit}"
+    if row.edit and (recipe := EditRecipe.read(row.edit, None)).is_public:
+        definition = f"    edit: {recipe.whole().written()}"
     else:
         folder = (
             f"out/{escape(PurePath(subject.command[2]).stem)}-scan" if subject.command else "out"

@@ -1,5 +1,6 @@
 """Each concept's verdict with the pairs that changed most, and its effect on every class."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ import pandas as pd
 from carscope.report.answers import WORDS, answer, output_name
 from carscope.report.galleries import before_and_after
 from carscope.report.labelling import excerpts, short
-from carscope.report.parts import Picture, ReportedRun, Section, Table, Verdict, interval
+from carscope.report.parts import Picture, ReportedRun, Section, Table, Verdict, interval, number
 from carscope.studies.shared.findings import Findings
 from carscope.usage.measurement import Basis, Evidence
 from carscope.usage.verdicts import CANNOT_TELL, NOT_USED
@@ -29,7 +30,9 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
         own = answer(subject, row, cells.loc[row.concept, row.label])
         pairs = changed[changed["concept"] == row.concept]
         # Where nothing changes, the examples would only push the next answer down the page.
-        if len(pairs) and (row.verdict != NOT_USED or row.flipped >= 0.05):
+        if row.lowest:
+            own = replace(own, examples=by_value(subject, row, {"Mean": findings.tables["values"]}))
+        elif len(pairs) and (row.verdict != NOT_USED or row.flipped >= 0.05):
             own = replace(
                 own, examples=changed_most(subject, findings, pairs, edited.index(row.concept))
             )
@@ -49,6 +52,25 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
         "interval is below the bound, and not that the effect is zero.",
         [table for table in (_effects(measured), _listing(subject, changed)) if table.rows],
         verdicts=answers,
+    )
+
+
+def by_value(subject: ReportedRun, row: Any, models: Mapping[str, pd.DataFrame]) -> Table:
+    """The output for each of a concept's values, from one or more tables of values."""
+    tables = [
+        table[(table["concept"] == row.concept) & (table["label"] == row.label)].set_index("value")
+        for table in models.values()
+    ]
+    means = pd.concat([table["mean"] for table in tables], axis=1, join="inner")
+    effects = tables[-1][["effect", "effect_low", "effect_high"]]
+    rows = [
+        [value, *map(number, cells), interval(*effects.loc[value])]
+        for value, *cells in means.itertuples()
+    ]
+    return Table(
+        f"{output_name(subject, row.label)} with each value. The intervals hold together.",
+        ["Value", *models, "Against the average"],
+        rows,
     )
 
 

@@ -1,0 +1,78 @@
+"""Scaling and shifting logits, so that their probabilities match a mixture's labels."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
+
+from carscope.data.mixture import Mixture
+from carscope.estimators import log_of
+from carscope.repairing.design import RepairDesign
+from carscope.util.arrays import Array
+
+FACTORS = 0.05, 10.0  # by which the logits may be scaled
+RIDGE = 0.1  # in examples, on the shifts, which a class that a value never has would make infinite
+
+
+class Calibration(NamedTuple):
+    """It takes logits with any further terms after them, and gives each term a shift of its own."""
+
+    factor: float
+    shifts: Array  # (terms, classes), of which the first is for a constant
+
+    def applied(self, outputs: Array) -> Array:
+        logits, terms = np.split(outputs, [self.shifts.shape[1]], axis=1)
+        return self.factor * logits + self.shifts[0] + terms @ self.shifts[1:]
+
+
+def calibration(outputs: Array, mixture: Mixture) -> Calibration:
+    """``outputs`` has a line for each entry."""
+    logits, terms = np.split(outputs.astype(np.float64), [len(mixture.class_shares)], axis=1)
+    columns = np.column_stack([np.ones(len(logits)), terms])
+    wanted, weights = np.eye(logits.shape[1])[mixture.classes], mixture.weights
+    ridge = RIDGE / len(logits)
+
+    def unpacked(flat: Array) -> Calibration:
+        return Calibration(float(flat[0]), flat[1:].reshape(-1, logits.shape[1]))
+
+    def loss(flat: Array) -> tuple[float, Array]:
+        trial = unpacked(flat)
+        logs = log_softmax(trial.applied(outputs), axis=1)
+        errors = weights[:, None] * (np.exp(logs) - wanted)
+        slopes = np.append((errors * logits).sum(), columns.T @ errors + ridge * trial.shifts)
+        return ridge * (trial.shifts**2).sum() / 2 - weights @ (wanted * logs).sum(axis=1), slopes
+
+    free = [(None, None)] * (columns.shape[1] * logits.shape[1])
+    start = np.append(1, np.zeros(len(free)))
+    return unpacked(minimize(loss, start, jac=True, method="L-BFGS-B", bounds=[FACTORS, *free]).x)
+
+
+def corrected(design: RepairDesign, original: Array) -> Array:
+    """The original's probabilities for each entry, less what each concept's value adds to them.
+
+    This needs the values to be known, so it is no remedy. It shows what a remedy could keep.
+    """
+    mixture, outputs = design.mixture, _with_values(design, original)
+    found = np.empty((len(mixture), original.shape[1]))
+    for fold in np.unique(folds := design.folds[mixture.origins]):
+        held = folds == fold
+        found[held] = calibration(outputs[~held], mixture.take(~held)).applied(outputs[held])
+    return softmax(found, axis=1)
+
+
+def taught(design: RepairDesign, original: Array) -> Array:
+    """The same as targets for a fit, in which all versions of an example get their mean.
+
+    They pass on what the original learned from its own examples, which are usually far more.
+    """
+    mixture, outputs = design.mixture, _with_values(design, original)
+    logits = pd.DataFrame(calibration(outputs, mixture).applied(outputs))
+    return softmax(logits.groupby(mixture.origins).transform("mean").to_numpy(), axis=1)
+
+
+def _with_values(design: RepairDesign, original: Array) -> Array:
+    logits = log_of(softmax(original[design.at(design.mixture.rows)].astype(np.float64), axis=1))
+    values = (levels[:, None] == np.unique(levels) for levels in design.mixture.levels.T)
+    return np.column_stack([logits, *values])

@@ -1,0 +1,109 @@
+"""Cross-fitting remedies, and choosing among them without spending the proof's examples.
+
+Every example gets its logits from a fit that has not seen its fold. The remedy and the calibration
+behind those logits are chosen by the scores of the other folds.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from carscope.repairing.calibration import Calibration, calibration
+from carscope.repairing.design import RepairDesign
+from carscope.repairing.quality import brier
+from carscope.util.arrays import Array
+
+LEEWAY = 0.3, 0.8  # of the limits on the effect and the flips, which leaves room for intervals
+ALL_FOLDS = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Remedy:
+    method: str
+    fit: Callable[[RepairDesign], Any]  # gives an object with ``logits(rows)``
+    settings: Mapping[str, float] = field(default_factory=dict)
+    calibrates: bool = False  # afterwards, and so may give further terms after its logits
+    handicap: float = 0  # added to its score
+
+
+class Limits(NamedTuple):
+    """What the proof will ask."""
+
+    effect: float = np.inf
+    flipped: float = np.inf
+    brier: Callable[[RepairDesign], float] = lambda _: np.inf  # on any part of the examples
+
+
+class Validated(NamedTuple):
+    score: float  # lower is better
+    brier: float
+    effect: float
+    flipped: float
+
+
+@dataclass(frozen=True, eq=False)
+class Chosen:
+    remedy: Remedy
+    calibration: Calibration | None
+    validated: Validated
+    logits: Array  # for the proof
+    trials: pd.DataFrame  # each remedy's scores, the best first
+
+    def logits_after(self, design: RepairDesign, rows: Array) -> Array:
+        """Of ``rows``, once it is fitted on ``design``."""
+        logits = self.remedy.fit(design).logits(rows)
+        return self.calibration.applied(logits) if self.calibration else logits
+
+
+def cross_fitted(design: RepairDesign, remedy: Remedy) -> Array:
+    held = [np.flatnonzero(design.folds[design.rows] == fold) for fold in design.without_fold]
+    logits = [
+        remedy.fit(others).logits(design.rows[places])
+        for places, others in zip(held, design.without_fold.values(), strict=True)
+    ]
+    return np.concatenate(logits)[np.argsort(np.concatenate(held))].astype(np.float32)
+
+
+def choose(design: RepairDesign, tried: Iterable[tuple[Remedy, Array]], limits: Limits) -> Chosen:
+    """``tried`` gives each remedy with its cross-fitted logits."""
+    parts, records = {**design.without_fold, ALL_FOLDS: design}, []
+    ceilings = {fold: limits.brier(part) for fold, part in parts.items()}
+    best: dict[int, tuple[Validated, Remedy, Array]] = {}
+    for remedy, logits in tried:
+        probabilities = softmax(_calibrated(design, remedy, logits)[0], axis=1)
+        for fold, part in parts.items():
+            found = _validated(part, probabilities, limits, ceilings[fold])
+            found = found._replace(score=found.score + remedy.handicap)
+            if fold not in best or found.score < best[fold][0].score:
+                best[fold] = found, remedy, logits
+        records.append({"method": remedy.method, **remedy.settings, **found._asdict()})
+    found, remedy, logits = best.pop(ALL_FOLDS)
+    proof = np.empty((len(design.rows), len(design.dataset.classes)), np.float32)
+    for fold, (_, winner, winning) in best.items():
+        held = design.folds[design.rows] == fold
+        proof[held] = _calibrated(parts[fold], winner, winning)[0][held]
+    trials = pd.DataFrame(records).sort_values("score", kind="stable")
+    return Chosen(remedy, _calibrated(design, remedy, logits)[1], found, proof, trials)
+
+
+def _calibrated(
+    design: RepairDesign, remedy: Remedy, logits: Array
+) -> tuple[Array, Calibration | None]:
+    if not remedy.calibrates:
+        return logits.astype(np.float64), None
+    fitted = calibration(logits[design.at(design.mixture.rows)], design.mixture)
+    return fitted.applied(logits), fitted
+
+
+def _validated(
+    design: RepairDesign, probabilities: Array, limits: Limits, ceiling: float
+) -> Validated:
+    """The score is the Brier score, and what is past the limits. One that harms comes last."""
+    loss = brier(probabilities[design.at(design.mixture.rows)], design.mixture).value
+    effect, flipped = design.largest_effect(probabilities), design.most_flipped(probabilities)
+    past = np.array([effect, flipped]) - np.multiply(LEEWAY, [limits.effect, limits.flipped])
+    return Validated(float(loss + past.clip(min=0).sum() + (loss > ceiling)), loss, effect, flipped)

@@ -1,0 +1,139 @@
+"""Whether a repaired model is as good as one fitted without the concepts, and what else it cost."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from carscope.config.params import RepairParams
+from carscope.data.mixture import Mixture
+from carscope.repairing.calibration import corrected
+from carscope.repairing.design import RepairDesign
+from carscope.repairing.outcomes import MET, NOT_MET, Check
+from carscope.repairing.quality import auc, brier, mean_of, recall
+from carscope.util.arrays import Array
+from carscope.util.wording import listed, quoted
+
+REFITTED, CORRECTED = "refitted", "corrected"  # the yardsticks
+WORST_OF = 5  # examples that a group needs to count as the worst
+ENDS = ("", "_low", "_high")
+
+
+def of_entries(design: RepairDesign, logits: Array) -> Array:
+    """Probabilities for each entry of the mixture, from logits for the design's rows."""
+    return softmax(logits[design.at(design.mixture.rows)].astype(np.float64), axis=1)
+
+
+def yardsticks(
+    design: RepairDesign, refitted: Array | None, original: Array, *, is_fair: bool
+) -> dict[str, Array]:
+    """Models without the concepts, by entry. The original counts if it is fair, or all there is."""
+    found = {} if refitted is None else {REFITTED: of_entries(design, refitted)}
+    return found | ({CORRECTED: corrected(design, original)} if is_fair or not found else {})
+
+
+def quality(
+    design: RepairDesign,
+    original: Array,
+    repaired: Array,
+    rivals: Mapping[str, Array],
+    level: float,
+) -> pd.DataFrame:
+    """From the two models' logits. Of the ``rivals``, from ``yardsticks``, the best counts."""
+    mixture, records = design.mixture, []
+    name = min(rivals, key=lambda own: brier(rivals[own], mixture).value)
+    models = of_entries(design, original), of_entries(design, repaired), rivals[name]
+    groups, labels = design.dataset.groups[mixture.origins], np.unique(mixture.classes)
+    measures: list[tuple[str, str, Any]] = [("brier", "", brier), ("auc", "", auc)]
+    measures += [("recall", design.dataset.classes[n], partial(recall, label=n)) for n in labels]
+    for measure, label, of in measures if len(labels) > 1 else measures[:1]:
+        before, after, yardstick = (of(p, mixture) for p in models)
+        change = after.less(yardstick)
+        half = change.half(groups, level / len(labels) if label else level)
+        figures = before.value, after.value, yardstick.value, change.value
+        records.append((measure, label, name, *figures, change.value - half, change.value + half))
+    columns = ["measure", "label", "against", "original", "repaired", "yardstick"]
+    return pd.DataFrame(records, columns=[*columns, *(f"change{end}" for end in ENDS)])
+
+
+def quality_checks(table: pd.DataFrame, params: RepairParams, where: str) -> Iterator[Check]:
+    """``where`` names the data, unless it is the examples that were given."""
+    limits = {
+        "brier": ("the Brier score", 1, params.max_brier_loss),
+        "auc": ("the AUC", -1, params.max_auc_loss),
+    }
+
+    def demand(limit: float) -> str:
+        return f"must be within {limit:g} of a model's without the concept {where}".strip()
+
+    for row in table[table["label"] == ""].itertuples():
+        name, worse, limit = limits[row.measure]
+        outcome = MET if worse * row.change <= limit else NOT_MET
+        detail = f"it is {row.repaired:.3f} against {row.yardstick:.3f}"
+        yield Check(name, demand(limit), outcome, detail, True)
+    if len(recalls := table[table["measure"] == "recall"].sort_values("change")):
+        # A small class's recall is too noisy for its estimate alone to count.
+        fallen = recalls[
+            (recalls["change"] < -params.max_recall_loss) & (recalls["change_high"] < 0)
+        ]
+        shown = (fallen if len(fallen) else recalls.head(1)).itertuples()
+        figures = [
+            f"{r.repaired:.0%} against {r.yardstick:.0%} for {quoted(r.label)}" for r in shown
+        ]
+        outcome, start = (NOT_MET, "it is") if len(fallen) else (MET, "at worst, it is")
+        detail = f"{start} {listed(figures, 3)}"
+        yield Check("each class's recall", demand(params.max_recall_loss), outcome, detail, True)
+
+
+def costs(
+    design: RepairDesign, before: Array, after: Array, groups: pd.DataFrame, level: float
+) -> pd.DataFrame:
+    """Accuracy as given, balanced, and in the worst group, from logits for the design's rows."""
+    rows, shares = design.examples, np.bincount(design.classes[design.examples])
+    as_given = Mixture(rows, rows, design.classes[rows], np.empty((len(rows), 0), int), shares)
+    mixtures = {"accuracy": as_given, "balanced_accuracy": design.mixture.with_equal_classes()}
+    records: list[dict[str, Any]] = []
+    for measure, mixture in mixtures.items():
+        old, new = (
+            mean_of(own[design.at(mixture.rows)].argmax(axis=1) == mixture.classes, mixture.weights)
+            for own in (before, after)
+        )
+        records.append({"measure": measure})
+        for name, found in {
+            "accuracy_before": old,
+            "accuracy_after": new,
+            "change": new.less(old),
+        }.items():
+            # As if two more examples of the usual weight had gone the other way, in case none has.
+            half = found.half(design.dataset.groups[mixture.origins], level)
+            half = np.hypot(half, 2 * (mixture.weights**2).sum())
+            limits = np.clip(found.value + half * np.array([0, -1, 1]), -(name == "change"), 1)
+            records[-1] |= {name + end: value for end, value in zip(ENDS, limits, strict=True)}
+    cells = groups[groups["repaired"]]
+    if len(cells := cells[cells["examples"] >= min(WORST_OF, cells["examples"].max())]):
+        records.append({"measure": "worst_group"})
+        for name in ("accuracy_before", "accuracy_after"):
+            records[-1] |= cells.loc[cells[name].idxmin()].filter(like=name).to_dict()
+    return pd.DataFrame(records)
+
+
+def cost_checks(
+    costs: pd.DataFrame, params: RepairParams, ranking: tuple[float, float]
+) -> Iterator[Check]:
+    """``ranking`` is the repaired model's AUC, and the lower limit of that."""
+    found = costs.set_index("measure")
+    limits = {"balanced_accuracy": params.max_balanced_loss, "accuracy": params.max_accuracy_loss}
+    for name, limit in limits.items():
+        row = found.loc[name]
+        detail = f"it went from {row['accuracy_before']:.1%} to {row['accuracy_after']:.1%}"
+        outcome = MET if -row["change"] <= limit + 1e-9 else NOT_MET
+        if limit < 1:
+            demand = f"must fall by at most {100 * limit:g} points"
+            yield Check(name.replace("_", " "), demand, outcome, detail, True)
+    # A model that ignores its input uses no concept either.
+    outcome = MET if ranking[1] > 0.5 else NOT_MET
+    detail = f"its AUC is {ranking[0]:.3f}, and guessing gives 0.5"
+    yield Check("the repaired model", "must clearly beat guessing", outcome, detail)

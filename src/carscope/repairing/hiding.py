@@ -1,0 +1,57 @@
+"""The exact remedies: an estimator that is never shown a column or word cannot use it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from carscope.estimators import Cells, Deleted
+from carscope.intake.edited import Edits
+
+MOST_SETTINGS = 12  # that a model is averaged over
+
+
+@dataclass(frozen=True)
+class Hidden:
+    """What must be kept from the model, for every edited concept at once."""
+
+    blank: Cells  # one value for each column
+    settings: list[Cells]  # the columns' usual values
+    shares: list[float]
+    deleted: Deleted
+
+
+def hidden_of(edits: Iterable[Edits], examples: Any, read: Iterable[Any]) -> Hidden | None:
+    """None unless every edit is of a column or of words. ``read`` are the model's columns."""
+    edits = [*edits]
+    if not edits or not all(own.columns or own.words for own in edits):
+        return None
+    read = {*read}
+    columns = [*dict.fromkeys(name for own in edits for name in own.columns if name in read)]
+    deleted = [
+        (own.text_column, [*own.words])
+        for own in edits
+        if own.words and own.text_column in (None, *read)
+    ]
+    if not columns:
+        return Hidden({}, [{}], [1.0], deleted)
+    table = pd.DataFrame(examples)[columns]
+    counts = table.groupby(columns, dropna=False, observed=True, sort=False).ngroup()
+    if counts.nunique() <= MOST_SETTINGS:
+        _, places, shares = np.unique(counts, return_index=True, return_counts=True)
+    else:  # evenly through the rows, in the order of their values
+        order = table.reset_index(drop=True).sort_values(columns).index.to_numpy()
+        places = order[((np.arange(MOST_SETTINGS) + 0.5) * len(order) / MOST_SETTINGS).astype(int)]
+        shares = np.ones(len(places), int)
+    settings = table.iloc[places].to_dict("records")
+    blank = {name: _blank(cells) for name, cells in table.items()}
+    return Hidden(blank, settings, (shares / shares.sum()).tolist(), deleted)
+
+
+def _blank(cells: pd.Series) -> Any:
+    """Zero if it can be, as a linear model then gives the column no weight at all."""
+    if cells.dtype.kind in "biuf" and cells.min() <= 0 <= cells.max():
+        return np.zeros((), getattr(cells.dtype, "numpy_dtype", cells.dtype)).item()
+    return [*cells.mode().tolist(), np.nan][0]

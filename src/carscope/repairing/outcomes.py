@@ -1,0 +1,76 @@
+"""From the verdicts before and after a repair, to what may be claimed for each concept."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from carscope.repairing.reduction import Reduction
+from carscope.usage.verdicts import CANNOT_TELL, NOT_USED, USED
+from carscope.util.wording import effect_phrase
+
+REMOVED, REDUCED, NOT_NEEDED, FAILED = "removed", "reduced", "not_needed", "failed"
+SKIPPED = "skipped"  # only of a concept
+MET, NOT_MET = "met", "not_met"
+AS_GIVEN = ""  # the trial on the concept's own comparison
+RELIABLE = 0.9  # a region's accuracy, below which its labels cannot prove a repair
+
+
+class Check(NamedTuple):
+    concept: str  # or what else it is about
+    demand: str
+    outcome: str  # MET, NOT_MET or CANNOT_TELL
+    detail: str
+    is_cost: bool = False
+
+
+class Trial(NamedTuple):
+    before: Any  # the concept's row in a table of verdicts
+    after: Any
+    reduction: Reduction
+
+
+def concept_checks(name: str, trials: Mapping[str, Trial], accuracy: float) -> list[Check]:
+    """``accuracy`` is that of any region that labelled the examples."""
+    checks = []
+    for trial, (_, row, _) in trials.items():
+        effect = f"its effect is {effect_phrase(row)}"
+        if row["verdict"] == USED:
+            by_flips = row["basis"] == "flips"
+            result = (
+                NOT_MET,
+                f"it is still used: {row['reason'] if by_flips else effect_phrase(row)}",
+            )
+        elif row["verdict"] == CANNOT_TELL:
+            result = CANNOT_TELL, f"that is not proved: {effect}, and {row['reason']}"
+        elif accuracy < RELIABLE:
+            weak = f"its region recognises only {accuracy:.0%} of its examples"
+            result = (
+                CANNOT_TELL,
+                f"{weak}, which could hide an effect; give it as a mask or an edit",
+            )
+        else:
+            result = MET, effect
+        checks.append(Check(name, f"must be not used {trial}".strip(), *result))
+    return checks
+
+
+def concept_outcome(trials: Mapping[str, Trial], checks: list[Check]) -> dict[str, Any]:
+    """The reduction is the least of any trial in which the concept was used, or now is."""
+    used = [own for own in trials.values() if USED in (own.before["verdict"], own.after["verdict"])]
+    least = min((own.reduction for own in used or [trials[AS_GIVEN]]), key=lambda own: own[1])
+    if all(check.outcome == MET for check in checks):
+        unused = all(own.before["verdict"] == NOT_USED for own in trials.values())
+        outcome = NOT_NEEDED if unused else REMOVED
+    else:
+        outcome = REDUCED if least.reduction_low > 0 else FAILED
+    return {"outcome": outcome, **least._asdict()}
+
+
+def overall(by_concept: pd.Series, harmless: bool, changed: bool) -> str:
+    found = {*by_concept}
+    if not harmless:
+        return FAILED
+    if found <= {REMOVED, NOT_NEEDED}:
+        return REMOVED if changed else NOT_NEEDED
+    return REDUCED if found & {REMOVED, REDUCED} else FAILED

@@ -1,0 +1,59 @@
+"""How good a model's probabilities are on a mixture: Brier score, AUC and each class's recall."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import norm
+
+from carscope.data.mixture import Mixture
+from carscope.stats.estimates import standard_error
+from carscope.util.arrays import Array
+
+
+class Measure(NamedTuple):
+    value: float
+    influence: Array  # each entry's part in its sampling error
+
+    def less(self, other: "Measure") -> "Measure":
+        return Measure(self.value - other.value, self.influence - other.influence)
+
+    def half(self, groups: Array, level: float) -> float:
+        """Of the width of its interval."""
+        return float(norm.isf(level / 2) * standard_error(self.influence * len(groups), groups))
+
+
+def mean_of(values: Array, weights: Array) -> Measure:
+    weights = weights / weights.sum()
+    return Measure(float(weights @ values), weights * (values - weights @ values))
+
+
+def squared_errors(probabilities: Array, classes: Array) -> Array:
+    """Halved, so that with two classes each is that of one class's probability."""
+    return ((probabilities - np.eye(probabilities.shape[1])[classes]) ** 2).sum(axis=1) / 2
+
+
+def brier(probabilities: Array, mixture: Mixture) -> Measure:
+    return mean_of(squared_errors(probabilities, mixture.classes), mixture.weights)
+
+
+def recall(probabilities: Array, mixture: Mixture, label: int) -> Measure:
+    found = probabilities.argmax(axis=1) == label
+    return mean_of(found * 1.0, mixture.weights * (mixture.classes == label))
+
+
+def auc(probabilities: Array, mixture: Mixture) -> Measure:
+    """The mean over classes, each against the rest. The influences are DeLong's."""
+    labels, value, influence = np.unique(mixture.classes), 0.0, np.zeros(len(mixture))
+    for label in labels:
+        ranks = np.unique(probabilities[:, label], return_inverse=True)[1]
+        members, others = (mixture.weights * ((mixture.classes == label) == s) for s in (1, 0))
+        above = mean_of(_share_below(ranks, others), members)
+        value += above.value
+        influence += above.influence - mean_of(_share_below(ranks, members), others).influence
+    return Measure(value / len(labels), influence / len(labels))
+
+
+def _share_below(ranks: Array, weights: Array) -> Array:
+    """A tie counts as half."""
+    at_rank = np.bincount(ranks, weights) / weights.sum()
+    return (at_rank.cumsum() - at_rank / 2)[ranks]

@@ -1,0 +1,52 @@
+"""Scanning a repaired model beside the original."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from carscope.data.examples import Activations
+from carscope.model.tap import Network
+from carscope.repairing.weights import loaded
+from carscope.scanning.strengthened import strengthened
+from carscope.scanning.subject import FEWEST_EXAMPLES, FEWEST_GROUPS, Scanned
+from carscope.storage.store import Ref, Store
+from carscope.studies.shared.findings import Findings
+from carscope.tasks.runtime.caching import Files, Job, cached_task
+from carscope.tasks.stored.files import StoredActivations, finding_files, load_activations
+from carscope.tasks.stored.repairs import WEIGHTS, StoredRepair
+from carscope.team.names import GPU
+from carscope.usage.measurement import Outputs
+
+MOST_EXAMPLES = 5000
+
+
+@cached_task(GPU)
+def rescan_network(
+    job: Job, stored: StoredRepair, after: StoredActivations, weights: Ref, budget: int
+) -> Files:
+    original = stored.model.value
+    repaired = replace(
+        original, module=loaded(original.module, job.store.content(weights.files[WEIGHTS]))
+    )
+    return rescan(job.store, stored, repaired, load_activations(job.store, after), budget)
+
+
+def rescan(
+    store: Store, stored: StoredRepair, repaired: Network, after: Activations, budget: int
+) -> Files:
+    dataset, usage = stored.dataset.value, stored.usage
+    rows = dataset.scored[:MOST_EXAMPLES]
+    if len(rows) < FEWEST_EXAMPLES or len(np.unique(dataset.groups[rows])) < FEWEST_GROUPS:
+        note = "The repaired model was not scanned for other shortcuts, as the examples are few."
+        return finding_files(Findings({}, {}, notes=[note]))
+    given = {"inputs": dataset.inputs.take(rows), "labels": dataset.labels[rows]}
+    dataset = replace(dataset, scored=rows, groups=dataset.groups[rows], **given)
+
+    def scanned(network: Network, outputs: Activations) -> Scanned:
+        known = Outputs(network, dataset, outputs.only(), usage.level)
+        smallest = None if usage.smallest_effect == "auto" else usage.smallest_effect
+        return Scanned(known, known.bounds(smallest), "", stored.seed)
+
+    before = scanned(stored.model.value, load_activations(store, stored.activations.outputs()))
+    table = strengthened(before, scanned(repaired, after), budget, usage)
+    return finding_files(Findings({"rescan": table}, {"repair/stronger": table["stronger"].sum()}))
