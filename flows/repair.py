@@ -136,12 +136,14 @@ def run_repair(run: Run, plan: RepairPlan) -> tuple[AuditOutputs, Delivery]:
         n: why.rstrip(".") for n, why in audit.problems.skipped.items() if n in plan.repaired
     }
     own_edits = [name for name, own in plan.rows.edits.items() if not (own and own.is_ready)]
-    limits = (
+    most_lost = params.repair.max_brier_loss, params.repair.max_auc_loss
+    asked = (
+        own_edits,
+        skipped,
         params.repair.test_fraction,
         params.repair.balance_classes,
-        params.repair.max_brier_loss,
+        most_lost,
     )
-    asked = own_edits, skipped, *limits
     planned = tasks.plan_repair(run, "plan the repair", stored, [*plan.rows.edits], *asked)
     stored, needed = stored.with_plan(planned), run.store.read(planned, files.PLAN)["needed"]
     delivery = (_network if plan.modules else _estimator)(run, plan, stored, needed=needed)

@@ -70,7 +70,7 @@ def plan_repair(
     skipped: Mapping[str, str],
     fraction: float,
     balanced: bool,
-    most_lost: float,
+    most_lost: tuple[float, float],
 ) -> Files:
     """``own_edits`` are the pairs and edits of the user's, and ``skipped`` what the intake left."""
     network, dataset, usage = stored.model.value, stored.dataset.value, stored.usage
@@ -138,7 +138,7 @@ def finetune_layers(
     tuner = Tuner(planned.network, planned.design, *settings)
     seen = Seen(job.store.read(head, CHOICE)["seen"]) if head else Seen.NO
     fit = fitting.fit_layers(planned, tuner, load_yardstick(job.store, head), seen)
-    layers = [*dict.fromkeys(name.rpartition(".")[0] for name in fit.model)]
+    layers = [name for name in modules if name in {key.rpartition(".")[0] for key in fit.model}]
     return {CHANGED: fit.model, **fit_files(fit, layers=layers)}
 
 

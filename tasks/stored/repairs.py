@@ -90,7 +90,7 @@ class StoredRepair:
             check,
             original.logits(original.rows),
             about["bound"],
-            about["most_lost"],
+            (about["most_lost"][0], about["most_lost"][1]),
             plan[TRUTH],
             store.read(self.drawn, SETS),
             plan[COMPARED],

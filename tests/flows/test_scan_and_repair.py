@@ -3,11 +3,18 @@
 import re
 import shutil
 
+import mlflow
 import numpy as np
+import pandas as pd
 import pytest
+import skops.io
 import torch
 from mlflow import MlflowClient
 from safetensors.torch import load_file
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import carscope
 from carscope.cli.main import main
@@ -82,6 +89,12 @@ def test_a_repair_is_registered_only_if_it_passes_and_moves_no_alias(demo, monke
         assert "Registered  models:/digits/1" in again("repair", "kept", asked).stdout
     assert not client.get_registered_model("digits").aliases
 
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
+    images, network = np.load(folder / "digits.npz")["images"][:7], model.build().eval()
+    network.load_state_dict(load_file(folder / "kept/model/weights.safetensors"))
+    served = mlflow.pyfunc.load_model("models:/digits/1").predict(images)
+    assert served == pytest.approx(network(torch.tensor(images)).detach().numpy(), abs=1e-4)
+
     spec = folder / "digits.yaml"
     original = spec.read_text()
     spec.write_text(original.replace("weights.safetensors", "'models:/digits/1'"))
@@ -98,6 +111,51 @@ def test_a_repair_is_registered_only_if_it_passes_and_moves_no_alias(demo, monke
     page = next((folder / "compared").glob("*.html")).read_text()
     assert "shortcut" in page
     assert "Not used" in page
+
+
+def test_a_repair_never_overwrites_the_weights_that_it_starts_from(demo, tmp_path, capsys):
+    folder = shutil.copytree(demo[0], tmp_path / "copy")
+    spec, weights = folder / "digits.yaml", folder / "repair/model/weights.safetensors"
+    spec.write_text(spec.read_text().replace("weights.safetensors", "repair/model"))
+    kept = weights.read_bytes()
+    assert main(["repair", str(spec), "--out", str(folder / "repair")]) == 2
+    assert "would overwrite" in capsys.readouterr().err
+    assert weights.read_bytes() == kept
+
+
+def test_a_registered_estimator_loads_in_mlflow_and_in_a_spec(
+    demo, tmp_path, prefect_url, monkeypatch
+):
+    random, home = np.random.default_rng(0), demo[3]
+    table = pd.DataFrame({"y": random.integers(2, size=1500)})
+    table["dose"] = 1.5 * table["y"] + random.normal(size=1500)
+    leaks = random.random(1500) < 0.7
+    table["site"] = np.array([*"ABC"])[np.where(leaks, table["y"], random.integers(3, size=1500))]
+    columns = make_column_transformer((OneHotEncoder(), ["site"]), remainder="passthrough")
+    inputs = table[["dose", "site"]]
+    fitted = make_pipeline(columns, LogisticRegression()).fit(inputs[:500], table["y"][:500])
+    skops.io.dump(fitted, tmp_path / "model.skops")
+    table[500:1100].to_csv(tmp_path / "given.csv", index=False)
+    table[1100:].to_csv(tmp_path / "check.csv", index=False)
+
+    def run(action, saved, more):
+        (spec := tmp_path / "risk.yaml").write_text(
+            f"model: {{saved: '{saved}'}}\ndata: {{table: given.csv, label: y}}\n"
+            f"concepts: {{site: {{edit: {{column: site}}}}}}\n{more}"
+        )
+        finish(start(home, action, spec, "--out", tmp_path / action, PREFECT_API_URL=prefect_url))
+        return carscope.load(tmp_path / action)
+
+    fixed = run("repair", "model.skops", "repair: {register_as: risk, check: check.csv}")
+    assert (fixed.outcome, fixed.manifest["registered"]) == ("removed", "models:/risk/1")
+    assert "repair/check/brier/after" in fixed.metrics
+    audited = run("audit", "models:/risk/1", "studies: verdicts")
+    assert audited.verdicts[["verdict", "effect"]].values.tolist() == [["not_used", 0]]
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", Tracking.configured(home).uri)
+    served = mlflow.pyfunc.load_model("models:/risk/1")
+    first, second = (served.predict(inputs.assign(site=site)) for site in "AB")
+    assert (first == second).all()
+    assert (first == table["y"]).mean() > 0.74  # the best possible is 0.77
 
 
 def test_a_private_scan_keeps_examples_and_marks_out_of_mlflow(demo, monkeypatch):
@@ -127,5 +185,6 @@ def test_the_first_scans_and_repairs_still_open():
     stamped = found.suspects[MARK].add(np.zeros((1, 8, 8), np.float32))
     assert stamped[0, :, 0].tolist() == [1] * 6 + [0] * 2
     assert found.members.shape[0] == 1079
-    assert fixed.passed
+    assert (fixed.outcome, fixed.passed) == ("removed", True)
+    assert "The repair worked." in repr(fixed)
     assert (fixed.before["verdict"].item(), fixed.after["verdict"].item()) == ("used", "not_used")

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import sklearn
 import xgboost
+from scipy.special import expit
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -190,6 +191,14 @@ def test_the_original_is_kept_where_it_knows_more_than_a_refit_could(tmp_path):
         loaded.predict(fresh.to_numpy())
 
 
+def test_a_wrapped_model_gives_its_formula():
+    x, y = rows(200, 0)
+    first, second = LogisticRegression().fit(x, y), LogisticRegression(C=0.01).fit(x, y)
+    blind = Blind(first, [{"flag": 0}, {"flag": 1}], [0.25, 0.75], (), (2.0, [0, 1]), (second, 0.3))
+    mean = 0.7 * first.decision_function(x.assign(flag=0.75)) + 0.3 * second.decision_function(x)
+    assert blind.predict_proba(x)[:, 1] == pytest.approx(expit(2 * mean + 1))
+
+
 def test_serving_a_wrapped_model_imports_no_pytorch():
     program = "import sys, carscope.estimators; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", program], check=True)
@@ -251,7 +260,7 @@ def test_categories_that_fit_was_told_of_are_kept(library):
 @pytest.mark.filterwarnings("ignore:The repair")
 def test_weights_reach_a_pipelines_last_step(routing):
     x, y = rows(1500, 0, 0.75)
-    has, x = x["flag"] == 1, x.assign(flag=x["flag"] + x["b"] / 10)
+    has, x = x["flag"] == 1, x.assign(flag=x["flag"] + x["b"] / 3)
     with sklearn.config_context(enable_metadata_routing=routing):
         fixed = repair(make_pipeline(StandardScaler(), LogisticRegression()).fit(x, y), x, y, has)
     assert "reweighted" in {*fixed.tables["repair_trials"]["method"]}
@@ -282,7 +291,7 @@ def test_a_forest_that_has_seen_the_examples_is_noticed(trained_on):
     with pytest.warns() if trained_on != "others" else nullcontext():
         fixed = repair(model, x[:600], y[:600])
     assert any("trained on these" in note for note in fixed.notes) == (trained_on != "others")
-    assert method(fixed) == ("averaged" if trained_on == "others" else "dropped")
+    assert method(fixed).split()[0] == ("averaged" if trained_on == "others" else "dropped")
     assert fixed.passed == (trained_on != "these and more")
 
 

@@ -56,6 +56,7 @@ class Blind(ClassifierMixin, BaseEstimator):
     shares : the weight of each setting in the mean of its log probabilities.
     deleted : the words to take out.
     calibration : a factor and a shift for that mean. None passes on one setting's outputs.
+    refitted : another such classifier, and its share of that mean.
 
     Examples
     --------
@@ -73,9 +74,10 @@ class Blind(ClassifierMixin, BaseEstimator):
         shares: Sequence[float] = (1.0,),
         deleted: Deleted = (),
         calibration: tuple[float, Sequence[float]] | None = None,
+        refitted: tuple[Any, float] | None = None,
     ) -> None:
         self.estimator, self.settings, self.shares = estimator, settings, shares
-        self.deleted, self.calibration = deleted, calibration
+        self.deleted, self.calibration, self.refitted = deleted, calibration, refitted
 
     @property
     def classes_(self) -> Array:
@@ -91,7 +93,8 @@ class Blind(ClassifierMixin, BaseEstimator):
     def fit(self, examples: Any, labels: Any) -> "Blind":
         """Fit a clone of the estimator on the first setting, which then stands alone."""
         self.estimator = clone(self.estimator).fit(self._first(examples), labels)
-        self.settings, self.shares, self.calibration = self.settings[:1], (1.0,), None
+        self.settings, self.shares = self.settings[:1], (1.0,)
+        self.calibration = self.refitted = None
         return self
 
     @available_if(lambda self: hasattr(self.estimator, "predict_proba"))  # type: ignore[untyped-decorator]
@@ -104,6 +107,9 @@ class Blind(ClassifierMixin, BaseEstimator):
         ]
         factor, shift = self.calibration
         mean = np.average(log_of(np.array(each, float)), axis=0, weights=self.shares)
+        if self.refitted:
+            other, share = self.refitted
+            mean += share * (log_of(other.predict_proba(examples)) - mean)
         return softmax(factor * mean + np.array(shift), axis=1)
 
     @available_if(  # type: ignore[untyped-decorator]

@@ -17,7 +17,8 @@ from carscope.repairing.design import RepairDesign
 from carscope.repairing.quality import brier
 from carscope.util.arrays import Array
 
-LEEWAY = 0.3, 0.8  # of the limits on the effect and the flips, which leaves room for intervals
+LEEWAY = 0.3, 0.85  # of the limits on the effect and the flips, which leaves room for intervals
+HARMFUL = 1.0  # added to a score, which puts it after any that is harmless
 ALL_FOLDS = -1
 
 
@@ -35,7 +36,8 @@ class Limits(NamedTuple):
 
     effect: float = np.inf
     flipped: float = np.inf
-    brier: Callable[[RepairDesign], float] = lambda _: np.inf  # on any part of the examples
+    # Whether probabilities for the rows are too poor, on any part of the examples.
+    harms: Callable[[RepairDesign, Array], bool] = lambda *_: False
 
 
 class Validated(NamedTuple):
@@ -71,13 +73,14 @@ def cross_fitted(design: RepairDesign, remedy: Remedy) -> Array:
 def choose(design: RepairDesign, tried: Iterable[tuple[Remedy, Array]], limits: Limits) -> Chosen:
     """``tried`` gives each remedy with its cross-fitted logits."""
     parts, records = {**design.without_fold, ALL_FOLDS: design}, []
-    ceilings = {fold: limits.brier(part) for fold, part in parts.items()}
     best: dict[int, tuple[Validated, Remedy, Array]] = {}
     for remedy, logits in tried:
         probabilities = softmax(_calibrated(design, remedy, logits)[0], axis=1)
         for fold, part in parts.items():
-            found = _validated(part, probabilities, limits, ceilings[fold])
-            found = found._replace(score=found.score + remedy.handicap)
+            found = _validated(part, probabilities, limits, remedy.handicap)
+            in_question = fold == ALL_FOLDS or fold not in best or found.score < best[fold][0].score
+            if in_question and limits.harms(part, probabilities):
+                found = found._replace(score=found.score + HARMFUL)
             if fold not in best or found.score < best[fold][0].score:
                 best[fold] = found, remedy, logits
         records.append({"method": remedy.method, **remedy.settings, **found._asdict()})
@@ -100,10 +103,10 @@ def _calibrated(
 
 
 def _validated(
-    design: RepairDesign, probabilities: Array, limits: Limits, ceiling: float
+    design: RepairDesign, probabilities: Array, limits: Limits, handicap: float
 ) -> Validated:
-    """The score is the Brier score, and what is past the limits. One that harms comes last."""
+    """The score is the Brier score, and what is past the limits."""
     loss = brier(probabilities[design.at(design.mixture.rows)], design.mixture).value
     effect, flipped = design.largest_effect(probabilities), design.most_flipped(probabilities)
     past = np.array([effect, flipped]) - np.multiply(LEEWAY, [limits.effect, limits.flipped])
-    return Validated(float(loss + past.clip(min=0).sum() + (loss > ceiling)), loss, effect, flipped)
+    return Validated(float(loss + past.clip(min=0).sum() + handicap), loss, effect, flipped)

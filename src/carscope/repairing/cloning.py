@@ -35,7 +35,8 @@ def takes_weights(model: Any) -> bool:
 def needs_stopping_rows(model: Any) -> bool:
     """XGBoost, LightGBM and CatBoost stop early only on rows that ``fit`` is given apart."""
     last = last_step(model)
-    return has_fit_parameter(last, "eval_set") and any(map(last.get_params().get, STOPPING))
+    takes_rows = any(has_fit_parameter(last, name) for name in ("eval_set", "eval_X"))
+    return takes_rows and any(map(last.get_params().get, STOPPING))
 
 
 def splits_its_rows(model: Any) -> bool:
@@ -129,7 +130,11 @@ def _fit(
         held, examples = (
             Given(examples).take(np.flatnonzero(own)).examples for own in (stopping, ~stopping)
         )
-        options["eval_set"], labels = [(held, labels[stopping])], labels[~stopping]
+        answers, labels = labels[stopping], labels[~stopping]
+        if has_fit_parameter(model, "eval_X"):  # LightGBM's new names
+            options |= {"eval_X": held, "eval_y": answers}
+        else:
+            options["eval_set"] = [(held, answers)]
         options |= {"verbose": False} if has_fit_parameter(model, "verbose") else {}
     model.fit(examples, labels, **options)
 

@@ -16,6 +16,7 @@ from carscope.util.arrays import Array, as_numpy
 
 MOST_PAIRS, CELLS = 2000, 16  # cells a side, in which images are compared
 ALIKE, FEWEST_CELLS = 0.08, 8  # of the originals' squared difference, where both were changed
+IDENTICAL = 1e-3  # of the usual one between edited images
 FEWEST_DONORS, FEWEST_USES, FEWEST_PAIRS = 6, 3, 15  # the last in each half
 
 
@@ -88,7 +89,9 @@ def _alike_images(pairs: Iterator[list[Any]]) -> Array | None:
         return squares + squares.T - 2 * kept @ kept.T
 
     shared = replaced[:, 0] @ replaced[:, 0].T >= FEWEST_CELLS
-    alike = shared & (distances(grid[:, 4:]) < ALIKE * distances(grid[:, 1:4]))
+    before, after = distances(grid[:, 1:4]), distances(grid[:, 4:])
+    # The originals may be alike there too, as cut-outs on black are.
+    alike = shared & (after < np.maximum(ALIKE * before, IDENTICAL * after.mean()))
     return connected_components(alike, directed=False)[1]
 
 

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,8 @@ from carscope.repairing.hiding import hidden_of
 from carscope.util.arrays import Array, as_numpy
 from carscope.util.seeds import derive_seed
 
-WRAPPED = 0.002  # in Brier score, by which the averaged original must beat a refitted clone
+WRAPPED = 0.002  # in Brier score, which each further part of a model must gain
+BLENDED = 0.3  # the share of a refitted clone, beside the averaged original
 EXACT, MOST_COPIES = 1e-9, 20  # in probability; of one row
 
 
@@ -76,14 +77,14 @@ class Estimators:
             ways = {"": self._given_rows}
         for way, entries in ways.items():
             if self._is_balanced(entries(design)):
-                yield Remedy(way, partial(self._refit, entries, None))
+                yield Remedy(way, cache(partial(self._refit, entries, None)))
                 continue
             weighted = cloning.takes_weights(self.original)
             for balancing in ["reweighted"] if weighted else ["resampled"] * repeatable:
                 yield Remedy(f"{way} {balancing}".strip(), partial(self._refit, entries, balancing))
             yield Remedy(f"{way} subsampled".strip(), partial(self._refit, entries, "subsampled"))
 
-    def averaged(self) -> list[Remedy]:
+    def averaged(self, refits: list[Remedy]) -> list[Remedy]:
         """The original, with all that it learned from its own examples, if that can be kept."""
         hidden, model, rows = self.hidden, self.original, self.design.examples
         if not hidden or self.predictor.method != "predict_proba":
@@ -93,11 +94,24 @@ class Estimators:
         decided = np.ravel(model.predict(self.predictor.prepared(self.examples(rows))))
         if np.mean(decided != likeliest) > 0.005 or hasattr(model, "response_method"):
             return []
-        blind = Blind(
-            self.copy_of_original(), hidden.settings, hidden.shares, hidden.deleted, (1.0, [0.0])
+        given = (
+            self.copy_of_original(),
+            hidden.settings,
+            hidden.shares,
+            hidden.deleted,
+            (1.0, [0.0]),
         )
-        fitted = FittedEstimator(self, blind)
-        return [Remedy("averaged", lambda _: fitted, calibrates=True, handicap=WRAPPED)]
+
+        def fit(refit: Remedy | None, design: RepairDesign) -> FittedEstimator:
+            refitted = (refit.fit(design).model, BLENDED) if refit else None
+            return FittedEstimator(self, Blind(*given, refitted))
+
+        # A strong shortcut leaves the original with little else, and a refit then adds to it.
+        ways = {"averaged": None, "averaged blended": refits[0]}
+        return [
+            Remedy(method, partial(fit, refit), calibrates=True, handicap=WRAPPED * number)
+            for number, (method, refit) in enumerate(ways.items(), 1)
+        ]
 
     def as_given(self, rows: Array, seed: int) -> "FittedEstimator":
         """A clone fitted on these examples with nothing changed."""

@@ -28,7 +28,7 @@ from carscope.util.seeds import derive_seed
 from carscope.util.wording import counted, size_of
 
 FEWEST_LAYERS, LOT = 4, 32  # modules; rows in a step, about
-PENALTY = 0.2  # on the variance of an example's logits over its versions
+PENALTY = 1.0  # on the variance of an example's logits over its versions
 TAUGHT = 0.7  # the share of the targets that the original gives, in place of the labels
 RATE, AT_WEIGHTS = 5e-3, 1e4  # the learning rate falls with the root of any more weights
 

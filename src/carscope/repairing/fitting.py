@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 from torch import nn
 
 from carscope.errors import InputError
+from carscope.model.trial_passes import is_costly
 from carscope.repairing import cloning, harm, seen
 from carscope.repairing.choosing import Chosen, Limits, Remedy, choose, cross_fitted
 from carscope.repairing.design import RepairDesign
@@ -16,7 +19,7 @@ from carscope.repairing.estimator import Estimators
 from carscope.repairing.finetuning import Tuner
 from carscope.repairing.head import Heads
 from carscope.repairing.plan import Planned
-from carscope.repairing.quality import brier
+from carscope.repairing.quality import auc, brier
 from carscope.repairing.seen import Seen
 from carscope.repairing.weights import two_sided
 from carscope.util import progress
@@ -52,14 +55,18 @@ def fit_head(planned: Planned, layer: nn.Linear, features: Array, trials: int) -
 
 
 def head_falls_short(planned: Planned, fit: Fit) -> bool:
-    """Whether validation already shows that it would not pass, so that more layers are needed."""
+    """Whether validation shows that more layers are needed.
+
+    Where they cost little to train, they are also tried for a head that only just passes.
+    """
     design, found = planned.design, fit.chosen.validated
-    # An observed effect is too noisy to hold to the bound itself.
-    bound = planned.bound * (1 if len(design.paired) == len(design.concepts) else 2)
+    if not is_costly(design.dataset.inputs.take(design.examples)):
+        planned = replace(planned, most_lost=(planned.most_lost[0] / 2, planned.most_lost[1]))
     limits = _limits(planned, fit.yardstick, fit.seen)
-    return (
-        found.effect > bound or found.flipped > limits.flipped or found.brier > limits.brier(design)
-    )
+    # An observed effect is too noisy to hold to the bound itself.
+    bound = limits.effect * (1 if len(design.paired) == len(design.concepts) else 1.5)
+    harms = limits.harms(design, softmax(fit.chosen.logits.astype(np.float64), axis=1))
+    return bool(harms or found.effect > bound or found.flipped > limits.flipped)
 
 
 def fit_layers(
@@ -81,7 +88,9 @@ def fit_estimator(planned: Planned, estimators: Estimators) -> Fit:
         progress.display().note(note)
     was_seen = seen.by_estimator(estimators, planned.original)
     tried, reasons = [], []
-    for remedy in progress.track([*refits, *estimators.averaged() * (not was_seen)], "remedies"):
+    for remedy in progress.track(
+        refits + ([] if was_seen else estimators.averaged(refits)), "remedies"
+    ):
         try:
             tried.append((remedy, cross_fitted(design, remedy)))
         except InputError as error:
@@ -91,7 +100,7 @@ def fit_estimator(planned: Planned, estimators: Estimators) -> Fit:
     plain = [own for own in tried if own[0] in refits]
     yardstick = _yardstick(planned, plain) if plain else None
     chosen = choose(design, tried, _limits(planned, yardstick, was_seen))
-    used = _fewer_rows(estimators.original, [chosen.remedy]) if chosen.remedy in refits else []
+    used = _fewer_rows(estimators.original, [chosen.remedy]) * (chosen.remedy.method != "averaged")
     model, on_donors = estimators.delivered(chosen), planned.on_other_donors(chosen)
     return Fit(model, chosen, on_donors, yardstick, was_seen, (*used, *reasons))
 
@@ -100,13 +109,19 @@ def _limits(planned: Planned, yardstick: tuple[Array, Array] | None, was_seen: S
     design, refitted = planned.design, yardstick[0] if yardstick else None
     models = harm.yardsticks(design, refitted, planned.original, is_fair=not was_seen)
 
-    def on(part: RepairDesign) -> float:
-        kept = np.isin(design.mixture.origins, part.mixture.origins)
-        return (
-            min(brier(own[kept], part.mixture).value for own in models.values()) + planned.most_lost
-        )
+    best = min(models.values(), key=lambda own: brier(own, design.mixture).value)
 
-    return Limits(planned.bound, planned.usage.smallest_flipped, on)
+    @cache
+    def allowed(part: RepairDesign) -> tuple[float, float]:
+        own = best[np.isin(design.mixture.origins, part.mixture.origins)]
+        most, least = (measure(own, part.mixture).value for measure in (brier, auc))
+        return most + planned.most_lost[0], least - planned.most_lost[1]
+
+    def harms(part: RepairDesign, probabilities: Array) -> bool:
+        own, (most, least) = probabilities[part.at(part.mixture.rows)], allowed(part)
+        return brier(own, part.mixture).value > most or auc(own, part.mixture).value < least
+
+    return Limits(planned.bound, planned.usage.smallest_flipped, harms)
 
 
 def _fewer_rows(model: Any, refits: list[Remedy]) -> list[str]:

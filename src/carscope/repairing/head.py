@@ -10,19 +10,21 @@ from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import cholesky, lapack
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 from scipy.stats import qmc
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import RidgeCV
 
-from carscope.data.mixture import Mixture
 from carscope.repairing.calibration import Calibration, taught
 from carscope.repairing.choosing import Remedy
 from carscope.repairing.design import RepairDesign
 from carscope.util.arrays import Array
 from carscope.util.seeds import derive_seed
 
-ITERATIONS, SUBSAMPLES, PROBE_RIDGE, MOSTLY = 60, 5, 0.1, 0.5
+ITERATIONS, SUBSAMPLES, MOSTLY = 60, 5, 0.5
+CURVATURE = 0.1  # of the cross-entropy in a logit, roughly
+PROBE_RIDGES = np.logspace(-5, 0, 6)
 
 
 class Settings(NamedTuple):
@@ -34,10 +36,10 @@ class Settings(NamedTuple):
 
 FIRST_TRIALS = [
     Settings(ridge, penalty, anchor, taught)
-    for ridge, anchor, taught in ((0.01, 0, 0), (0.1, 0.7, 0), (0.001, 0.5, 0.8), (0.03, 0.7, 0.6))
+    for ridge, anchor, taught in ((0.01, 0, 0), (0.1, 0.7, 0), (1e-4, 0.5, 0.8), (0.03, 0.7, 0.6))
     for penalty in (0.1, 10.0)
 ]
-LEAST, MOST = (-3.5, -2, 0, 0), (0.5, 2.5, 1.2, 1)  # the first two as powers of ten
+LEAST, MOST = (-4.5, -2, 0, 0), (0.5, 2.5, 1.2, 1)  # the first two as powers of ten
 PLAIN = [Settings(ridge, 0, 0, 0) for ridge in (0.003, 0.03, 0.3)]
 
 
@@ -102,10 +104,7 @@ class Heads:
 
     def _fit(self, settings: Settings, design: RepairDesign) -> FittedHead:
         problem = self._problem(design)
-        # Where the labels decide, weights would not do: a fit learns a mask's small groups by heart.
-        samples = problem.subsamples if settings.taught < MOSTLY else [problem.whole]
-        heads = [problem.solve(settings, *sample) for sample in samples]
-        weight, bias = (np.mean(terms, axis=0) for terms in zip(*heads, strict=True))
+        weight, bias = problem.solve(settings)
         probes = problem.probes
         return FittedHead(self, np.hstack([weight, probes]), np.pad(bias, (0, probes.shape[1])))
 
@@ -119,6 +118,8 @@ class _Problem:
         self.sizes, self.original = sizes.clip(min=0)[:, None], axes.T @ heads.original
         self.axes, self.has_bias, mixture = axes.astype(np.float32), heads.has_bias, design.mixture
         self.values = heads.values[design.at(mixture.rows)] @ self.axes
+        weighted = self.values.astype(np.float64) * np.sqrt(mixture.weights)[:, None]
+        self.curvature = CURVATURE * weighted.T @ weighted
         self.whole, self.taught = (np.arange(len(mixture)), mixture), taught(design, heads.logits)
         self.subsamples, self.probes = [self.whole], axes[:, :0]
         if len(design.paired) < len(design.concepts):
@@ -127,32 +128,50 @@ class _Problem:
             self.subsamples = [(places, mixture.take(places)) for places in drawn]
             self.probes = axes @ _probes(design, self.values) if self.has_bias else self.probes
 
-    def solve(self, settings: Settings, places: Array, mixture: Mixture) -> tuple[Array, Array]:
-        values, weights = self.values[places], mixture.weights
+    def solve(self, settings: Settings) -> tuple[Array, Array]:
         stiffness = settings.ridge + settings.penalty * self.sizes
         centre = settings.anchor * settings.ridge / stiffness * self.original
-        scale = 1 / np.sqrt(stiffness + 0.2 * (weights @ values**2)[:, None])  # for conditioning
-        wanted = np.eye(centre.shape[1])[mixture.classes]
-        wanted += settings.taught * (self.taught[places] - wanted)
+        # A layer's features are nearly collinear, and undoing that is what lets L-BFGS converge.
+        upper = cholesky(self.curvature + np.diag(stiffness[:, 0]), check_finite=False)
+        whitening = lapack.dtrtri(upper)[0].astype(np.float32)
+        # Where labels decide, weights would not do: a fit learns a mask's small groups by heart.
+        samples = self.subsamples if settings.taught < MOSTLY else [self.whole]
+        heads = []
+        for places, mixture in samples:
+            wanted = np.eye(centre.shape[1])[mixture.classes]
+            wanted += settings.taught * (self.taught[places] - wanted)
+            given = self.values[places], mixture.weights, wanted
+            heads.append(self._minimum(*given, stiffness, centre, whitening))
+        weight, bias = (np.mean(terms, axis=0) for terms in zip(*heads, strict=True))
+        return self.axes @ weight, bias
 
+    def _minimum(
+        self,
+        values: Array,
+        weights: Array,
+        wanted: Array,
+        stiffness: Array,
+        centre: Array,
+        whitening: Array,
+    ) -> tuple[Array, Array]:
         def unpacked(flat: Array) -> tuple[Array, Array]:
             terms = flat.reshape(-1, centre.shape[1])
-            return scale * terms[:-1], 2 * terms[-1] * self.has_bias
+            return whitening @ terms[:-1].astype(np.float32), 2 * terms[-1] * self.has_bias
 
         def loss(flat: Array) -> tuple[float, Array]:
             change, bias = unpacked(flat)
             logs = log_softmax(values @ (centre + change).astype(np.float32) + bias, axis=1)
             errors = weights[:, None] * (np.exp(logs) - wanted)
-            slopes = values.T @ errors.astype(np.float32) + stiffness * change
+            slopes = (values.T @ errors.astype(np.float32) + stiffness * change).astype(np.float32)
             value = (stiffness * change**2).sum() / 2 - weights @ (wanted * logs).sum(axis=1)
-            return value, np.append(scale * slopes, 2 * errors.sum(axis=0) * self.has_bias)
+            return value, np.append(whitening.T @ slopes, 2 * errors.sum(axis=0) * self.has_bias)
 
         start = np.zeros(centre.size + centre.shape[1])
         found = minimize(
-            loss, start, jac=True, method="L-BFGS-B", options={"maxiter": ITERATIONS, "ftol": 1e-6}
+            loss, start, jac=True, method="L-BFGS-B", options={"maxiter": ITERATIONS, "ftol": 1e-5}
         )
         change, bias = unpacked(found.x)
-        return self.axes @ (centre + change), bias
+        return centre + change, bias
 
 
 def _probes(design: RepairDesign, values: Array) -> Array:
@@ -163,5 +182,5 @@ def _probes(design: RepairDesign, values: Array) -> Array:
         for sides, levels in zip(design.concepts, mixture.levels.T, strict=True)
         for level in range(1, len(sides.versions) * (not sides.paired))
     ]
-    ridge = Ridge(PROBE_RIDGE).fit(values, np.column_stack(has) * 1.0, mixture.weights)
+    ridge = RidgeCV(PROBE_RIDGES).fit(values, np.column_stack(has) * 1.0, mixture.weights)
     return ridge.coef_.reshape(len(has), -1).T

@@ -46,7 +46,9 @@ class Planned:
     check: RepairDesign | None  # the same of the check data
     original: Array  # its logits for the design's rows
     bound: float  # the smallest effect that counts
-    most_lost: float  # in Brier score, against a model without the concepts
+    most_lost: tuple[
+        float, float
+    ]  # in Brier score and in AUC, against a model without the concepts
     truth: pd.DataFrame
     sets: pd.DataFrame
     compared: pd.DataFrame  # of the watched concepts too

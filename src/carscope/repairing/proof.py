@@ -113,7 +113,7 @@ class Proof:
             for name in found.keys() & {*new.index}:
                 if effect_on := planned.effect_on(name, test):
                     chances = (softmax(own.astype(np.float64), axis=1) for own in both)
-                    fall = reduction.on_same_examples(effect_on, *chances)
+                    fall = reduction.on_same_examples(effect_on, planned.usage.level, *chances)
                 else:
                     effects = (own.tables["effects"] for own in audits)
                     fall = reduction.from_intervals(*(t[t["concept"] == name] for t in effects))

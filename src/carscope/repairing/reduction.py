@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.stats import norm
 
 from carscope.usage.estimates import Estimate
 from carscope.util.arrays import Array
@@ -31,14 +32,15 @@ def from_intervals(before: pd.DataFrame, after: pd.DataFrame) -> Reduction:
     return Reduction(old[0] - new[0], old[1] - new[2], old[2] - new[1])
 
 
-def on_same_examples(effect_on: EffectOn, before: Array, after: Array) -> Reduction:
+def on_same_examples(effect_on: EffectOn, level: float, before: Array, after: Array) -> Reduction:
     """From two models' probabilities. Their errors are much alike, so this is far narrower.
 
     The largest effect that is left may be on any class, and in either direction. The lower limit
-    is the least over all of those, which needs no correction.
+    is the least over all of those, which needs no correction. The upper one does.
     """
     old = effect_on(before).effect
     label = int(np.argmax(abs(old)))
     used = np.sign(old[label]) * before[:, [label]]
     fall = effect_on(np.hstack([used - after, used + after]))
-    return Reduction(fall.effect.min(), fall.low.min(), fall.high.min())
+    widened = fall.half * norm.isf(level / 2 / len(fall.half)) / norm.isf(level / 2)
+    return Reduction(fall.effect.min(), fall.low.min(), (fall.effect + widened).min())

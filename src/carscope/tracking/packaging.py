@@ -89,7 +89,9 @@ class _ByPosition(nn.Module):
         self.names = [*(f"input_{n}" for n in range(self._count)), *self._keywords]
         self._time_first = like.sequence_first
 
-    def forward(self, *inputs: torch.Tensor) -> Any:
+    # Each by name, as MLflow cannot mark the sizes of *inputs as variable.
+    def forward(self, first: Any, second: Any = None, third: Any = None, fourth: Any = None) -> Any:
+        inputs = (first, second, third, fourth)[: len(self.names)]
         keywords = dict(zip(self._keywords, inputs[self._count :], strict=True))
         output = Batch(inputs[: self._count], keywords, 0, self._time_first).run(self.model)
         return tensors_in(output).get(("logits",), output)

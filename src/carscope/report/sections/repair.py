@@ -31,6 +31,7 @@ METHODS = {
         "The original was kept. It is never shown the concept's columns or words, and its outputs "
         "are averaged over their usual values and calibrated."
     ),
+    "blended": "A clone that was fitted without them has a share in that average.",
     "randomised": "A clone was fitted on one version of each example, dealt at random.",
     "augmented": "A clone was fitted on every version of each example.",
     "reweighted": "The rows of the refit were weighted to balance each concept.",
