@@ -16,6 +16,7 @@ from carscope.tasks.stored.files import StoredActivations, finding_files, load_a
 from carscope.tasks.stored.repairs import WEIGHTS, StoredRepair
 from carscope.team.names import GPU
 from carscope.usage.measurement import Outputs
+from carscope.util.seeds import derive_seed
 
 MOST_EXAMPLES = 5000
 
@@ -35,15 +36,18 @@ def rescan(
     store: Store, stored: StoredRepair, repaired: Network, after: Activations, budget: int
 ) -> Files:
     dataset, usage = stored.dataset.value, stored.usage
-    rows = dataset.scored[:MOST_EXAMPLES]
+    random = np.random.default_rng(derive_seed(stored.seed, "rescan"))
+    rows = np.sort(random.permutation(dataset.scored)[:MOST_EXAMPLES])
     if len(rows) < FEWEST_EXAMPLES or len(np.unique(dataset.groups[rows])) < FEWEST_GROUPS:
         note = "The repaired model was not scanned for other shortcuts, as the examples are few."
         return finding_files(Findings({}, {}, notes=[note]))
     given = {"inputs": dataset.inputs.take(rows), "labels": dataset.labels[rows]}
-    dataset = replace(dataset, scored=rows, groups=dataset.groups[rows], **given)
+    dataset = replace(dataset, scored=np.arange(len(rows)), groups=dataset.groups[rows], **given)
 
     def scanned(network: Network, outputs: Activations) -> Scanned:
-        known = Outputs(network, dataset, outputs.only(), usage.level)
+        known = Outputs(
+            network, dataset, Activations(dataset.scored, {}, outputs.logits(rows)), usage.level
+        )
         smallest = None if usage.smallest_effect == "auto" else usage.smallest_effect
         return Scanned(known, known.bounds(smallest), "", stored.seed)
 

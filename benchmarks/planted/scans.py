@@ -3,6 +3,7 @@
 python benchmarks/planted/scans.py DATA [--suite NAME]... [--develop] [--out FILE.csv]
 """
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -99,6 +100,9 @@ def _baselines(own: Problem) -> dict[str, bool]:
 
 def _holds(own: Problem, edit: carscope.Concept, finding: Any) -> bool:
     """Whether a plain loop over fresh examples finds the effect, or the flips, past the bound."""
+    if finding.kind == "column":  # the two values that it was tested on, not the whole column
+        cells = json.loads(finding.edit)["column"]
+        edit = carscope.edits.column(**{k: np.nan if v is None else v for k, v in cells.items()})
     examples = own.examples(own.fresh[:RETRIED])
     if isinstance(own.plain.iloc[0], str):
         examples.sort(key=len)  # for less padding

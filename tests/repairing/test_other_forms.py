@@ -21,7 +21,7 @@ OTHER_MATERIALS = "with materials that the fit did not see"
 def repair(*given, concept, **more):
     with warnings.catch_warnings(action="ignore"):
         fixed = carscope.repair(*given, concepts={"c": concept}, params=HEAD, **more)
-    return fixed, fixed.tables["trials"].set_index("trial")
+    return fixed, fixed.tables["tests"].set_index("test")
 
 
 def linear(features, labels, **settings):
@@ -146,7 +146,6 @@ def test_a_background_edit_with_few_scenes_claims_no_more_than_other_scenes_show
     )
     (row,) = fixed.tables["outcomes"].itertuples()
     assert "about 20 materials" in row.untested
-    print(fixed, trials.to_string(), old, new)
     assert OTHER_MATERIALS in trials.index
     assert old > 0.3
     assert new < 0.05 if fixed.passed else row.reduction_low < old - new

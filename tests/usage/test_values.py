@@ -145,6 +145,9 @@ def test_every_study_takes_several_values(tmp_path):
     result = carscope.audit(model, x, torch.arange(150) % 3, concepts=concepts, params=params)
     assert "failed" not in result.manifest
     assert len(result.values) == 2 * 4 * 3
+    by_layer = result.tables["usage"].merge(result.verdicts, on="concept", suffixes=("", "_all"))
+    assert (by_layer["label"] == by_layer["label_all"]).all()
+    assert by_layer["effect"].tolist() == pytest.approx(by_layer["effect_all"].tolist())
     assert "A region has two sides" in result.save(tmp_path).read_text()
 
 

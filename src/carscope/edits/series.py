@@ -1,6 +1,7 @@
 """Noise, gain and baseline drift in series and audio."""
 
 import zlib
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
 
@@ -10,7 +11,8 @@ from pydantic import Field
 
 from carscope.edits.arguments import checked
 from carscope.errors import InputError
-from carscope.intake.concepts import Concept
+from carscope.intake.concepts import Concept, ReadyEdit
+from carscope.intake.edited import Edit, Edits
 from carscope.util.arrays import Array, as_numpy
 
 
@@ -30,7 +32,7 @@ def noise(
     >>> print(f"{np.std(carscope.edits.noise(0.5).add(wave) - wave) / wave.std():.1f}")
     0.5
     """
-    return Concept(add=partial(_disturbed, _noise, size, axis))
+    return _at_two_sizes(lambda own: partial(_disturbed, _noise, own, axis), size)
 
 
 @checked
@@ -47,7 +49,7 @@ def drift(
     >>> carscope.edits.drift(3).add(np.array([1.0, -1, 1, -1])).tolist()
     [1.0, 0.0, 3.0, 2.0]
     """
-    return Concept(add=partial(_disturbed, _ramp, size, axis))
+    return _at_two_sizes(lambda own: partial(_disturbed, _ramp, own, axis), size)
 
 
 @checked
@@ -60,7 +62,13 @@ def gain(decibels: Annotated[float, Field(ge=-120, le=120)] = -12.0) -> Concept:
     >>> carscope.edits.gain(-20).add(np.array([1.0, -0.5])).tolist()
     [0.1, -0.05]
     """
-    return Concept(add=partial(_scaled, 10 ** (decibels / 20)))
+    return _at_two_sizes(lambda own: partial(_scaled, 10 ** (own / 20)), decibels)
+
+
+def _at_two_sizes(edit_of: Callable[[float], Edit], size: float) -> Concept:
+    """A repair is also tested at the second, which its fit has not seen."""
+    asked, half = edit_of(size), Edits([None, edit_of(size / 2)])
+    return ReadyEdit.of(Edits([None, asked], variants={"at half the size": half}))
 
 
 def _scaled(factor: float, example: Any) -> Any:

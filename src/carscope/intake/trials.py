@@ -77,6 +77,13 @@ def repair_rows(
     ]
     paired = [found.compared for found in removed.values() if found.definition.paired]
     mixed = mix(paired, registry.data, given)
+    if (count := len(np.intersect1d(mixed["origin"], scored))) < len(scored):
+        remark = (
+            f"The edits are made on {count:,} of the {len(scored):,} examples. The rest are fitted "
+            "only by a remedy that drops the concepts' columns or words."
+        )
+        progress.display().note(remark)
+        registry.problems.remarks.append(remark)
     mixed_check = mixed.head(0)
     if check := removal.check:
         checked = _admit_check(registry, check, scored, random)

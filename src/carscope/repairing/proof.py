@@ -75,7 +75,7 @@ class Proof:
             "changed_pairs": first.tables["changed_pairs"],
             "repair": pd.DataFrame({"outcome": [outcome]}),
             "outcomes": by_concept,
-            "trials": self._trial_table(),
+            "tests": self._trial_table(),
             "groups": groups,
             "costs": costs,
             "quality": quality,
@@ -121,13 +121,15 @@ class Proof:
         return found
 
     def _trial_table(self) -> pd.DataFrame:
-        figures = ["verdict", "label", "effect", "effect_low", "effect_high", "flipped"]
+        figures = ["verdict", "basis", "label", "effect", "effect_low", "effect_high", "flipped"]
         return pd.DataFrame(
             {
                 "concept": name,
-                "trial": trial,
+                "test": trial,
                 "examples": after["examples"],
-                **{f"{key}_before": before[key] for key in figures if key != "label"},
+                **{
+                    f"{key}_before": before[key] for key in figures if key not in ("basis", "label")
+                },
                 **after[figures],
             }
             for name, trials in self._trials.items()
@@ -166,7 +168,7 @@ class Proof:
                 f"Other kinds of material or place. Its function draws on about {donors.count} "
                 "materials, and each half of them was tested by a fit on the other half."
             )
-        return "Other materials, places or strengths than its function gives. None was varied."
+        return "Other materials, places or strengths than its edit gives. None was varied."
 
     def _quality(self) -> Iterator[pd.DataFrame]:
         planned, logits = self.planned, self.logits
@@ -178,13 +180,13 @@ class Proof:
             fair = len(design.paired) == len(design.concepts) if trial else not self.seen
             rivals = harm.yardsticks(design, refitted, planned.original, is_fair=fair)
             table = harm.quality(design, planned.original, after, rivals, planned.usage.level)
-            yield table.assign(trial=trial)
+            yield table.assign(test=trial)
 
     def _harm_checks(self, quality: pd.DataFrame, costs: pd.DataFrame) -> Iterator[Check]:
         if not self.changed:
             return
         design = self.planned.design
-        for trial, table in quality.groupby("trial", sort=False):
+        for trial, table in quality.groupby("test", sort=False):
             yield from harm.quality_checks(table, self.params, trial)
         ranking = auc(harm.of_entries(design, self.logits.cross_fitted), design.mixture)
         half = ranking.half(design.dataset.groups[design.mixture.origins], self.planned.usage.level)
@@ -223,4 +225,4 @@ def _metrics(tables: Mapping[str, pd.DataFrame]) -> Iterator[tuple[str, Any]]:
     for row in tables["quality"].query("label == ''").itertuples():
         figures = {"before": row.original, "after": row.repaired, "yardstick": row.yardstick}
         for when, value in figures.items():
-            yield f"repair/{'check/' * bool(row.trial)}{row.measure}/{when}", value
+            yield f"repair/{'check/' * bool(row.test)}{row.measure}/{when}", value

@@ -63,6 +63,11 @@ def _finding(rank: int, row: Mapping[str, Any]) -> str:
     )
 
 
+def _flips(row: Mapping[str, Any]) -> str:
+    """If they are why it counts as used."""
+    return f", flipping {float(row['flipped']):.0%}" if row["basis"] == "flips" else ""
+
+
 def _repair(repaired: Sequence[str], rows_of: Callable[[str], Rows]) -> list[str]:
     lines = [repair_outcome(rows_of)]
     before, after, outcomes = (
@@ -76,13 +81,13 @@ def _repair(repaired: Sequence[str], rows_of: Callable[[str], Rows]) -> list[str
             continue
         lines.append(name + " (only measured)" * (name not in repaired))
         lines += [
-            f"  {when:<6}  {own['verdict']}, {effect_phrase(own)}"
+            f"  {when:<6}  {own['verdict']}, {effect_phrase(own)}{_flips(own)}"
             for when, own in {"before": before[name], "after": after[name]}.items()
         ]
         lines += [
-            f"  {'':<6}  {row['verdict']} {row['trial']}, {effect_phrase(row)}"
-            for row in rows_of("trials")
-            if row["concept"] == name and row["trial"] and row["verdict"] != "not_used"
+            f"  {'':<6}  {row['verdict']} {row['test']}, {effect_phrase(row)}{_flips(row)}"
+            for row in rows_of("tests")
+            if row["concept"] == name and row["test"] and row["verdict"] != "not_used"
         ]
         lines += (
             [f"  It is {reduction_phrase(found)}."] if found.get("outcome") == "reduced" else []
@@ -91,7 +96,7 @@ def _repair(repaired: Sequence[str], rows_of: Callable[[str], Rows]) -> list[str
     lines += [
         f"{QUALITIES[row['measure']]:<17}  {float(row['original']):.3f} to "
         f"{float(row['repaired']):.3f}, against {float(row['yardstick']):.3f} for a model without "
-        f"the concept {row['trial']}".strip()
+        f"the concept {row['test']}".strip()
         for row in rows_of("quality")
         if not row["label"]
     ]

@@ -27,7 +27,7 @@ TEXT_COLUMNS = (
     "value",
     "lowest",
     "highest",
-    "trial",
+    "test",
     "untested",
 )
 

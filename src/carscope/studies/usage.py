@@ -39,11 +39,14 @@ def run(
     costly = is_costly(dataset.inputs.take(dataset.scored))
     if most == "auto":
         most = PATCHED_IF_COSTLY if costly else PATCHED
+    # Another class's spread may lie between other values than those that are patched.
+    several = overall[overall["lowest"] != ""].set_index("concept")["label"]
+    patched = effects[effects["concept"].map(several).fillna(effects["label"]) == effects["label"]]
     parts = [
         by_layer(
             audit,
             verdicts.arrays[f"pairs/{number}"][:, :most],
-            effects[effects["concept"] == name],
+            patched[patched["concept"] == name],
             usage.level,
             recall,
         )

@@ -1,6 +1,7 @@
 """Whether the model's output depends on each concept, from its outputs alone."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -49,19 +50,24 @@ def run(
     comparisons = list(each_comparison(compared))
     draws = {drawn.concept: drawn for drawn in each_set(sets, "fit") if drawn.repeat == 0}
     reader = InputReader(known, truth, draws, [sides for sides in comparisons if not sides.paired])
-    measured: dict[str, Measurement] = {}
-    for sides in progress.track(comparisons, "concepts"):
+
+    def measure(sides: Sides) -> Measurement:
         name = sides.concept
         settings = causes_label.get(name), bounds, derive_seed(seed, "verdicts", name)
         with one_blas_thread():
-            measured[name] = _measure(known, sides, reader, [*draws], *settings)
+            return _measure(known, sides, reader, [*draws], *settings)
 
+    measured = {sides.concept: measure(sides) for sides in progress.track(comparisons, "concepts")}
     p_values = np.array([found.estimate.p_value for found in measured.values()])
     concepts = np.repeat(np.arange(len(measured)), len(bounds))
     q_values = q_values_of(p_values.ravel(), concepts).reshape(p_values.shape)
     parts, rows, labels = [], [], {}
-    for (name, found), q_value in zip(measured.items(), q_values, strict=True):
+    for sides, q_value in zip(comparisons, q_values, strict=True):
+        name, found = sides.concept, measured[sides.concept]
         judged = judge(found, q_value, standard)
+        if found.by_value:  # the pairs that are shown and patched are those behind the verdict
+            ends = sides.between(*found.by_value.ends(judged.label))
+            measured[name] = replace(found, pairs=measure(ends).pairs)
         parts.append(_by_class(name, found, judged, q_value, known, bounds))
         rows.append(_row(found, judged, parts[-1].iloc[judged.label], kind.has_classes))
         labels[name] = judged.label

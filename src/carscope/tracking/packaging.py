@@ -93,7 +93,10 @@ class _ByPosition(nn.Module):
     def forward(self, first: Any, second: Any = None, third: Any = None, fourth: Any = None) -> Any:
         inputs = (first, second, third, fourth)[: len(self.names)]
         keywords = dict(zip(self._keywords, inputs[self._count :], strict=True))
-        output = Batch(inputs[: self._count], keywords, 0, self._time_first).run(self.model)
+        if keywords:
+            output = self.model(*inputs[: self._count], **keywords)
+        else:
+            output = Batch(inputs, {}, 0, self._time_first).run(self.model)
         return tensors_in(output).get(("logits",), output)
 
 

@@ -62,7 +62,6 @@ def observed_spread(
     by_value = ByValue([first, *fair], start + shifts, effects)
     predicted = np.stack([0 * start, *(own.net_flipped for own in fair.values())])
     widest = max(fair.values(), key=lambda own: abs(own.estimate.effect).max())
-    lowest, highest = by_value.ends(by_value.widest)
     gap = next((own.gap for own in fair.values() if own.gap), "")
     if apart := [value for value in measured if value not in fair]:
         gap = f"{listed(map(quoted, apart))} could not be compared with {quoted(first)}"
@@ -70,7 +69,6 @@ def observed_spread(
     return replace(
         _as_spread(widest, differences, by_value, predicted),
         examples=sum(map(len, sides.versions)),
-        pairs=fair[highest].pairs if highest != first else fair[lowest].pairs[::-1],
         flipped=(np.nan, fewest, most),
         gap=gap,
         other=None,

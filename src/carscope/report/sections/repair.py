@@ -70,8 +70,8 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
             Table(
                 "What a repair must meet to pass.", ["Check", "Result", "Why"], checks, prose=True
             ),
-            _trials(tables["trials"]),
-            *(_quality(*part) for part in tables["quality"].groupby("trial", sort=False)),
+            _trials(tables["tests"]),
+            *(_quality(*part) for part in tables["quality"].groupby("test", sort=False)),
             Table(
                 "Accuracy is on the examples as they were given, where a shortcut may help. "
                 "Balanced accuracy counts every class alike, with each of the concepts' values.",
@@ -93,7 +93,7 @@ def _outcome(tables: dict[str, pd.DataFrame]) -> Verdict:
             f"{row.original:.3f} before and {row.repaired:.3f} after, where the concept tells "
             f"nothing of the class. A model without it gets {row.yardstick:.3f}."
         )
-        for row in tables["quality"].query("label == '' and trial == ''").itertuples()
+        for row in tables["quality"].query("label == '' and test == ''").itertuples()
     } | {
         MEASURES[row.measure].replace(" accuracy", ""): (
             f"{row.accuracy_before:.1%} before, and {row.accuracy_after:.1%} after."
@@ -111,7 +111,7 @@ def _trials(trials: pd.DataFrame) -> Table:
 
     rows = [
         [
-            f"{row['concept']}, {row['trial'] or 'on other examples'}",
+            f"{row['concept']}, {row['test'] or 'on other examples'}",
             f"{row['examples']:,}",
             effect(row, "_before"),
             effect(row, ""),
