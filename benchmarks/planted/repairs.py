@@ -172,4 +172,4 @@ def summarise(every: pd.DataFrame) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, NETWORKS | ESTIMATORS, measure, summarise, build=build)
+    main(__doc__, NETWORKS | ESTIMATORS, measure, summarise, offset=2000, build=build)

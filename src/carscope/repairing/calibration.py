@@ -13,6 +13,7 @@ from carscope.repairing.design import RepairDesign
 from carscope.util.arrays import Array
 
 FACTORS = 0.05, 10.0  # by which the logits may be scaled
+EVEN = 30.0  # the weight of errors that differ between a concept's values
 RIDGE = 0.1  # in examples, on the shifts, which a class that a value never has would make infinite
 
 
@@ -33,6 +34,9 @@ def calibration(outputs: Array, mixture: Mixture) -> Calibration:
     columns = np.column_stack([np.ones(len(logits)), terms])
     wanted, weights = np.eye(logits.shape[1])[mixture.classes], mixture.weights
     ridge = RIDGE / len(logits)
+    # The loss alone would keep some of a probe for what it says of the class, and so the effect too.
+    values = _values(mixture) * weights[:, None] * bool(terms.size)
+    values = values / np.sqrt(values.sum(axis=0) + 1e-12)
 
     def unpacked(flat: Array) -> Calibration:
         return Calibration(float(flat[0]), flat[1:].reshape(-1, logits.shape[1]))
@@ -40,9 +44,14 @@ def calibration(outputs: Array, mixture: Mixture) -> Calibration:
     def loss(flat: Array) -> tuple[float, Array]:
         trial = unpacked(flat)
         logs = log_softmax(trial.applied(outputs), axis=1)
-        errors = weights[:, None] * (np.exp(logs) - wanted)
+        chances = np.exp(logs)
+        off = values.T @ (chances - wanted)  # the mean error at each value
+        pull = 2 * EVEN * values @ off
+        errors = weights[:, None] * (chances - wanted)
+        errors += chances * (pull - (pull * chances).sum(axis=1, keepdims=True))
+        penalty = ridge * (trial.shifts**2).sum() / 2 + EVEN * (off**2).sum()
         slopes = np.append((errors * logits).sum(), columns.T @ errors + ridge * trial.shifts)
-        return ridge * (trial.shifts**2).sum() / 2 - weights @ (wanted * logs).sum(axis=1), slopes
+        return penalty - weights @ (wanted * logs).sum(axis=1), slopes
 
     free = [(None, None)] * (columns.shape[1] * logits.shape[1])
     start = np.append(1, np.zeros(len(free)))
@@ -74,5 +83,9 @@ def taught(design: RepairDesign, original: Array) -> Array:
 
 def _with_values(design: RepairDesign, original: Array) -> Array:
     logits = log_of(softmax(original[design.at(design.mixture.rows)].astype(np.float64), axis=1))
-    values = (levels[:, None] == np.unique(levels) for levels in design.mixture.levels.T)
-    return np.column_stack([logits, *values])
+    return np.column_stack([logits, _values(design.mixture)])
+
+
+def _values(mixture: Mixture) -> Array:
+    """Whether each entry has each value of each concept."""
+    return np.hstack([levels[:, None] == np.unique(levels) for levels in mixture.levels.T])

@@ -89,9 +89,9 @@ def _alike_images(pairs: Iterator[list[Any]]) -> Array | None:
         return squares + squares.T - 2 * kept @ kept.T
 
     shared = replaced[:, 0] @ replaced[:, 0].T >= FEWEST_CELLS
-    before, after = distances(grid[:, 1:4]), distances(grid[:, 4:])
+    originals, edited = distances(grid[:, 1:4]), distances(grid[:, 4:])
     # The originals may be alike there too, as cut-outs on black are.
-    alike = shared & (after < np.maximum(ALIKE * before, IDENTICAL * after.mean()))
+    alike = shared & (edited < np.maximum(ALIKE * originals, IDENTICAL * edited.mean()))
     return connected_components(alike, directed=False)[1]
 
 

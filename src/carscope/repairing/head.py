@@ -35,9 +35,9 @@ class Settings(NamedTuple):
 
 
 FIRST_TRIALS = [
-    Settings(ridge, penalty, anchor, taught)
-    for ridge, anchor, taught in ((0.01, 0, 0), (0.1, 0.7, 0), (1e-4, 0.5, 0.8), (0.03, 0.7, 0.6))
-    for penalty in (0.1, 10.0)
+    Settings(ridge, *rest)
+    for ridge in (0.003, 0.3, 1e-4, 0.1, 0.03, 1)
+    for rest in ((0.5, 0, 0), (1, 0, 0.6), (10, 0.5, 0.8), (3, 1, 0))
 ]
 LEAST, MOST = (-4.5, -2, 0, 0), (0.5, 2.5, 1.2, 1)  # the first two as powers of ten
 PLAIN = [Settings(ridge, 0, 0, 0) for ridge in (0.003, 0.03, 0.3)]
@@ -45,7 +45,7 @@ PLAIN = [Settings(ridge, 0, 0, 0) for ridge in (0.003, 0.03, 0.3)]
 
 @dataclass(frozen=True, eq=False)
 class FittedHead:
-    """After its logits come its probes of the observed concepts, which calibration subtracts.
+    """After its logits come its probes of the concepts, which calibration subtracts.
 
     A fit can only ignore a concept as its own examples show it, and some always gets past. Held-out
     folds tell how much.
@@ -121,12 +121,12 @@ class _Problem:
         weighted = self.values.astype(np.float64) * np.sqrt(mixture.weights)[:, None]
         self.curvature = CURVATURE * weighted.T @ weighted
         self.whole, self.taught = (np.arange(len(mixture)), mixture), taught(design, heads.logits)
-        self.subsamples, self.probes = [self.whole], axes[:, :0]
+        self.subsamples = [self.whole]
+        self.probes = axes @ _probes(design, self.values) if self.has_bias else axes[:, :0]
         if len(design.paired) < len(design.concepts):
             random = np.random.default_rng(derive_seed(heads.seed, "subsamples", len(mixture)))
             drawn = [mixture.subsample(random, by_class=True) for _ in range(SUBSAMPLES)]
             self.subsamples = [(places, mixture.take(places)) for places in drawn]
-            self.probes = axes @ _probes(design, self.values) if self.has_bias else self.probes
 
     def solve(self, settings: Settings) -> tuple[Array, Array]:
         stiffness = settings.ridge + settings.penalty * self.sizes
@@ -175,12 +175,12 @@ class _Problem:
 
 
 def _probes(design: RepairDesign, values: Array) -> Array:
-    """Weights that read each value of each observed concept, but the first, from the features."""
+    """Weights that read each value of each concept, but the first, from the features."""
     mixture = design.mixture
     has = [
         levels == level
         for sides, levels in zip(design.concepts, mixture.levels.T, strict=True)
-        for level in range(1, len(sides.versions) * (not sides.paired))
+        for level in range(1, len(sides.versions))
     ]
     ridge = RidgeCV(PROBE_RIDGES).fit(values, np.column_stack(has) * 1.0, mixture.weights)
     return ridge.coef_.reshape(len(has), -1).T

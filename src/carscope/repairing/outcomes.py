@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from carscope.intake.trials import BY_ITS_COLUMN
 from carscope.repairing.reduction import Reduction
 from carscope.usage.verdicts import CANNOT_TELL, NOT_USED, USED
 from carscope.util.wording import effect_phrase
@@ -57,14 +58,22 @@ def concept_checks(name: str, trials: Mapping[str, Trial], accuracy: float) -> l
 
 def concept_outcome(trials: Mapping[str, Trial], checks: list[Check]) -> dict[str, Any]:
     """The reduction is the least of any trial in which the concept was used, or now is."""
-    used = [own for own in trials.values() if USED in (own.before["verdict"], own.after["verdict"])]
-    least = min((own.reduction for own in used or [trials[AS_GIVEN]]), key=lambda own: own[1])
+    used = {
+        name: own.reduction
+        for name, own in trials.items()
+        if USED in (own.before["verdict"], own.after["verdict"])
+    }
+    # Setting a column shows its effect, where observing it may leave that open.
+    if BY_ITS_COLUMN in used and trials[AS_GIVEN].after["verdict"] != USED:
+        used.pop(AS_GIVEN, None)
+    test = min(used, key=lambda name: used[name].reduction_low, default=AS_GIVEN)
+    least = trials[test].reduction
     if all(check.outcome == MET for check in checks):
         unused = all(own.before["verdict"] == NOT_USED for own in trials.values())
         outcome = NOT_NEEDED if unused else REMOVED
     else:
         outcome = REDUCED if least.reduction_low > 0 else FAILED
-    return {"outcome": outcome, **least._asdict()}
+    return {"outcome": outcome, **least._asdict(), "test": test}
 
 
 def overall(by_concept: pd.Series, harmless: bool, changed: bool) -> str:

@@ -148,6 +148,7 @@ class Proof:
                 {
                     "concept": name,
                     "outcome": SKIPPED,
+                    "test": "",
                     "untested": f"{reason[0].upper()}{reason[1:]}.",
                 }
             )

@@ -50,7 +50,8 @@ def repair_outcome(rows_of: Callable[[str], Rows]) -> str:
 
 def reduction_phrase(row: Mapping[str, Any]) -> str:
     size, low, high = (float(row[f"reduction{end}"]) for end in ("", "_low", "_high"))
-    return f"reduced by at least {low:.3f} (an estimated {size:.3f}, and at most {high:.3f})"
+    phrase = f"reduced by at least {low:.3f} (an estimated {size:.3f}, and at most {high:.3f})"
+    return f"{phrase} {row['test']}".strip()
 
 
 def _finding(rank: int, row: Mapping[str, Any]) -> str:
