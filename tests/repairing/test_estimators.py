@@ -14,7 +14,7 @@ import xgboost
 from scipy.special import expit
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV, GroupKFold
@@ -197,6 +197,21 @@ def test_a_wrapped_model_gives_its_formula():
     blind = Blind(first, [{"flag": 0}, {"flag": 1}], [0.25, 0.75], (), (2.0, [0, 1]), (second, 0.3))
     mean = 0.7 * first.decision_function(x.assign(flag=0.75)) + 0.3 * second.decision_function(x)
     assert blind.predict_proba(x)[:, 1] == pytest.approx(expit(2 * mean + 1))
+
+
+def test_a_date_and_a_word_in_a_column_go_together_and_the_file_loads(tmp_path):
+    x, y = rows(800, 0)
+    x["note"] = np.where(x.pop("flag"), "seen in Peru", "seen in Chad")
+    x["day"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(800) % 40 + 20 * y, "D")
+    steps = (CountVectorizer(), "note"), (OneHotEncoder(), ["day"])
+    model = make_pipeline(make_column_transformer(*steps, remainder="passthrough"), LinearSVC())
+    concepts = {"day": edits.column("day"), "place": edits.one_of(["Peru", "Chad"], "note")}
+    fixed = carscope.repair(model.fit(x, y), x, y, concepts=concepts)
+    file = fixed.save(tmp_path).with_name("model") / "model.skops"
+    loaded = io.load(file, trusted=io.get_untrusted_types(file=file))
+    other = x.assign(day=x["day"][::-1].to_numpy(), note="seen in Peru")
+    assert fixed.outcome == "removed"
+    assert (loaded.decision_function(x) == loaded.decision_function(other)).all()
 
 
 def test_serving_a_wrapped_model_imports_no_pytorch():

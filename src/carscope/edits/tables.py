@@ -51,8 +51,8 @@ def column(name: str | int | list[str | int], absent: Any = EVERY, present: Any 
         return ColumnEdit(name=name)
     if absent is EVERY or present is EVERY:
         raise InputError(
-            f"The edit of column {name!r} has one value. Give both absent and present, or neither "
-            "for the whole column."
+            f"The edit column has a problem with {'absent' if absent is EVERY else 'present'!r}: "
+            "it is missing. Give both absent and present, or neither for the whole column."
         )
     if str(absent) == str(present):
         raise InputError(f"The edit of column {name!r} has {absent!r} twice. Give two values.")

@@ -40,6 +40,7 @@ def blanked(examples: Any, cells: Cells, deleted: Deleted) -> Any:
     for column, value in cells.items():
         dtype = table[column].dtype
         keeps_type = isinstance(dtype, pd.CategoricalDtype) and value in dtype.categories
+        keeps_type |= dtype.kind == "M"  # a date is held as text, which skops can save
         table[column] = pd.Series(value, table.index, dtype if keeps_type else None)
     for column, some in deleted:
         table[column] = table[column].map(lambda text, w=some: without_words(w, text), "ignore")

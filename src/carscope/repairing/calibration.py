@@ -34,7 +34,7 @@ def calibration(outputs: Array, mixture: Mixture) -> Calibration:
     columns = np.column_stack([np.ones(len(logits)), terms])
     wanted, weights = np.eye(logits.shape[1])[mixture.classes], mixture.weights
     ridge = RIDGE / len(logits)
-    # The loss alone would keep some of a probe for what it says of the class, and so the effect too.
+    # The loss alone would keep some of a probe for what it says of the class, and so the effect.
     values = _values(mixture) * weights[:, None] * bool(terms.size)
     values = values / np.sqrt(values.sum(axis=0) + 1e-12)
 

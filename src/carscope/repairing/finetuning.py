@@ -34,7 +34,7 @@ RATE, AT_WEIGHTS = 5e-3, 1e4  # the learning rate falls with the root of any mor
 
 
 @dataclass(frozen=True, eq=False)
-class Tuned:
+class TunedLayers:
     tuner: "Tuner"
     changed: Arrays  # the weights, by name
 
@@ -88,9 +88,11 @@ class Tuner:
                     found[places] = as_numpy(self._run(number))
         return found[self._design.at(rows)]
 
-    def _fit(self, original: Array | None, design: RepairDesign) -> Tuned:
+    def _fit(self, original: Array | None, design: RepairDesign) -> TunedLayers:
         rows = design.mixture.origins
-        return Tuned(self, self._recall(rows, "finetune", lambda: self._train(design, original)))
+        return TunedLayers(
+            self, self._recall(rows, "finetune", lambda: self._train(design, original))
+        )
 
     def _train(self, design: RepairDesign, original: Array | None) -> Arrays:
         """Some of its groups are held out, to decide when to stop."""

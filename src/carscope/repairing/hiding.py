@@ -38,6 +38,7 @@ def hidden_of(edits: Iterable[Edits], examples: Any, read: Iterable[Any]) -> Hid
     if not columns:
         return Hidden({}, [{}], [1.0], deleted)
     table = pd.DataFrame(examples)[columns]
+    table = table.astype({name: "str" for name in table if table[name].dtype.kind == "M"})
     counts = table.groupby(columns, dropna=False, observed=True, sort=False).ngroup()
     if counts.nunique() <= MOST_SETTINGS:
         _, places, shares = np.unique(counts, return_index=True, return_counts=True)

@@ -39,6 +39,8 @@ def repair_outcome(rows_of: Callable[[str], Rows]) -> str:
         return "The repair worked."
     if outcome == "not_needed":
         return "The model needs no repair, and comes back as it was."
+    if outcome == "reduced" and "removed" in (row["outcome"] for row in rows_of("outcomes")):
+        return "The repair removed some of the concepts, and not all."
     if outcome == "reduced":
         return "The repair reduced the effect, and is not proved to have removed it all."
     failed = [row for row in rows_of("gates") if is_true(row["breached"])]

@@ -40,8 +40,8 @@ def run(
     if most == "auto":
         most = PATCHED_IF_COSTLY if costly else PATCHED
     # Another class's spread may lie between other values than those that are patched.
-    several = overall[overall["lowest"] != ""].set_index("concept")["label"]
-    patched = effects[effects["concept"].map(several).fillna(effects["label"]) == effects["label"]]
+    quoted = effects[["concept"]].merge(overall, "left")
+    patched = effects[(quoted["lowest"] == "") | (quoted["label"] == effects["label"])]
     parts = [
         by_layer(
             audit,

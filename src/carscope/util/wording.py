@@ -53,7 +53,7 @@ def effect_phrase(row: Any) -> str:
 def between_values(row: Any) -> str:
     """For a concept with several values, the two that its effect is between."""
     lowest, highest = row.get("lowest"), row.get("highest")
-    several = isinstance(lowest, str) and lowest != highest
+    several = isinstance(lowest, str) and lowest != highest and abs(float(row["effect"])) > 1e-9
     return f", from {quoted(lowest)} to {quoted(highest)}" if several else ""
 
 
