@@ -324,9 +324,15 @@ def test_check_data_shows_harm_that_the_given_rows_cannot():
     both = pd.concat([fresh.assign(flag=0), fresh.assign(flag=1)])
     wanted = brier_score_loss([*truth] * 2, fixed.model.predict_proba(both)[:, 1])
     assert fixed.metrics["repair/check/brier/after"] == pytest.approx(wanted)
-    for check, message in {(0,): "must be", (0, 1): "among the examples"}.items():
+    mistakes = {
+        "must be": (x,),
+        "among the examples": (x, y),
+        "in their order": (fresh[["b", "a", "flag"]], truth),
+        "'a' has type str": (fresh.astype({"a": "str"}), truth),
+    }
+    for message, check in mistakes.items():
         with pytest.raises(InputError, match=message):
-            repair(linear, x, y, check=[(x, y)[n] for n in check])
+            repair(linear, x, y, check=check)
 
 
 def test_a_model_that_cannot_be_loaded_back_is_not_saved(tmp_path):

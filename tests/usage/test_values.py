@@ -42,7 +42,7 @@ def test_a_column_is_set_to_each_of_its_values(dtype, tmp_path):
     assert row["effect"] == pytest.approx(looped["D"] - looped["A"])
     effects = result.values.query("label == '1'").set_index("value")["effect"]
     assert effects["D"] == pytest.approx(looped["D"] - np.mean([*looped.values()]))
-    assert "Against the average" in result.save(tmp_path).read_text()
+    assert "Mean, less the average" in result.save(tmp_path).read_text()
     pd.testing.assert_frame_equal(carscope.load(tmp_path).values, result.values)
 
 

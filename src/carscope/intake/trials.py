@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from carscope.data.comparisons import Sides, comparison_table
 from carscope.data.mixture import UNKNOWN, level_column
@@ -16,9 +17,11 @@ from carscope.intake.edited import Edits, each_edited
 from carscope.intake.pairing import as_sides, each_pair
 from carscope.intake.registry import ExampleRegistry
 from carscope.intake.sampling import Candidates
+from carscope.model.inputs import Source
 from carscope.util import progress
 from carscope.util.arrays import Array
 from carscope.util.seeds import derive_seed
+from carscope.util.wording import listed
 
 ON_CHECK_DATA, BY_ITS_COLUMN = "on the check data", "when its column is set"
 VARIED, CHECKED, MIXED = 1000, 5000, 10_000  # examples, at most
@@ -99,6 +102,7 @@ def _admit_check(
     registry: ExampleRegistry, check: Data, scored: Array, random: np.random.Generator
 ) -> dict[int, int]:
     """The row of each example that is taken, by its place."""
+    _require_same_columns(registry.data.source, check.source)
     registry.check = check
     places = sorted(random.permutation(check.source.length)[:CHECKED].tolist())
     if len(places) < check.source.length:
@@ -123,6 +127,27 @@ def _admit_check(
             "Give other examples as check."
         )
     return rows
+
+
+def _require_same_columns(given: Source, check: Source) -> None:
+    first, second = (own.raw and own.raw.table for own in (given, check))
+    if first is None or second is None:
+        return
+    if [*first] != [*second]:
+        raise InputError(
+            f"The check data must have the other examples' columns, in their order: "
+            f"{listed(map(str, first))}."
+        )
+    for name, wanted in first.dtypes.items():
+        found = second[name].dtype
+        has_categories = any(isinstance(own, pd.CategoricalDtype) for own in (wanted, found))
+        if is_numeric_dtype(wanted) != is_numeric_dtype(found) or (
+            has_categories and found != wanted
+        ):
+            raise InputError(
+                f"Column {name!r} has type {found} in the check data, and {wanted} in the other "
+                "examples. Write its values alike in both, with the same categories if it has any."
+            )
 
 
 def _mixed(

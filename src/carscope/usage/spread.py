@@ -59,18 +59,23 @@ def observed_spread(
         Estimate.within(weights @ shifts, np.sqrt(weights**2 @ halves**2), jointly.level)
         for weights in np.eye(len(shifts)) - 1 / len(shifts)
     ]
+    if outputs.network.kind.has_classes:
+        effects = [own.within_one() for own in effects]
     by_value = ByValue([first, *fair], start + shifts, effects)
     predicted = np.stack([0 * start, *(own.net_flipped for own in fair.values())])
     widest = max(fair.values(), key=lambda own: abs(own.estimate.effect).max())
     gap = next((own.gap for own in fair.values() if own.gap), "")
+    assumed = widest.assumed
     if apart := [value for value in measured if value not in fair]:
         gap = f"{listed(map(quoted, apart))} could not be compared with {quoted(first)}"
+        assumed += f" The spread leaves some out: {gap}."
     fewest, most = np.max([own.flipped[1:] for own in fair.values()], axis=0)
     return replace(
         _as_spread(widest, differences, by_value, predicted),
         examples=sum(map(len, sides.versions)),
         flipped=(np.nan, fewest, most),
         gap=gap,
+        assumed=assumed,
         other=None,
         spans_both=False,
     )

@@ -45,9 +45,9 @@ def judge(found: Measurement, q_values: Array, standard: Standard) -> Judgement:
         by_class[:] = CANNOT_TELL
     # With two classes, one rises as much as the other falls. Name a rare one, or that which rises.
     preferred = np.sign(estimate.effect) + 3 * ((found.without < RARE) & (bounds < RARE / 5))
-    if found.by_value:  # a spread has no sign
-        preferred = preferred + (np.arange(len(bounds)) == found.by_value.widest)
     weight = abs(estimate.effect) / bounds * (1 + 1e-6 * preferred * standard.has_classes)
+    if found.by_value:  # a spread has no sign
+        weight[found.by_value.widest] += 1e-6 * weight.max() + 1e-12
     label = int(np.argmax(np.where(large if large.any() else ~small | small.all(), weight, -1)))
 
     def conclude(verdict: str, basis: Basis, reason: str, needed: float = np.nan) -> Judgement:

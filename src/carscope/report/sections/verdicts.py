@@ -69,7 +69,7 @@ def by_value(subject: ReportedRun, row: Any, models: Mapping[str, pd.DataFrame])
     ]
     return Table(
         f"{output_name(subject, row.label)} with each value. The intervals hold together.",
-        ["Value", *models, "Against the average"],
+        ["Value", *models, f"{[*models][-1]}, less the average"],
         rows,
     )
 
