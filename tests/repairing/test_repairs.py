@@ -290,6 +290,14 @@ def test_the_delivered_model_is_the_saved_one_whatever_becomes_of_the_original(m
     assert carscope.load(tmp_path).manifest["digests"] == digests
 
 
+def test_a_last_fit_that_goes_wrong_does_not_pass_on_the_folds_word(model, monkeypatch):
+    terms = head.FittedHead.terms
+    monkeypatch.setattr(head.FittedHead, "terms", lambda *a: [0 * own for own in terms(*a)])
+    with pytest.warns(UserWarning, match="the delivered model must be as good"):
+        fixed = carscope.repair(model, *examples(600, 1), concepts={"flag": FLAG}, params=HEAD)
+    assert fixed.outcome == "failed"
+
+
 def test_a_forward_that_is_tied_to_the_original_is_refused(model):
     own = copy.deepcopy(model)
     own.forward = lambda rows: own[2](own[1](own[0](rows)))

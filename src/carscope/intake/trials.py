@@ -130,7 +130,7 @@ def _admit_check(
 
 
 def _require_same_columns(given: Source, check: Source) -> None:
-    first, second = (own.raw and own.raw.table for own in (given, check))
+    first, second = (own.raw.table if own.raw else None for own in (given, check))
     if first is None or second is None:
         return
     if [*first] != [*second]:

@@ -88,6 +88,18 @@ def quality_checks(table: pd.DataFrame, params: RepairParams, where: str) -> Ite
         yield Check("each class's recall", demand(params.max_recall_loss), outcome, detail, True)
 
 
+def delivery_check(
+    design: RepairDesign, cross_fitted: Array, delivered: Array, limit: float
+) -> Check:
+    """The last fit could go wrong where the folds' fits did not, and still use no concept."""
+    wanted, found = (
+        brier(of_entries(design, own), design.mixture).value for own in (cross_fitted, delivered)
+    )
+    detail = f"its Brier score is {found:.3f} on its own examples, and theirs is {wanted:.3f}"
+    outcome = MET if found <= wanted + limit else NOT_MET
+    return Check("the delivered model", "must be as good as the folds' fits", outcome, detail, True)
+
+
 def costs(
     design: RepairDesign, before: Array, after: Array, groups: pd.DataFrame, level: float
 ) -> pd.DataFrame:

@@ -192,6 +192,8 @@ class Proof:
         ranking = auc(harm.of_entries(design, self.logits.cross_fitted), design.mixture)
         half = ranking.half(design.dataset.groups[design.mixture.origins], self.planned.usage.level)
         yield from harm.cost_checks(costs, self.params, (ranking.value, ranking.value - half))
+        both = self.logits.cross_fitted, self.logits.delivered
+        yield harm.delivery_check(design, *both, self.params.max_brier_loss)
         if self.seen is Seen.THESE_AND_MORE and not self.planned.check:
             detail = (
                 "the original seems to have been trained on these examples and more, so they "
