@@ -16,7 +16,7 @@ import carscope
 from carscope.data.mixture import Mixture
 from carscope.errors import InputError
 from carscope.intake.identity import weights_digest
-from carscope.repairing import head, quality
+from carscope.repairing import head, outcomes, quality
 
 FLAG = carscope.edits.column(3, absent=0, present=1)
 QUICK = {"repair.trials": 8, "repair.scan_edits": 0}
@@ -296,6 +296,24 @@ def test_a_last_fit_that_goes_wrong_does_not_pass_on_the_folds_word(model, monke
     with pytest.warns(UserWarning, match="the delivered model must be as good"):
         fixed = carscope.repair(model, *examples(600, 1), concepts={"flag": FLAG}, params=HEAD)
     assert fixed.outcome == "failed"
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "outcome"), [(1, "met"), (0.99, "met"), (0.95, "cannot_tell")]
+)
+def test_a_regions_errors_count_against_the_bound(accuracy, outcome):
+    """At 95%, the effect may be 0.03 + 0.1 * 0.5 / 0.9 = 0.086. At 99%, it is at most 0.040."""
+    after = {
+        "verdict": "not_used",
+        "label": "1",
+        "effect": 0,
+        "effect_low": -0.03,
+        "effect_high": 0.03,
+    }
+    trials = {"": outcomes.Trial({"effect": 0.5}, after, None)}
+    assert [own.outcome for own in outcomes.concept_checks("c", trials, accuracy, 0.05)] == [
+        outcome
+    ]
 
 
 def test_a_forward_that_is_tied_to_the_original_is_refused(model):

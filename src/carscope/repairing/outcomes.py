@@ -14,7 +14,6 @@ REMOVED, REDUCED, NOT_NEEDED, FAILED = "removed", "reduced", "not_needed", "fail
 SKIPPED = "skipped"  # only of a concept
 MET, NOT_MET = "met", "not_met"
 AS_GIVEN = ""  # the trial on the concept's own comparison
-RELIABLE = 0.9  # a region's accuracy, below which its labels cannot prove a repair
 
 
 class Check(NamedTuple):
@@ -31,10 +30,12 @@ class Trial(NamedTuple):
     reduction: Reduction
 
 
-def concept_checks(name: str, trials: Mapping[str, Trial], accuracy: float) -> list[Check]:
-    """``accuracy`` is that of any region that labelled the examples."""
+def concept_checks(
+    name: str, trials: Mapping[str, Trial], accuracy: float, bound: float
+) -> list[Check]:
+    """``accuracy`` is that of any region that labelled the examples, and otherwise 1."""
     checks = []
-    for trial, (_, row, _) in trials.items():
+    for trial, (before, row, _) in trials.items():
         effect = f"its effect is {effect_phrase(row)}"
         if row["verdict"] == USED:
             by_flips = row["basis"] == "flips"
@@ -44,8 +45,8 @@ def concept_checks(name: str, trials: Mapping[str, Trial], accuracy: float) -> l
             )
         elif row["verdict"] == CANNOT_TELL:
             result = CANNOT_TELL, f"that is not proved: {effect}, and {row['reason']}"
-        elif accuracy < RELIABLE:
-            weak = f"its region recognises only {accuracy:.0%} of its examples"
+        elif trial == AS_GIVEN and accuracy < 1 and _could_hide(before, row, accuracy) >= bound:
+            weak = f"its region recognises only {accuracy:.1%} of its examples"
             result = (
                 CANNOT_TELL,
                 f"{weak}, which could hide an effect; give it as a mask or an edit",
@@ -54,6 +55,13 @@ def concept_checks(name: str, trials: Mapping[str, Trial], accuracy: float) -> l
             result = MET, effect
         checks.append(Check(name, f"must be not used {trial}".strip(), *result))
     return checks
+
+
+def _could_hide(before: Any, after: Any, accuracy: float) -> float:
+    """The most that the effect may be, if the examples that a region mislabels keep all of it."""
+    kept = max(2 * accuracy - 1, 1e-9)  # of an effect, when both sides are that often right
+    seen = max(abs(after["effect_low"]), abs(after["effect_high"]))
+    return float(seen + (1 - kept) * abs(before["effect"]) / kept)
 
 
 def concept_outcome(trials: Mapping[str, Trial], checks: list[Check]) -> dict[str, Any]:

@@ -139,7 +139,9 @@ class Proof:
     def _concepts(self) -> tuple[pd.DataFrame, list[Check]]:
         accuracies, rows, every = self.regions.set_index("concept")["accuracy"], [], []
         for name, trials in self._trials.items():
-            checks = outcomes.concept_checks(name, trials, accuracies.get(name, 1))
+            checks = outcomes.concept_checks(
+                name, trials, accuracies.get(name, 1), self.planned.bound
+            )
             outcome = outcomes.concept_outcome(trials, checks)
             rows.append({"concept": name, **outcome, "untested": self._untested(name)})
             every += checks
