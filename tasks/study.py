@@ -100,7 +100,7 @@ class StudyArguments:
     def compared(self) -> pd.DataFrame:
         return self.job.store.read(_given(self.stored.compared), COMPARED)
 
-    def causes_label(self) -> dict[str, Premise]:
+    def causes_label(self) -> dict[str, bool | str | None]:
         return self.stored.causes_label or {}
 
     def outputs(self) -> Activations:
