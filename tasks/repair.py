@@ -80,12 +80,12 @@ def plan_repair(
     found = planning.labelled_by_regions(dataset, truth, compared, sets, activations, concepts)
     if not (repaired := [name for name in concepts if name not in found.skipped]):
         raise planning.nothing_to_repair({**skipped, **found.skipped})
-    smallest = None if usage.smallest_effect == "auto" else usage.smallest_effect
+    outputs = Outputs(network, dataset, activations, usage.level)
     about = {
         "numbered": [*concepts],
         "repaired": repaired,
         "skipped": {**skipped, **found.skipped},
-        "bound": float(Outputs(network, dataset, activations, usage.level).bounds(smallest).min()),
+        "bound": float(outputs.bounds(usage.smallest_effect).min()),
         "balanced": balanced,
         "most_lost": most_lost,
         "class_weights": [1.0] * len(dataset.classes),

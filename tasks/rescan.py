@@ -48,8 +48,7 @@ def rescan(
         known = Outputs(
             network, dataset, Activations(dataset.scored, {}, outputs.logits(rows)), usage.level
         )
-        smallest = None if usage.smallest_effect == "auto" else usage.smallest_effect
-        return Scanned(known, known.bounds(smallest), "", stored.seed)
+        return Scanned(known, known.bounds(usage.smallest_effect), "", stored.seed)
 
     before = scanned(stored.model.value, load_activations(store, stored.activations.outputs()))
     table = strengthened(before, scanned(repaired, after), budget, usage)

@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
+from carscope.data.comparisons import Sides
 from carscope.util.arrays import Array
 
 UNKNOWN = -1  # as the number of a concept's value
@@ -14,6 +16,14 @@ SPARED = 0.9  # of the weight is on entries that a subsample may leave out
 
 def level_column(concept: int) -> str:
     return f"level_{concept}"
+
+
+def version_lines(sides: Sides, column: str) -> list[pd.DataFrame]:
+    """For each value of a paired concept, its rows, their origins and its number in ``column``."""
+    return [
+        pd.DataFrame({"row": rows, "origin": origins, column: level})
+        for level, (rows, origins) in enumerate(zip(sides.versions, sides.labelled_by, strict=True))
+    ]
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from carscope.data.comparisons import Sides, comparison_table
-from carscope.data.mixture import UNKNOWN, level_column
+from carscope.data.mixture import UNKNOWN, level_column, version_lines
 from carscope.errors import InputError
 from carscope.intake.concepts import Data, Definition
 from carscope.intake.edited import Edits, each_edited
@@ -163,10 +163,10 @@ def _mixed(
     edited = {sides.concept: sides for sides in paired if sides.origins is not None}
     jointly = {name: own for name, own in edits.items() if own and len(edited) > 1}
     parts = [
-        pd.DataFrame({"row": rows, "origin": origins, columns[sides.concept]: level})
+        part
         for sides in paired
         if sides.concept not in jointly
-        for level, (rows, origins) in enumerate(zip(sides.versions, sides.labelled_by, strict=True))
+        for part in version_lines(sides, columns[sides.concept])
     ]
     if jointly:
         for lines in _jointly_edited(registry, jointly, random, data, examples):

@@ -9,7 +9,7 @@ import pandas as pd
 
 from carscope.data.comparisons import Sides
 from carscope.data.dataset import AuditDataset
-from carscope.data.mixture import UNKNOWN, Mixture, level_column
+from carscope.data.mixture import UNKNOWN, Mixture, level_column, version_lines
 from carscope.stats.folds import assign_folds
 from carscope.util.arrays import Array
 
@@ -52,12 +52,7 @@ class RepairDesign:
 
     def of_pairs(self, sides: Sides) -> "RepairDesign":
         """Only these pairs, with no other concept."""
-        lines = [
-            pd.DataFrame({"row": rows, "origin": origins, level_column(0): level})
-            for level, (rows, origins) in enumerate(
-                zip(sides.versions, sides.labelled_by, strict=True)
-            )
-        ]
+        lines = version_lines(sides, level_column(0))
         shares, names = self.mixture.class_shares, [sides.concept]
         return replace(
             self,

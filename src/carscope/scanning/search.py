@@ -33,7 +33,7 @@ def search(
     seed: int,
 ) -> Findings:
     outputs = Outputs(network, dataset, stored, usage.level)
-    bounds = outputs.bounds(None if usage.smallest_effect == "auto" else usage.smallest_effect)
+    bounds = outputs.bounds(usage.smallest_effect)
     scanned = Scanned(outputs, bounds, next(iter(stored.by_layer), ""), seed)
     proposal = propose_from_inputs(scanned)
     seen, traits = proposal or Proposal([], pd.DataFrame())

@@ -45,7 +45,7 @@ def run(
     seed: int,
 ) -> Findings:
     known, kind = Outputs(model, dataset, outputs, usage.level), model.kind
-    bounds = known.bounds(None if usage.smallest_effect == "auto" else usage.smallest_effect)
+    bounds = known.bounds(usage.smallest_effect)
     standard = Standard(bounds, usage.smallest_flipped, usage.level, kind.has_classes)
     comparisons = list(each_comparison(compared))
     draws = {drawn.concept: drawn for drawn in each_set(sets, "fit") if drawn.repeat == 0}

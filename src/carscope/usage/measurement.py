@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -56,8 +57,9 @@ class Outputs:
     def spread(self) -> Array:
         return self.responses(self.dataset.scored).std(axis=0)
 
-    def bounds(self, smallest: float | None) -> Array:
-        """The smallest effect that counts, for each class. None asks for the default."""
+    def bounds(self, smallest_effect: Literal["auto"] | float) -> Array:
+        """The smallest effect that counts, for each class."""
+        smallest = None if smallest_effect == "auto" else smallest_effect
         kind, means = self.network.kind, self.responses(self.dataset.scored).mean(axis=0)
         bounds = np.full(len(means), smallest or DEFAULT_BOUND)
         if not kind.has_classes:  # a quantity has no natural scale but its own spread
