@@ -135,13 +135,21 @@ def test_labels_as_people_give_them(written, classes):
         (["ant", "bee", "bee"], None, "name 2 classes.*model has 3"),
         (["ant", "bee", "cwo"], ["ant", "bee", "cow"], "Did you mean 'cow'"),
         ([0, 1, 2], [2, 1, 0], "could be the numbers in classes, or positions"),
-        ([0, 1, 2], ["a", "b"], "has 2 distinct names"),
+        ([0, 1, 2], ["a", "b"], "has 2 names"),
+        (["crane", "bee", "crane"], ["crane", "bee", "crane"], r"one of 'crane \(0\)' and"),
     ],
 )
 def test_labels_that_do_not_fit(written, classes, message):
     model, right = sorter()
     with pytest.raises(CarscopeError, match=message):
         audit(model, X, np.array(written)[right], classes=classes)
+
+
+def test_classes_that_share_a_name_are_told_apart_by_position():
+    model, right = sorter()
+    result = audit(model, X, right, classes=["crane", "bee", "crane"])
+    assert list(result.scores["label"].unique()) == ["crane (0)", "bee", "crane (2)"]
+    assert result.metrics["model/accuracy"] == 1
 
 
 def test_labels_that_the_model_only_guesses_are_noted():

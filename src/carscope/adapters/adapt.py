@@ -70,7 +70,7 @@ class Adapted:
     def classes(self, count: int) -> Sequence[str]:
         """The names of its ``count`` outputs. A predictor may give them only once it has run."""
         own = self.predictor.classes if self.predictor else ()
-        return self.settings.classes or (own if len(own) == count else ())
+        return distinct([*(self.settings.classes or (own if len(own) == count else ()))])
 
     @property
     def name(self) -> str:

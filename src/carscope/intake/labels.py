@@ -58,10 +58,10 @@ def interpret(
 ) -> Labels:
     """``given`` has each row's label or None. ``everywhere`` also has those of unread rows."""
     width = kind.class_count(outputs)
-    if names and (len(names) != width or len(set(names)) != width):
+    if names and len(names) != width:
         raise InputError(
-            f"classes has {len(set(names))} distinct names, but the model has {width}. Give one "
-            "for each, in the order of its outputs."
+            f"classes has {len(names)} names, but the model has {width}. Give one for each, in "
+            "the order of its outputs."
         )
     numbered = ("output",) if width == 1 else tuple(map(str, range(width)))
     matrix = np.full((len(given), width), np.nan, dtype=np.float32)
@@ -108,6 +108,13 @@ def _indices(labels: list[Any], classes: Sequence[str]) -> dict[Any, int]:
     if readings:
         return readings[0]
     if words := [w for w in labels if isinstance(w, str) and canonical(w) not in by_name]:
+        if namesakes := [
+            c for n, c in enumerate(classes) if folded(c) == f"{folded(words[0])} ({n})"
+        ]:
+            raise InputError(
+                f"Several classes are called {words[0]!r}. Write that label as one of "
+                f"{listed(map(repr, namesakes))}, or give the labels as positions from 0."
+            )
         raise InputError(
             f"{unknown('class', words[0], classes, where=' among the labels')} Correct the label "
             f"or classes, or {UNLABELLED}."
