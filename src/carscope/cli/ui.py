@@ -17,11 +17,11 @@ def main(arguments: Namespace) -> None:
     with suppress(KeyboardInterrupt), prefect_server(folder) as prefect:
         from carscope.services.mlflow_server import mlflow_ui
 
-        with mlflow_ui(folder) as server:
+        with mlflow_ui(folder) as mlflow:
             prefect.wait()
-            mlflow_url, (shown, opened) = f"{server}/#/experiments", prefect.sign_in()
-            print(f"MLflow   {mlflow_url}\nPrefect  {shown}\nPress Ctrl-C to stop.", flush=True)
-            for url in [] if arguments.no_browser else [mlflow_url, opened]:
+            shown, opened = zip(mlflow, prefect.sign_in(), strict=True)
+            print(f"MLflow   {shown[0]}\nPrefect  {shown[1]}\nPress Ctrl-C to stop.", flush=True)
+            for url in () if arguments.no_browser else opened:
                 webbrowser.open(url)
             while True:
                 signal.pause()

@@ -5,11 +5,13 @@ take that alone. The server holds ``alive``. Whoever may start it holds ``starti
 """
 
 import http.client
+import secrets
 import socket
 import subprocess
 import sys
 import time
 import urllib.request
+from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -35,6 +37,16 @@ class LocalServer:
     def is_alive(self) -> bool:
         return not can_lock(self.folder / "alive", shared=True)
 
+    def sign_in(self, page: str, login: str) -> tuple[str, str]:
+        """The address to print, and the one to open. Both give ``login`` to the server's ``page``.
+
+        The second is a file, as other users could read a browser's arguments.
+        """
+        url = f"{self.url}{page}#{b64encode(login.encode()).decode()}"
+        (file := self.folder / "open.html").touch(mode=0o600)
+        file.write_text(f'<meta http-equiv="refresh" content="0; url={url}">')
+        return url, file.as_uri()
+
     def wait_until_ready(self, health_path: str) -> None:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         deadline = time.monotonic() + START_TIMEOUT
@@ -48,6 +60,15 @@ class LocalServer:
             f"The local {self.name} server did not start: {self.folder / 'server.log'} says why. "
             "If its database is damaged, move that aside and repeat the command."
         )
+
+
+def login_in(folder: Path) -> str:
+    """``carscope:PASSWORD``. It is made once, in a file that only this user can read."""
+    with locked(folder / "starting"):
+        (file := folder / "password").touch(mode=0o600)
+        if not file.read_text():
+            file.write_text(f"carscope:{secrets.token_hex(20)}")
+        return file.read_text()
 
 
 @contextmanager

@@ -1,10 +1,8 @@
 """Connecting to the configured Prefect server, or to a private one."""
 
 import os
-import secrets
 import sys
 import time
-from base64 import b64encode
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -13,9 +11,9 @@ from pathlib import Path
 
 from carscope.config.environment import NO_TELEMETRY
 from carscope.errors import CarscopeError
-from carscope.services.local_server import LocalServer, shared_server
+from carscope.services.local_server import LocalServer, login_in, shared_server
 from carscope.tracking.location import sqlite_uri
-from carscope.util.files import locked, write_atomically
+from carscope.util.files import write_atomically
 from carscope.util.redaction import redacted
 
 DRAIN_TIMEOUT = 10  # seconds
@@ -37,19 +35,11 @@ class Prefect:
         return os.environ.get("PREFECT_UI_URL") or self.api_url.rstrip("/").removesuffix("/api")
 
     def sign_in(self) -> tuple[str, str]:
-        """The address to print, and the one to open. Both sign in to a private server's UI.
-
-        The second is a file, as other users could read a browser's arguments.
-        """
+        """The address to print, and the one to open. Both sign in to a private server's UI."""
         if not self._local:
             return (redacted(self.ui_url),) * 2
-        folder = self._local.folder
-        token = b64encode(_password(folder).encode()).decode()
-        write_atomically(folder / "ui/v2/sign-in.html", SIGN_IN)
-        url, page = f"{self.ui_url}/v2/sign-in.html#{token}", folder / "open.html"
-        page.touch(mode=0o600)
-        page.write_text(f'<meta http-equiv="refresh" content="0; url={url}">')
-        return url, page.as_uri()
+        write_atomically(self._local.folder / "ui/v2/sign-in.html", SIGN_IN)
+        return self._local.sign_in("/v2/sign-in.html", login_in(self._local.folder))
 
     def wait(self) -> None:
         from prefect.client.orchestration import get_client
@@ -94,7 +84,7 @@ def prefect_server(home: Path) -> Iterator[Prefect]:
         yield Prefect(configured, None)
         return
     folder = home / "prefect"
-    password = _password(folder)
+    password = login_in(folder)
     with shared_server("Prefect", folder, partial(_launch, folder, password)) as server:
         os.environ["PREFECT_API_AUTH_STRING"] = password
         for name in ("API_KEY", "PROFILE", "UI_URL"):
@@ -105,15 +95,6 @@ def prefect_server(home: Path) -> Iterator[Prefect]:
             yield prefect
         finally:
             send_last_events()
-
-
-def _password(folder: Path) -> str:
-    """Made once, in a file that only this user can read."""
-    with locked(folder / "starting"):
-        (file := folder / "password").touch(mode=0o600)
-        if not file.read_text():
-            file.write_text(f"carscope:{secrets.token_hex(20)}")
-        return file.read_text()
 
 
 def _private(folder: Path) -> dict[str, str]:
