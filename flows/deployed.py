@@ -34,6 +34,7 @@ from carscope.team.serialisation import unpacked
 from carscope.team.worker_info import WorkerInfo, this_worker
 from carscope.tracking.registry import tag_version, tagged_as
 from carscope.util import progress
+from carscope.util.file_reads import recording
 from carscope.util.names import escape
 from carscope.util.redaction import redacted
 from carscope.util.retrying import set_retry_time
@@ -71,6 +72,7 @@ def _as_state(work: Callable[[DiskStore, WorkerInfo], str], wait: float) -> Stat
     return state
 
 
+@recording(FILES)
 def _whole_run(target: Target, wait: float, store: DiskStore, worker: WorkerInfo) -> str:
     target.require_readable()
     plan: AuditPlan
@@ -127,6 +129,11 @@ def _one_step(key: str, store: DiskStore, worker: WorkerInfo) -> str:
             f"{step['build']}. Install one version on every worker."
         )
 
+    return _compute(step, store, worker, device)
+
+
+@recording(FILES)
+def _compute(step: dict[str, Any], store: DiskStore, worker: WorkerInfo, device: str) -> str:
     @cache
     def own_copy() -> dict[str, Any]:
         subject = step["subject"]

@@ -40,11 +40,10 @@ class ModelPlan:
         self.source: dict[str, str] = {}  # what a spec calls its model and data
         network, dataset = audit.network, audit.dataset
         weights = weights_digest(network.module)
-        code = behaviour_digest(network, dataset.inputs.take(dataset.scored), files_read)
-        turned = audit.about_model["sequence_first"]
-        self.model = InProcess(
-            network, key_of(weights, code, network.pooling, turned, audit.about_model.get("scales"))
-        )
+        code = key_of(audit.definition, [*files_read])
+        behaviour = behaviour_digest(network, dataset.inputs.take(dataset.scored))
+        reading = network.pooling, *map(audit.about_model.get, ("sequence_first", "scales"))
+        self.model = InProcess(network, key_of(weights, code, behaviour, reading))
         described = [(source.kind, source.features) for source in dataset.inputs.sources]
         shown = raw_digest(dataset.inputs)
         rows = dataset.digests, dataset.scored, dataset.labels, dataset.groups

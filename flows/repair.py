@@ -15,7 +15,7 @@ from carscope.flows.audit import AuditOutputs, concluded, extracted, run_scored
 from carscope.flows.model_plan import ModelPlan
 from carscope.flows.plan import Extraction
 from carscope.intake.audit import CheckedAudit
-from carscope.intake.identity import behaviour_digest, weights_digest
+from carscope.intake.identity import weights_digest
 from carscope.model.modules import unwrapped
 from carscope.model.tap import Network
 from carscope.repairing.cloning import can_refit
@@ -160,12 +160,9 @@ def run_repair(run: Run, plan: RepairPlan) -> tuple[AuditOutputs, Delivery]:
 
 
 def _digests(plan: RepairPlan, repaired: Network) -> dict[str, str]:
-    original, dataset = plan.about["digests"], plan.audit.dataset
+    original = plan.about["digests"]
     return original | {
         "weights": weights_digest(repaired.module),
-        "model_code": behaviour_digest(
-            repaired, dataset.inputs.take(dataset.scored), plan.files_read
-        ),
         "original_weights": original["weights"],
     }
 

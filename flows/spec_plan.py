@@ -1,18 +1,23 @@
 """Making the plan for the audit that a spec describes."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from carscope.adapters.predictor import Predictor
 from carscope.config.params import Action
 from carscope.flows.model_plan import ModelPlan
 from carscope.flows.repair import RepairPlan
 from carscope.flows.scan import ScanPlan
 from carscope.gates.validation import checked_gates, findings_gates
+from carscope.intake.identity import outputs_digest
 from carscope.specs.build import build_audit
 from carscope.specs.paths import SpecFolder, plain
 from carscope.specs.schema import Spec
+from carscope.storage.keys import key_of
 from carscope.tracking.registry import pinned
+from carscope.util.file_reads import recording
 from carscope.util.wording import counted
 
 
@@ -35,7 +40,29 @@ def plan_from_spec(
     device: str | None = None,
     action: Action = Action.AUDIT,
 ) -> tuple[ModelPlan, str]:
-    """The plan, and the device that its model is on."""
+    """The plan, and the device that its model is on.
+
+    Make it and run it within one ``recording``, so that results list the files that they rest on.
+    """
+    with recording(path.parent) as reads:
+        plan, device = _plan(spec, path, chosen, studies, command, device, action)
+        audit, outputs = plan.audit, ""
+        if reads.has_user_model and isinstance(audit.network.module, Predictor):
+            outputs = outputs_digest(audit.network, audit.dataset.inputs)
+        digest = key_of(plan.model, outputs, reads.for_key())
+        plan.model = replace(plan.model, digest=digest)
+    return plan, device
+
+
+def _plan(
+    spec: Spec,
+    path: Path,
+    chosen: Mapping[str, Any],
+    studies: Sequence[str],
+    command: list[str],
+    device: str | None,
+    action: Action,
+) -> tuple[ModelPlan, str]:
     spec, name = with_pinned_model(spec), spec.name or plain(path.stem)
     built = build_audit(spec, path, chosen, studies, device, action)
     audit, paths = built.audit, SpecFolder(path.absolute().parent)

@@ -2,17 +2,19 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import count, islice
 from typing import Any, TypeVar
 from uuid import UUID
 
 import httpx
 from prefect.client.orchestration import SyncPrefectClient, get_client
-from prefect.client.schemas.objects import State
+from prefect.client.schemas.objects import FlowRun, State
 from prefect.deployments import run_deployment
 from prefect.runtime import flow_run
 from prefect.states import Cancelled
@@ -84,8 +86,9 @@ class RemoteRun(PrefectRun):
         message = self._send(step)
         needs_model = any(isinstance(own, InProcess) for own in held_in([step.args, step.kwargs]))
         pool = GPU if self.gpu_only and needs_model else step.pool
-        for number in range(ATTEMPTS):
-            state = self._attempt(pool, step.name, message, number)
+        unfinished = self._unfinished_runs(pool, step.name, message)
+        for run in islice(unfinished, ATTEMPTS):
+            state = self._attempt(pool, run)
             if not state.is_crashed():
                 break
             progress.display().note(f"{step.name}: lost its worker. {state.message}")
@@ -113,14 +116,21 @@ class RemoteRun(PrefectRun):
         self.store.put(key := f"step-{key_of(message)}", {STEP: message})
         return key
 
-    def _attempt(self, pool: str, name: str, message: str, number: int) -> State[Any]:
-        # A run that has been restarted gets back the step that it sent before.
-        once = key_of(str(flow_run.id), message, number)
-        options: dict[str, Any] = {"flow_run_name": name, "idempotency_key": once}
+    def _unfinished_runs(self, pool: str, name: str, message: str) -> Iterator[FlowRun]:
+        """Queue the step anew each time, or take up the one that this run left queued or running.
+
+        A run keeps its id when it is restarted or retried, and so gets back the steps that it sent
+        before. How those ended says nothing about this attempt.
+        """
         deployment, parameters = f"{STEP_FLOW}/{pool}", {"order": message, "wait": self.wait}
-        run: Any = ask(
-            lambda: run_deployment(deployment, parameters=parameters, timeout=0, **options)
-        )
+        send = partial(run_deployment, deployment, parameters=parameters, flow_run_name=name)
+        for number in count():
+            once = key_of(str(flow_run.id), message, number)
+            run: Any = ask(partial(send, timeout=0, idempotency_key=once))
+            if not (run.state.is_final() or run.state.is_cancelling()):
+                yield run
+
+    def _attempt(self, pool: str, run: FlowRun) -> State[Any]:
         with get_client(sync_client=True) as client:
             try:
                 return self._outcome(client, pool, run.id)

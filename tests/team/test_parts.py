@@ -56,15 +56,9 @@ def write(folder, names, text="x"):
         (folder / name).write_text(text)
 
 
-def test_a_snapshot_leaves_out_secrets_environments_and_old_outputs(tmp_path):
-    project, wanted = tmp_path / "project", ["a b/猫.png", "model.py"]
-    write(project, [*wanted, ".env", ".git/config", "env/pyvenv.cfg", "raw/big.bin", "a b/x.tmp"])
-    write(project, ["out/manifest.json", "base/manifest.json"], '{"format_version":1,"files":{}}')
-    (project / ".prefectignore").write_bytes("raw/\r\n*.tmp\r\n".encode("utf-8-sig"))
-    (project / "loop").symlink_to(project)
-    files = snapshot.project_files(project, [project / "base"], tmp_path / "home")
-    assert list(files) == sorted([*wanted, "base/manifest.json"])
-
+def test_a_snapshot_reaches_a_worker_through_the_mirror(tmp_path):
+    write(tmp_path, ["a b/猫.png"])
+    files = {"a b/猫.png": tmp_path / "a b/猫.png"}
     url = (tmp_path / "shared").as_uri()
     key = snapshot.keep(DiskStore(tmp_path / "laptop", url), files)
     snapshot.restore(DiskStore(tmp_path / "worker", url), key, tmp_path / "copy")

@@ -14,6 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import kinds
+import late_reads
 import psycopg2
 import pytest
 import torch
@@ -147,6 +148,15 @@ def test_cancelling_a_run_ends_its_training_and_is_no_crash(team):
     assert {own["state_type"] for own in team.runs()[before:]} <= {"CANCELLED", "COMPLETED"}
 
 
+def test_a_retried_run_queues_its_cancelled_step_again(team):
+    (run,) = team.runs(deployment_id=team.deployment("endless")["id"], run_count=1)[:1]
+    retry = {"type": "SCHEDULED", "name": "AwaitingRetry"}  # as the button in Prefect's UI does
+    team.ask(f"/flow_runs/{run['id']}/set_state", state=retry, force=True)
+    (step,) = wait_for(lambda: team.runs(name="train", state_type="RUNNING"), pause=0.5)
+    team.ask(f"/flow_runs/{run['id']}/set_state", state={"type": "CANCELLING"})
+    assert [team.ending(own["id"])[0] for own in (run, step)] == ["CANCELLED"] * 2
+
+
 def test_outages_lose_no_work_and_the_run_is_recorded_once(team):
     team.carscope("deploy", "digits", "--name", "seed1", *SMALL, *STUDY, "--set", "seed=1")
     before, steps = len(team.recorded("carscope-digits")), len(team.runs())
@@ -190,7 +200,10 @@ def test_a_shortcut_moved_to_the_alias_breaches_its_gate_until_replaced(team, tm
         return *team.ending(run), team.mlflow.get_model_version("skin", version).tags, run
 
     team.mlflow.set_registered_model_alias("skin", "candidate", "1")
-    assert "Putting 8 files" in team.carscope("deploy", spec, "--webhook", url).stderr
+    said = team.carscope("deploy", spec, "--webhook", url).stderr.partition("Putting 6 files")[2]
+    data = ["data/audited.npz", "data/marked.npy", "data/plain.npy"]
+    listed = [line.split()[-1] for line in said.splitlines()[1:7]]
+    assert listed == ["audit.yaml", *data, "model.py", "sizes.py"]
     shutil.rmtree(spec.parent)
 
     kind, message, tags, _ = audit("2")
@@ -235,6 +248,19 @@ def test_workers_audit_a_saved_pipeline(team, tmp_path):
     assert ending == "COMPLETED", message
     effects = carscope.load(folder_of(message)).tables["effects"]["effect"]
     assert list(effects) == pytest.approx(kind.effect(), abs=1e-6)
+
+
+def test_workers_compute_again_after_a_change_to_a_file_that_one_row_reads(team, tmp_path):
+    spec, means = late_reads.write_spec(tmp_path, "{factory: 'net.py:build'}"), []
+    (tmp_path / "net.py").write_text(late_reads.MODEL % late_reads.READERS["by Python"])
+    for gain in ("0.0", "9.0"):
+        (tmp_path / "gain.json").write_text(gain)
+        team.carscope("deploy", spec, "--name", "late", "--study", "verdicts")
+        ending, message = team.ending(team.submit("late"))
+        assert ending == "COMPLETED", message
+        means.append(carscope.load(folder_of(message)).tables["effects"]["effect"].iloc[-1])
+    assert means[1] > means[0] + 0.005  # that row has the concept
+    assert team.ending(team.submit("late"))[1].startswith("Computed 0 of")
 
 
 def test_workers_scan_and_repair_a_model(team, tmp_path):

@@ -12,7 +12,8 @@ import numpy as np
 import torch
 
 from carscope.model.inputs import tensor_bytes
-from carscope.util.files import digest_of, is_installed
+from carscope.util.files import is_installed
+from carscope.util.model_files import file_digests
 
 
 def content_digest(value: Any) -> str:
@@ -31,8 +32,13 @@ def content_digest(value: Any) -> str:
 
 
 def _plain(value: Any) -> bytes | None:
-    if isinstance(value, str | Path) and os.path.isabs(value):  # noqa: PTH117
-        return ((os.path.isfile(value) and digest_of(Path(value))) or "").encode()  # noqa: PTH113
+    if isinstance(value, str | Path):
+        # An ONNX Runtime session shows only the path that it was given, which may be relative.
+        is_path = os.path.isabs(value) or str(value).lower().endswith((".onnx", ".ort"))  # noqa: PTH117
+        if is_path and os.path.isfile(value):  # noqa: PTH113
+            return file_digests(Path(value)).encode()
+        if os.path.isabs(value):  # noqa: PTH117
+            return b""
     if isinstance(value, str | int | float | complex | np.generic | np.dtype | None):
         return ascii(value).encode()
     if isinstance(value, bytes | bytearray):

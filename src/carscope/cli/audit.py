@@ -15,6 +15,7 @@ from carscope.specs.schema import Spec, read_spec
 from carscope.storage import output_folder
 from carscope.tracking.provenance import commit_of
 from carscope.util import progress
+from carscope.util.file_reads import recording
 from carscope.util.names import escape
 from carscope.util.terminal import terminal
 
@@ -35,7 +36,7 @@ def run_spec(
     """Returns the manifest."""
     spec, chosen = read_spec(path), overrides.from_assignments(assignments, AUDIT_KEYS)
     output_folder.check_usable(out)
-    with terminal() as display, progress.shown_on(display):
+    with terminal() as display, progress.shown_on(display), recording(path.parent):
         started = time.perf_counter()
         display.start("read the model and data")
         from carscope.flows.spec_plan import plan_from_spec

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from argparse import Namespace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -16,12 +15,13 @@ from carscope.config import environment
 from carscope.config.home import home
 from carscope.config.params import AUDIT_KEYS, PATH_KEYS, Action, collect, resolve_audit
 from carscope.errors import InputError
-from carscope.specs.paths import SpecFolder, plain
-from carscope.specs.schema import Spec, read_spec
+from carscope.specs.paths import plain
+from carscope.specs.schema import read_spec
 from carscope.storage.disk import DiskStore
 from carscope.team import snapshot
 from carscope.team.build import this_build
 from carscope.team.connection import connect, require_settings
+from carscope.team.upload import listing
 from carscope.tracking.provenance import commit_of
 from carscope.util import progress
 from carscope.util.discovery import all_cases
@@ -107,24 +107,26 @@ def _case(arguments: Namespace, store: DiskStore) -> tuple[str, Target]:
     request, chosen = requested(arguments.target, arguments, home())
     _require_auto(request.params.device)
     is_local = arguments.data or chosen.keys() & PATH_KEYS
-    files = _upload(store, snapshot.source_files(request.sources)) if is_local else ""
+    files = ""
+    if is_local:
+        raw = snapshot.source_files(request.sources)
+        shown = {name.split("/", 2)[2]: path for name, path in raw.items()}
+        files = _upload(store, raw, listing(shown, {}))
     asked = {"studies": arguments.study, "settings": chosen, "commit": commit_of(Path())}
     return request.case, Target(case=request.case, files=files, **asked)
 
 
 def _spec(path: Path, arguments: Namespace, store: DiskStore) -> tuple[str, Target]:
+    from carscope.flows.rehearsal import needed_files
     from carscope.flows.targets import Target
 
     _refuse(arguments, ("data", "profile", "params"), "is for cases. Use the spec's keys or --set")
     spec, folder = read_spec(path), path.absolute().parent
-    named = [*(g.baseline for g in spec.gates), *(c.scan for c in spec.concepts.values())]
-    baselines = [SpecFolder(folder).path(name).resolve() for name in named if name]
     action = Action(arguments.action or "audit")
     target = Target(
         spec=path.name,
         action=action,
         gpu_only=arguments.gpu_only,
-        files=_upload(store, snapshot.project_files(folder, baselines, home())),
         studies=arguments.study,
         settings=overrides.from_assignments(arguments.set, AUDIT_KEYS),
         command=command_of(path, action, arguments.study, arguments.set),
@@ -132,40 +134,20 @@ def _spec(path: Path, arguments: Namespace, store: DiskStore) -> tuple[str, Targ
     )
     chosen = collect(spec.params, AUDIT_KEYS, f" in {path}") | target.settings
     _require_auto(resolve_audit(chosen).device)
+    upload = needed_files(target, path, home())
+    target.files = _upload(store, upload.files, upload.lines())
     if target.gpu_only:
         progress.display().note(
-            "The model is not built here, so run the deployment once to try it."
+            "The model is not built here, so list in model.files any other file that your code "
+            "reads, and run the deployment once to try it."
         )
-    else:
-        _try_upload(target, spec, path, store)
     return (spec.name or plain(path.stem)) + ending(action), target
 
 
-def _try_upload(target: Target, spec: Spec, path: Path, store: DiskStore) -> None:
-    """Build the spec from the upload, so that faults show before it is scheduled."""
-    from carscope.flows.spec_plan import plan_from_spec
-
-    advice = (
-        "Workers get only the spec's folder, without dot files or what .prefectignore lists. Move "
-        "or link the rest into it, or use absolute paths that every worker has."
-    )
-    with TemporaryDirectory(dir=home()) as copy:
-        # The copy first, or modules imported from the original would hide what it lacks.
-        try:
-            uploaded = target.plan(store, Path(copy), "cpu")[0]
-        except InputError as error:
-            uploaded, failure = None, str(error).replace(copy, "the upload")
-        asked = target.settings, target.studies, target.command, "cpu", target.action
-        original = plan_from_spec(spec, path, *asked)[0]
-    if uploaded is None:
-        raise InputError(f"The spec works here, but would not on a worker. {failure} {advice}")
-    if uploaded.dataset.digest != original.dataset.digest:
-        raise InputError(f"A worker would not find all of the spec's examples. {advice}")
-
-
-def _upload(store: DiskStore, files: dict[str, Path]) -> str:
+def _upload(store: DiskStore, files: dict[str, Path], lines: list[str]) -> str:
     size = size_of(sum(path.stat().st_size for path in files.values()))
-    progress.display().note(f"Putting {counted(len(files), 'file')} ({size}) in the store.")
+    for line in (f"Putting {counted(len(files), 'file')} ({size}) in the store:", *lines):
+        progress.display().note(line)
     return snapshot.keep(store, files)
 
 

@@ -4,7 +4,7 @@ import hashlib
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -42,19 +42,25 @@ def weights_digest(model: nn.Module) -> str:
     return digest.hexdigest()
 
 
-def behaviour_digest(network: Network, inputs: Inputs, files_read: Sequence[str]) -> str:
-    """Changes with the model's code, its settings, and the files that it was built from.
+def definition_digest(model: nn.Module) -> str:
+    """Of the model's code and settings. Before any pass, it is the same for any examples."""
+    settings = [
+        (name, type(module).__qualname__, _settings(module))
+        for name, module in named_layers(model).items()
+    ]
+    libraries = [sys.modules[name].__version__ for name in MODEL_LIBRARIES if name in sys.modules]
+    parts = settings, libraries, sorted(_own_code(model))
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
 
-    A few outputs are included, as the code may read anything: a file, a global, the environment.
+
+def behaviour_digest(network: Network, inputs: Inputs) -> str:
+    """For keys alone, as it changes with the examples: a few outputs, and what passes have set.
+
+    The model's code may read anything, such as a global or the environment.
     """
     with tapped(network, [], inputs) as tap, torch.no_grad():
         outputs = tensor_bytes(tap(trial_batch(inputs, network.trial_size).placed(tap.model))[0])
-    settings = [
-        (name, type(module).__qualname__, _settings(module))
-        for name, module in named_layers(network.module).items()
-    ]
-    libraries = [sys.modules[name].__version__ for name in MODEL_LIBRARIES if name in sys.modules]
-    parts = settings, libraries, sorted(_own_code(network.module)), network.head, [*files_read]
+    parts = definition_digest(network.module), network.head
     return hashlib.sha256(repr(parts).encode() + outputs).hexdigest()
 
 

@@ -1,6 +1,6 @@
 """Building a spec's model, with its weights, its preprocessing and the names of its classes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
@@ -15,12 +15,13 @@ from carscope.adapters.adapt import ModelSettings
 from carscope.adapters.predictor import METHODS
 from carscope.errors import InputError, unknown, user_code
 from carscope.specs import schema, weights
-from carscope.specs.files_read import recording_reads
-from carscope.specs.paths import SpecFolder
+from carscope.specs.paths import SpecFolder, files_under
 from carscope.specs.preprocessing import Preparation
 from carscope.specs.saved_models import load_saved
 from carscope.specs.user_code import find_function
 from carscope.util.extras import optional_library
+from carscope.util.file_reads import model_at_work, recording
+from carscope.util.model_files import files_of_model
 from carscope.util.names import distinct
 from carscope.util.spelling import folded
 from carscope.util.wording import listed
@@ -45,10 +46,13 @@ class BuiltModel:
 
 def build_model(settings: schema.ModelSpec, paths: SpecFolder) -> tuple[BuiltModel, Preparation]:
     (builder,) = (build for key, build in _BUILDERS.items() if getattr(settings, key))
-    with torch.random.fork_rng(devices=[]), recording_reads() as read:
+    with torch.random.fork_rng(devices=[]), recording(paths.folder) as reads:
         torch.manual_seed(0)  # whatever the weights leave random is then the same in every run
-        built = builder(settings, paths)
-    built.files_read = read if settings.factory else []  # a library's model is in its weights
+        reads.has_user_model = bool(settings.factory or settings.allow_pickle)
+        reads.add(declared_files(settings, paths))
+        with model_at_work():
+            built = builder(settings, paths)
+        built.files_read = reads.for_key() if settings.factory else []  # else, in its weights
     if settings.weights:
         if not isinstance(built.module, nn.Module):
             raise InputError(
@@ -57,6 +61,15 @@ def build_model(settings: schema.ModelSpec, paths: SpecFolder) -> tuple[BuiltMod
         path, name = _fetched(settings.weights, "model.weights", paths)
         built.remarks += weights.load_into(built.module, path, name, settings.allow_pickle)
     return built, _preparation(settings, built, paths)
+
+
+def declared_files(settings: schema.ModelSpec, paths: SpecFolder) -> Iterator[Path]:
+    for written in settings.files:
+        path = paths.existing(written, "model.files")
+        if path.is_dir():
+            yield from files_under(path, lambda name: not name.endswith(".pyc"))[0]
+        else:
+            yield from files_of_model(path)
 
 
 def model_settings(settings: schema.ModelSpec, paths: SpecFolder) -> ModelSettings:
@@ -83,6 +96,8 @@ def _fetched(written: str, what: str, paths: SpecFolder) -> tuple[Path, str]:
 
 def _from_saved(settings: schema.ModelSpec, paths: SpecFolder) -> BuiltModel:
     path, name = _fetched(settings.saved or "", "model.saved", paths)
+    with recording(paths.folder) as reads:
+        reads.add(files_of_model(path))
     return BuiltModel(load_saved(path, name, settings.allow_pickle))
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from carscope.errors import InputError, unknown
+from carscope.util.file_reads import note_named
 
 MOST_FILES = 2_000_000
 
@@ -17,7 +18,11 @@ class SpecFolder:
 
     def path(self, written: str) -> Path:
         path = self.folder / os.path.expanduser(written)  # noqa: PTH111 (Path's can raise)
-        return path if os.path.exists(path) else self.folder / written.replace("\\", "/")  # noqa: PTH110
+        if not os.path.exists(path):  # noqa: PTH110
+            path = self.folder / written.replace("\\", "/")
+        if written and not written.startswith(("/", "~")):  # those are read wherever it runs
+            note_named([path])
+        return path
 
     def existing(self, written: str, what: str) -> Path:
         path = self.path(written)
@@ -62,4 +67,5 @@ def files_under(folder: Path, wanted: Callable[[str], bool]) -> tuple[list[Path]
     def order(path: Path) -> tuple[str, str]:
         return plain(str(path.with_suffix(""))), path.suffix.lower()
 
+    note_named(found[0])
     return sorted(found[0], key=order), sorted(found[1], key=order)

@@ -61,7 +61,7 @@ def _from_mlflow(folder: Path, name: str, allow_pickle: bool) -> Any:
         if (repaired := folder / "model.skops").is_file():  # a repair's model/
             return load_saved(repaired, name, allow_pickle)
         raise InputError(f"{name} has no MLmodel file. Name an MLflow model, or a model's file.")
-    from carscope.tracking.pyfunc import flavours_of, load_pyfunc
+    from carscope.tracking.pyfunc import flavours_of, load_pyfunc, signed
 
     flavours = flavours_of(folder)
     loader = flavours.get("python_function", {}).get("loader_module", "")
@@ -77,8 +77,8 @@ def _from_mlflow(folder: Path, name: str, allow_pickle: bool) -> Any:
     named = [*(own.get("skops_trusted_types") or []), *filter(None, [own.get("model_class")])]
     _require_trusted(named, name, allow_pickle)
     if loader == "mlflow.onnx":
-        return load_saved(folder / own["data"], name, allow_pickle)
-    return load_pyfunc(folder, unwrap=loader in SAFE_LOADERS)
+        return signed(load_saved(folder / own["data"], name, allow_pickle), folder)
+    return signed(load_pyfunc(folder, unwrap=loader in SAFE_LOADERS), folder)
 
 
 def _require_trusted(types: Iterable[str], name: str, allow_pickle: bool) -> None:

@@ -18,6 +18,7 @@ PLUMBING = (
     "carscope.config.params",
     "carscope.util.discovery",
     "carscope.errors",
+    "carscope.util.file_reads",
     "carscope.util.files",
     "carscope.util.progress",
     "carscope.storage.disk",
@@ -31,6 +32,7 @@ SOURCE_SUFFIXES = (".py", ".html", ".css", ".js")
 LIBRARIES = {
     "captum": "captum",
     "chardet": "chardet",
+    "icu4py": "icu4py",
     "imblearn": "imbalanced-learn",
     "jinja2": "jinja2",
     "matplotlib": "matplotlib",
@@ -38,6 +40,7 @@ LIBRARIES = {
     "optuna": "optuna",
     "pandas": "pandas",
     "PIL": "pillow",
+    "regex": "regex",
     "safetensors": "safetensors",
     "scipy": "scipy",
     "sklearn": "scikit-learn",

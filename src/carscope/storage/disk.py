@@ -17,10 +17,12 @@ from carscope.errors import CarscopeError
 from carscope.storage.mirror import Mirror
 from carscope.storage.store import Ref, Store
 from carscope.storage.streams import AlreadyStored
+from carscope.util import file_reads
 from carscope.util.files import digest_of, locked, partial_in, write_atomically
 
 T = TypeVar("T")
 LAYOUT, TRANSFERS = "v1", 8
+READS = ".files-read.json"
 CLOCK_TICK = 50_000_000  # nanoseconds
 
 
@@ -29,6 +31,9 @@ class DiskStore(Store):
 
     An entry is written last, so a killed task leaves none. Anything missing or damaged counts as
     not computed. With a ``mirror`` URL, the folder is a working copy of the store there.
+
+    A key cannot cover a file that a model first reads in the middle of a task. So an entry also
+    lists what the user's code had read by then, and holds only while those files are unchanged.
     """
 
     def __init__(self, folder: Path, mirror: str | None = None) -> None:
@@ -41,22 +46,38 @@ class DiskStore(Store):
         return cls(home / "store", os.environ.get("CARSCOPE_STORE") or None)
 
     def get(self, key: str) -> Ref | None:
-        """The key's files, if every one of them is intact."""
+        """The key's files, if every one of them is intact, and what they rest on is unchanged."""
         files = self.listed(key)
         if files is None or not all(map(self.is_intact, files.values())):
-            return self.fetch(key)
+            files = self._download(key)
+        if files is None:
+            return None
+        if (reads := file_reads.current()) and not reads.are_unchanged(self._dependencies(files)):
+            return None
         with suppress(OSError):
             os.utime(self._entry(key))  # for pruning by age
-        return Ref(files, frozenset({key}))
+        return self._taken_up(key, files)
 
     def fetch(self, key: str) -> Ref | None:
-        """Like ``get``, but from the mirror, ignoring any local entry."""
+        """What another machine has just put in the mirror, ignoring any local entry."""
+        files = self._download(key)
+        return None if files is None else self._taken_up(key, files)
+
+    def _taken_up(self, key: str, files: dict[str, str]) -> Ref:
+        if reads := file_reads.current():
+            reads.inherit(self._dependencies(files))
+        return Ref(files, frozenset({key})).without(READS)
+
+    def _dependencies(self, files: dict[str, str]) -> dict[str, str | None]:
+        return self.read(Ref(files), READS) if READS in files else {}
+
+    def _download(self, key: str) -> dict[str, str] | None:
         entry = (self.mirror and self.mirror.read(f"entries/{key}")) or b""
         files = unseal(key, entry)
         if files is None or not all(_in_parallel(self._obtain, files.values())):
             return None
         write_atomically(self._entry(key), entry)
-        return Ref(files, frozenset({key}))
+        return files
 
     def share(self, key: str, new: Container[str] = ()) -> None:
         """Upload an entry to the mirror, with any of its files that are missing there."""
@@ -68,13 +89,15 @@ class DiskStore(Store):
         _in_parallel(self._send, digests)
 
     def put(self, key: str, values: Mapping[str, Any]) -> Ref:
+        if (reads := file_reads.current()) and (dependencies := reads.dependencies()):
+            values = {**values, READS: dependencies}
         ref = super().put(key, values)
         files = ref.files
         # Here first, so that the work is kept even if the mirror is down.
         write_atomically(self._entry(key), json.dumps([_seal(key, files), files]).encode())
         # New files are sent even if the mirror has them, which repairs any that are damaged there.
         self.share(key, {files[n] for n, v in values.items() if not isinstance(v, AlreadyStored)})
-        return ref
+        return ref.without(READS)
 
     def open(self, digest: str) -> BinaryIO:
         return self.path(digest).open("rb")

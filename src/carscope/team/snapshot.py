@@ -1,51 +1,19 @@
-"""Uploading a spec's folder or a case's raw data, and restoring it on a worker."""
+"""Uploading a spec's files or a case's raw data, and restoring it on a worker."""
 
 import os
 import shutil
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
-from pathspec import GitIgnoreSpec
-
 from carscope.data.raw_files import SourceFile, SourceFolder, Sources
-from carscope.data.readers.decoding import decode, read_bytes
 from carscope.errors import CarscopeError, InputError
 from carscope.storage.disk import DiskStore
 from carscope.storage.keys import key_of
-from carscope.storage.output_folder import read_manifest
 from carscope.storage.store import CHUNK
 from carscope.storage.streams import AlreadyStored, Streamed
-
-IGNORE_FILE = ".prefectignore"
-NEVER = [".*", "__pycache__/", "__MACOSX/", "node_modules/", "mlruns/"]  # dot files hold secrets
-
-
-def project_files(folder: Path, baselines: Collection[Path], home: Path) -> dict[str, Path]:
-    """All but what is ignored, virtual environments, and output folders that no gate names."""
-    path = folder / IGNORE_FILE
-    own = decode(read_bytes(path, 1_000_000), path)[0].splitlines() if path.exists() else []
-    try:
-        ignored, found = GitIgnoreSpec.from_lines([*NEVER, *own]), {}
-    except ValueError as error:
-        raise InputError(f"{path} is not in the form of a .gitignore: {error}.") from None
-
-    def is_wanted(child: Path) -> bool:
-        loops = child.parent.resolve().is_relative_to(child.resolve())
-        if loops or ignored.match_file(f"{child.relative_to(folder)}/") or child.resolve() == home:
-            return False
-        is_stale = _is_output(child) and child.resolve() not in baselines
-        return not (is_stale or (child / "pyvenv.cfg").exists() or (child / "conda-meta").exists())
-
-    for parent, children, names in os.walk(folder, followlinks=True):
-        children[:] = [child for child in children if is_wanted(Path(parent, child))]
-        for file in (Path(parent, name) for name in names):
-            name = file.relative_to(folder).as_posix()
-            if file.is_file() and not ignored.match_file(name):
-                found[name] = file
-    return dict(sorted(found.items()))
 
 
 def source_files(sources: Sources) -> dict[str, Path]:
@@ -101,13 +69,6 @@ def sources_in(folder: Path, names: list[str]) -> Sources:
         role: SourceFile.at(path) if kind == "file" else SourceFolder.at(path, inner)
         for (kind, role, path), inner in grouped.items()
     }
-
-
-def _is_output(folder: Path) -> bool:
-    try:
-        return bool(read_manifest(folder))
-    except InputError:
-        return False
 
 
 def _chunks(path: Path) -> Iterator[bytes]:

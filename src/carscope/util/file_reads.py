@@ -1,0 +1,200 @@
+"""Recording which files a spec names, and which its model and code read.
+
+Cache keys, stored results and a deployment's upload all rest on this one record. Python's audit
+hook shows every file that Python opens. Compiled libraries open theirs unseen, so while a user's
+model is built or run, a path that one package passes to another counts as read too.
+"""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.util import source_from_cache
+from inspect import CO_OPTIMIZED
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from carscope.util.files import digest_of, is_installed
+from carscope.util.model_files import files_of_model
+
+# carscope's code has its own digest, and a device or /proc is not a file with one content.
+UNRECORDED = (f"{Path(__file__).parent.parent}{os.sep}", "/proc/", "/sys/", "/dev/")
+EXISTENCE_TESTS = ("exists", "isfile", "is_file")
+LONGEST_PATH = 4096
+
+
+@dataclass
+class FileReads:
+    """All paths are absolute. A file that was looked for and is missing has the digest None."""
+
+    folder: Path  # the spec's
+    has_user_model: bool = False  # its code is the user's, and may read anything
+    named: set[Path] = field(default_factory=set)  # by the spec, or by its tables and folders
+    opened: set[Path] = field(default_factory=set)  # by anything, carscope included
+    by_code: dict[Path, str | None] = field(default_factory=dict)  # the user's, or the model's
+    by_model: set[Path] = field(default_factory=set)  # the part of those that the model read
+    _written: set[Path] = field(default_factory=set)
+    _passed: set[Path] = field(default_factory=set)
+    _in_key: set[Path] = field(default_factory=set)
+    _inherited: dict[str, str | None] = field(default_factory=dict)
+    _digests: dict[Path, str | None] = field(default_factory=dict)
+
+    def add(self, files: Iterable[Path], *, by_model: bool = True) -> None:
+        for file in files:
+            if (file := absolute(file)) not in self._written and not is_installed(str(file)):
+                self.by_code[file] = self._digest(file)
+                self.by_model.update([file] * by_model)
+
+    def for_key(self) -> list[str]:
+        """Digests of what the model has read so far. Results need not list those files."""
+        self._in_key |= {file for file in self.by_model if self.by_code[file]}
+        return sorted({self.by_code[file] or "" for file in self._in_key})
+
+    def dependencies(self) -> dict[str, str | None]:
+        """The other files that a result may depend on, by names that outlast a project's move."""
+        return self._inherited | {
+            str(self.within(file) or file): digest
+            for file, digest in dict(self.by_code).items()
+            if file not in self._in_key
+        }
+
+    def are_unchanged(self, dependencies: Mapping[str, str | None]) -> bool:
+        return all(self._digest(self.folder / n) == digest for n, digest in dependencies.items())
+
+    def inherit(self, dependencies: Mapping[str, str | None]) -> None:
+        """What is made from a stored result depends on that result's files."""
+        self._inherited |= dependencies
+
+    def within(self, file: Path) -> Path | None:
+        """Its path from the spec's folder, if it is there."""
+        roots = self.folder, _resolved(self.folder)
+        return next((file.relative_to(root) for root in roots if file.is_relative_to(root)), None)
+
+    def _digest(self, file: Path) -> str | None:
+        if file not in self._digests:
+            self._digests[file] = None  # first, as reading it comes back here
+            self._digests[file] = digest_of(file) if os.path.isfile(file) else None  # noqa: PTH113
+        return self._digests[file]
+
+
+_recordings: list[FileReads] = []  # not a context variable, as a model may start threads
+_in_model = ContextVar("in_model", default=False)
+_resolved = cache(Path.resolve)
+
+
+def current() -> FileReads | None:
+    return _recordings[-1] if _recordings else None
+
+
+@contextmanager
+def recording(folder: Path) -> Iterator[FileReads]:
+    """Record for the spec in ``folder``, or join the recording that already does."""
+    _listen()
+    reads, folder = current(), absolute(folder)
+    _recordings.append(reads if reads and reads.folder == folder else FileReads(folder))
+    try:
+        yield _recordings[-1]
+    finally:
+        _recordings.pop()
+
+
+@contextmanager
+def model_at_work() -> Iterator[None]:
+    """Whatever is read in the block is read by the model, if its code is the user's."""
+    if not ((reads := current()) and reads.has_user_model):
+        yield
+        return
+    token, watches = _in_model.set(True), sys.getprofile() is None
+    if watches:
+        sys.setprofile(_on_call)
+    try:
+        yield
+    finally:
+        if watches:
+            sys.setprofile(None)
+        _in_model.reset(token)
+
+
+def note_named(paths: Iterable[Path]) -> None:
+    if reads := current():
+        reads.named.update(map(absolute, paths))
+
+
+def absolute(path: Any) -> Path:
+    return Path(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100 (it must not follow links)
+
+
+@cache
+def _listen() -> None:
+    sys.addaudithook(_on_event)  # such a hook cannot be removed, so there is only ever one
+
+
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in ("open", "sqlite3.connect") or not (reads := current()):
+        return
+    if not isinstance(arguments[0], str | bytes | os.PathLike):
+        return
+    file = absolute(arguments[0])
+    if file.suffix == ".pyc":
+        with suppress(ValueError):
+            file = Path(source_from_cache(str(file)))
+    if str(file).startswith(UNRECORDED) or is_installed(str(file)):
+        return
+    if event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT):
+        reads._written.add(file)
+        return
+    reads.opened.add(file)
+    if _in_model.get() or _is_asked_by_user(sys._getframe(1)):
+        reads.add([file], by_model=_in_model.get())
+
+
+def _is_asked_by_user(frame: FrameType | None) -> bool:
+    """Whether the nearest caller that is no library is the user's code, and not carscope's."""
+    while frame and _package(frame) != "carscope":
+        if _is_users(frame):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _on_call(frame: FrameType, event: str, _argument: Any) -> None:
+    if event != "call" or (caller := frame.f_back) is None:
+        return
+    if frame.f_globals is caller.f_globals or not (reads := current()):
+        return
+    package = _package(frame)
+    if package in sys.stdlib_module_names:
+        if frame.f_code.co_name in EXISTENCE_TESTS and _is_users(caller):
+            reads.add(p for p in _paths_passed(frame) if not os.path.exists(p))  # noqa: PTH110
+    elif package not in (_package(caller), "carscope") and not _is_users(frame):
+        for path in _paths_passed(frame):
+            if path not in reads._passed and not str(path).startswith(UNRECORDED):
+                with suppress(OSError):  # a word that happens to name a forbidden folder
+                    reads.add(files_of_model(path))
+                reads._passed.add(path)
+
+
+def _paths_passed(frame: FrameType) -> Iterator[Path]:
+    if frame.f_code.co_flags & CO_OPTIMIZED == 0:  # a module or a class, which has no arguments
+        return
+    for argument in list(frame.f_locals.values()):
+        kind = type(argument)  # isinstance would run the code of a proxy that is half built
+        members = argument.values() if kind is dict else argument if kind is tuple else [argument]
+        for member in list(members):
+            if issubclass(type(member), Path) or (
+                type(member) is str and 0 < len(member) < LONGEST_PATH
+            ):
+                yield absolute(member)
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _is_users(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    return not (file.startswith("<") or is_installed(file) or _package(frame) == "carscope")
