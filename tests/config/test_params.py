@@ -58,7 +58,6 @@ def test_layers_are_put_in_order_of_depth():
         TEXT.encode(),
         TEXT.encode("utf-8-sig"),
         TEXT.encode("utf-16"),
-        TEXT.encode("cp1252"),
         TEXT.replace("\n", "\r\n").encode(),
         b"seed: 3\ntrain.learning_rate: 0.001\ncar:\n",
     ],

@@ -14,9 +14,9 @@ GERMAN = "site;age;dose (mg);smoker\nZürich;70;1,5;1\nNA;69;1.234,25;0\nfar eas
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, expected=(), decimal=None):
+    def read(content, expected=(), decimal=None, **options):
         (tmp_path / "t.csv").write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_table(tmp_path / "t.csv", "t.csv", expected, None, decimal)
+        return read_table(tmp_path / "t.csv", "t.csv", expected, None, decimal, options)
 
     return read
 
@@ -28,7 +28,7 @@ def read(tmp_path):
         CLEAN,
         GERMAN,
         "sep=;\n" + GERMAN,
-        GERMAN.replace("\n", "\r\n").encode("cp1252"),
+        GERMAN.replace("\n", "\r\n"),
         CLEAN.encode("utf-8-sig"),
         CLEAN.replace(",", "\t").encode("utf-16"),
         CLEAN.replace("\n", "\r"),
@@ -38,6 +38,9 @@ def read(tmp_path):
         CLEAN.replace("\n", ",\n\n"),
         CLEAN.replace(",", " , "),
         CLEAN.replace("site,age", "Site,AGE").replace(",1\n", ",Yes\n").replace(",0\n", ",no\n"),
+        CLEAN.replace("-0.125", "(0.125)"),
+        GERMAN.replace("-0,125", "0,125-"),
+        CLEAN.replace("1234.25", '"1,234.25"').replace(",", ", ").replace("1, 234", "1,234"),
         CLEAN.replace("1234.25", '"1,234.25"').replace(",,", ",N/A,"),
         "".join(f"{n or ''},{line}\n" for n, line in enumerate(CLEAN.splitlines())),
     ],
@@ -48,12 +51,15 @@ def test_a_table_reads_the_same_however_it_was_saved(read, content, expected):
     assert list(table.values("site")) == ["Zürich", "NA", "far east"]
     assert list(table.numbers("age")) == pytest.approx([70, 69, np.nan], nan_ok=True)
     assert list(table.numbers("dose (mg)")) == [1.5, 1234.25, -0.125]
+    assert list(table.as_read("dose (mg)")) == [1.5, 1234.25, -0.125]
     assert list(table.numbers("smoker")) == [1, 0, 1]
 
 
 def test_parquet_keeps_its_types_and_a_named_index(read):
     frame = pd.DataFrame({"id": ["007", "7"], "x": [0.1, None], "ok": [True, False]})
-    table = read(frame.set_index("id").to_parquet())
+    content = frame.set_index("id").to_parquet()
+    assert list(read(content).frame) == ["x", "ok"]
+    table = read(content, ["id"])
     assert list(table.text("id")) == ["007", "7"]
     assert table.numbers("x").iloc[0] == 0.1
     assert list(table.numbers("ok")) == [1, 0]
@@ -73,6 +79,34 @@ def test_a_mark_that_could_be_either_is_asked_about(read):
         read(content).numbers("a")
     assert list(read(content, decimal=".").numbers("a")) == [1234, 2500]
     assert list(read("a;b\n1,234;0,5\n").numbers("a")) == [1.234]
+    with pytest.raises(InputError, match=r"'1.234' could mark decimals or thousands"):
+        read("a;b\n1.234;0,5\n").as_read("a")
+    assert list(read("a;b\n1.234;0,5\n", decimal=",").as_read("a")) == [1234]
+
+
+@pytest.mark.parametrize(("cell", "decimal", "number"), [("1,2", ",", 1.2), ("(1)", ".", -1)])
+def test_what_could_be_a_number_or_a_code_is_asked_about(read, cell, decimal, number):
+    content = f'a,b\n"{cell}",1\n3,2\n'
+    with pytest.raises(InputError, match="could be a number or a code"):
+        read(content).as_read("a")
+    assert list(read(content, decimal=decimal).as_read("a")) == [number, 3]
+    assert list(read(content, dtype={"a": "str"}).as_read("a")) == [cell, "3"]
+
+
+def test_a_mark_among_numbers_leaves_them_text_unless_it_is_listed(read):
+    table = read(content := "a,b\n1.5,x\n?,y\n2,?\n")
+    assert list(table.as_read("a")) == ["1.5", "?", "2"]
+    assert "t.csv line 3 has '?'" in table.remarks[0]
+    table = read(content, na_values=["?", "y"])
+    np.testing.assert_equal(table.as_read("a").to_numpy(), [1.5, np.nan, 2])
+    np.testing.assert_equal(evaluate("b == x", table), [1, np.nan, np.nan])
+
+
+def test_blank_and_repeated_names_are_pandas_own_where_the_model_asks(read):
+    content = ",a,a,b\n0,1,2,3\n"
+    assert list(read(content).frame) == ["a", "a", "b"]
+    table = read(content, names := ["Unnamed: 0", "a", "a.1"])
+    assert [table.as_read(name).item() for name in names] == [0, 1, 2]
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ def seen(audit, name):
         SPEC.encode(),
         SPEC.encode("utf-8-sig"),
         SPEC.encode("utf-16"),
-        SPEC.replace("\n", "\r\n").encode("cp1252"),
+        SPEC.replace("\n", "\r\n").encode(),
         SPEC.replace("model:", "---\nModel:").replace("where", "WHERE").encode(),
     ],
 )
@@ -197,12 +197,14 @@ def test_series_with_their_own_columns_or_a_table(planned, tmp_path):
 
 def test_lines_of_text(planned, tmp_path):
     (tmp_path / "t.txt").write_bytes(
-        "".join(f"café {n}\r\n\r\n" for n in range(30)).encode("cp1252")
+        "".join(f" café {n}\r\n\r\n" for n in range(30)).encode("cp1252")
     )
     model = {"factory": "nets.py:words", "preprocess": "nets.py:as_bytes"}
-    audit = planned(model, {"text": "t.txt"}, {"positives": [f"tea {n}" for n in range(12)]})
-    assert bytes(seen(audit, "t.txt line 5").tolist()).rstrip(b"\0").decode() == "café 2"
-    assert "read as Windows-1252" in " ".join(audit.problems.notes(named=True))
+    concept = {"positives": [f"tea {n}" for n in range(12)]}
+    with pytest.raises(InputError, match=r"Line 1 of .* is not utf-8 text.*data.encoding"):
+        planned(model, {"text": "t.txt"}, concept)
+    audit = planned(model, {"text": "t.txt", "encoding": "cp1252"}, concept)
+    assert bytes(seen(audit, "t.txt line 5").tolist()).rstrip(b"\0").decode() == " café 2"
 
 
 def test_a_table_with_words_gaps_and_several_labels(planned, tmp_path):

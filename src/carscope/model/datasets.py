@@ -1,7 +1,7 @@
 """Reading a Dataset or DataLoader: how its items make a batch, and which part is the label."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -11,34 +11,48 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
-from carscope.errors import InputError
-from carscope.model.collating import as_batch, stacked_items
+from carscope.errors import InputError, user_code
+from carscope.model.collating import as_batch
 from carscope.model.inputs import LENGTHS, Batch, RawExamples, Source, is_among, positional
 from carscope.model.modules import borrowed
 from carscope.model.nested import is_graph, tensors_in
 from carscope.model.out_of_memory import is_out_of_memory
+from carscope.model.raw_examples import stacked_items
+from carscope.model.raw_items import LABEL_KEYS
 from carscope.util.arrays import as_numpy
 
-LABEL_KEYS = ("label", "labels", "target", "targets", "y")
 LONGEST_STREAM = 200_000  # examples of an IterableDataset, which are held in memory
 SAMPLE = 32  # items
 
 
+@dataclass(frozen=True, eq=False)
+class Items:
+    dataset: Any
+    indices: Sequence[int]
+    collate: Callable[[list[Any]], Any] | None  # a loader's own
+
+    def read(self, index: int) -> Any:
+        return self.dataset[self.indices[index]]
+
+
 def from_dataset(
-    model: nn.Module, data: Any, what: str, like: Any, labels: Any, inputs: int
+    model: nn.Module,
+    items: Items,
+    what: str,
+    labels: Any,
+    inputs: int,
+    preprocess: Callable[[Any], Any] | None = None,
 ) -> Source:
-    """``inputs`` is how many of an item's members the model takes, if that is known."""
-    dataset, indices = _items(data, what)
-    if not indices:
-        return Source(0, lambda _: Batch((), {}, 0))
-    first = dataset[indices[0]]
-    arranged = _arranged(
-        model, _collate(data if isinstance(data, DataLoader) else like, first, what), first
-    )
+    """``inputs`` is how many of an item's members the model takes, if that is known.
+
+    ``preprocess`` gets a batch without its labels: one tensor, or a tuple or dict of them.
+    """
+    dataset, indices, first = items.dataset, items.indices, items.read(0)
+    arranged = _arranged(model, items.collate or _usual_collate(first, what), first)
     places = np.unique(np.linspace(0, len(indices) - 1, SAMPLE).astype(int))
     has_label = (
         len(arranged([first] * 2).args) > inputs
-        if inputs
+        if inputs and not preprocess
         else _ends_in_label(
             model,
             arranged([first] * 2),
@@ -50,7 +64,7 @@ def from_dataset(
     )
     keys = [key for key in LABEL_KEYS if not positional(model).get(key)]
 
-    def batch_of(items: list[Any]) -> Batch:
+    def labelled(items: list[Any]) -> Batch:
         batch = arranged(items)
         if has_label:
             return replace(batch, args=batch.args[:-1], labels=batch.args[-1])
@@ -59,7 +73,17 @@ def from_dataset(
             return replace(batch, kwargs=rest, labels=batch.kwargs[key])
         return batch
 
-    raw = RawExamples(lambda index: dataset[indices[index]], batch_of)
+    def batch_of(items: list[Any]) -> Batch:
+        batch = labelled(items)
+        if preprocess is None:
+            return batch
+        given = dict(batch.kwargs) or (batch.args if batch.args[1:] else batch.args[0])
+        remedy = "If the items are the model's input already, leave preprocess out"
+        with user_code(f"preprocess, on a batch of {what},", remedy):
+            made = as_batch(preprocess(given), batch.size)
+        return replace(batch, args=made.args, kwargs=made.kwargs)
+
+    raw = RawExamples(items.read, batch_of)
     source = Source.of(len(indices), raw)
     return (
         replace(source, raw=_less_label(raw, first))
@@ -68,7 +92,8 @@ def from_dataset(
     )
 
 
-def _items(data: Any, what: str) -> tuple[Any, Sequence[int]]:
+def items_of(data: Any, what: str, like: Any) -> Items:
+    """A Dataset is collated as the DataLoader ``like`` does it, if there is one."""
     dataset: Any = data.dataset if isinstance(data, DataLoader) else data
     if isinstance(data, DataLoader) and data.batch_sampler is None:
         raise InputError(f"{what} has batch_size=None. Pass a Dataset of single examples.")
@@ -80,12 +105,13 @@ def _items(data: Any, what: str) -> tuple[Any, Sequence[int]]:
     subset = getattr(getattr(data, "sampler", None), "indices", None)
     if isinstance(getattr(data, "sampler", None), list | range | np.ndarray):
         subset = data.sampler
-    return dataset, range(len(dataset)) if subset is None else [int(index) for index in subset]
+    indices = range(len(dataset)) if subset is None else [int(index) for index in subset]
+    loader = data if isinstance(data, DataLoader) else like
+    collate = loader.collate_fn if isinstance(loader, DataLoader) else default_collate
+    return Items(dataset, indices, None if collate is default_collate else collate)
 
 
-def _collate(loader: Any, first: Any, what: str) -> Callable[[list[Any]], Any]:
-    if isinstance(loader, DataLoader) and loader.collate_fn is not default_collate:
-        return loader.collate_fn
+def _usual_collate(first: Any, what: str) -> Callable[[list[Any]], Any]:
     if is_graph(first):
         from torch_geometric.data import Batch as Graphs
 

@@ -21,6 +21,7 @@ from carscope.model.nested import map_tensors, tensors_in
 from carscope.model.out_of_memory import is_out_of_memory
 from carscope.model.precision import float_types
 from carscope.util.arrays import Array
+from carscope.util.file_reads import model_at_work
 from carscope.util.wording import listed
 
 LENGTHS = ("lengths", "length", "lens", "seq_lens", "seq_lengths", "text_lengths", "input_lengths")
@@ -32,6 +33,20 @@ _PLACEMENTS: WeakKeyDictionary[nn.Module, dict[Any, Any]] = WeakKeyDictionary()
 
 class UnreadableError(InputError):
     """One example cannot be read. The others may be fine."""
+
+
+class UnstackableError(InputError):
+    """Two examples of a batch differ in shape. ``shapes`` has each by its place in the batch."""
+
+    def __init__(self, shapes: Mapping[int, str], name: Callable[[int], str] | None = None) -> None:
+        (odd, shape), (other, usual) = shapes.items()
+        first, second = map(name, (odd, other)) if name else ("An example", "another")
+        super().__init__(
+            f"{first} becomes {shape}, and {second} becomes {usual}, so they cannot be stacked. "
+            "Preprocess them to one size and one number of channels, or pass a DataLoader whose "
+            "collate_fn pads them."
+        )
+        self.shapes = shapes
 
 
 @dataclass(frozen=True)
@@ -130,6 +145,7 @@ class Batch:
             for tensor in self.tensors()
         )
 
+    @model_at_work()
     def run(self, model: nn.Module) -> Any:
         side = self.side_inputs(model) if self.sequence_first else []
 
@@ -223,7 +239,11 @@ class Inputs:
             rows = np.flatnonzero(self.part == part)
             for start in range(0, len(rows), size):
                 chunk = rows[start : start + size]
-                yield chunk, self.sources[part].load(self.index[chunk])
+                try:
+                    batch = self.sources[part].load(self.index[chunk])
+                except UnstackableError as error:
+                    raise UnstackableError(error.shapes, self.take(chunk).name) from None
+                yield chunk, batch
 
     def batch(self, rows: Any) -> Batch:
         """These rows, which must share a source, as one batch."""

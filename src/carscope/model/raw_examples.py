@@ -1,6 +1,7 @@
 """Single examples as the user gave them, before any preprocessing."""
 
 import copy
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -8,8 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from torch.utils.data import default_collate
 
-from carscope.errors import InputError
+from carscope.errors import InputError, first_line
+from carscope.model.inputs import UnstackableError
 
 
 def copied(example: Any) -> Any:
@@ -23,6 +26,28 @@ def copied(example: Any) -> Any:
     if isinstance(example, Mapping):
         return {key: copied(member) for key, member in example.items()}
     return copy.deepcopy(example)
+
+
+def stacked_items(items: list[Any], what: str) -> Any:
+    try:
+        return default_collate(items)
+    except (RuntimeError, TypeError) as error:
+        shapes = [*map(_shapes, items)]
+        if len(common := Counter(shapes).most_common()) > 1:
+            raise UnstackableError(
+                {shapes.index(common[n][0]): common[n][0] for n in (-1, 0)}
+            ) from None
+        raise InputError(
+            f"The examples in {what} cannot be stacked: {first_line(error)}. Preprocess them into "
+            "tensors of one size, or pass a DataLoader whose collate_fn pads them."
+        ) from None
+
+
+def _shapes(item: Any) -> str:
+    if isinstance(item, tuple | list | Mapping):
+        members = item.values() if isinstance(item, Mapping) else item
+        return " and ".join(filter(None, map(_shapes, members)))
+    return str(tuple(item.shape)) if getattr(item, "ndim", 0) else ""
 
 
 def stacked_like(examples: Sequence[Any], like: Any) -> Any:

@@ -1,23 +1,25 @@
 """Turning arrays, tables, lists, Datasets and DataLoaders into sources of batches."""
 
-import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import torch
+from PIL import Image
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
 from carscope.errors import InputError
-from carscope.model.collating import Collator, as_batch, stacked_items
-from carscope.model.datasets import from_dataset
+from carscope.model.collating import Collator, as_batch
+from carscope.model.datasets import Items, from_dataset, items_of
+from carscope.model.image_modes import in_usual_mode
 from carscope.model.inputs import Batch, Inputs, RawExamples, Source
 from carscope.model.modules import unwrapped
 from carscope.model.nested import is_graph
-from carscope.model.raw_examples import row_reader, stacked_like, table_like
+from carscope.model.raw_examples import row_reader, stacked_items, stacked_like, table_like
+from carscope.model.raw_items import ItemParts, raw_parts, still_needed
 from carscope.util.arrays import Array
 
 Preprocess: TypeAlias = Callable[[Any], Any]
@@ -51,7 +53,8 @@ def as_source(
         and (isinstance(values[0], tuple | Mapping) or is_graph(values[0]))
     )
     if isinstance(values, DataLoader | Dataset) or hasattr(values, "column_names") or has_items:
-        source = from_dataset(unwrapped(model), values, what, like, labels, inputs)
+        items = items_of(values, what, like)
+        source = _from_items(unwrapped(model), items, what, preprocess, labels, inputs)
     elif isinstance(values, list):
         source = _from_list(values, what, preprocess)
     elif isinstance(values, pd.DataFrame):
@@ -144,15 +147,17 @@ def from_table(
     return replace(source, kind="table", features=tuple(map(str, table)), raw=raw, bulk=True)
 
 
-def from_texts(texts: Sequence[str], what: str, preprocess: Preprocess | None) -> Source:
+def from_texts(
+    read: Callable[[int], str], count: int, what: str, preprocess: Preprocess | None
+) -> Source:
     if preprocess is None:
         raise InputError(
             f"{what} is text, so it needs preprocess: a Hugging Face tokenizer, or a function from "
             "a list of strings to the model's input."
         )
-    raw = RawExamples(texts.__getitem__, lambda chosen: as_batch(preprocess(chosen), len(chosen)))
+    raw = RawExamples(read, lambda chosen: as_batch(preprocess(chosen), len(chosen)))
     spell = preprocess.spell if isinstance(preprocess, Collator) else None
-    return Source.of(len(texts), raw, kind="text", spell=spell)
+    return Source.of(count, raw, kind="text", spell=spell)
 
 
 def from_media(kind: str, read: Callable[[int], Any], count: int, preprocess: Preprocess) -> Source:
@@ -171,16 +176,54 @@ def from_media(kind: str, read: Callable[[int], Any], count: int, preprocess: Pr
     )
 
 
+def _from_items(
+    model: nn.Module, items: Items, what: str, preprocess: Any, labels: Any, inputs: int
+) -> Source:
+    if not items.indices:
+        return Source(0, lambda _: Batch((), {}, 0))
+    parts = raw_parts(items.read(0), preprocess, what) if preprocess else None
+    if parts and not items.collate:
+        return _from_raw_items(items, parts, what, preprocess)
+    # A loader that makes tensors of texts or images has done the preprocessing.
+    applies = preprocess and not parts and still_needed(items.dataset, preprocess, what)
+    return from_dataset(model, items, what, labels, inputs, preprocess if applies else None)
+
+
+def _from_raw_items(items: Items, parts: ItemParts, what: str, preprocess: Preprocess) -> Source:
+    """As a list of their examples is read, and with their labels."""
+    count = len(items.indices)
+
+    def read(index: int) -> Any:
+        return parts.example(items.read(index))
+
+    source = (
+        from_texts(read, count, what, preprocess)
+        if parts.kind == "text"
+        else from_media(parts.kind, read, count, preprocess)
+    )
+    assert source.raw
+    collate = source.raw.collate
+    usual = in_usual_mode(read, count, collate)
+
+    def load(index: Array) -> Batch:
+        chosen = [*map(items.read, index)]
+        batch = collate([usual(parts.example(item)) for item in chosen])
+        return replace(batch, labels=parts.labels(chosen))
+
+    return replace(source, load=load, raw=RawExamples(lambda index: usual(read(index)), collate))
+
+
 def _from_list(items: list[Any], what: str, preprocess: Preprocess | None) -> Source:
     if items and isinstance(items[0], str):
         if odd := [index for index, item in enumerate(items) if not isinstance(item, str)]:
             raise InputError(f"{what}[{odd[0]}] is {items[odd[0]]!r}, not text. Leave it out.")
-        return from_texts(items, what, preprocess)
-    pillow = sys.modules.get("PIL.Image")
-    if items and pillow and isinstance(items[0], pillow.Image):
+        return from_texts(items.__getitem__, len(items), what, preprocess)
+    if items and isinstance(items[0], Image.Image):
         if preprocess is None:
             raise InputError(f"{what} holds images. Pass the model's transform as preprocess.")
-        return from_media("image", items.__getitem__, len(items), preprocess)
+        return _from_raw_items(
+            Items(items, range(len(items)), None), ItemParts("image"), what, preprocess
+        )
 
     def read(index: int) -> Any:
         return np.array(items[index]) if isinstance(items[index], list) else items[index]

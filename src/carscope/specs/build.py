@@ -15,7 +15,6 @@ from carscope.config.params import AUDIT_KEYS, Action, collect, resolve_audit
 from carscope.edits.tables import with_its_column
 from carscope.errors import InputError
 from carscope.intake.audit import CheckedAudit, prepare
-from carscope.intake.identity import outputs_digest
 from carscope.intake.problems import Problems
 from carscope.intake.trials import Removal
 from carscope.model.devices import choose_device, moved_to
@@ -52,17 +51,14 @@ def open_spec(spec: Spec, path: Path) -> OpenedSpec:
     columns = definitions.named_columns(spec)
     built, preparation = build_model(spec.model, paths)
     settings, labels = model_settings(spec.model, paths), spec.data.label
-    classes = (
-        settings.classes
-        or (labels if labels[1:] else ())
-        or (() if settings.score else built.classes)
+    own_classes = () if settings.score else built.classes
+    settings = replace(
+        settings, own_classes=own_classes, label_columns=labels if labels[1:] else ()
     )
     takes_raw = not isinstance(built.module, nn.Module)
     preprocess = preparation.for_predictor() if takes_raw else preparation.function
-    model = adapt(built.module, preprocess, replace(settings, classes=classes))
-    reader = Reader(
-        spec, paths, replace(preparation, function=model.preprocess), problems, model.predictor
-    )
+    model = adapt(built.module, preprocess, settings)
+    reader = Reader(spec, paths, replace(preparation, function=model.preprocess), problems, model)
     audited = reader.audited(columns)
     problems.remarks += built.remarks
     if reader.kind == "image" and not (spec.model.preprocess or model.preprocess):
@@ -107,8 +103,6 @@ def build_audit(
     model = replace(opened.model, module=moved_to(opened.model.module, device), settings=settings)
     data, problems = opened.audited.data, opened.problems
     audit = prepare(model, data, concepts, params, problems, wanted, action, removal)
-    if model.predictor and (spec.model.factory or spec.model.allow_pickle):
-        opened.files_read.append(outputs_digest(audit.network, audit.dataset.inputs))
     return SpecAudit(audit, "cpu" if model.predictor else device, metadata, opened.files_read)
 
 

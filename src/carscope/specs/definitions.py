@@ -75,7 +75,7 @@ def _on_table(
     if table is None:
         raise InputError(f"Concept {name!r} refers to columns, so the data needs a table.")
     if concept.category:
-        cells = table.values(concept.category).reset_index(drop=True)
+        cells = table.as_read(concept.category).reset_index(drop=True)
         return Definition.by_category(audited.data, cells, name, f"Column {concept.category}")
     if concept.where:
         has_concept, meaning = conditions.evaluate(concept.where, table), concept.where

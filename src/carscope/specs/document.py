@@ -7,14 +7,14 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, ScalarNode
 
-from carscope.data.readers.decoding import decode, read_bytes
+from carscope.data.readers.decoding import as_text, read_bytes
 from carscope.errors import InputError, invalid_yaml
 
 LARGEST, DEEPEST, MOST_VALUES = 2_000_000, 20, 200_000
 
 
 def read_document(path: Path) -> dict[str, Any]:
-    text = decode(read_bytes(path, LARGEST), path)[0]
+    text = as_text(read_bytes(path, LARGEST), path)
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = DEEPEST
     try:

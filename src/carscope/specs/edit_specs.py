@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from carscope import edits
+from carscope.data.readers.tables import MISSING
 from carscope.edits.columns import one_hot_groups
 from carscope.errors import InputError, unknown
 from carscope.intake.concepts import Concept
@@ -45,7 +46,10 @@ def _as_in_table(arguments: dict[str, Any], source: Source, concept: str) -> dic
     """The column and its two values as the table has them, since all of a spec is text."""
     if source.raw is None or (table := source.raw.table) is None:
         raise InputError(f"Concept {concept!r} sets a column, so the model must take a table.")
-    columns, name = {folded(column): column for column in table}, str(arguments.get("name", ""))
+    columns, name = (
+        {folded(str(column)): column for column in table},
+        str(arguments.get("name", "")),
+    )
     if isinstance(arguments.get("name"), list):  # one-hot columns, whose values are their names
         named = {key: arguments[key] for key in ("absent", "present") if arguments.get(key)}
         named = {key: columns.get(folded(value), value) for key, value in named.items()}
@@ -55,21 +59,31 @@ def _as_in_table(arguments: dict[str, Any], source: Source, concept: str) -> dic
             return {"name": stems[0]}
         raise unknown("column", name, table, where=f" among the inputs, in concept {concept!r}")
     cells = table[columns[folded(name)]]
-    spellings = {folded(str(value)): value for value in cells.dropna().unique()}
-
-    def cell(value: Any) -> Any:
-        if value is None:
-            return float("nan")
-        if not pd.api.types.is_numeric_dtype(cells):
-            return spellings.get(folded(str(value)), value)
-        try:
-            return float(canonical(value))
-        except ValueError:
-            raise InputError(
-                f"Concept {concept!r} sets column {name!r} to {value!r}. Give a number."
-            ) from None
-
-    values: dict[str, Any] = {
-        key: cell(arguments[key]) for key in ("absent", "present") if key in arguments
+    values = {
+        key: _as_cell(arguments[key], cells, concept)
+        for key in ("absent", "present")
+        if key in arguments
     }
     return {"name": cells.name, **values}
+
+
+def _as_cell(written: Any, cells: pd.Series, concept: str) -> Any:
+    """The column's value that is written so, or else in another letter case or spacing."""
+    if written is None:
+        return float("nan")
+    known, is_date = cells.dropna().drop_duplicates().tolist(), cells.dtype.kind == "M"
+    for spelled in (str, folded, canonical):
+        for value in known:
+            if spelled(str(value)) == spelled(str(written)):
+                return value
+    if cells.isna().any() and folded(str(written)) in MISSING:  # as pandas read the file's "None"
+        return float("nan")
+    try:
+        if is_date:
+            return pd.to_datetime(written, format="ISO8601").tz_localize(cells.dt.tz)
+        return float(canonical(written)) if pd.api.types.is_numeric_dtype(cells) else written
+    except (TypeError, ValueError):
+        raise InputError(
+            f"Concept {concept!r} sets column {cells.name!r} to {written!r}. Give a "
+            f"{'date, such as 2024-06-01' if is_date else 'number'}."
+        ) from None

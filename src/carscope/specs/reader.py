@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from carscope.adapters.predictor import Predictor
+from carscope.adapters.adapt import Adapted
 from carscope.data.readers.audio import AudioReader, is_audio
-from carscope.data.readers.decoding import decode, guess_remark, read_bytes
-from carscope.data.readers.tables import LARGEST, DataTable, read_table
+from carscope.data.readers.decoding import as_text, read_bytes, split_lines
+from carscope.data.readers.tables import LARGEST, NAME_ENCODING, DataTable, read_table
 from carscope.errors import InputError
 from carscope.intake.concepts import Data
 from carscope.intake.problems import Problems
@@ -21,7 +21,6 @@ from carscope.model.inputs import Source, UnreadableError
 from carscope.model.sources import from_arrays, from_media, from_table, from_texts, time_first
 from carscope.specs import schema, series
 from carscope.specs.paths import SpecFolder, files_under, plain
-from carscope.specs.predictor_tables import predictor_table
 from carscope.specs.preprocessing import Preparation
 from carscope.util.arrays import Array
 from carscope.util.files import is_image
@@ -60,19 +59,19 @@ class Reader:
         paths: SpecFolder,
         preparation: Preparation,
         problems: Problems,
-        predictor: Predictor | None,
+        model: Adapted,
     ) -> None:
         self._settings, self._time_first = spec.data, spec.model.sequence_first
         self.paths, self._preparation, self._problems = paths, preparation, problems
-        self._predictor = predictor
-        self._inputs = list(spec.data.input) or (
+        predictor = self._predictor = model.predictor
+        self._inputs: list[Any] = list(spec.data.input) or (
             predictor.columns if predictor and spec.data.table else []
         )
         unlabelled = [folded(name) for name in spec.data.label] == ["none"]
         self._labels = [] if unlabelled else spec.data.label
         self._folder_labels = not unlabelled
         self._described = [*self._labels, *filter(None, [spec.data.group])]
-        self._classes = spec.model.classes
+        self._classes = model.settings.classes or model.own_classes
         self.kind = ""
 
     def audited(self, concept_columns: Collection[str]) -> LoadedExamples:
@@ -145,9 +144,13 @@ class Reader:
     def _table(self, path: Path, more_columns: Collection[str]) -> DataTable:
         if path.is_dir() and path.suffix.lower() != ".parquet":
             raise InputError(f"{path} is a folder. Name a table, or set data.images instead.")
-        expected, settings = [*self._inputs, *self._described, *more_columns], self._settings
+        expected, settings = (
+            [*map(str, self._inputs), *self._described, *more_columns],
+            self._settings,
+        )
+        options = settings.read.model_dump(exclude_defaults=True)
         table = read_table(
-            path, self.paths.name(path), expected, settings.encoding, settings.decimal
+            path, self.paths.name(path), expected, settings.encoding, settings.decimal, options
         )
         # What the table says from now on, as its columns are read, goes straight to the notes.
         self._problems.remarks += table.remarks
@@ -157,15 +160,15 @@ class Reader:
     def _from_table(self, table: DataTable, path: Path, *, required: bool) -> LoadedExamples:
         if not self._inputs:
             taken = [table.find(name) for name in self._described]
-            self._inputs = [name for name in table.frame if name not in taken]
+            self._inputs = [table.name_as_read(name) for name in table.frame if name not in taken]
             self._problems.remarks.append(
                 f"data.input is not set, so the model was given {len(self._inputs)} columns in the "
-                f"table's order: {listed(self._inputs)}."
+                f"table's order: {listed(map(str, self._inputs))}."
             )
         columns, files = [table.find(name) for name in self._inputs], None
         function = self._preparation.function
         by_name = self._predictor and self._predictor.columns
-        if len(columns) == 1 and table.values(columns[0]).dtype != np.float64 and not by_name:
+        if len(columns) == 1 and not by_name and table.holds_text(columns[0]):
             cells = table.text(columns[0]).fillna("").tolist()
             folders = {"image": self._settings.images, "audio": self._settings.audio}
             kinds = [
@@ -177,18 +180,23 @@ class Reader:
                     kinds[0], files, lambda row: plain(cells[row]) or table.place(row)
                 )
             else:
-                source = self._texts(cells, table.place)
+                texts = table.as_strings(columns[0]).astype("str").fillna("").tolist()
+                source = self._texts(texts, table.place)
         else:
-            read = table.values if function else table.numbers
-            # Under the spec's spelling, which a preprocess function will expect.
-            frame = (
-                predictor_table(table, self._inputs, self._predictor)
-                if self._predictor
-                else pd.DataFrame({name: read(name) for name in self._inputs})
-            )
+            frame = pd.concat([self._input_column(table, name) for name in self._inputs], axis=1)
             scale = partial(self._preparation.scaled, axis=1)
             source = self._finished(from_table(frame, table.name, function, scale), table.place)
         return LoadedExamples(self._described_by(table, source, required), table, files)
+
+    def _input_column(self, table: DataTable, name: str) -> pd.Series:
+        """As pandas reads it, under the spelling of its name that the model's code will expect."""
+        if self._predictor and self._predictor.takes_text(str(name)):
+            cells = table.as_strings(name)
+        elif self._preparation.function or table.holds_numbers(name):
+            cells = table.as_read(name)
+        else:
+            cells = table.numbers(name)
+        return cells.rename(name)
 
     def _files_named(self, cells: list[str], table: Path, key: str) -> list[Path]:
         named = getattr(self._settings, key)
@@ -248,7 +256,7 @@ class Reader:
         if kind in MEDIA:
             source = self._media(kind, files)
         else:
-            texts = [self._text_of(path).strip() for path in files]
+            texts = ["\n".join(self._lines_in(path)).rstrip("\n") for path in files]
             source = self._texts(texts, lambda index: self.paths.name(files[index]))
         return LoadedExamples(
             Data(source, np.array(classes, object) if has_labels else None), None, files, folder
@@ -259,8 +267,8 @@ class Reader:
             raise InputError(
                 f"{path} is a table. Set data.table, and data.input to its text column."
             )
-        lines = enumerate(self._text_of(path).split("\n"), start=1)
-        kept = [(number, line.strip()) for number, line in lines if line.strip()]
+        lines = enumerate(self._lines_in(path), start=1)
+        kept = [(number, line) for number, line in lines if line.strip()]
         if not kept:
             raise InputError(f"{path} is empty. Write one example a line.")
         name = self.paths.name(path)
@@ -268,16 +276,15 @@ class Reader:
             Data(self._texts([t for _, t in kept], lambda n: f"{name} line {kept[n][0]}"))
         )
 
-    def _text_of(self, path: Path) -> str:
-        text, guessed = decode(read_bytes(path, LARGEST), path, self._settings.encoding)
-        self._problems.remarks += [guess_remark(self.paths.name(path))] if guessed else []
-        return text
+    def _lines_in(self, path: Path) -> list[str]:
+        content = read_bytes(path, LARGEST)
+        return split_lines(as_text(content, path, self._settings.encoding, NAME_ENCODING))
 
     def _texts(self, texts: list[str], name: Callable[[int], str]) -> Source:
-        source = from_texts(texts, "The data", self._preparation.function)
+        source = from_texts(texts.__getitem__, len(texts), "The data", self._preparation.function)
 
         def load(index: Array) -> Any:
-            if not all(texts[i] for i in index):
+            if not all(texts[i].strip() for i in index):
                 raise UnreadableError("It is empty.")
             return source.load(index)
 
@@ -337,5 +344,6 @@ class Reader:
                     f"{paths}. Give each row a group, its own "
                     "if need be."
                 )
-            groups = ids.map(folded).to_numpy(object)
+            ids = table.as_read(group) if table.holds_numbers(group) else ids.map(folded)
+            groups = ids.to_numpy(object)
         return Data(source, labels, groups)

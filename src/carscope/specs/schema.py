@@ -89,6 +89,8 @@ class ModelSpec(SpecSection):
     """A safetensors or PyTorch file, or an MLflow models:/ or runs:/ URI."""
     allow_pickle: bool = False
     """Load files that can run code. Only for files that you trust."""
+    files: Names = []
+    """More files or folders that the model's code reads. They count in keys, and are deployed."""
     preprocess: Text | Preprocessing | None = None
     """file.py:function, from one image or a batch of anything else to the model's input."""
     classes: Names = []
@@ -123,9 +125,24 @@ class ModelSpec(SpecSection):
         return self
 
 
+class ReadOptions(SpecSection):
+    """Arguments of pandas.read_csv or read_excel, where their defaults do not suit the table."""
+
+    names: Names = []
+    """The columns of a file that has no header."""
+    skipinitialspace: bool = False
+    """Drop the spaces that follow a delimiter."""
+    na_values: Names = []
+    """More cells that count as empty, such as '?'."""
+    keep_default_na: bool = True
+    """Whether NA, None, null and the like count as empty."""
+    dtype: dict[str, Text] = {}
+    """Types by column, such as {zip: str, site: category}."""
+
+
 class DataSpec(SpecSection):
     table: Text | None = None
-    """A CSV, TSV or Parquet file. Beside series, it holds their labels and groups."""
+    """A CSV, TSV, Parquet, JSON or xlsx file. Beside series, it holds their labels and groups."""
     images: Text | None = None
     """A folder. Beside table, it is where the table's file names are."""
     audio: Text | None = None
@@ -141,7 +158,9 @@ class DataSpec(SpecSection):
     group: Name | None = None
     """The column that says which examples are related, such as a patient's id."""
     encoding: Text | None = None
+    """Of text that is not UTF-8 and has no byte order mark, such as cp1252."""
     decimal: Literal[".", ","] | None = None
+    read: ReadOptions = ReadOptions()
     bit_depth: Annotated[int, Field(ge=8, le=16)] | None = None
     """How many bits of a 16-bit image are used."""
     sample_rate: Annotated[int, Field(ge=1, le=1_000_000)] | None = None

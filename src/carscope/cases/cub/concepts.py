@@ -8,7 +8,7 @@ import pandas as pd
 
 from carscope.cases.cub.index import REMEDY, names_by_id
 from carscope.data.raw_files import SourceFile
-from carscope.data.readers.decoding import decode
+from carscope.data.readers.decoding import as_text
 from carscope.data.readers.tables import read_table
 from carscope.errors import InputError, first_line
 from carscope.util.arrays import Array
@@ -75,7 +75,7 @@ def from_table(source: SourceFile, ids: Array, species: Array) -> tuple[pd.DataF
 
 def _visible_labels(source: SourceFile, ids: Array) -> pd.DataFrame:
     """Images by attributes: 1, 0, or NaN where the part could not be seen."""
-    text, _ = decode(source.read(), source.path)
+    text = as_text(source.read(), source.path)
     columns = ["image", "attribute", "present", "certainty"]
     try:
         # Only the first four fields: some of the official lines have one too many after them.

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from carscope.data.raw_files import SourceFile
-from carscope.data.readers.decoding import decode
+from carscope.data.readers.decoding import as_text, split_lines
 from carscope.errors import InputError
 
 REMEDY = "Copy it again from https://www.vision.caltech.edu/datasets/cub_200_2011/."
 
 
 def lines_of(source: SourceFile) -> Iterator[tuple[int, list[str]]]:
-    text, _ = decode(source.read(), source.path)
-    return ((n, line.split()) for n, line in enumerate(text.split("\n"), 1) if line.strip())
+    lines = split_lines(as_text(source.read(), source.path))
+    return ((n, line.split()) for n, line in enumerate(lines, 1) if line.strip())
 
 
 def names_by_id(source: SourceFile) -> dict[int, str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from carscope.data.readers.decoding import decode, gunzipped
+from carscope.data.readers.decoding import as_text, gunzipped, split_lines
 from carscope.errors import InputError, first_line
 from carscope.util.arrays import Array
 
@@ -20,7 +20,7 @@ def read_beats(content: bytes, path: Path) -> tuple[Array, Array]:
     content = gunzipped(content, path, LARGEST)
     # The training file has 411 MB, so it is not copied unless it must be decoded.
     if not content.isascii() or b"\0" in content or not content[:1].isdigit():
-        content = decode(content, path)[0].encode()
+        content = "\n".join(split_lines(as_text(content, path))).encode()
     text = content[:100_000].decode(errors="ignore")
     # Title lines, which have few numbers, are passed over.
     first = re.search(r"(?m)^(?:[^\d\r\n]*+\d++){12}[^\r\n]*", text)

@@ -1,6 +1,7 @@
 """Reviews, word vectors, poem lines and word lists, from their files."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 
 from carscope.cases.imdb.sentences import words_of
 from carscope.data.raw_files import SourceFile, SourceFolder
-from carscope.data.readers.decoding import decode, gunzipped
+from carscope.data.readers.decoding import as_text, gunzipped, split_lines
 from carscope.data.readers.tables import LARGEST, read_table
 from carscope.errors import InputError
 from carscope.util.arrays import Array
@@ -19,7 +20,9 @@ SENTIMENTS = {"0": 0, "neg": 0, "negative": 0, "1": 1, "pos": 1, "positive": 1}
 
 
 def text_of(source: SourceFile) -> str:
-    return decode(gunzipped(source.read(), source.path, LARGEST), source.path)[0]
+    text = as_text(gunzipped(source.read(), source.path, LARGEST), source.path)
+    # Composed, so that a word matches its vector however its accents were typed.
+    return unicodedata.normalize("NFC", "\n".join(split_lines(text)))
 
 
 def reviews_in_folder(folder: SourceFolder) -> pd.DataFrame:

@@ -1,26 +1,25 @@
-"""Reading text files in any common encoding, gzipped or not."""
+"""Reading a file's bytes, gzipped or not, and its text."""
 
+import codecs
 import gzip
 import io
-import unicodedata
+import re
 import zlib
 from pathlib import Path
 
-import chardet
+import webencodings
 
 from carscope.errors import InputError
 
-# A byte order mark or the pattern of zeros proves these, so they overrule a stated encoding.
-SELF_DESCRIBING = ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-ENCODINGS = ("ascii", "utf-8", *SELF_DESCRIBING, "cp1252")
-PADDING = b"\x00\x1a"  # what old programs leave at the end of a file
+PADDING = "\x00\x1a"  # what old programs leave at the end of a file
 OTHER_FORMATS = {
     b"PK\x03\x04": "a spreadsheet or zip file",
-    b"\xd0\xcf\x11\xe0": "an old Office file",
+    b"\xd0\xcf\x11\xe0": "an old or password-protected Office file",
     b"%PDF-": "a PDF",
     b"{\\rtf": "rich text",
     b"version https://git-lfs": "a Git LFS pointer (run 'git lfs pull')",
 }
+SAVE_AS_UTF8 = "Save it as UTF-8"
 
 
 def read_bytes(path: Path, largest: int) -> bytes:
@@ -45,35 +44,33 @@ def gunzipped(content: bytes, path: Path, largest: int) -> bytes:
     return content
 
 
-def decode(
-    content: bytes, path: Path, encoding: str | None = None, errors: str = "strict"
-) -> tuple[str, bool]:
-    """The text with Unix line ends, and whether it was assumed to be Windows-1252."""
+def as_text(
+    content: bytes, path: Path, encoding: str | None = None, remedy: str = SAVE_AS_UTF8
+) -> str:
+    """Decode by the file's byte order mark, or else by ``encoding``, which defaults to UTF-8."""
     for start, kind in OTHER_FORMATS.items():
         if content.startswith(start):
             raise InputError(f"{path} is {kind}, not text. Save it as UTF-8 text or CSV.")
-    # In UTF-32, zeros at the end belong to the last character.
-    sample = content if b"\x00\x00" in content[:4] else content.rstrip(PADDING)
-    found = chardet.detect(
-        sample, max_bytes=len(sample) + 1, include_encodings=ENCODINGS, compat_names=False
-    )
-    detected = found["encoding"] or "utf-8"
-    chosen = encoding if encoding and detected not in SELF_DESCRIBING else detected
     try:
-        text = content.decode(chosen, errors).lstrip("\ufeff").rstrip(PADDING.decode())
+        codec = codecs.lookup(encoding or "utf-8")
+        text, _ = webencodings.decode(content, webencodings.Encoding(codec.name, codec), "strict")
     except LookupError:
-        raise InputError(f"Unknown encoding {chosen!r}. Name one such as cp1250.") from None
-    except UnicodeError:
-        text = None
-    if text is None or "\x00" in text:
-        raise InputError(
-            f"{path} is not {encoding or 'UTF-8, UTF-16 or Windows-1252'} text. Save it as UTF-8."
-        )
-    text = unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
-    return text, not encoding and chosen == "cp1252"
+        raise InputError(f"Unknown encoding {encoding!r}. Name one such as cp1250.") from None
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(f"Line {line} of {path} is not {error.encoding} text. {remedy}.") from None
+    if (place := (text := text.rstrip(PADDING)).find("\x00")) >= 0:
+        line = text.count("\n", 0, place) + 1
+        raise InputError(f"Line {line} of {path} has a NUL character. Remove it. {remedy}.")
+    return text.lstrip("\ufeff")
 
 
-def guess_remark(name: str) -> str:
-    return (
-        f"{name} is not UTF-8, and was read as Windows-1252. If it is not that, set data.encoding."
-    )
+def split_lines(text: str) -> list[str]:
+    """Unlike ``str.splitlines``, this leaves form feeds and Unicode's separators in the text."""
+    return re.split(r"\r\n?|\n", text)
+
+
+def decode(
+    content: bytes, path: Path, encoding: str | None = None, errors: str = "strict"
+) -> tuple[str, bool]:
+    return "\n".join(split_lines(as_text(content, path, encoding))), False

@@ -13,6 +13,7 @@ import torch
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from carscope.errors import InputError
+from carscope.model.image_modes import on_white
 from carscope.model.inputs import UnreadableError
 from carscope.util.arrays import Array
 from carscope.util.files import IMAGE_FORMATS
@@ -47,10 +48,7 @@ def read_image(
         image = Image.fromarray(np.dstack([colours, np.array(image)[..., 3:]]))
     elif image.mode.startswith(("I", "F")):
         image = Image.fromarray(_eight_bits(np.array(image), path, bit_depth))
-    if image.has_transparency_data:
-        paper = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(paper, image.convert("RGBA"))
-    return image.convert("RGB").convert(mode)
+    return on_white(image, mode)
 
 
 def to_tensor(image: Image.Image, size: Sequence[int] | None) -> torch.Tensor:

@@ -1,53 +1,95 @@
-"""Tables that are not delimited text: Excel's sheets, and JSON records."""
+"""JSON Lines, a list of records or an object of columns, as ``pandas.read_json`` reads them."""
 
 import io
 import json
-import warnings
+import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from carscope.data.readers.decoding import split_lines
+from carscope.data.readers.layout import Cells, count_named
 from carscope.errors import InputError, first_line
-from carscope.util.wording import listed
+
+DEEPEST = 50
+# JavaScript leaves half an emoji where it cuts a text. That is no character, and pandas drops it.
+_WHOLE_OR_HALF = re.compile(
+    r"(\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE
+)
 
 
-def first_sheet(content: bytes, path: Path, name: str) -> tuple[str, list[str]]:
-    """As CSV text with a line for each row, and a remark if there are other sheets."""
-    try:
-        with warnings.catch_warnings(action="ignore"):  # about styles
-            sheets = pd.read_excel(
-                io.BytesIO(content),
-                None,
-                header=None,
-                dtype=str,
-                na_filter=False,
-                engine="openpyxl",
-            )
-    except Exception as error:  # a damaged file can fail anywhere in the reader
+def read_records(text: str, path: Path, expected: Collection[str]) -> Cells:
+    """A nested object's members are columns such as "meta.site". It is one itself if expected."""
+    text = _WHOLE_OR_HALF.sub(r"\1", text)
+    lines = [(n, line) for n, line in enumerate(split_lines(text), start=1) if line.strip()]
+    if lines[1:] and re.fullmatch(r"\s*\{.*\}\s*", lines[0][1]):
+        document = [_parsed(line, number, path) for number, line in lines]
+        text = f"[{','.join(line for _, line in lines)}]"
+    else:
+        document = _parsed(text, 1, path) if lines else []
+    _require_shallow(document, path)
+    records = _records_in(document) if isinstance(document, dict) else document
+    if not (records and isinstance(records, list) and all(isinstance(r, dict) for r in records)):
         raise InputError(
-            f"{path} is not a whole xlsx file: {first_line(error)}. Save it again."
+            f'{path} must hold records, such as {{"text": "Good.", "label": 1}}: one a line, or '
+            "one list of them with nothing round it."
+        )
+    try:
+        typed = pd.read_json(io.StringIO(f"[{text}]" if records[0] is document else text))
+    except ValueError as error:
+        raise InputError(
+            f"pandas cannot read {path}: {first_line(error)}. Write whole numbers of over 64 bits "
+            "in quotes."
         ) from None
-    first, *others = [title for title, sheet in sheets.items() if not sheet.empty] or list(sheets)
-    remark = f"Of {name}, only the sheet {first!r} was read, and not {listed(map(repr, others))}."
-    text = sheets[first].to_csv(index=False, header=False, lineterminator="\n")
-    return text, [remark] * bool(others)
+    whole = pd.DataFrame(records, dtype=object)  # a float cannot hold an id of 19 digits
+    members = pd.json_normalize(records).drop(columns=whole.columns, errors="ignore")
+    written = pd.concat([whole, members], axis=1).astype("str").set_axis(range(1, len(whole) + 1))
+    wanted = [
+        name in members or count_named([name], expected) > 0 or not any(map(_is_object, cells))
+        for name, cells in [*whole.items(), *members.items()]
+    ]
+    return Cells(written, pd.concat([typed.reset_index(drop=True), members], axis=1)).only(wanted)
 
 
-def from_json(text: str, path: Path) -> pd.DataFrame:
-    """JSON Lines, or one list of records. Numbers stay as they were written."""
-    is_list = text.lstrip().startswith("[")
-    lines = enumerate([text] if is_list else text.split("\n"), start=1)
-    found = []
-    for number, line in ((number, line) for number, line in lines if line.strip()):
-        try:
-            found.append(json.loads(line, parse_int=str, parse_float=str, parse_constant=str))
-        except json.JSONDecodeError as error:
-            raise InputError(
-                f"Line {number + error.lineno - 1} of {path} is not valid JSON: {error.msg}. Write "
-                "one record a line, or one list of records."
-            ) from None
-    found = found[0] if is_list else found
-    if not found or not all(isinstance(record, dict) for record in found):
-        raise InputError(f'{path} must hold records, such as {{"text": "Good.", "label": 1}}.')
-    table = pd.json_normalize(found).map(str, na_action="ignore").astype("str")
-    return table.set_axis(range(1, len(table) + 1))
+def _parsed(text: str, first: int, path: Path) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"Line {first + error.lineno - 1} of {path} is not valid JSON: {error.msg}. Write one "
+            "record a line, or one list of records."
+        ) from None
+    except RecursionError:
+        raise _too_deep(path) from None
+
+
+def _records_in(document: Mapping[str, Any]) -> list[Any]:
+    """It is one record, unless it has an equally long list or object of cells for each column."""
+    columns = [*document.values()]
+    if not columns or not all(isinstance(column, list | dict) for column in columns):
+        return [document]
+    if len({(type(column), len(column)) for column in columns}) > 1:
+        return []
+    frame = pd.DataFrame(document, dtype=object)
+    is_wrapper = frame.map(_is_object).all(axis=None)  # as in {"data": [{...}, {...}]}
+    return [] if is_wrapper else frame.to_dict("records")
+
+
+def _is_object(cell: Any) -> bool:
+    return isinstance(cell, dict)
+
+
+def _require_shallow(document: Any, path: Path) -> None:
+    level = [document]
+    for _ in range(DEEPEST + 1):
+        nested = [v.values() if _is_object(v) else v for v in level if isinstance(v, list | dict)]
+        if not nested:
+            return
+        level = [member for members in nested for member in members]
+    raise _too_deep(path)
+
+
+def _too_deep(path: Path) -> InputError:
+    return InputError(f"{path} is nested over {DEEPEST} levels deep. Flatten its records.")

@@ -1,15 +1,23 @@
-"""Reading tables from CSV, Parquet, Excel and JSON files, and their columns as text or numbers."""
+"""Reading tables from CSV, Parquet, Excel and JSON files.
+
+A model gets a column as pandas reads it (``as_read``). Conditions, labels and groups are matched to
+what people type, so they use the cells as they were written (``text``, ``words``, ``numbers``).
+"""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.dtypes import ObjectDType
 
-from carscope.data.readers import delimited, records
-from carscope.data.readers.decoding import decode, guess_remark, read_bytes
+from carscope.data.readers.decoding import SAVE_AS_UTF8, as_text, read_bytes
+from carscope.data.readers.delimited import read_delimited
+from carscope.data.readers.layout import Cells, count_named
+from carscope.data.readers.records import read_records
 from carscope.errors import InputError, first_line, unknown
 from carscope.util.spelling import NO, YES, folded
 from carscope.util.wording import counted, listed
@@ -18,6 +26,9 @@ LARGEST = 1_000_000_000  # bytes of text
 MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "?", "-", ".")
 # In a column of words, "none" or "-" is more likely a value.
 MISSING_TEXT = ("na", "n/a", "nan", "null", "#n/a", "<na>", "?")
+NAME_ENCODING = (
+    f"{SAVE_AS_UTF8}, or in a spec set data.encoding, such as cp1252 for Western Windows"
+)
 _EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
 # A number with each decimal mark, and the other mark or a space between its thousands.
 _FORMS = {
@@ -25,6 +36,7 @@ _FORMS = {
     rf"|[{mark}][0-9]+){_EXPONENT}"
     for mark, other in ((".", ","), (",", "."))
 }
+_ANY_FORM = f"(?:{'|'.join(_FORMS.values())})"
 
 
 class NotNumericError(InputError):
@@ -32,14 +44,29 @@ class NotNumericError(InputError):
 
 
 class DataTable:
-    """``frame`` is indexed by the numbers that a user would look the rows up by."""
+    """``frame`` is indexed by the numbers that a user would look the rows up by.
+
+    A file that has no types of its own gives ``cells`` twice, and ``frame`` then holds their text.
+    ``options`` are the arguments with which pandas read them.
+    """
 
     def __init__(
-        self, frame: pd.DataFrame, name: str, unit: str = "row", decimal: str | None = None
+        self,
+        cells: pd.DataFrame | Cells,
+        name: str,
+        unit: str = "row",
+        options: Mapping[str, Any] | None = None,
+        delimiter: str = "",
     ) -> None:
+        self._has_types = isinstance(cells, pd.DataFrame)
+        if isinstance(cells, pd.DataFrame):
+            cells = Cells(cells.set_axis([*map(str, cells)], axis=1), cells)
+        self.frame, self._typed, self._faults = cells.written, cells.typed, cells.faults
+        self.name, self._unit, self._delimiter = name, unit, delimiter
+        self._options = options or {}
+        self._decimal = self._options.get("decimal")
         self.decimal_remedy = "Set data.decimal to '.' or ','."
-        self.frame, self.name, self._unit, self._decimal = frame, name, unit, decimal
-        self.remarks: list[str] = []
+        self.remarks = [*cells.remarks]
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -48,39 +75,100 @@ class DataTable:
         return f"{self.name} {self._unit} {self.frame.index[row]}"
 
     def has(self, name: str) -> bool:
-        return folded(name) in map(folded, self.frame.columns)
+        return folded(str(name)) in map(folded, self.frame.columns)
 
     def find(self, name: str) -> str:
         """The column's own spelling."""
-        columns = list(self.frame.columns)
-        found = [c for c in columns if c == name] or [
+        columns, name = list(self.frame.columns), str(name)
+        matches = [c for c in columns if c.strip() == name.strip()] or [
             c for c in columns if folded(c) == folded(name)
         ]
-        if not found:
+        if not matches:
             raise unknown("column", name, columns, where=f" in {self.name}")
-        if len(found) > 1:
-            raise InputError(f"{self.name} has {len(found)} columns called {name!r}. Rename them.")
-        return found[0]
+        if len(matches) > 1:
+            raise InputError(
+                f"{self.name} has {len(matches)} columns called {name!r}. Rename them."
+            )
+        if matches[0] in self._faults:
+            raise InputError(self._faults[matches[0]])
+        return matches[0]
 
     def with_column(self, name: str, cells: pd.Series) -> "DataTable":
-        return DataTable(
-            self.frame.assign(**{self.find(name): cells}), self.name, self._unit, self._decimal
-        )
+        frame = self.frame.assign(**{self.find(name): cells})
+        return DataTable(frame, self.name, self._unit, self._options)
+
+    def name_as_read(self, name: str) -> Any:
+        """pandas keeps the spaces in a header, and a name may be a number."""
+        return self._by_pandas(name).name
+
+    def holds_numbers(self, name: str) -> bool:
+        """Whether pandas reads the column as numbers."""
+        return pd.api.types.is_numeric_dtype(self._by_pandas(name))
+
+    def holds_text(self, name: str) -> bool:
+        """Whether it has strings, and they are not numbers or yes and no."""
+        has_strings = any(isinstance(cell, str) for cell in self._by_pandas(name))
+        return has_strings and self.values(name).dtype != np.float64
+
+    def as_read(self, name: str) -> pd.Series:
+        """The column as pandas gives it, with its name and type.
+
+        Numbers that pandas leaves as text for their notation, such as 1,5 or (0.8), are converted.
+        """
+        cells = self._by_pandas(name)
+        is_stated = cells.name in self._options.get("dtype", ())
+        if (
+            self._has_types
+            or is_stated
+            or not isinstance(cells.dtype, pd.StringDtype | ObjectDType)
+        ):
+            return cells
+        text = self.text(name)[cells.notna()].dropna()
+        is_plain = pd.to_numeric(text, errors="coerce").notna()
+        is_plain &= self._decimal != "," or ~text.str.contains(".", regex=False)
+        tidied = _tidied(text)
+        is_number = tidied.str.fullmatch(_ANY_FORM)
+        noted = text[is_number & ~is_plain]
+        if len(noted) and (is_number | tidied.isin(MISSING)).all():
+            has_commas = self._delimiter not in ("", ",") and noted.str.contains(",").any()
+            if not (self._decimal or has_commas or text[is_number].str.contains(r"\.\d").any()):
+                raise InputError(
+                    f"In column {name!r} of {self.name}, {noted.iloc[0]!r:.60} could be a number "
+                    f"or a code. {self.decimal_remedy} For codes, set data.read.dtype to "
+                    f"{{{name!r}: str}}."
+                )
+            return self._parsed(name).rename(cells.name)
+        if len(text) and is_number.mean() > 0.5:
+            odd = ~cells.index.isin(text.index[is_plain]) & cells.notna()
+            self.remarks += [
+                f"Column {name!r} is text, as pandas reads it, because {self.place(row)} has "
+                f"{cells.iloc[row]!r:.60}. If that means an empty cell, list it in "
+                "data.read.na_values."
+                for row in np.flatnonzero(odd)[:1]
+            ]
+        return cells
+
+    def as_strings(self, name: str) -> pd.Series:
+        """The same for a column that is known to be text, so that 007 is not 7."""
+        cells = self._by_pandas(name)
+        is_text = self._has_types or isinstance(cells.dtype, pd.StringDtype | pd.CategoricalDtype)
+        return cells if is_text else self.text(name).mask(cells.isna()).rename(cells.name)
 
     def text(self, name: str) -> pd.Series:
-        """Missing where the cell is empty."""
+        """Without outer spaces, and missing where the cell is empty."""
         cells = self.frame[self.find(name)].astype("str").str.strip()
-        return cells.where(cells != "")
+        return cells.mask(cells.isin(["", *map(str.strip, self._options.get("na_values", ()))]))
 
     def words(self, name: str, values: Collection[str] = ()) -> pd.Series:
         """Text that is also missing where it says NA or the like, unless ``values`` has that."""
         cells = self.text(name)
-        marks = {*MISSING_TEXT} - {*map(folded, values)}
+        usual = MISSING_TEXT if self._options.get("keep_default_na", True) else ()
+        marks = {*usual} - {*map(folded, values)}
         if (marked := cells.map(folded, na_action="ignore").isin(marks)).any():
             self.remarks.append(
                 f"In column {name!r} of {self.name}, {listed(map(repr, cells[marked].unique()))} "
                 f"is taken for an empty cell, in {counted(marked.sum(), 'row')}. If it is a value, "
-                "give it another name."
+                "set data.read.keep_default_na to false."
             )
         return cells.mask(marked)
 
@@ -96,10 +184,24 @@ class DataTable:
 
     def numbers(self, name: str) -> pd.Series:
         """With yes as 1, no as 0, and NaN where the value is missing."""
-        cells = self.frame[self.find(name)]
-        if pd.api.types.is_numeric_dtype(cells):
-            return pd.Series(cells.to_numpy(np.float64, na_value=np.nan), cells.index)
-        cells = _tidied(cells)
+        cells = self._by_pandas(name)
+        cells = cells if pd.api.types.is_numeric_dtype(cells) else self._parsed(name)
+        return pd.Series(cells.to_numpy(np.float64, na_value=np.nan), cells.index)
+
+    def _by_pandas(self, name: str) -> pd.Series:
+        cells = self._typed.iloc[:, self.frame.columns.get_loc(self.find(name))]
+        if self._delimiter and not self._decimal and cells.dtype.kind == "f":
+            text = self.text(name).dropna()
+            if text.str.fullmatch(_FORMS[","]).all():
+                self._likely_mark(name, text)  # refuses 1.234 beside decimal commas
+        return cells
+
+    def _parsed(self, name: str) -> pd.Series:
+        """A column of text as numbers, in whichever notation all of it has."""
+        typed = self._by_pandas(name)
+        # Beside text, a sheet or record may hold true numbers, which have no notation.
+        is_true = typed.astype(object).map(lambda cell: isinstance(cell, float))
+        cells = _with_flags(_tidied(self.text(name).mask(typed.isna() | is_true)))
         known = cells[~cells.isin(MISSING)]
         fits = {mark: known.str.fullmatch(form) for mark, form in _FORMS.items()}
         marks = [m for m in ([self._decimal] if self._decimal else _FORMS) if fits[m].all()]
@@ -113,16 +215,18 @@ class DataTable:
             )
         mark = marks[0] if len(marks) == 1 else self._likely_mark(name, known)
         digits = known.str.replace(f"[{'.' if mark == ',' else ','} ']", "", regex=True)
-        return digits.str.replace(",", ".").astype(np.float64).reindex(cells.index)
+        digits = digits.str.replace(",", ".")
+        is_whole = digits.str.fullmatch(r"-?\d{1,18}").all()
+        numbers = digits.astype(np.int64 if is_whole else np.float64).reindex(cells.index)
+        return numbers.fillna(typed[is_true].astype(np.float64)) if is_true.any() else numbers
 
     def values(self, name: str) -> pd.Series:
         """Numbers if the column has nothing else, and otherwise text."""
         try:
             return self.numbers(name)
         except NotNumericError:
-            cells = _tidied(self.frame[self.find(name)])
-            known = cells[~cells.isin(MISSING)]
-            if known.str.fullmatch("|".join(_FORMS.values())).mean() > 0.9:
+            cells = _with_flags(_tidied(self.text(name)))
+            if cells[~cells.isin(MISSING)].str.fullmatch(_ANY_FORM).mean() > 0.9:
                 raise  # numbers with a slip among them, which text would hide
             return self.text(name)
 
@@ -151,30 +255,57 @@ class DataTable:
 
 
 def read_table(
-    path: Path, name: str, expected: Collection[str], encoding: str | None, decimal: str | None
+    path: Path,
+    name: str,
+    expected: Collection[str],
+    encoding: str | None,
+    decimal: str | None,
+    options: Mapping[str, Any] | None = None,
 ) -> DataTable:
+    """``expected`` columns help to find the header. ``options`` are arguments of ``read_csv``."""
     if _is_parquet(path):
-        try:
-            frame = pd.read_parquet(path)
-        except Exception as error:  # pyarrow has many
-            reason = first_line(error)
-            raise InputError(f"{path} is damaged Parquet: {reason}. Save it again.") from None
-        frame = frame.reset_index(drop=not any(frame.index.names))
-        frame = frame.set_axis([str(column) for column in frame], axis=1)
-        return DataTable(frame.set_axis(range(1, len(frame) + 1)), name, decimal=decimal)
+        _refuse_options(path, options)
+        return DataTable(_read_parquet(path, expected), name, options={"decimal": decimal})
     content, suffix = read_bytes(path, LARGEST), Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix in (".xlsx", ".xlsm"):
-        text, remarks = records.first_sheet(content, path, name)
-        table = DataTable(delimited.parse(text, path, expected), name, "row", decimal or ".")
-        table.remarks += remarks
-        return table
-    text, guessed = decode(content, path, encoding)
+    stated = {**(options or {}), **({"decimal": decimal} if decimal else {})}
+    is_workbook = suffix in (".xlsx", ".xlsm")
+    text = "" if is_workbook else as_text(content, path, encoding, NAME_ENCODING)
     if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', text):
-        table = DataTable(records.from_json(text, path), name, "record", decimal or ".")
-    else:
-        table = DataTable(delimited.parse(text, path, expected), name, "line", decimal)
-    table.remarks += [guess_remark(name)] if guessed else []
-    return table
+        _refuse_options(path, options)
+        return DataTable(read_records(text, path, expected), name, "record", stated)
+    try:
+        if is_workbook:
+            from carscope.data.readers.workbooks import read_workbook  # openpyxl is slow to import
+
+            cells, delimiter = read_workbook(content, path, name, expected, stated), ""
+        else:
+            cells, delimiter = read_delimited(text, path, expected, stated)
+    except InputError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"pandas cannot read {path}: {first_line(error)}. Correct it, or data.read."
+        ) from None
+    for column in {*stated.get("dtype", ())} - {*cells.typed}:
+        raise unknown("column", column, map(str, cells.typed), where=" in data.read.dtype")
+    return DataTable(cells, name, "line" if delimiter else "row", stated, delimiter)
+
+
+def _refuse_options(path: Path, options: Mapping[str, Any] | None) -> None:
+    if options:
+        raise InputError(f"data.read is for CSV and xlsx files, and not {path}. Leave it out.")
+
+
+def _read_parquet(path: Path, expected: Collection[str]) -> pd.DataFrame:
+    """The index is no column, unless it is ``expected``."""
+    try:
+        frame = pd.read_parquet(path)
+    except Exception as error:  # pyarrow has many
+        reason = first_line(error)
+        raise InputError(f"{path} is damaged Parquet: {reason}. Save it again.") from None
+    levels = [n for n in frame.index.names if n not in frame and count_named([str(n)], expected)]
+    frame = frame.reset_index(levels) if levels else frame
+    return frame.set_axis(range(1, len(frame) + 1))
 
 
 def _is_parquet(path: Path) -> bool:
@@ -188,6 +319,13 @@ def _is_parquet(path: Path) -> bool:
 
 
 def _tidied(cells: pd.Series) -> pd.Series:
+    """In lower case, with plain spaces, and with a minus sign in front of a negative number."""
     plain = cells.astype("str").fillna("").str.strip().str.lower()
     plain = plain.str.replace("\N{MINUS SIGN}", "-").str.replace("[\xa0\u202f]", " ", regex=True)
-    return plain.mask(plain.isin(YES), "1").mask(plain.isin(NO), "0")
+    for negative in (r"^\(([\d.,' ]+)\)$", r"^([\d.,' ]*\d)-$"):  # as accountants write them
+        plain = plain.str.replace(negative, r"-\1", regex=True)
+    return plain
+
+
+def _with_flags(cells: pd.Series) -> pd.Series:
+    return cells.mask(cells.isin(YES), "1").mask(cells.isin(NO), "0")
