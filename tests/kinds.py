@@ -1,7 +1,7 @@
 """One small model of every kind, each with a plain loop that gives its scores."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import product
 
@@ -43,19 +43,22 @@ class Kind:
     scores: Callable  # of a batch, in the form of the inputs
     classes: list
     options: dict = field(default_factory=dict)
+    predict: Callable | None = None  # the model's own decisions, if it makes any
 
-    def effect(self):
-        sides = []
+    def versions(self):
+        """The inputs with the concept, and without."""
         for edit in (self.edit.add, self.edit.remove):
             edit = edit or (lambda example: example)
             if isinstance(self.inputs, pd.DataFrame):
                 rows = pd.DataFrame([edit(row) for row in self.inputs.to_dict("records")])
-                edited = rows.astype(self.inputs.dtypes)
+                yield rows.astype(self.inputs.dtypes)
             else:
                 edited = [edit(example) for example in self.inputs]
-                edited = edited if isinstance(self.inputs, list) else np.stack(edited)
-            with torch.no_grad():
-                sides.append(np.asarray(self.scores(edited), dtype=float))
+                yield edited if isinstance(self.inputs, list) else np.stack(edited)
+
+    def effect(self):
+        with torch.no_grad():
+            sides = [np.asarray(self.scores(side), dtype=float) for side in self.versions()]
         return (sides[0] - sides[1]).mean(axis=0)
 
 
@@ -86,8 +89,12 @@ def both(chance):
     return np.column_stack([1 - chance, chance])
 
 
-def on_people(model, scores, classes=("poor", "rich"), table=None, **options):
-    return Kind(model, people()[0] if table is None else table, SEX, scores, [*classes], options)
+def on_people(model, scores, classes=("poor", "rich"), table=None, predict=None, **options):
+    table, predict = (
+        people()[0] if table is None else table,
+        predict or getattr(model, "predict", None),
+    )
+    return Kind(model, table, SEX, scores, [*classes], options, predict)
 
 
 def boosted():
@@ -102,7 +109,8 @@ def margins():
 
 def regressor():
     model = pipeline(Ridge(), 3.0 * (people()[1] == "rich"))
-    return on_people(model, lambda rows: model.predict(rows)[:, None], ["output"])
+    kind = on_people(model, lambda rows: model.predict(rows)[:, None], ["output"])
+    return replace(kind, predict=None)
 
 
 def several_labels():
@@ -116,6 +124,7 @@ def function_of_classes():
     return on_people(
         lambda rows: model.predict(rows),
         lambda rows: both(1.0 * (model.predict(rows) == "rich")),
+        predict=model.predict,
         labels=people()[1],
     )
 
@@ -144,41 +153,54 @@ def lightgbm_classifier():
     table = categorical()[0]
     # In another order, which LightGBM itself would read by position.
     return on_people(
-        model, lambda rows: model.predict_proba(rows[[*table]]), table=table.iloc[:, ::-1]
+        model,
+        lambda rows: model.predict_proba(rows[[*table]]),
+        table=table.iloc[:, ::-1],
+        predict=lambda rows: model.predict(rows[[*table]]),
     )
 
 
 def lightgbm_booster():
     kind = lightgbm_classifier()
-    kind.model, kind.classes = kind.model.booster_, ["0", "1"]
-    return kind
+    booster, predict = kind.model.booster_, kind.predict
+    return replace(
+        kind, model=booster, classes=[*"01"], predict=lambda rows: 1 * (predict(rows) == "rich")
+    )
 
 
-def as_onnx(model):
+def as_onnx(model, **options):
     from skl2onnx import to_onnx
 
     table = people()[0].astype({"age": "float32", "weekly hours": "float32"})
-    return to_onnx(model, table[:1]).SerializeToString()
+    return to_onnx(model, table[:1], options=options or None).SerializeToString()
 
 
 def onnx_session():
     from onnxruntime import InferenceSession
 
     model = pipeline(LogisticRegression())
-    return on_people(InferenceSession(as_onnx(model)), model.predict_proba)
+    return on_people(InferenceSession(as_onnx(model)), model.predict_proba, predict=model.predict)
 
 
 def on_arrays():
     values = np.random.default_rng(0).normal(size=(200, 3))
     model = LogisticRegression().fit(values, 3 + 2 * values.argmax(axis=1))
-    return Kind(model, values, carscope.edits.column(0, -1, 1), model.predict_proba, [*"357"])
+    return Kind(
+        model,
+        values,
+        carscope.edits.column(0, -1, 1),
+        model.predict_proba,
+        [*"357"],
+        {},
+        model.predict,
+    )
 
 
 def on_texts():
     texts = [*TEXTS, *map(JOB.add, TEXTS)]
     model = make_pipeline(TfidfVectorizer(), LogisticRegression())
     model.fit(texts, ["pilot" in text for text in texts])
-    return Kind(model, TEXTS, JOB, model.predict_proba, ["False", "True"])
+    return Kind(model, TEXTS, JOB, model.predict_proba, ["False", "True"], {}, model.predict)
 
 
 def pictures(sizes=((16, 16),)):
@@ -255,7 +277,8 @@ def language(model, words, choices=(" he", " she was", " she is very"), form="{}
         return softmax(continuations(model, words.encode, choices, [*map(form.format, texts)]), 1)
 
     options = {"preprocess": words, "choices": choices}
-    return Kind(model, TEXTS, JOB, scores, [choice.strip() for choice in choices], options)
+    names = np.array([choice.strip() for choice in choices])
+    return Kind(model, TEXTS, JOB, scores, [*names], options, lambda x: names[scores(x).argmax(1)])
 
 
 def chat():
@@ -282,7 +305,9 @@ def tagger():
         return [[(own[:, 1] + own[:, 2]).max(), own[:, 3].max()] for own in each]
 
     options = {"preprocess": words, "score": carscope.scores.tokens("PER", "LOC")}
-    return Kind(model, TEXTS, JOB, scores, ["PER", "LOC"], options)
+    return Kind(
+        model, TEXTS, JOB, scores, ["PER", "LOC"], options, lambda x: np.array(scores(x)) > 0.5
+    )
 
 
 def pixels_of(image):
@@ -339,7 +364,8 @@ def listener():
         return [model(**own).logits[0].softmax(0) for own in each]
 
     clips = [np.sin(np.arange(400 + 20 * n) / (2 + n), dtype=np.float32) / 2 for n in range(24)]
-    return Kind(model, clips, carscope.edits.noise(1.0), scores, [*"01"], {"preprocess": processor})
+    kind = Kind(model, clips, carscope.edits.noise(1.0), scores, [*"01"], {"preprocess": processor})
+    return replace(kind, predict=lambda clips: np.argmax(scores(clips), axis=1))
 
 
 PREDICTORS = {

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+import torch
 from audits import audit
+from deciders import DECIDERS
 from kinds import NETWORKS, PREDICTORS
 
 import carscope
@@ -23,6 +25,25 @@ def test_the_effect_equals_a_plain_loops(audited):
     assert list(effects["label"]) == kind.classes
     assert abs(expected).max() > 1e-4
     assert effects["effect"].to_numpy() == pytest.approx(expected, rel=1e-3, abs=2e-6)
+
+
+EVERY_KIND = PREDICTORS | NETWORKS | DECIDERS
+QUANTITIES = {"regressor", "on_images", "own_score", "segmenter", "detector"}
+
+
+@pytest.mark.parametrize("name", [name for name in EVERY_KIND if name not in QUANTITIES])
+def test_names_flips_and_accuracy_are_those_of_the_models_own_predict(name):
+    kind = EVERY_KIND[name]()
+    with torch.no_grad():
+        decided, added, removed = map(kind.predict, [kind.inputs, *kind.versions()])
+    asked = {"concepts": {"edit": kind.edit}, "studies": ["verdicts"]} | kind.options
+
+    result = audit(kind.model, kind.inputs, **asked)
+    assert list(result.tables["effects"]["label"]) == kind.classes
+    flipped = (added != removed).reshape(len(added), -1).any(axis=1)
+    assert result.verdicts["flipped"].item() == pytest.approx(flipped.mean())
+    result = audit(kind.model, kind.inputs, **asked | {"labels": decided})
+    assert result.metrics["model/accuracy"] == 1
 
 
 def test_every_study_runs_or_is_named_as_left_out(audited):

@@ -8,14 +8,15 @@ from sklearn.base import is_regressor
 from torch import nn
 
 from carscope.adapters.language import call_arguments, choice_tokens
+from carscope.adapters.parts import parts_of
 from carscope.adapters.predictor import Predictor
-from carscope.adapters.processors import collator_of, tokenizer_of
+from carscope.adapters.processors import added_tokens, collator_of, tokenizer_of
 from carscope.adapters.structured import ReadyScore, Scored
 from carscope.errors import InputError
 from carscope.model.head import Readout
 from carscope.model.modules import unwrapped
 from carscope.util.names import distinct
-from carscope.util.spelling import canonical
+from carscope.util.spelling import canonical, folded
 from carscope.util.wording import listed
 
 
@@ -33,23 +34,16 @@ class ModelSettings:
     chat: bool | None = None
     token: Sequence[str] = ()
     score: Callable[..., Any] | ReadyScore | None = None
-    folder_classes: Sequence[str] = ()  # an ImageFolder's, which are used only if they fit
+    own_classes: Sequence[str] = ()  # as the model, or the library that built it, names them
+    label_columns: Sequence[str] = ()  # the names of the labels' columns, if there are several
+    dataset_classes: Sequence[str] = ()  # what the labels' numbers stand for, as in an ImageFolder
 
     def with_defaults(
         self, classes: Sequence[str] = (), task: str = "auto", returns: str = "auto"
     ) -> "ModelSettings":
-        if (
-            [*self.classes] != [*classes]
-            and sorted(self.classes) == sorted(classes)
-            and returns != "auto"
-        ):
-            raise InputError(
-                f"The model's outputs are {listed(map(repr, classes))}, in that order. Leave "
-                "classes out, or list them so."
-            )
         return replace(
             self,
-            classes=self.classes or classes,
+            own_classes=self.own_classes or classes,
             task=task if self.task == "auto" else self.task,
             returns=returns if self.returns == "auto" else self.returns,
         )
@@ -67,15 +61,32 @@ class Adapted:
     def predictor(self) -> Predictor | None:
         return self.module if isinstance(self.module, Predictor) else None
 
+    @property
+    def own_classes(self) -> Sequence[str]:
+        return self.settings.own_classes or (self.predictor.classes if self.predictor else ())
+
     def classes(self, count: int) -> Sequence[str]:
         """The names of its ``count`` outputs. A predictor may give them only once it has run."""
-        own = self.predictor.classes if self.predictor else ()
-        return distinct([*(self.settings.classes or (own if len(own) == count else ()))])
+        stated = distinct([*self.own_classes] if len(self.own_classes) == count else [])
+        if is_reordering(given := distinct([*self.settings.classes]), stated):
+            raise InputError(
+                f"The model's outputs are {listed(map(repr, stated))}, in that order. Leave "
+                "classes out, or list them so."
+            )
+        return given or stated
 
     @property
     def name(self) -> str:
         model = self.predictor.model if self.predictor else unwrapped(self.module)
         return getattr(model, "__name__", type(model).__name__).strip("<>")
+
+
+def is_reordering(names: Sequence[str], classes: Sequence[str]) -> bool:
+    """Whether ``names`` put one of the ``classes`` in another place, and so do not rename them."""
+    theirs, ours = [*map(folded, names)], [*map(folded, classes)]
+    if ours == [*map(str, range(len(ours)))] and sorted(theirs) != sorted(ours):
+        return False  # positions are no names, and a user may count from 1
+    return any(name != at and name in ours for name, at in zip(theirs, ours, strict=False))
 
 
 def adapt(model: Any, preprocess: Any, settings: ModelSettings) -> Adapted:
@@ -89,7 +100,7 @@ def adapt(model: Any, preprocess: Any, settings: ModelSettings) -> Adapted:
         )
     if settings.choices is not None:
         return _language_model(model, preprocess, settings)
-    collator = collator_of(preprocess, {}, words=settings.token)
+    collator = collator_of(preprocess, {}, words=settings.token, longest=_positions(model))
     if not isinstance(model, nn.Module):
         return _predictor(model, collator, settings)
     if (score := settings.score) is None:
@@ -99,14 +110,35 @@ def adapt(model: Any, preprocess: Any, settings: ModelSettings) -> Adapted:
             ("multilabel", "probabilities") if score.is_probability else ("regression", "logits")
         )
         settings = settings.with_defaults(score.classes, *reading)
-    return Adapted(model, collator, settings, Scored(score, unwrapped(model)))
+    tokenizer = next(filter(None, map(tokenizer_of, parts_of(preprocess))), None)
+    scored = Scored(score, unwrapped(model), added_tokens(tokenizer) if tokenizer else ())
+    remark = (
+        "The score reads every token that is not masked, as there is no tokenizer to say which are "
+        "special. If the texts have any, such as [CLS], pass texts with their tokenizer."
+    )
+    unsure = isinstance(score, ReadyScore) and score.reads_tokens and not tokenizer
+    return Adapted(model, collator, settings, scored, [remark] * unsure)
+
+
+def _positions(model: Any) -> int | None:
+    """The most tokens that a Hugging Face model takes, if it or one inside it has a limit."""
+    for module in model.modules() if isinstance(model, nn.Module) else ():
+        if (
+            count := getattr(getattr(module, "config", None), "max_position_embeddings", 0) or 0
+        ) > 0:
+            tables = [
+                m for name, m in module.named_modules() if name.endswith("position_embeddings")
+            ]
+            padding = getattr(tables[0], "padding_idx", None) if tables else None
+            return count if padding is None else count - padding - 1  # RoBERTa counts on from it
+    return None
 
 
 def _by_configuration(model: nn.Module, settings: ModelSettings) -> ModelSettings:
     """With the classes and task that a Hugging Face model states."""
     config = getattr(model, "config", None)
     labels = getattr(config, "id2label", None) or {}
-    names = distinct([str(labels[index]) for index in sorted(labels)])
+    names = [str(labels[index]) for index in sorted(labels)]
     tasks = {"regression": "regression", "multi_label_classification": "multilabel"}
     return settings.with_defaults(
         names if len(names) > 1 and names[0] != "LABEL_0" else (),
@@ -143,14 +175,15 @@ def _language_model(model: Any, preprocess: Any, settings: ModelSettings) -> Ada
             "task='transcribe'; in a spec, set model.preprocess.language."
         )
     choices = choice_tokens(tokenizer, texts, decoded)
-    room = None if decoded else getattr(config, "max_position_embeddings", None)
+    room, answer = _positions(inner), 0 if decoded else max(map(len, choices.tokens)) - 1
     collator = collator_of(
         preprocess,
         call_arguments(inner, tokenizer, choices),
-        prompts=not decoded,
+        prompts=True,
+        continued=not decoded,
         chat=chat,
         words=settings.token,
-        longest=room and room + 1 - max(map(len, choices.tokens)),
+        longest=room and room - answer,
     )
     names = [text.strip() for text in texts]
     names = names if all(names) and len({*map(canonical, names)}) == len(names) else [*texts]
@@ -167,22 +200,11 @@ def _predictor(model: Any, preprocess: Any, settings: ModelSettings) -> Adapted:
             "This is a Hugging Face pipeline. Pass its .model, with its tokenizer or processor as "
             "preprocess."
         )
-    predictor, remarks = Predictor(model, preprocess, settings.output, settings.score), []
+    predictor = Predictor(model, preprocess, settings.output, settings.score)
     predictor.collator.sample_rate = getattr(preprocess, "sample_rate", None)
-    returns = {"predict_proba": "probabilities", "decision_function": "logits"}.get(
-        predictor.method, "auto"
-    )
-    regresses = hasattr(model, "__sklearn_tags__") and is_regressor(model)
-    if settings.score is None:
-        stated = returns if returns != "auto" or not predictor.classes else "probabilities"
-        settings = settings.with_defaults(
-            predictor.classes, "regression" if regresses else "auto", stated
-        )
-    predictor.classes = predictor.classes or [*settings.classes]
-    predictor.gives_classes = False if settings.task == "regression" else None
-    if returns == "logits":
-        remarks.append(
-            "The model has no probabilities, so its decision_function was read as logits. The "
-            "flips are exact, but the size of an effect depends on that scale."
-        )
-    return Adapted(predictor, predictor.collator, replace(settings, output=""), remarks=remarks)
+    regresses = hasattr(predictor.model, "__sklearn_tags__") and is_regressor(predictor.model)
+    if regresses and settings.score is None:
+        settings = settings.with_defaults(task="regression")
+    predictor.listed_classes = [*settings.classes]
+    predictor.quantities = settings.task == "regression"
+    return Adapted(predictor, predictor.collator, replace(settings, output=""))

@@ -1,38 +1,105 @@
-"""The categories that a scikit-learn model's encoders know. They ignore others in silence."""
+"""The categories that a model knows. Most models take any other value in silence."""
 
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
+from unittest.mock import patch
 
+import joblib
+import numpy as np
 import pandas as pd
 
-from carscope.util.wording import listed
+from carscope.adapters.parts import parts_of
 
 
-def fitted_categories(model: Any) -> dict[str, list[Any]]:
-    """By column, for the encoders that get the table's columns as they are."""
-    if hasattr(model, "categories_") and hasattr(model, "feature_names_in_"):
-        return dict(zip(model.feature_names_in_, map(list, model.categories_), strict=True))
-    if hasattr(model, "transformers_"):
-        return {
-            k: v for _, step, _ in model.transformers_ for k, v in fitted_categories(step).items()
-        }
-    if steps := getattr(model, "steps", None):
-        first = steps[0][1]
-        imputed = steps[1:] and type(first).__name__ == "SimpleImputer"
-        following: Any = steps[1][1] if imputed else None
-        if hasattr(following, "categories_") and hasattr(first, "feature_names_in_"):
-            known = map(list, following.categories_)
-            return dict(zip(first.get_feature_names_out(), known, strict=False))
-        return fitted_categories(first)
-    return fitted_categories(model.best_estimator_) if hasattr(model, "best_estimator_") else {}
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """A column as it reaches an encoder."""
+
+    name: Any  # None where the encoder does not know it
+    cells: pd.Series
+    known: Sequence[Any]
+
+    @property
+    def unseen(self) -> list[Any]:
+        unseen = self.cells[self.cells.notna() & ~self.cells.isin(self.known)].unique().tolist()
+        return unseen + [np.nan] * bool(self.cells.isna().any() and not pd.isna(self.known).any())
 
 
-def unknown_categories(model: Any, table: pd.DataFrame) -> list[str]:
-    notes = []
-    for name, known in fitted_categories(model).items():
-        cells = table[name].dropna() if name in table else pd.Series()
-        if len(odd := cells[~cells.isin(known)]) > len(cells) / 20:
-            notes.append(
-                f"The model was not fitted on {len(odd) / len(cells):.0%} of the values in column "
-                f"{name!r}, such as {odd.iloc[0]!r}. It knows {listed(map(repr, known), 4)}."
+def encoders_of(model: Any) -> list[Any]:
+    """scikit-learn's, at any depth."""
+    return [
+        part
+        for part in parts_of(model)
+        if "categories_" in getattr(part, "__dict__", ()) and hasattr(part, "transform")
+    ]
+
+
+def watch_encoders(encoders: Sequence[Any], run: Callable[[], Any]) -> list[Encoded]:
+    """What each is given during ``run``, after whatever steps come before it."""
+    columns: list[Encoded] = []
+
+    def watched(encoder: Any, transform: Callable[..., Any], rows: Any, **options: Any) -> Any:
+        table = pd.DataFrame(rows).reset_index(drop=True)
+        names = getattr(encoder, "feature_names_in_", [None] * table.shape[1])
+        for name, (_, cells), known in zip(names, table.items(), encoder.categories_, strict=False):
+            columns.append(Encoded(name, cells, known.tolist()))
+        return transform(rows, **options)
+
+    # In other processes, what the encoders see would be lost.
+    with ExitStack() as patches, joblib.parallel_config(backend="sequential"):
+        for encoder in encoders:
+            watcher = partial(watched, encoder, encoder.transform)
+            patches.enter_context(patch.object(encoder, "transform", watcher))
+        with suppress(Exception):  # it recurs in the real pass, if that has the same rows
+            run()
+    return columns
+
+
+def text_categories(model: Any) -> Iterator[str]:
+    """The columns that were text when the model's encoders or imputers were fitted on them."""
+    for part in parts_of(model):
+        fitted = getattr(part, "__dict__", {})
+        values = fitted.get("categories_", fitted.get("statistics_", ()))
+        for name, known in zip(fitted.get("feature_names_in_", ()), values, strict=False):
+            if isinstance(np.ravel(np.array(known, object))[0], str):
+                yield str(name)
+
+
+def booster_categories(model: Any) -> dict[str, list[Any]]:
+    """By column, the pandas categories that LightGBM's or XGBoost's trees were fitted on."""
+    categories: dict[str, list[Any]] = {}
+    for part in parts_of(model):
+        if type(part).__name__ != "Booster":
+            continue
+        if hasattr(type(part), "get_categories") and "c" in (part.feature_types or ()):
+            stored = part.get_categories(export_to_arrow=True).to_arrow() or ()
+            categories |= {name: known.to_pylist() for name, known in stored if known is not None}
+        elif getattr(part, "pandas_categorical", None):
+            categories |= _lightgbm_categories(part)
+    return categories
+
+
+def _lightgbm_categories(booster: Any) -> dict[str, list[Any]]:
+    """It lists every such column's categories, but names only the columns that are not ordered."""
+    names, lists = booster.feature_name(), booster.pandas_categorical
+    places = booster.params.get("categorical_column", booster.params.get("categorical_feature", ()))
+    if len(places) != len(lists):
+        # The others were fitted as their codes, which run from 0 to one less than their count.
+        ranges = booster.dump_model(num_iteration=1)["feature_infos"]
+        tops = {len(known) - 1 for known in lists}
+        places = [
+            place
+            for place, name in enumerate(names)
+            if place in places
+            or (
+                name in ranges
+                and ranges[name]["min_value"] == 0
+                and ranges[name]["max_value"] in tops
             )
-    return notes
+        ]
+    if len(places) != len(lists):
+        return {}
+    return {names[place]: known for place, known in zip(sorted(places), lists, strict=True)}

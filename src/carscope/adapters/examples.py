@@ -8,9 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from scipy.sparse import issparse
 from torch.utils.data import DataLoader, Dataset
 
 from carscope.adapters.adapt import Adapted
+from carscope.adapters.onnx import is_session
+from carscope.adapters.predictor import Predictor
+from carscope.adapters.sparse import dense_rows
 from carscope.data.readers.audio import AudioReader, is_audio
 from carscope.errors import InputError
 from carscope.model.inputs import RawExamples, Source
@@ -21,6 +25,8 @@ from carscope.util.arrays import Array, as_numpy
 def source_of(model: Adapted, values: Any, what: str = "inputs", **about_items: Any) -> Source:
     """``about_items`` is what ``as_source`` takes about a Dataset's items."""
     values = list(values) if isinstance(values, pd.Series) else values
+    if model.predictor and issparse(values):
+        values = _from_sparse(model.predictor, values, what, about_items.get("like", values))
     first = values[0] if isinstance(values, list) and values else None
     rate = getattr(model.preprocess, "sample_rate", None)
     if (
@@ -44,10 +50,10 @@ def source_of(model: Adapted, values: Any, what: str = "inputs", **about_items: 
         )
     elif not model.predictor:
         return as_source(model.module, values, what, model.preprocess, **about_items)
-    elif isinstance(values, Dataset | DataLoader) or hasattr(values, "tocsr"):
+    elif isinstance(values, Dataset | DataLoader):
         raise InputError(
             f"{what} is a {type(values).__name__}. This model needs its examples as a DataFrame, "
-            "a dense array or a list."
+            "an array, a sparse matrix or a list."
         )
     elif isinstance(values, np.ndarray) and values.ndim == 2:  # a table's rows
         return replace(as_source(model.module, values, what, model.preprocess), bulk=True)
@@ -58,6 +64,18 @@ def source_of(model: Adapted, values: Any, what: str = "inputs", **about_items: 
     else:
         source = Source.of(len(values), RawExamples(values.__getitem__, model.predictor.collator))
     return replace(source, name=lambda index: f"{what}[{index}]")
+
+
+def _from_sparse(predictor: Predictor, matrix: Any, what: str, audited: Any) -> Array:
+    if not issparse(audited):
+        raise InputError(f"{what} is a sparse matrix, and the inputs are not. Give both one form.")
+    if is_session(predictor.model) and not predictor.preprocess:
+        raise InputError(
+            f"{what} is a sparse matrix, which ONNX does not take. Pass a dense array, with NaN in "
+            "the absent cells if the model took those as missing, as XGBoost does."
+        )
+    predictor.sparse = True
+    return dense_rows(matrix, what)
 
 
 def _waveform(example: Any, what: str) -> Array:

@@ -19,18 +19,21 @@ def is_session(model: Any) -> bool:
 
 
 def run_session(session: Any, output: str, examples: Any) -> Any:
+    return run_in_batches(session, output, feed_of(session, examples))
+
+
+def run_in_batches(session: Any, output: str, feed: Mapping[str, Array]) -> Any:
     """One of its outputs: an array, or a DataFrame where it names the classes."""
-    name, feed = _output_name(session, output), _feed(session.get_inputs(), examples)
     count, fixed = len(next(iter(feed.values()))), [*session.get_inputs()[0].shape, None][0]
     size, rows = fixed if isinstance(fixed, int) else count, []
     for start in range(0, count, size):  # a model that was exported for one size of batch
         places = np.arange(start, start + size).clip(max=count - 1)
-        rows += list(session.run([name], {key: own[places] for key, own in feed.items()})[0])
+        rows += list(session.run([output], {key: cells[places] for key, cells in feed.items()})[0])
     return pd.DataFrame(rows[:count]) if isinstance(rows[0], Mapping) else np.array(rows[:count])
 
 
-def _output_name(session: Any, asked: str) -> str:
-    outputs = {own.name: own.type for own in session.get_outputs()}
+def scores_output(session: Any, asked: str) -> str:
+    outputs = {output.name: output.type for output in session.get_outputs()}
     if asked and asked not in outputs:
         raise unknown("output", asked, outputs)
     scores = [name for name, kind in outputs.items() if re.search("float|double", kind)]
@@ -42,10 +45,29 @@ def _output_name(session: Any, asked: str) -> str:
     return asked or scores[0]
 
 
-def _feed(inputs: list[Any], examples: Any) -> dict[str, Array]:
+def label_output(session: Any) -> str:
+    """The name of the output that holds its decisions, if it has one."""
+    for output in session.get_outputs():
+        holds_classes = re.fullmatch(r"tensor\((u?int\d+|string|bool)\)", output.type)
+        if holds_classes and re.search("label|class|pred", output.name, re.IGNORECASE):
+            return output.name
+    return ""
+
+
+def takes_text(session: Any, column: str) -> bool:
+    types = {taken.name: taken.type for taken in session.get_inputs()}
+    return types.get(column, types.get(_as_converted(column))) == "tensor(string)"
+
+
+def _as_converted(column: Any) -> str:
+    """Converters write a column's name with underscores."""
+    return re.sub(r"\W", "_", str(column))
+
+
+def feed_of(session: Any, examples: Any) -> dict[str, Array]:
+    inputs = session.get_inputs()
     if isinstance(examples, pd.DataFrame):
-        # Converters write a column's name with underscores.
-        columns = {re.sub(r"\W", "_", str(name)): cells for name, cells in examples.items()}
+        columns = {_as_converted(name): cells for name, cells in examples.items()}
         columns |= dict(examples.items())
         examples = columns if inputs[1:] or inputs[0].name in columns else examples
     if not isinstance(examples, Mapping):

@@ -1,22 +1,32 @@
 """Hugging Face's tokenizers and processors, as collators."""
 
 import copy
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 from carscope.errors import InputError
 from carscope.model.collating import Collator, as_batch
 from carscope.model.inputs import Batch
-from carscope.util.wording import listed, whole_words
+from carscope.util.wording import listed
+from carscope.util.words import occurrences
+
+UNLIMITED = 10**20  # a tokenizer that states no limit has a larger model_max_length
 
 
 def tokenizer_of(processor: Any) -> Any:
     found = getattr(processor, "tokenizer", processor)
     return found if hasattr(found, "convert_ids_to_tokens") else None
+
+
+def added_tokens(tokenizer: Any) -> list[int]:
+    """The ids of the tokens that it puts round every text."""
+    encoded = tokenizer("a", return_special_tokens_mask=True)
+    return [*compress(encoded["input_ids"], encoded["special_tokens_mask"])]
 
 
 def collator_of(processor: Any, more: Mapping[str, Any], **text_options: Any) -> Any:
@@ -60,7 +70,10 @@ class MediaCollator(Collator):
 
 
 class TextCollator(Collator):
-    """``prompts`` are continued by the model, so they are padded on the left and never cut."""
+    """Texts are cut to the ``longest`` that the model or the tokenizer takes. Prompts never are.
+
+    Prompts that are ``continued``, and not answered by a decoder, are padded on the left.
+    """
 
     def __init__(
         self,
@@ -68,6 +81,7 @@ class TextCollator(Collator):
         more: Mapping[str, Any],
         *,
         prompts: bool = False,
+        continued: bool = False,
         chat: bool = False,
         words: Sequence[str] = (),
         longest: int | None = None,
@@ -76,30 +90,16 @@ class TextCollator(Collator):
             tokenizer = copy.deepcopy(tokenizer)
             tokenizer.pad_token = tokenizer.eos_token or tokenizer.convert_ids_to_tokens(0)
         self._tokenizer, self._more, self.spell = tokenizer, more, tokenizer.convert_ids_to_tokens
-        self._prompts, self._chat, self._words, self._longest = prompts, chat, words, longest
+        self._prompts, self._continued, self._chat, self._words = prompts, continued, chat, words
+        limit = min(longest or UNLIMITED, UNLIMITED if prompts else tokenizer.model_max_length)
+        self.longest = int(limit) if limit < UNLIMITED else None
+        # A token that ends a text would leave nothing to continue.
+        added = tokenizer("a", return_special_tokens_mask=True)["special_tokens_mask"]
+        self._closing = [*added[::-1], 0].index(0) if continued else 0
 
     def __call__(self, examples: Any) -> Batch:
-        tokenizer, texts = self._tokenizer, [*map(self._formatted, examples)]
-        options: dict[str, Any] = {"padding": True, "truncation": not self._prompts}
-        if self._prompts:
-            options |= {
-                "padding_side": "left",
-                "add_special_tokens": False,
-                "return_attention_mask": True,
-            }
-        encoded = dict(
-            tokenizer(
-                texts, return_tensors="pt", return_offsets_mapping=bool(self._words), **options
-            )
-        )
-        if self._prompts:
-            encoded.pop("token_type_ids", None)
-        if self._longest and encoded["input_ids"].shape[1] > self._longest:
-            raise InputError(
-                f"A prompt has {encoded['input_ids'].shape[1]:,} tokens, and the model has room "
-                f"for {self._longest:,}. Shorten the one that starts "
-                f"{max(examples, key=len)!r:.40}."
-            )
+        texts = [*map(self._formatted, examples)]
+        encoded = self._whole(texts, examples) if self._prompts else self._cut(texts)
         offsets = encoded.pop("offset_mapping", None)
         batch = _with(as_batch(encoded, len(texts)), self._more)
         if offsets is None:
@@ -110,27 +110,69 @@ class TextCollator(Collator):
             raise InputError("A text is cut before the named token. Shorten the texts.")
         return replace(batch, focus=named)
 
-    def _formatted(self, text: str) -> str:
-        tokenizer = self._tokenizer
-        if self._chat:
-            turn = [{"role": "user", "content": text}]
-            return tokenizer.apply_chat_template(turn, add_generation_prompt=True, tokenize=False)
-        # Only the token that opens a text: one that ends it would leave nothing to continue.
-        opens = self._prompts and tokenizer.bos_token and not text.startswith(tokenizer.bos_token)
-        return (
-            tokenizer.bos_token + text
-            if opens and tokenizer.encode("a")[0] == tokenizer.bos_token_id
-            else text
+    def are_cut(self, texts: Sequence[str]) -> list[bool]:
+        if self._prompts or not self.longest:
+            return [False] * len(texts)
+        encoded = self._tokenizer([*texts], truncation=True, max_length=self.longest + 1)
+        return [len(ids) > self.longest for ids in encoded["input_ids"]]
+
+    def _cut(self, texts: list[str]) -> dict[str, torch.Tensor]:
+        encoded = self._tokenizer(
+            texts,
+            padding=True,
+            truncation=bool(self.longest),
+            max_length=self.longest,
+            return_tensors="pt",
+            return_offsets_mapping=bool(self._words),
         )
+        return dict(encoded)
+
+    def _whole(self, texts: list[str], examples: Sequence[str]) -> dict[str, torch.Tensor]:
+        tokenizer, rows = self._tokenizer, []
+        for text, example in zip(texts, examples, strict=True):
+            # A chat template, or a user who formats conversations, writes the special tokens.
+            written = self._chat or bool(
+                tokenizer.bos_token and text.startswith(tokenizer.bos_token)
+            )
+            encoded = tokenizer(
+                text,
+                add_special_tokens=not written,
+                return_attention_mask=True,
+                return_token_type_ids=False,
+                return_offsets_mapping=bool(self._words),
+                verbose=False,
+            )
+            length = len(encoded["input_ids"]) - (0 if written else self._closing)
+            if self.longest and length > self.longest:
+                raise InputError(
+                    f"A prompt has {length:,} tokens, and the model has room for "
+                    f"{self.longest:,}. Shorten the one that starts {example!r:.40}."
+                )
+            rows.append({name: torch.tensor(v[:length]).long() for name, v in encoded.items()})
+        return {
+            name: pad_sequence(
+                [row[name] for row in rows],
+                batch_first=True,
+                padding_value=tokenizer.pad_token_id if name == "input_ids" else 0,
+                padding_side="left" if self._continued else "right",
+            )
+            for name in rows[0]
+        }
+
+    def _formatted(self, text: str) -> str:
+        if not self._chat:
+            return text
+        turn = [{"role": "user", "content": text}]
+        return self._tokenizer.apply_chat_template(turn, add_generation_prompt=True, tokenize=False)
 
     def _end_of_word(self, text: str, formatted: str) -> int:
-        found = [*re.finditer(whole_words(self._words), text.strip())]
-        if not found:
+        ends = [stop for _, (_, stop) in occurrences(self._words, text.strip())]
+        if not ends:
             raise InputError(
                 f"The text {text!r:.80} has none of the words in token "
                 f"({listed(map(repr, self._words))}). Add its word there, or leave it out."
             )
-        return formatted.rindex(text.strip()) + found[-1].end()
+        return formatted.rindex(text.strip()) + ends[-1]
 
 
 def _with(batch: Batch, more: Mapping[str, Any]) -> Batch:

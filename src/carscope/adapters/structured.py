@@ -20,7 +20,9 @@ class ReadyScore(ABC):
     """A score with one column for each of some of the model's classes."""
 
     is_probability = False  # and otherwise a quantity
+    reads_tokens = False
     known_classes = 0  # how many the model names
+    added_tokens: Sequence[int] = ()  # the ids of those that its tokenizer puts round a text
 
     def __init__(self, classes: Sequence[str | int]) -> None:
         if not classes:
@@ -50,14 +52,16 @@ class ReadyScore(ABC):
 
 
 class Scored(Readout):
-    def __init__(self, score: Callable[..., Any] | ReadyScore, model: nn.Module) -> None:
+    def __init__(
+        self, score: Callable[..., Any] | ReadyScore, model: nn.Module, added_tokens: Sequence[int]
+    ) -> None:
         if not (callable(score) or isinstance(score, ReadyScore)):
             raise InputError(f"score must be a function of a batch's output, not {score!r:.60}.")
         self._score, self._members = score, []
         if isinstance(score, ReadyScore):
             known = getattr(getattr(model, "config", None), "id2label", None) or {}
             self._score = copy.copy(score)
-            self._score.known_classes = len(known)
+            self._score.known_classes, self._score.added_tokens = len(known), added_tokens
             self._members = [score.members(name, known) for name in score.classes]
 
     def __call__(self, model: nn.Module, batch: Batch) -> torch.Tensor:

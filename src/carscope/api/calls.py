@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import count
 from typing import Any, TypedDict, TypeVar
 
 import numpy as np
@@ -31,8 +32,8 @@ from carscope.tasks.runtime.caching import Run
 from carscope.tasks.stored.files import SUMMARY
 from carscope.util import progress
 from carscope.util.arrays import as_numpy
-from carscope.util.names import distinct
 from carscope.util.terminal import terminal
+from carscope.util.wording import listed
 
 R = TypeVar("R", bound=Result)
 CHECKING = "check the inputs"
@@ -109,7 +110,7 @@ class Call:
             defined |= {name: with_its_column(name, defined[name], self.data) for name in removed}
             removal = None
             if self.action is Action.REPAIR:
-                removal = Removal(removed, check and self._data(*check, of="check "))
+                removal = Removal(removed, check and self._check_data(*check))
             asked = self.params, Problems(), studies, self.action, removal
             audit = prepare(self.model, self.data, defined, *asked)
             display.finish(CHECKING, "computed", 0)
@@ -131,14 +132,26 @@ class Call:
             groups = per_example(groups, source.length, f"{of}groups", complete=True)
         return Data(source, labels, groups)
 
+    def _check_data(self, inputs: Any, labels: Any, groups: Any = None) -> Data:
+        """Its labels must mean what the other examples' do."""
+        ours, theirs = self.model.settings.dataset_classes, _dataset_classes(inputs, labels)
+        if ours and theirs and [*ours] != theirs:
+            raise InputError(
+                f"The check data numbers the classes {listed(map(repr, theirs))}, and the other "
+                f"examples {listed(map(repr, ours))}. Give its labels by name."
+            )
+        by_name = isinstance(labels, pd.DataFrame) and isinstance(self._labels, pd.DataFrame)
+        if by_name and {*labels} == {*self._labels}:
+            labels = labels[[*self._labels]]
+        return self._data(inputs, labels, groups, of="check ")
+
     def _settings(self, reading: Reading) -> ModelSettings:
         layers, classes, output = (
             reading.get("layers"),
             reading.get("classes"),
             reading.get("output"),
         )
-        if classes is None and isinstance(self._labels, pd.DataFrame):
-            classes = list(self._labels)
+        columns = self._labels.columns if isinstance(self._labels, pd.DataFrame) else ()
         token = reading.get("token", ())
         return ModelSettings(
             [layers]
@@ -155,7 +168,8 @@ class Call:
             reading.get("chat"),
             [token] if isinstance(token, str) else token,
             reading.get("score"),
-            _folder_classes(self._inputs) if self._labels is None else (),
+            label_columns=[*map(str, columns)],
+            dataset_classes=_dataset_classes(self._inputs, self._labels),
         )
 
     def _read(self, examples: Any, what: str, labels: Any = None, arguments: int = 0) -> Source:
@@ -193,10 +207,16 @@ def finished(kind: type[R], run: Run, outputs: AuditOutputs) -> R:
     return kind(manifest, store, draw=lambda: outputs.report(run).files)
 
 
-def _folder_classes(inputs: Any) -> list[str]:
+def _dataset_classes(inputs: Any, labels: Any) -> list[str]:
+    """What a dataset's own labels stand for, if they are the labels and are positions in a list."""
     while not hasattr(inputs, "classes") and hasattr(inputs, "dataset"):  # a loader or a subset
         inputs = inputs.dataset
     names = getattr(inputs, "classes", None)
-    names = [str(name) for name in names] if isinstance(names, list) else []
-    # Numbers sorted as text would be mistaken for positions.
-    return [] if any(name.isdecimal() for name in names) else distinct(names)
+    if isinstance(features := getattr(inputs, "features", None), Mapping):  # Hugging Face's
+        names = getattr(features.get("label", features.get("labels")), "names", None)
+    if not isinstance(names, list) or getattr(inputs, "target_transform", None):
+        return []
+    renumbered = [*getattr(inputs, "class_to_idx", {}).items()] not in ([], [*zip(names, count())])
+    if labels is not None and not np.array_equal(as_numpy(labels), getattr(inputs, "targets", ())):
+        return []
+    return [] if renumbered else [*map(str, names)]

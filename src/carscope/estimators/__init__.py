@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.metaestimators import available_if
 
 from carscope.errors import InputError
 from carscope.util.arrays import Array
-from carscope.util.wording import without_words
+from carscope.util.words import without_words
 
 FLOOR = 1e-3  # stands for a probability of 0, which from a forest only means that no tree voted
 Cells = Mapping[Any, Any]  # a value for each of some columns
@@ -33,6 +34,8 @@ def blanked(examples: Any, cells: Cells, deleted: Deleted) -> Any:
     if not isinstance(examples, pd.DataFrame):
         if deleted or not all(isinstance(column, int) for column in cells):
             raise InputError("This model knows its columns by name. Pass it a DataFrame.")
+        if sparse.issparse(examples):
+            return _blanked_matrix(examples, cells)
         rows = np.array(examples)
         rows[:, [*cells]] = [*cells.values()]
         return rows
@@ -45,6 +48,15 @@ def blanked(examples: Any, cells: Cells, deleted: Deleted) -> Any:
     for column, some in deleted:
         table[column] = table[column].map(lambda text, w=some: without_words(w, text), "ignore")
     return table
+
+
+def _blanked_matrix(matrix: Any, cells: Cells) -> Any:
+    """The other columns keep their stored zeros, which some models tell from absent cells."""
+    stored, filled = sparse.coo_array(matrix), np.tile([*cells.values()], (matrix.shape[0], 1))
+    columns, new = np.array([*cells]) % matrix.shape[1], np.nonzero(filled)
+    kept = ~np.isin(stored.col, columns)
+    places = np.r_[stored.row[kept], new[0]], np.r_[stored.col[kept], columns[new[1]]]
+    return sparse.csr_matrix((np.r_[stored.data[kept], filled[new]], places), matrix.shape)
 
 
 class Blind(ClassifierMixin, BaseEstimator):

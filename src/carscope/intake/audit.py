@@ -3,14 +3,15 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from carscope.adapters.adapt import Adapted
-from carscope.adapters.categories import unknown_categories
 from carscope.adapters.features import has_regions
+from carscope.adapters.processors import TextCollator
 from carscope.cases.request import needs_layers
 from carscope.config.params import Action, AuditParams
 from carscope.data.comparisons import Sides, comparison_table
@@ -18,11 +19,14 @@ from carscope.data.dataset import AuditDataset
 from carscope.errors import InputError
 from carscope.intake import labels as labelling
 from carscope.intake.concepts import Data, Definition
-from carscope.intake.network import layer_widths, settled_network
+from carscope.intake.decisions import decides, reading_remarks
+from carscope.intake.identity import definition_digest
+from carscope.intake.network import labels_of, layer_widths, settled_network, with_head
 from carscope.intake.problems import Problems
 from carscope.intake.registry import ExampleRegistry
 from carscope.intake.sampling import Candidates, choose_scored, choose_sets
 from carscope.intake.trials import Removal, RepairRows, repair_rows
+from carscope.intake.unseen import unseen_by_model
 from carscope.model.output_kinds import OutputKind
 from carscope.model.tap import Network
 from carscope.usage.label_role import Premise
@@ -50,6 +54,7 @@ class CheckedAudit:
     about_model: Mapping[str, Any]
     studies: tuple[str, ...]  # those that apply
     for_repair: RepairRows | None
+    definition: str  # a digest of the model's code and settings, from before any pass
 
     def digest(self, rows: Array) -> str:
         listing = "".join(f"{row}{self.dataset.digests[row]}" for row in rows)
@@ -75,6 +80,7 @@ def prepare(
     removal: Removal | None = None,
 ) -> CheckedAudit:
     """A scan and a repair have no ``studies``. They read layers if they need to."""
+    definition = definition_digest(model.module)
     if action is not Action.AUDIT and "examples" not in params.model_fields_set:
         count = REFITTED_EXAMPLES if removal and model.predictor else MORE_EXAMPLES
         params = params.model_copy(update={"examples": count})
@@ -97,15 +103,16 @@ def prepare(
     studies = _applicable(model, registry, studies)
     network, outputs = settled_network(model, registry, params, needs_layers(studies))
     settings, predictor = model.settings, model.predictor
-    assert network.head
+    checked = len(registry)
     sets, candidates = choose_sets(registry, concepts, params, studies)
     for_repair = None
     if removal and {*removal.concepts} & {*candidates}:
         for_repair = repair_rows(registry, removal, candidates, scored, params.seed)
-    kind, folders = network.kind, settings.folder_classes
-    count = kind.class_count(outputs)
-    classes = model.classes(count) or (folders if kind.exclusive and len(folders) == count else ())
-    labels = labelling.interpret(registry.labels, data.labels, kind, outputs, classes)
+    if decides(network) and len(registry) > checked:  # on the concepts' examples too
+        network, outputs = with_head(network, model, registry)
+    assert network.head
+    kind = network.kind
+    labels = labels_of(model, registry, kind, outputs)
     dataset = AuditDataset(
         registry.inputs(),
         scored,
@@ -118,6 +125,9 @@ def prepare(
     layers = tuple(network.pooling)
     widths = layer_widths(network, dataset.inputs)
     _note_labels(dataset, labels, kind, problems)
+    _note_cut_texts(model, dataset, problems)
+    problems.remarks += reading_remarks(network, labels.classes)
+    problems.remarks += unseen_by_model(model, data.source, dataset.inputs)
     truth = pd.DataFrame({name: _truth(registry, found) for name, found in candidates.items()})
     about = {
         "architecture": model.name,
@@ -132,12 +142,6 @@ def prepare(
     }
     if predictor:
         about["scales"] = predictor.collator.scales
-        if (
-            data.source.raw
-            and (table := data.source.raw.table) is not None
-            and not predictor.preprocess
-        ):
-            problems.remarks += unknown_categories(predictor.model, table)
     if settings.choices or settings.token:
         about |= {
             "choices": settings.choices and [*settings.choices],
@@ -157,6 +161,7 @@ def prepare(
         about,
         tuple(studies),
         for_repair,
+        definition,
     )
 
 
@@ -204,6 +209,18 @@ def _note_labels(
         problems.remarks.append(
             f"The model's outputs are taken to be the labels in sorted order: "
             f"{listed(labels.classes)}. The setting 'classes' says otherwise."
+        )
+
+
+def _note_cut_texts(model: Adapted, dataset: AuditDataset, problems: Problems) -> None:
+    collator = model.predictor.preprocess if model.predictor else model.preprocess
+    if not isinstance(collator, TextCollator):
+        return
+    inputs = dataset.inputs
+    texts = {row: text for row in range(len(inputs)) if isinstance(text := inputs.raw(row), str)}
+    for row in compress(texts, collator.are_cut([*texts.values()]) if texts else ()):
+        problems.add(
+            "cut", inputs.name(row), dataset.owners[row], f"to {collator.longest:,} tokens"
         )
 
 

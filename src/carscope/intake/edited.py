@@ -105,11 +105,17 @@ def each_edited(source: Source, edit_at: Callable[[int], Edit], what: str) -> So
     )
 
 
-def unseen_values(table: pd.DataFrame, row: Any, concept: str) -> list[str]:
-    """Notes on text in an edited row that its column never holds, as a model may ignore that."""
+def unseen_values(table: pd.DataFrame, row: Any, concept: str, edits: Edits) -> list[str]:
+    """Notes on a category in an edited row that its column never holds. A model may ignore it."""
     notes = []
     for name, value in dict(row).items():
-        if isinstance(value, str) and not (table[name] == value).any():
+        if (
+            isinstance(value, str)
+            and name != edits.text_column
+            and not (table[name] == value).any()
+        ):
+            if table[name].nunique() > table[name].count() / 2:  # free text, which seldom repeats
+                continue
             known = {folded(str(other)): other for other in table[name].dropna().unique()}
             start = f"Concept {concept!r} sets column {name!r} to {value!r}"
             if folded(value) in known:

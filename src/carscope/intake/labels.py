@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from carscope.adapters.adapt import Adapted, is_reordering
 from carscope.errors import InputError, unknown
 from carscope.model.output_kinds import CLASSIFICATION, MULTILABEL, REGRESSION, OutputKind
 from carscope.util.arrays import Array
+from carscope.util.names import distinct
 from carscope.util.spelling import NO, YES, canonical, folded
 from carscope.util.wording import listed
 
@@ -38,12 +40,12 @@ def infer_kind(given: Sequence[Any], outputs: int, squash: str | None) -> Output
     if any(isinstance(label, str) for label in known):
         return CLASSIFICATION
     values = _numbers(known)
-    distinct = np.unique(values[np.isfinite(values)])
+    levels = np.unique(values[np.isfinite(values)])
     if values.shape[1] == 1:
         if outputs > 1 and squash == "sigmoid":
             return MULTILABEL
-        return REGRESSION if outputs == 1 and len(distinct) > 2 else CLASSIFICATION
-    if not np.isin(distinct, [0, 1]).all():
+        return REGRESSION if outputs == 1 and len(levels) > 2 else CLASSIFICATION
+    if not np.isin(levels, [0, 1]).all():
         return REGRESSION
     one_hot = (values.sum(axis=1) == 1).all() and squash != "sigmoid"
     return CLASSIFICATION if one_hot else MULTILABEL
@@ -54,10 +56,11 @@ def interpret(
     everywhere: Array | None,
     kind: OutputKind,
     outputs: int,
-    names: Sequence[str],
+    model: Adapted,
 ) -> Labels:
     """``given`` has each row's label or None. ``everywhere`` also has those of unread rows."""
-    width = kind.class_count(outputs)
+    width, columns = kind.class_count(outputs), distinct([*model.settings.label_columns])
+    names, listed_by_data = model.classes(width), distinct([*model.settings.dataset_classes])
     if names and len(names) != width:
         raise InputError(
             f"classes has {len(names)} names, but the model has {width}. Give one for each, in "
@@ -68,19 +71,60 @@ def interpret(
     rows = [row for row, label in enumerate(given) if not _missing(label)]
     known = [given[row] for row in rows]
     if not rows:
-        return Labels(tuple(names) or numbered, matrix)
+        fitting = [each for each in (columns, listed_by_data) if len(each) == width]
+        return Labels(tuple(names or next(iter(fitting), numbered)), matrix)
     if not kind.has_classes or np.size(known[0]) > 1 or width == 1:
-        matrix[rows] = _columns(known, kind, width)
+        values, order = _columns(known, kind, width), [*range(width)]
+        if len(columns) == width:
+            places = _places(dict(enumerate(columns)), width, names, width, "The labels' columns")
+            order = sorted(places, key=places.__getitem__)
+            names = (model.settings.classes and names) or [columns[column] for column in order]
+        matrix[rows] = values[:, order]
         return Labels(tuple(names) or numbered, matrix)
 
     known = [np.ravel(label)[0] if np.ndim(label) else label for label in known]
+    places = {}
+    numbers = {label for label in known if not isinstance(label, str)}
+    if numbers and numbers <= {*range(len(listed_by_data))}:
+        used = {int(label): listed_by_data[int(label)] for label in numbers}
+        places = _places(used, len(listed_by_data), names, width, "The dataset's classes")
+        known, everywhere = [places.get(label, label) for label in known], None
+        # Numbers sorted as text would be mistaken for positions.
+        if (
+            not names
+            and len(listed_by_data) == width
+            and not any(map(str.isdecimal, listed_by_data))
+        ):
+            names = listed_by_data
     whole = known if everywhere is None else [*known, *pd.Series(everywhere.ravel()).dropna()]
     spellings = Counter(whole)
     assumed = not names and any(isinstance(label, str) for label in spellings)
     classes = _sorted_names(spellings, width) if assumed else tuple(names) or numbered
-    indices = _indices(list(spellings), classes)
+    indices = {place: place for place in places.values() if place < width}
+    if unplaced := [label for label in spellings if label not in indices]:
+        indices |= _indices(unplaced, classes)
     matrix[rows] = np.array([indices[label] for label in known])[:, None] == np.arange(width)
     return Labels(classes, matrix, assumed)
+
+
+def _places(
+    named: dict[int, str], count: int, classes: Sequence[str], width: int, what: str
+) -> dict[int, int]:
+    """The model's output for each of some of the data's ``count`` classes, by name if possible."""
+    outputs = {folded(name): place for place, name in enumerate(classes)}
+    outputs |= {name: place for place, name in enumerate(classes)}
+    places = {n: outputs.get(name, outputs.get(folded(name), -1)) for n, name in named.items()}
+    if -1 not in places.values():
+        return places
+    in_order = [named.get(place, "") for place in range(count)]
+    if count >= width and not is_reordering(in_order, classes):
+        return {place: place for place in named}
+    known = f"{listed(map(repr, classes))}" if classes else f"{width} classes"
+    raise InputError(
+        f"{what} are {listed(repr(named[n]) for n in sorted(named))}, and the model has {known}, "
+        "so it is not known which is which. List all the model's in classes, in the order of its "
+        "outputs and as the data spells them."
+    )
 
 
 def _indices(labels: list[Any], classes: Sequence[str]) -> dict[Any, int]:

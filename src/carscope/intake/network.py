@@ -10,19 +10,20 @@ import torch
 
 from carscope.adapters.adapt import Adapted, generates
 from carscope.adapters.features import has_regions
-from carscope.adapters.predictor import LAYER
+from carscope.adapters.predictor import LAYER, Predictor
 from carscope.config.memory import Budget
 from carscope.config.params import AuditParams
 from carscope.errors import CarscopeError, InputError, first_line, unknown
 from carscope.intake import labels as labelling
+from carscope.intake.decisions import ContradictionError, are_decisions, with_own_decisions
 from carscope.intake.registry import ExampleRegistry
 from carscope.model import trial_passes
 from carscope.model.activations import by_layer, widths_of
 from carscope.model.head import Head, recognise
-from carscope.model.inputs import Inputs
+from carscope.model.inputs import Batch, Inputs
 from carscope.model.modules import borrowed, unwrapped
 from carscope.model.out_of_memory import is_out_of_memory, with_smaller_batches
-from carscope.model.output_kinds import OUTPUT_KINDS, REGRESSION
+from carscope.model.output_kinds import OUTPUT_KINDS, REGRESSION, OutputKind
 from carscope.model.pooling import POOLINGS
 from carscope.model.tap import Network
 from carscope.util.wording import listed
@@ -96,12 +97,40 @@ def _batch_size(inputs: Inputs, params: AuditParams) -> int:
     return 32 if trial_passes.is_costly(inputs) else 256
 
 
+def with_head(network: Network, model: Adapted, registry: ExampleRegistry) -> tuple[Network, int]:
+    """The network, read so that its predictions are the model's own, and its number of outputs.
+
+    A predictor is read by the first of its methods that gives them, which ``predict`` always does.
+    """
+    predictor, inputs = model.predictor, registry.inputs()
+    methods = iter(predictor.methods if predictor else [""])
+    method = next(methods)
+    while True:
+        if predictor:
+            predictor.use(method)
+        try:
+            with trying(inputs):
+                head, outputs = _head(network, model, registry)
+                classes = labels_of(model, registry, head.kind, outputs).classes
+                trial_passes.require_independent(replace(network, head=head), inputs, [])
+                return with_own_decisions(replace(network, head=head), inputs, classes), outputs
+        except ContradictionError:
+            if not (method := next(methods, "")):
+                raise
+
+
+def labels_of(
+    model: Adapted, registry: ExampleRegistry, kind: OutputKind, outputs: int
+) -> labelling.Labels:
+    return labelling.interpret(registry.labels, registry.data.labels, kind, outputs, model)
+
+
 def _head(network: Network, model: Adapted, registry: ExampleRegistry) -> tuple[Head, int]:
-    settings, inputs = model.settings, registry.inputs()
+    settings, inputs, predictor = model.settings, registry.inputs(), model.predictor
     head = Head(output=settings.output, readout=model.readout)
     with borrowed(network.module) as inner, torch.no_grad():
         # More examples are needed only to tell small logits from probabilities.
-        for count in (256,) if model.predictor else (8, 32):
+        for count in (256,) if predictor else (8, 32):
             batch = trial_passes.trial_batch(inputs, max(2, min(count, network.batch_size)))
             values, squashed = head.watch(inner, batch.placed(inner))
             if squashed or values.min() < 0 or values.max() > 1 or settings.returns != "auto":
@@ -109,45 +138,53 @@ def _head(network: Network, model: Adapted, registry: ExampleRegistry) -> tuple[
     squash, returns = squashed[0] if squashed else None, settings.returns
     outputs, kind = values.shape[1], OUTPUT_KINDS.get(settings.task)
     ending, unlabelled = squash, not labelling.known_labels(registry.labels)
-    if (
-        model.predictor
-        and not squash
-        and returns != "logits"
-        and not ((values < 0) | (values > 1)).any()
-    ):
-        # No sigmoid can be watched here, and so many logits would not all lie from 0 to 1.
-        adds_up = outputs > 1 and bool(((values.sum(dim=1) - 1).abs() < 0.01).all())
-        ending, returns = "softmax" if adds_up else "sigmoid", "probabilities"
-    elif (
-        model.predictor
-        and model.predictor.method == "decision_function"
-        and model.predictor.classes
-    ):
-        ending = "softmax"
-    quantity = model.settings.score or (model.predictor and outputs == 1)
+    if predictor:
+        if returns == "auto" or predictor.method != predictor.methods[0]:
+            returns = predictor.returns
+        if not (squash or predictor.quantities):
+            ending, returns = _ending(predictor, batch, values, returns)
+    quantity = model.settings.score or (predictor and outputs == 1)
     if quantity and unlabelled and not ending and returns == "auto":
         kind = kind or REGRESSION
     kind = kind or labelling.infer_kind(registry.labels, outputs, ending)
     if returns == "probabilities" and ending != squash:
         recognise(values, ending, kind, returns)  # which refuses a task that does not fit them
-    labelling.interpret(
-        registry.labels,
-        registry.data.labels,
-        kind,
-        outputs,
-        model.classes(kind.class_count(outputs)),
-    )
     return replace(head, kind=kind, returns=recognise(values, squash, kind, returns)), outputs
+
+
+def _ending(
+    predictor: Predictor, batch: Batch, values: torch.Tensor, returns: str
+) -> tuple[str | None, str]:
+    """The function that makes probabilities of its scores, and what it returns."""
+    assert batch.given
+    outputs, decided = values.shape[1], None
+    if predictor.decider not in ("", predictor.method):
+        decided = predictor.decisions(batch.given.examples)
+        decided = decided if are_decisions(decided) else None
+    if decided is not None:
+        predictor.learn_classes(values.numpy(), decided)
+        if len(predictor.classes) not in (0, max(outputs, 2)):  # a score for each pair, say
+            raise ContradictionError(
+                f"The model gives {outputs} scores for {len(predictor.classes)} classes."
+            )
+    separate = decided is not None and decided.ndim == 2
+    if returns != "logits" and not ((values < 0) | (values > 1)).any():
+        # No sigmoid can be watched here, and so many logits would not all lie from 0 to 1.
+        adds_up = outputs > 1 and bool(((values.sum(dim=1) - 1).abs() < 0.01).all())
+        one_each = not separate or bool((np.sum(decided, axis=1) == 1).all())
+        return "softmax" if adds_up and one_each else "sigmoid", "probabilities"
+    if separate:
+        return "sigmoid", returns
+    names_classes = predictor.method == "decision_function" and predictor.classes
+    return "softmax" if decided is not None or names_classes else None, returns
 
 
 def _network(
     network: Network, model: Adapted, registry: ExampleRegistry, with_layers: bool
 ) -> tuple[Network, int]:
     inputs, settings = registry.inputs(), model.settings
+    network, outputs = with_head(network, model, registry)
     with trying(inputs):
-        head, outputs = _head(network, model, registry)
-        network = replace(network, head=head)
-        trial_passes.require_independent(network, inputs, [])
         if not with_layers:
             return network, outputs
         if model.predictor:

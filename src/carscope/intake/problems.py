@@ -15,6 +15,7 @@ KINDS = {
     "unlabelled": ("example", "left out of the per-class scores, having no label"),
     "unknown": ("row", "on neither side, having an empty cell"),
     "repeated": ("example", "identical to an earlier one, and kept in its group"),
+    "cut": ("text", "too long for the model, and cut"),
     "duplicate": ("duplicate", "left out"),
     "unchanged": ("example", "not changed by the edit, and left out"),
     "shared": ("pair", "left out of the probes' sets, sharing an example with an earlier one"),

@@ -176,9 +176,10 @@ def _first_pairs(
         if len(distinct) == most and len(every) >= compared:
             break
     raw = registry.data.source.raw
-    if concept.edited and every and raw and raw.table is not None:
+    if concept.edits and every and raw and raw.table is not None:
         for row in every[0].rows[::-1]:
-            registry.problems.remarks += unseen_values(raw.table, registry.inputs().raw(row), name)
+            edited = registry.inputs().raw(row)
+            registry.problems.remarks += unseen_values(raw.table, edited, name, concept.edits)
     first, second = np.array(distinct, int).reshape(-1, 2).T
     return Candidates(first, second, concept, as_sides(name, concept, every[:compared]))
 

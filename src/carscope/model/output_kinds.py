@@ -1,6 +1,8 @@
 """The kinds of output that a model can have, with one class for each."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -10,12 +12,26 @@ from carscope.util.arrays import Array
 
 
 class OutputKind(ABC):
-    """How to read a model's logits, of shape (examples, outputs)."""
+    """How to read a model's logits, of shape (examples, outputs).
+
+    ``cuts`` are the margins above which the model predicts each label, or the second of two
+    classes. There are none where it decides in the usual way.
+    """
 
     name: str  # as the user writes it in ``task``
     description: str  # for the report, with a place for the number of outputs
     has_classes = True  # the outputs are probabilities, and not quantities
     exclusive = False  # an example is in exactly one class
+
+    def __init__(self, cuts: Sequence[float] = ()) -> None:
+        self.cuts = tuple(map(float, cuts))
+
+    def with_cuts(self, cuts: Sequence[float]) -> Self:
+        return type(self)(cuts)
+
+    def margins(self, logits: Array) -> Array:
+        """The log-odds that ``cuts`` apply to, with a column for each."""
+        return logits
 
     @abstractmethod
     def responses(self, logits: Array) -> Array:
@@ -45,7 +61,7 @@ class OutputKind(ABC):
         return outputs
 
     def __repr__(self) -> str:
-        return repr(self.name)
+        return repr(self.name) + (f" cut at {self.cuts}" if self.cuts else "")
 
 
 class Classification(OutputKind):
@@ -57,11 +73,17 @@ class Classification(OutputKind):
     def response(self, logits: Tensor) -> Tensor:
         return logits.softmax(dim=1)
 
+    def margins(self, logits: Array) -> Array:
+        return logits[:, 1:] - logits[:, :1]
+
     def predictions(self, logits: Array) -> Array:
-        return np.arange(logits.shape[1]) == logits.argmax(axis=1)[:, None]
+        return np.arange(logits.shape[1]) == self._predicted(logits)[:, None]
+
+    def _predicted(self, logits: Array) -> Array:
+        return self.margins(logits)[:, 0] > self.cuts[0] if self.cuts else logits.argmax(axis=1)
 
     def correct(self, logits: Array, labels: Array, label: int) -> Array:
-        return logits.argmax(axis=1) == labels.argmax(axis=1)
+        return self._predicted(logits) == labels.argmax(axis=1)
 
     def log_odds(self, logits: Tensor, classes: Tensor) -> Tensor:
         others = logits.scatter(1, classes[:, None], -np.inf).logsumexp(dim=1)
@@ -81,7 +103,7 @@ class MultiLabel(OutputKind):
         return logits.sigmoid()
 
     def predictions(self, logits: Array) -> Array:
-        return logits > 0
+        return logits > np.array(self.cuts or 0)
 
 
 class Regression(OutputKind):

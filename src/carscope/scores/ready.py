@@ -11,7 +11,10 @@ from carscope.errors import InputError
 
 
 def tokens(*classes: str | int) -> ReadyScore:
-    """For each class, the highest probability at any token. "PER" covers B-PER and I-PER."""
+    """For each class, the highest probability at any token of the text.
+
+    "PER" covers B-PER and I-PER. Tokens that the tokenizer adds, such as [CLS], are left out.
+    """
     return _Tokens(classes)
 
 
@@ -26,7 +29,7 @@ def pixels(*classes: str | int) -> ReadyScore:
 
 
 class _Tokens(ReadyScore):
-    is_probability = True
+    is_probability = reads_tokens = True
 
     def named(self, label: str) -> str:
         return re.sub("^[BIESLU]-", "", label)
@@ -35,6 +38,9 @@ class _Tokens(ReadyScore):
         self, output: Any, inputs: Mapping[str, torch.Tensor], members: list[int]
     ) -> torch.Tensor:
         chances = _logits(output, 3, "token").softmax(dim=2)[..., members].sum(dim=2)
+        ids = inputs.get("input_ids", next(iter(inputs.values()))).to(chances.device)
+        if self.added_tokens and ids.shape == chances.shape:  # where a tagger is never trained
+            chances = chances * ~torch.isin(ids, ids.new_tensor(self.added_tokens))
         mask = inputs.get("attention_mask", inputs.get("mask"))
         return (chances if mask is None else chances * mask.to(chances.device)).amax(dim=1)
 

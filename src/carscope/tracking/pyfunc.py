@@ -3,11 +3,24 @@
 from pathlib import Path
 from typing import Any
 
+from carscope.adapters.signatures import Signed, signature_types
+
 
 def flavours_of(folder: Path) -> dict[str, Any]:
     from mlflow.models import Model
 
     return Model.load(str(folder)).flavors
+
+
+def signed(model: Any, folder: Path) -> Any:
+    """A model taken out of its wrapper, with the columns that the wrapper would give it."""
+    from mlflow.models import Model
+    from mlflow.pyfunc import PyFuncModel
+
+    schema = Model.load(str(folder)).get_input_schema()
+    if isinstance(model, PyFuncModel) or schema is None or schema.is_tensor_spec():
+        return model
+    return Signed(model, signature_types(schema))
 
 
 def load_pyfunc(folder: Path, *, unwrap: bool) -> Any:

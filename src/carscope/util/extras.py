@@ -6,6 +6,7 @@ from typing import Any
 from carscope.errors import InputError
 
 EXTRAS = {
+    "onnx": "onnx",
     "onnxruntime": "onnx",
     "soundfile": "audio",
     "timm": "vision",
