@@ -78,7 +78,9 @@ def run_scan(run: Run, plan: ScanPlan) -> AuditOutputs:
     scored, background = run_scored(run, prepared, params.layers)
     listed = store_files(run, "list the metadata", {METADATA: plan.metadata, NAMES: plan.names()})
     given = plan.model, plan.dataset, StoredActivations([scored]), listed.only(METADATA)
-    found = search_for_findings(run, "search", *given, params.scan, params.usage, params.seed)
+    found = search_for_findings(
+        run, "search", *given, params.scan, params.usage, params.seed, params.show_examples
+    )
     reviewed = review_findings(
         run, "review the findings", found, listed.only(NAMES), plan.expected, plan.limits
     )

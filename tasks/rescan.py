@@ -51,5 +51,10 @@ def rescan(
         return Scanned(known, known.bounds(usage.smallest_effect), "", stored.seed)
 
     before = scanned(stored.model.value, load_activations(store, stored.activations.outputs()))
-    table = strengthened(before, scanned(repaired, after), budget, usage)
-    return finding_files(Findings({"rescan": table}, {"repair/stronger": table["stronger"].sum()}))
+    table, untested = strengthened(before, scanned(repaired, after), budget, usage)
+    return finding_files(
+        Findings(
+            {"rescan": table, "untested": untested[["untested"]]},
+            {"repair/stronger": table["stronger"].sum()},
+        )
+    )

@@ -31,11 +31,11 @@ def search_for_findings(
     params: ScanParams,
     usage: UsageParams,
     seed: int,
+    show_examples: bool,
 ) -> Files:
     activations, facts = load_activations(job.store, scored), job.store.read(metadata, METADATA)
-    return finding_files(
-        search(model.value, dataset.value, activations, facts, params, usage, seed)
-    )
+    given = model.value, dataset.value, activations, facts
+    return finding_files(search(*given, params, usage, seed, show_examples=show_examples))
 
 
 @cached_task()

@@ -11,6 +11,7 @@ from torch import nn
 
 import carscope
 from carscope.errors import InputError
+from carscope.scanning.sources import UNSUITED
 
 FOOTER = "Sent from my phone."
 FILLERS = [f"word{n}" for n in range(40)]
@@ -229,7 +230,7 @@ def test_a_cluster_is_suspected_and_never_confirmed(layers, tmp_path, monkeypatc
     model[1].weight.data = torch.tensor([[0.0] * 7, [3, 0, 0, 2, 2, 0, 0]])
     model[1].bias.data = torch.tensor([0.0, -3])
     # Gain or roughness would explain it, and take the cluster in.
-    monkeypatch.setattr("carscope.scanning.search.propose_from_inputs", lambda _: None)
+    monkeypatch.setattr("carscope.scanning.search.propose_from_inputs", lambda _: UNSUITED)
     found = carscope.scan(model, series.astype(np.float32), labels, layers=layers)
     clusters = found.findings.query("kind == 'cluster'")
     assert set(clusters["status"]) == {"suspected"}

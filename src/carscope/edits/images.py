@@ -11,6 +11,15 @@ from PIL import Image, ImageColor, ImageDraw, ImageFilter, ImageFont
 from pydantic import AfterValidator, Field
 
 from carscope.edits.arguments import Share, Words, checked
+from carscope.edits.pixels import (
+    CHANNELS,
+    Paint,
+    as_bytes,
+    has_channels_first,
+    limits_of,
+    repainted,
+    with_change,
+)
 from carscope.errors import InputError
 from carscope.intake.concepts import Concept, ReadyEdit
 from carscope.intake.edited import Edits
@@ -32,7 +41,8 @@ PLACES = {
 def jpeg(quality: Annotated[int, Field(ge=1, le=100)] = 20) -> Concept:
     """Compress each image as a JPEG, and read it back.
 
-    Like every edit of images, it takes PIL images, and arrays or tensors of bytes or from 0 to 1.
+    Like every edit of images, it takes PIL images of any mode, and arrays or tensors of 8 or 16
+    bits or from 0 to 1.
 
     Examples
     --------
@@ -102,8 +112,8 @@ def border(width: Annotated[float, Field(gt=0, lt=0.5)] = 0.1, colour: Colour = 
 
 
 def _compressed(quality: int, image: Image.Image) -> Image.Image:
-    image.save(file := io.BytesIO(), "JPEG", quality=quality)
-    return Image.open(file).convert(image.mode)
+    image.convert(image.mode.removesuffix("A")).save(file := io.BytesIO(), "JPEG", quality=quality)
+    return _as_transparent_as(image, Image.open(file).convert(image.mode))
 
 
 def _blurred(radius: float, image: Image.Image) -> Image.Image:
@@ -111,7 +121,14 @@ def _blurred(radius: float, image: Image.Image) -> Image.Image:
 
 
 def _tinted(colour: str, strength: float, image: Image.Image) -> Image.Image:
-    return Image.blend(image, Image.new(image.mode, image.size, colour), strength)
+    tinted = Image.blend(image, Image.new(image.mode, image.size, colour), strength)
+    return _as_transparent_as(image, tinted)
+
+
+def _as_transparent_as(original: Image.Image, edited: Image.Image) -> Image.Image:
+    if original.mode.endswith("A"):
+        edited.putalpha(original.getchannel("A"))
+    return edited
 
 
 def _written_on(text: str, at: str, size: float, colour: str, image: Image.Image) -> Image.Image:
@@ -143,29 +160,21 @@ def _concept(
     return ReadyEdit.of(Edits([None, asked], variants={variant: Edits([None, other])}))
 
 
-def _painted(paint: Callable[[Image.Image], Image.Image], example: Any) -> Any:
+def _painted(paint: Paint, example: Any) -> Any:
     """The edited example, in the type, layout and range that it came in."""
     if isinstance(example, Image.Image):
-        if example.mode not in ("L", "RGB"):
-            raise InputError(
-                f"An image has mode {example.mode}. Convert the images to RGB or L first, as the "
-                "model sees them, so that the edit is all that differs."
-            )
-        return paint(example.copy())
+        return repainted(example, paint)
     values = np.asarray(as_numpy(example))
-    channels_first = values.ndim == 3 and len(values) in (1, 3)
+    channels_first = has_channels_first(values.shape)
     pixels = np.moveaxis(values, 0, -1) if channels_first else values
-    scale = 1 if values.dtype == np.uint8 else 255
-    is_image = pixels.shape[2:] in [(), (1,), (3,)] and pixels.ndim > 1
-    if not (is_image and (scale == 1 or (values.min() >= 0 and values.max() <= 1))):
+    if pixels.ndim < 2 or pixels.shape[2:] not in [(), *zip(CHANNELS)]:
         raise InputError(
-            "This edit takes PIL images, or arrays of bytes or from 0 to 1, with one or three "
-            "channels. Pass the images before they are normalised, and the transform as preprocess."
+            "This edit takes PIL images, or arrays with one, three or four channels, and an "
+            f"example has shape {values.shape}."
         )
-    before = np.rint(pixels * scale).astype(np.uint8)
+    before = as_bytes(pixels, limits := limits_of(pixels))
     image = Image.fromarray(before[..., 0] if before.shape[2:] == (1,) else before)
     after = np.asarray(paint(image.copy())).reshape(before.shape)
-    # Only the change is carried over, so that rounding to bytes is no part of the concept.
-    pixels = (pixels + (after.astype(int) - before) / scale).clip(0, 255 / scale)
-    edited = (np.moveaxis(pixels, -1, 0) if channels_first else pixels).astype(values.dtype)
+    pixels = with_change(pixels, after.astype(int) - before, limits)
+    edited = np.moveaxis(pixels, -1, 0) if channels_first else pixels
     return torch.from_numpy(edited).to(example) if torch.is_tensor(example) else edited

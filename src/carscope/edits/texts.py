@@ -1,6 +1,5 @@
 """Swapping, inserting and deleting words."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -13,7 +12,7 @@ from carscope.edits.tables import in_cell
 from carscope.errors import InputError
 from carscope.intake.concepts import Concept, ReadyEdit
 from carscope.intake.edited import Edit, Edits
-from carscope.util.wording import whole_words, without_words
+from carscope.util.words import has_phrase, occurrences, with_phrase, without_words
 
 OTHER_END = {"start": "end", "end": "start"}
 
@@ -118,22 +117,21 @@ def _in(column: str | None, edit: Edit) -> Edit:
 
 
 def _swapped(swaps: dict[str, str], example: Any) -> str:
-    ordered = sorted(swaps, key=len, reverse=True)
-
-    def replacement(found: re.Match[str]) -> str:
-        old = ordered[(found.lastindex or 1) - 1]
-        new, seen = swaps[old], found[0]
+    text = _text(example)
+    for old, (start, stop) in reversed([*occurrences(swaps, text)]):
+        new, seen = swaps[old], text[start:stop]
         if old.islower() and seen.isupper() and len(seen) > 1:
-            return new.upper()
-        return new[0].upper() + new[1:] if old.islower() and seen[0].isupper() else new
-
-    return re.sub(whole_words(ordered), replacement, _text(example))
+            new = new.upper()
+        elif old.islower() and seen[0].isupper():
+            new = new[0].upper() + new[1:]
+        text = text[:start] + new + text[stop:]
+    return text
 
 
 def _inserted(text: str, at: str, example: Any) -> str:
-    if re.search(whole_words([text]), _text(example)):
+    if has_phrase(text, _text(example)):
         return example
-    return f"{text} {example}" if at == "start" else f"{example} {text}"
+    return with_phrase(text, example, at_start=at == "start")
 
 
 def _deleted(words: list[str], example: Any) -> str:

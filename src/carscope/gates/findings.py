@@ -8,7 +8,9 @@ import pandas as pd
 
 from carscope.gates.judging import COLUMNS, MET, NOT_MET
 from carscope.scanning.testing import CONFIRMED
+from carscope.scanning.texts import STOPS
 from carscope.studies.shared.findings import Findings
+from carscope.usage.verdicts import CANNOT_TELL
 from carscope.util.spelling import folded
 from carscope.util.wording import listed, quoted
 
@@ -28,33 +30,49 @@ class FindingsGate:
 
 def reviewed(found: Findings, expected: Sequence[str], gates: Sequence[FindingsGate]) -> Findings:
     """The expected findings go last. ``number`` keeps each one's rank by harm."""
-    table = found.tables["findings"]
+    table, untested = found.tables["findings"], found.tables["untested"]
     names = [{_key(row.finding), _key(row.subject)} for row in table.itertuples()]
+    missed = [{_key(row.untested), _key(row.subject)} for row in untested.itertuples()]
     wanted = {_key(name): name for name in expected}
     table = table.assign(
         expected=np.array([bool(own & wanted.keys()) for own in names], bool),
         number=np.arange(len(table)) + 1,
     ).sort_values("expected", kind="stable")
     open_ = table[(table["status"] == CONFIRMED) & ~table["expected"]]
-    tables = found.tables | {"findings": table}
+    # What is expected would not count if it were confirmed, so it need not be tested.
+    untested = untested.assign(
+        expected=np.array([bool(own & wanted.keys()) for own in missed], bool)
+    )
+    tables = found.tables | {"findings": table, "untested": untested}
     metrics = found.metrics | {"scan/unexpected": float(len(open_))}
     if gates:
-        rows = [(g.number, "the scan", g.demand, *_outcome(g, open_)) for g in gates]
+        rows = [(g.number, "the scan", g.demand, *_outcome(g, open_, untested)) for g in gates]
         tables["gates"] = pd.DataFrame(rows, columns=COLUMNS)
         metrics["gates/breached"] = float(tables["gates"]["breached"].sum())
     notes = found.notes
-    if unseen := [name for key, name in wanted.items() if not any(key in own for own in names)]:
+    if unseen := [
+        name for key, name in wanted.items() if not any(key in own for own in names + missed)
+    ]:
         notes = [*notes, f"Expected, and not found this time: {listed(map(quoted, unseen))}."]
     return Findings(tables, metrics, found.arrays, notes)
 
 
-def _outcome(gate: FindingsGate, findings: pd.DataFrame) -> tuple[str, bool, str]:
+def _outcome(
+    gate: FindingsGate, findings: pd.DataFrame, untested: pd.DataFrame
+) -> tuple[str, bool, str]:
     known = {*map(_key, gate.known or ())}
     names = [row.finding for row in findings.itertuples() if _key(row.subject) not in known]
-    breached = len(names) > gate.most
-    return NOT_MET if breached else MET, breached, f"it confirmed {listed(names, 5) or 'none'}"
+    missed = [
+        row.untested
+        for row in untested.itertuples()
+        if not row.expected and _key(row.subject) not in known
+    ]
+    detail = f"it confirmed {listed(names, 5) or 'none'}"
+    detail += f", and did not test {listed(missed, 5)}" * bool(missed)
+    outcome = NOT_MET if len(names) > gate.most else CANNOT_TELL if missed else MET
+    return outcome, outcome != MET, detail
 
 
 def _key(name: str) -> str:
     """A phrase may be found with its full stop one night, and without it the next."""
-    return folded(name).strip(".,!?;: ") or name
+    return folded(name).strip(f"{STOPS} ") or name

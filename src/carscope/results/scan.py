@@ -10,6 +10,7 @@ import pandas as pd
 from carscope.intake.concepts import Concept, ScanMembers
 from carscope.results.result import Result
 from carscope.scanning.stored import StoredScan
+from carscope.scanning.untested import COLUMNS
 
 
 class ScanResult(Result):
@@ -22,6 +23,11 @@ class ScanResult(Result):
     def findings(self) -> pd.DataFrame:
         """A row for each, the most harmful first and the expected last."""
         return self._stored.findings
+
+    @property
+    def untested(self) -> pd.DataFrame:
+        """A row for whatever could not be tested, with the reason and remedy in ``detail``."""
+        return self.tables.get("untested", pd.DataFrame(columns=[*COLUMNS, "expected"]))
 
     @cached_property
     def members(self) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from carscope.scanning import tables
+from carscope.scanning import metadata
 from carscope.scanning.candidates import Kind, Proposal
 from carscope.scanning.grids import Grid
 from carscope.util import progress
@@ -31,12 +31,12 @@ def propose(grid: Grid) -> Proposal:
         for name in seen
         for word, sign in zip(WORDS[name], (1, -1), strict=True)
     }
-    return Proposal(tables.observed(scanned, table, Kind.MEASURE), pd.DataFrame(traits))
+    return Proposal(metadata.observed(scanned, table, Kind.MEASURE), pd.DataFrame(traits))
 
 
 def _measured(values: Array, is_image: bool) -> dict[str, float]:
     step = max(1, min(values.shape[:2]) // 64)
-    values = np.nan_to_num(values[::step, ::step].astype(np.float32))
+    values = np.nan_to_num(values[::step, ::step, : 3 if is_image else None].astype(np.float32))
     grey = values.mean(axis=2)
     found = {
         "brightness" if is_image else "level": grey.mean(),

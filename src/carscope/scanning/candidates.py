@@ -1,6 +1,6 @@
 """Something that the model may lean on, and how much harm it would do."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ import pandas as pd
 from carscope.probes.car import CAR
 from carscope.scanning.recipes import EditRecipe
 from carscope.scanning.subject import Scanned
+from carscope.scanning.untested import Untested
 from carscope.util.arrays import Array
 
 UNSEEN = 0.3  # the reach of an edit that no example is known to show
@@ -39,11 +40,16 @@ class Candidate:
     fits: Callable[[Any], bool] | None = None  # whether an example can take the edit
     region: CAR | None = None
     also: list[str] = field(default_factory=list)  # the names of those merged into it
+    aptness: float = 1  # how well its members explain the outputs, beside its subject's best
+
+    def untested(self, detail: str) -> Untested:
+        return Untested(self.name, self.subject, detail)
 
 
 class Proposal(NamedTuple):
     candidates: list[Candidate]
     traits: pd.DataFrame  # of the proposing rows, to name clusters by; a high value is its name
+    untested: Sequence[Untested] = ()  # what gave no candidates, and should have
 
 
 class Accuracies(NamedTuple):

@@ -1,15 +1,19 @@
 """Narrowing the candidates to those worth testing, on the proposing half alone."""
 
-import re
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
 from carscope.scanning.candidates import Accuracies, Candidate, Kind, harm, natural_accuracies
 from carscope.scanning.editing import Changes, Editor
 from carscope.scanning.subject import Scanned
+from carscope.usage.estimates import unseen_variance
 from carscope.util.arrays import Array
-from carscope.util.wording import whole_words
+from carscope.util.words import has_phrase
 
 ROUNDS, FEWEST_EDITS = 3, 8  # edited examples a candidate, in the first
 PROMISING = 0.6  # of the smallest effect that counts
@@ -29,31 +33,47 @@ class Lead:
     size: float  # as a multiple of the smallest effect that counts
     harm: float
     move: Array  # the mean change in the activations
+    in_doubt: bool = False  # it leaves some examples unmoved, so a few pairs may hide its effect
+
+    @property
+    def is_promising(self) -> bool:
+        return self.size >= PROMISING
+
+
+class Race(NamedTuple):
+    """The first two have one lead for each subject."""
+
+    promising: list[Lead]
+    in_doubt: list[Lead]
+    unraced: list[Candidate]  # for which the budget had no room
 
 
 def race(
     editor: Editor, candidates: list[Candidate], budget: int, finalists: int, flipped: float
-) -> list[Lead]:
+) -> Race:
     """Successive halving: each round edits more examples, for fewer candidates."""
     scanned, each_round = editor.scanned, budget // ROUNDS
-    running = candidates[: each_round // FEWEST_EDITS]
+    turns = _turns(candidates)
+    running = sorted(candidates, key=turns.__getitem__)[: each_round // FEWEST_EDITS]
     changes = {own: Changes(iter(scanned.proposing.tolist())) for own in running}
     leads: list[Lead] = []
+    overtaken: list[Lead] = []
     for done in range(1, ROUNDS + 1):
         editor.extend({own: changes[own] for own in running}, each_round // max(len(running), 1))
-        tried = [own for own in running if changes[own].rows and own not in editor.failures]
-        leads = sorted(
-            (_by_edits(scanned, c, changes[c], flipped) for c in tried), key=lambda own: -own.harm
-        )
-        leads = [own for own in leads if own.size >= PROMISING * done / ROUNDS]
-        subjects = [own.candidate.subject for own in leads]
-        leads = [
-            own for n, own in enumerate(leads) if subjects[:n].count(subjects[n]) <= ROUNDS - done
-        ]
-        running = [
-            own.candidate for own in leads[: max(len(running) // 2, finalists + finalists // 2)]
-        ]
-    return leads
+        leads = [_by_edits(scanned, c, changes[c], flipped) for c in running if changes[c].rows]
+        least = PROMISING * done / ROUNDS
+        ahead = [own for own in leads if own.size >= least]
+        # Two dates may differ in the output for their weekdays, and not for which is the later.
+        ahead.sort(key=lambda own: -own.harm * own.candidate.aptness)
+        behind = [own for own in leads if own.size < least and own.in_doubt]
+        leads = _by_turns([*ahead, *behind], ROUNDS - done + 1)
+        if done < ROUNDS:
+            leads = leads[: max(len(running) // 2, finalists + finalists // 2)]
+            running = [own.candidate for own in leads]
+            overtaken = [own for own in ahead if own not in leads] + overtaken
+    promising = _by_turns([own for own in (*leads, *overtaken) if own.is_promising], 1)
+    in_doubt = _by_turns([*promising, *leads], 1)[len(promising) :]
+    return Race(promising, in_doubt, [own for own in candidates if own not in changes])
 
 
 def by_members(scanned: Scanned, candidates: list[Candidate]) -> list[Lead]:
@@ -62,12 +82,27 @@ def by_members(scanned: Scanned, candidates: list[Candidate]) -> list[Lead]:
         assert candidate.members is not None
         has = scanned.within_classes(candidate.members[rows], rows)
         if has @ has > 2:
-            shift, move = (
-                has @ own[rows] / (has @ has) for own in (scanned.logits, scanned.hidden)
-            )
-            sizes = scanned.effect_of_shift(-shift / 2, shift)
-            leads.append(_lead(scanned, candidate, sizes, move, 0))
-    return [own for own in leads if own.size >= PROMISING]
+            move = has @ scanned.hidden[rows] / (has @ has)
+            leads.append(_lead(scanned, candidate, scanned.effect_of_members(has, rows), move, 0))
+    return [own for own in leads if own.is_promising]
+
+
+def most_moved(sizes: Array) -> int:
+    """With two classes, one rises as much as the other falls. This is the one that rises."""
+    return int(np.argmax(abs(sizes) * (1 + 1e-6 * np.sign(sizes))))
+
+
+def _by_turns(leads: list[Lead], most: int) -> list[Lead]:
+    """The first lead of every subject, then the second, and so on up to ``most``."""
+    turns = _turns([lead.candidate for lead in leads])
+    kept = [lead for lead in dict.fromkeys(leads) if turns[lead.candidate] < most]
+    return sorted(kept, key=lambda lead: turns[lead.candidate])
+
+
+def _turns(candidates: list[Candidate]) -> dict[Candidate, int]:
+    """How many of the same subject come before each."""
+    counters: dict[str, Iterator[int]] = defaultdict(count)
+    return {own: next(counters[own.subject]) for own in dict.fromkeys(candidates)}
 
 
 def merged(scanned: Scanned, leads: list[Lead]) -> list[Lead]:
@@ -114,7 +149,7 @@ def _covers(scanned: Scanned, first: Lead, second: Lead) -> bool:
         return abs(sides[0] @ sides[1]) >= least * np.prod(np.linalg.norm(sides, axis=1))
     same_way = (first.label, first.rises) == (second.label, second.rises)
     if one.kind is other.kind is Kind.TEXT:
-        return same_way and bool(re.search(whole_words([one.subject]), other.subject))
+        return same_way and has_phrase(one.subject, other.subject)
     if one.kind not in PAINTED:  # all words of one sentiment move a layer the same way
         return False
     if not scanned.layer:  # so nothing else tells one patch's cause from another's
@@ -137,21 +172,20 @@ def _by_edits(scanned: Scanned, candidate: Candidate, changes: Changes, flipped:
     start, shift = (
         own.mean(axis=0) for own in (absent - scanned.logits[changes.rows], present - absent)
     )
-    return _lead(
-        scanned,
-        candidate,
-        scanned.effect_of_shift(start, shift),
-        changes.moved / len(flips),
-        by_flips,
-    )
+    moves = scanned.kind.responses(present) - scanned.kind.responses(absent)
+    effects = scanned.screened_effect(start, shift, moves)
+    lead = _lead(scanned, candidate, effects, changes.moved / len(flips), by_flips)
+    unseen = unseen_variance(scanned.outputs.typical_jump, 1 / len(moves))
+    most = abs(moves.mean(axis=0)) + 2 * np.sqrt(moves.var(axis=0) / len(moves) + unseen)
+    is_stepwise = (absent == present).all(axis=1).any()
+    return replace(lead, in_doubt=bool(is_stepwise and (most >= scanned.bounds).any()))
 
 
 def _lead(
     scanned: Scanned, candidate: Candidate, effects: Array, move: Array, least: float
 ) -> Lead:
     sizes = effects / scanned.bounds
-    # With two classes, one rises as much as the other falls. Name the one that rises.
-    label = int(np.argmax(abs(sizes) * (1 + 1e-6 * np.sign(sizes))))
+    label = most_moved(sizes)
     size, rises = max(abs(sizes[label]), least), bool(sizes[label] > 0)
     return Lead(candidate, label, rises, size, _harm(scanned, candidate, size, label, rises), move)
 

@@ -54,7 +54,7 @@ def propose(scanned: Scanned, traits: pd.DataFrame) -> list[Candidate]:
         found.append(
             Candidate(name, Kind.CLUSTER, f"cluster {number}", None, inside, region=region)
         )
-    return found
+    return [own for own in found if own.members is not None and scanned.is_common(own.members)]
 
 
 def _components(scanned: Scanned, rows: Array) -> Array:
@@ -107,9 +107,7 @@ def _split(points: Array, terms: Array, classes: Array, start: Array) -> Divisio
 
 
 def _promise(scanned: Scanned, split: Division, rows: Array) -> float:
-    has = scanned.within_classes(split.members, rows)
-    shift = has @ scanned.logits[rows] / (has @ has + 1e-9)
-    effect = scanned.effect_of_shift(-shift / 2, shift)
+    effect = scanned.effect_of_members(scanned.within_classes(split.members, rows), rows)
     return (
         abs(effect / scanned.bounds).max() * split.members.std() * split.gain / (split.gain + WEAK)
     )

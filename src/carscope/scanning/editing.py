@@ -1,11 +1,13 @@
 """Running the model on candidates' edits, within a budget."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 from carscope.errors import first_line
 from carscope.model.activations import read
@@ -18,6 +20,8 @@ from carscope.util import progress
 from carscope.util.arrays import Array, as_numpy
 
 Edit = Callable[[Any], Any]
+Pair = tuple[int, list[Edit | None]]  # a row, and the edit for each side. None leaves it as it is
+MOST_REFUSED = 0.25  # of a candidate's pairs, past which the rest do not speak for them all
 
 
 @dataclass
@@ -38,20 +42,26 @@ class Changes:
 class Editor:
     def __init__(self, scanned: Scanned, budget: int) -> None:
         self.scanned, self.budget, self.spent = scanned, budget, 0
-        self.failures: dict[Candidate, str] = {}
+        self.tried: Counter[Candidate] = Counter()  # pairs
+        self.errors: dict[Candidate, list[str]] = defaultdict(list)  # one for each that was refused
+
+    def is_refused(self, candidate: Candidate) -> bool:
+        return len(self.errors.get(candidate, ())) > MOST_REFUSED * self.tried[candidate]
 
     def extend(self, changes: Mapping[Candidate, Changes], each: int) -> None:
         """Add pairs to every candidate, at a cost of up to ``each`` edited examples."""
         plans = {own: [*self._plan(own, found, each)] for own, found in changes.items()}
-        if self._attempt(plans, changes):
-            for own, plan in plans.items():
-                if reason := self._attempt({own: plan}, changes):
-                    self.failures[own] = reason
+        self.tried.update({candidate: len(plan) for candidate, plan in plans.items()})
+        if not self._attempt(plans, changes):
+            return
+        # An error costs only the pair that caused it.
+        for candidate, plan in plans.items():
+            if self._attempt({candidate: plan}, changes):
+                for pair in plan:
+                    if error := self._attempt({candidate: [pair]}, changes):
+                        self.errors[candidate].append(error)
 
-    def _plan(
-        self, candidate: Candidate, changes: Changes, room: int
-    ) -> Iterator[tuple[int, list[Edit | None]]]:
-        """Rows, each with the edits that give its two sides. None is the example as it is."""
+    def _plan(self, candidate: Candidate, changes: Changes, room: int) -> Iterator[Pair]:
         assert candidate.recipe
         concept = candidate.recipe.concept()
         edits = [concept.remove, concept.add]
@@ -72,7 +82,7 @@ class Editor:
 
     def _attempt(
         self,
-        plans: Mapping[Candidate, list[tuple[int, list[Edit | None]]]],
+        plans: Mapping[Candidate, list[Pair]],
         changes: Mapping[Candidate, Changes],
     ) -> str:
         """Returns why the model refused these edits, if it did. One must not end the scan."""
@@ -118,7 +128,8 @@ def _same(first: Any, second: Any) -> bool:
         return first is second or first == second
     if isinstance(first, pd.Series):
         return first.astype(object).equals(second.astype(object))
-    if hasattr(first, "getbands"):  # a stamp returns the image itself where it changes nothing
-        return False
+    if isinstance(first, Image.Image):
+        mode = second.mode if first.mode == second.mode else "RGBA"  # one has left its palette
+        return first.convert(mode).tobytes() == second.convert(mode).tobytes()
     first, second = np.asarray(as_numpy(first)), np.asarray(as_numpy(second))
     return np.array_equal(first, second, equal_nan=first.dtype.kind == "f")

@@ -2,18 +2,28 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from carscope.scanning.recipes import resampled
+from carscope.edits.pixels import has_channels_first, in_plain_mode, is_deep
+from carscope.scanning.recipes import EditRecipe, resampled
 from carscope.scanning.subject import Scanned
-from carscope.studies.shared.display import COLOURS
+from carscope.util import progress
 from carscope.util.arrays import Array, as_numpy
 
 LARGEST_SIDE = 256  # pixels
 MOST_EXAMPLES, MOST_VALUES = 600, 60_000_000  # held at once
+
+
+class Survey(NamedTuple):
+    """What one look at every example shows."""
+
+    unfit: int  # how many are of another form than the first
+    sizes_differ: bool
+    transparent: bool
+    deep_limits: list[float] | None  # black and white, in the PIL images of more than 8 bits
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,20 +45,42 @@ class Grid:
     def _channels_first(self) -> bool:
         shape: tuple[int, ...] = () if self.is_pillow else np.shape(self._first)
         if self.is_image:
-            return len(shape) == 3 and shape[0] in COLOURS
+            return has_channels_first(shape)
         return len(shape) == 2 and shape[0] < shape[1]
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
         height, width, channels = self._turned(self._first).shape
-        if self.is_pillow:  # a photograph may be grey among others in colour
-            return min(height, LARGEST_SIDE), min(width, LARGEST_SIDE), 3
+        if self.is_pillow:
+            return min(height, LARGEST_SIDE), min(width, LARGEST_SIDE), channels
         return height, width, channels
 
+    @cached_property
+    def survey(self) -> Survey:
+        unfit, sizes, transparent, ends = 0, set(), False, []
+        for example in map(self.scanned.raw, progress.track(range(len(self.scanned)), "examples")):
+            if not self.fits(example):
+                unfit += 1
+            elif not self.is_pillow:
+                sizes.add(np.shape(example))
+            elif is_deep(example):
+                ends += [np.nanmin(values := np.asarray(example)), np.nanmax(values)]
+            elif example.has_transparency_data and not transparent:
+                transparent = np.asarray(example.convert("RGBA"))[..., 3].min() < 255
+        if not ends:
+            return Survey(unfit, len(sizes) > 1, transparent, None)
+        # A camera's 12 bits are often kept in 16, so white goes by the bits that are used.
+        white = 2 ** max(np.ceil(np.log2(max(float(max(ends)), 0) + 1)), 1) - 1
+        return Survey(unfit, False, transparent, [min(float(min(ends)), 0), float(white)])
+
     def fits(self, example: Any) -> bool:
-        if self.is_pillow:
-            return example.mode in ("L", "RGB")
-        return np.shape(example) == np.shape(self._first)
+        """Whether it has the first one's form, at whatever size."""
+        if self.is_pillow or isinstance(example, Image.Image):
+            return self.is_pillow and isinstance(example, Image.Image)
+        if np.ndim(example) != np.ndim(self._first) or not np.prod(np.shape(example)):
+            return False
+        values, first = self._turned(example), self._turned(self._first)
+        return (values.shape[2], values.dtype.kind) == (first.shape[2], first.dtype.kind)
 
     def of(self, row: int) -> Array | None:
         example = self.scanned.raw(row)
@@ -84,7 +116,16 @@ class Grid:
         )
         return values.reshape([next(sizes) for _ in np.shape(self._first)])
 
+    def stamp(self, pattern: Array, tolerance: float) -> EditRecipe:
+        arguments = {"tolerance": tolerance} | (
+            {"any_size": True} if self.survey.sizes_differ else {}
+        )
+        return EditRecipe("stamp", arguments, self.as_example(pattern), self.survey.deep_limits)
+
     def _turned(self, example: Any) -> Array:
-        values = np.asarray(example if isinstance(example, Image.Image) else as_numpy(example))
+        if isinstance(example, Image.Image):  # one may be grey among others in colour
+            plain = in_plain_mode(example, self.survey.deep_limits)
+            return np.asarray(plain.convert("RGBA" if self.survey.transparent else "RGB"))
+        values = np.asarray(as_numpy(example))
         values = np.moveaxis(values, 0, -1) if self._channels_first else values
         return np.atleast_3d(values) if self.is_image else values.reshape(1, len(values), -1)

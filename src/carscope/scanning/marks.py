@@ -6,7 +6,7 @@ import numpy as np
 
 from carscope.scanning.candidates import Candidate, Kind
 from carscope.scanning.grids import Grid
-from carscope.scanning.recipes import MATCHING, EditRecipe
+from carscope.scanning.recipes import MATCHING
 from carscope.util import progress
 from carscope.util.arrays import Array
 
@@ -51,7 +51,7 @@ def patches(grid: Grid) -> list[Candidate]:
         # Each region gets half of the donors, to keep the candidates few.
         for donor in [*donors][number % 2 :: 2]:
             pattern = np.where(inside[..., None], values[donor], np.nan).astype(np.float32)
-            recipe = EditRecipe("stamp", {"tolerance": 0.0}, grid.as_example(pattern))
+            recipe = grid.stamp(pattern, 0.0)
             found.append(Candidate(f"patch {name}", Kind.REGION, f"patch {name}", recipe))
     return found
 
@@ -138,7 +138,7 @@ def _with_members(grid: Grid, patterns: list[Array]) -> list[Candidate]:
         name + f" ({names[:n].count(name) + 1})" * (name in names[:n])
         for n, name in enumerate(names)
     ]
-    recipes = [EditRecipe("stamp", {"tolerance": tolerance}, grid.as_example(p)) for p in patterns]
+    recipes = [grid.stamp(pattern, tolerance) for pattern in patterns]
     return [
         Candidate(name, Kind.MARK, name, recipe, own)
         for name, recipe, own in zip(names, recipes, members, strict=True)

@@ -21,7 +21,7 @@ def of_images(grid: Grid) -> list[Candidate]:
         ("blur", "blur", {"radius": round(max(side / 100, 0.5), 1)}),
         *(
             (f"{colour} tint", "tint", {"colour": colour, "strength": 0.2})
-            for colour in (*TINTS * (grid.shape[2] == 3), *shades)
+            for colour in (*TINTS * (grid.shape[2] >= 3), *shades)
         ),
     ]
     if side >= LEGIBLE:
@@ -32,7 +32,7 @@ def of_images(grid: Grid) -> list[Candidate]:
             for at in PLACES
         ]
     low, high = grid.limits
-    limits = None
+    limits: list[Any] | None = grid.survey.deep_limits
     if grid.sample[1].dtype != np.uint8 and (low.any() or (high != 1).any()):
         limits = [grid.as_example(own[None, None]).tolist() for own in (low, high)]
     return [

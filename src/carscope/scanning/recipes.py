@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 from carscope import edits
+from carscope.edits.pixels import Limits, changed_by, repainted
 from carscope.errors import InputError
 from carscope.intake.concepts import Concept
 from carscope.util.arrays import Array, as_numpy
@@ -23,7 +24,8 @@ class EditRecipe:
     name: str  # one of carscope.edits, or else "stamp", "case" or "repeat"
     arguments: dict[str, Any] = field(default_factory=dict)
     pattern: Array | None = None  # a stamp's values, laid out as an example, and NaN elsewhere
-    limits: list[Any] | None = None  # black and white, for images that come normalised
+    limits: list[Any] | None = None  # black and white, for images that are not bytes or 0 to 1
+    private: bool = False  # a column's two values are not to be stored
 
     @property
     def is_public(self) -> bool:
@@ -38,7 +40,8 @@ class EditRecipe:
 
     def written(self) -> str:
         limits = {} if self.limits is None else {"limits": self.limits}
-        return json.dumps({self.name: self.arguments, **limits}, ensure_ascii=False)
+        arguments = (self.whole() if self.private else self).arguments
+        return json.dumps({self.name: arguments, **limits}, ensure_ascii=False, default=str)
 
     @classmethod
     def read(cls, written: str, pattern: Array | None) -> "EditRecipe":
@@ -48,7 +51,7 @@ class EditRecipe:
 
     def concept(self) -> Concept:
         if self.name == "stamp":
-            return Concept(add=partial(_stamped, self.pattern, self.arguments["tolerance"]))
+            return Concept(add=partial(_stamped, self.pattern, self.limits, **self.arguments))
         if self.name == "case":
             return Concept(add=str.upper if self.arguments["to"] == "upper" else str.lower)
         if self.name == "repeat":
@@ -61,8 +64,7 @@ class EditRecipe:
         concept = getattr(edits, self.name)(**arguments)
         if self.limits is None:
             return concept
-        black, white = map(np.array, self.limits)
-        return Concept(add=partial(_within_limits, black, white, concept.add))
+        return Concept(add=partial(_within_limits, self.limits, concept.add))
 
 
 def resampled(values: Array, shape: tuple[int, ...]) -> Array:
@@ -73,29 +75,47 @@ def resampled(values: Array, shape: tuple[int, ...]) -> Array:
     return values
 
 
-def _stamped(pattern: Any, tolerance: float, example: Any) -> Any:
-    is_image = isinstance(example, Image.Image)
-    values = np.atleast_3d(np.asarray(example)) if is_image else np.asarray(as_numpy(example))
-    if values.ndim != pattern.ndim or not (is_image or values.shape == pattern.shape):
+def _stamped(
+    pattern: Any, limits: Limits | None, example: Any, *, tolerance: float, any_size: bool = False
+) -> Any:
+    if isinstance(example, Image.Image) and pattern.ndim == 3:
+        return repainted(example, partial(_stamped_image, pattern, tolerance), limits)
+    values = np.asarray(as_numpy(example))
+    if values.ndim != pattern.ndim or not (any_size or values.shape == pattern.shape):
         raise InputError(
             f"The scan found this mark in examples of shape {pattern.shape}, and this one has "
             f"{values.shape}. Give examples in the form that was scanned."
         )
-    pattern = resampled(pattern, values.shape)
+    return _like(example, _with_pattern(values, resampled(pattern, values.shape), tolerance))
+
+
+def _stamped_image(pattern: Array, tolerance: float, image: Image.Image) -> Image.Image:
+    """A grey image takes the pattern's green, and an opaque one none of its transparency."""
+    values = np.atleast_3d(np.asarray(image))
+    unset = np.full((*pattern.shape[:2], 1), np.nan)
+    alpha = pattern[..., 3:] if pattern.shape[2] == 4 else unset
+    has_alpha = image.mode.endswith("A")
+    colours = resampled(pattern[..., :3], (*pattern.shape[:2], values.shape[2] - has_alpha))
+    pattern = resampled(np.dstack([colours, alpha][: 1 + has_alpha]), values.shape)
+    image.frombytes(_with_pattern(values, pattern, tolerance).tobytes())
+    return image
+
+
+def _with_pattern(values: Array, pattern: Array, tolerance: float) -> Array:
     inside = ~np.isnan(pattern)
     if not inside.any() or np.mean(abs(values[inside] - pattern[inside]) <= tolerance) >= MATCHING:
-        return example
+        return values
     values = values.copy()
     values[inside] = pattern[inside]
-    if is_image:
-        return Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
-    return _like(example, values)
+    return values
 
 
-def _within_limits(black: Array, white: Array, edit: Callable[[Any], Any], example: Any) -> Any:
-    values = np.asarray(as_numpy(example))
+def _within_limits(limits: list[Any], edit: Callable[[Any], Any], example: Any) -> Any:
+    if isinstance(example, Image.Image):
+        return repainted(example, edit, limits)
+    values, (black, white) = np.asarray(as_numpy(example)), map(np.array, limits)
     plain = ((values - black) / (white - black)).clip(0, 1)
-    return _like(example, (values + (edit(plain) - plain) * (white - black)).astype(values.dtype))
+    return _like(example, changed_by(values, (edit(plain) - plain) * (white - black)))
 
 
 def _like(example: Any, values: Array) -> Any:

@@ -45,7 +45,7 @@ def forward_selection(
 
 
 def associations(scanned: Scanned, features: Array, *, within: bool) -> Array:
-    """The share of the logits' variance that each column explains by itself."""
+    """The share of the outputs' variance that each column explains by itself."""
     rows = scanned.proposing
     targets = scanned.targets(rows, within=within)
     values = scanned.within_classes(features, rows) if within else features - features.mean(axis=0)

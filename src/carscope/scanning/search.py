@@ -1,5 +1,7 @@
 """A whole scan: propose on half of the examples, narrow down, and test on the other half."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
@@ -7,50 +9,58 @@ from carscope.config.params import ScanParams, UsageParams
 from carscope.data.dataset import AuditDataset
 from carscope.data.examples import Activations
 from carscope.model.tap import Network
-from carscope.scanning import clusters, tables
-from carscope.scanning.candidates import Candidate, Kind, Proposal
-from carscope.scanning.choosing import by_members, merged, race
+from carscope.scanning import clusters, metadata
+from carscope.scanning.candidates import Candidate
+from carscope.scanning.choosing import Lead, by_members, merged, race
 from carscope.scanning.editing import Editor
 from carscope.scanning.exhibits import exhibits
-from carscope.scanning.sources import NO_EDITS, image_sizes, propose_from_inputs
+from carscope.scanning.sources import image_facts, propose_from_inputs
 from carscope.scanning.stored import FIRST_COLUMNS
 from carscope.scanning.subject import Scanned
 from carscope.scanning.testing import CONFIRMED, SUSPECTED, Tested, held_out, judged
+from carscope.scanning.untested import Untested, untested_table
 from carscope.studies.shared.findings import Findings
 from carscope.usage.measurement import Outputs
 from carscope.util.wording import counted, listed
 
 RACING = 0.5  # of the edited examples go to choosing, and the rest to testing
+UNRACED = "The budget of edits had no room for more candidates. Raise scan.edits."
+PASSED_OVER = "More looked promising than scan.findings allows. Raise it, and scan.edits with it."
+REFUSED = "The model raised an error on over a quarter of the edited examples. Make it accept them."
+
+
+class Trial(NamedTuple):
+    tested: list[Tested]
+    table: pd.DataFrame  # a row for each of those
+    untested: list[Untested]
 
 
 def search(
     network: Network,
     dataset: AuditDataset,
     stored: Activations,
-    metadata: pd.DataFrame,
+    facts: pd.DataFrame,
     params: ScanParams,
     usage: UsageParams,
     seed: int,
+    *,
+    show_examples: bool,
 ) -> Findings:
+    """``facts`` is the metadata, with a row for each scanned example."""
     outputs = Outputs(network, dataset, stored, usage.level)
     bounds = outputs.bounds(usage.smallest_effect)
     scanned = Scanned(outputs, bounds, next(iter(stored.by_layer), ""), seed)
     proposal = propose_from_inputs(scanned)
-    seen, traits = proposal or Proposal([], pd.DataFrame())
-    edits = [own for own in seen if own.recipe]
-    facts = image_sizes(scanned).assign(**{name: metadata[name].array for name in metadata})
-    observed = [own for own in seen if not own.recipe]
-    observed += tables.observed(scanned, facts, Kind.METADATA)
-    observed += clusters.propose(scanned, traits)
-
-    editor, flipped = Editor(scanned, params.edits), usage.smallest_flipped
-    raced = race(editor, edits, int(RACING * params.edits), params.findings, flipped)
-    leads = merged(scanned, [*raced, *by_members(scanned, observed)])
-    tested = held_out(editor, leads[: params.findings], flipped)
-
-    table = (
-        judged(scanned, tested, flipped) if tested else pd.DataFrame(columns=["harm", "subject"])
+    described = metadata.propose(
+        scanned, image_facts(scanned).assign(**{name: facts[name].array for name in facts})
     )
+    candidates = [
+        *proposal.candidates,
+        *described.candidates,
+        *clusters.propose(scanned, proposal.traits),
+    ]
+    editor = Editor(scanned, params.edits)
+    tested, table, gaps = tried(editor, candidates, params.findings, usage.smallest_flipped)
     table = table.reindex(
         columns=[*FIRST_COLUMNS, *table.columns.difference(FIRST_COLUMNS, sort=False)]
     )
@@ -60,24 +70,47 @@ def search(
     for number, own in enumerate(kept, 1):
         if (recipe := own.lead.candidate.recipe) and recipe.pattern is not None:
             arrays[f"stamp/{number}"] = recipe.pattern
+    untested = untested_table(
+        [*proposal.untested, *described.untested, *gaps],
+        found.loc[found["status"] == CONFIRMED, "subject"],
+    )
     metrics = {
-        "scan/candidates": len(edits) + len(observed),
+        "scan/candidates": len(candidates),
+        "scan/untested": len(untested),
         "scan/tested": len(tested),
         "scan/edited_examples": editor.spent,
         **{
             f"scan/{status}": (found["status"] == status).sum() for status in (CONFIRMED, SUSPECTED)
         },
     }
-    notes += [NO_EDITS] * (proposal is None) + _notes(
-        scanned, editor.failures, len(leads) - params.findings
-    )
+    notes += _notes(editor, show_examples=show_examples)
     results = {
         "findings": found.reset_index(drop=True),
         "rejected": table[table["status"] == ""].drop(columns=["status", "edit"], errors="ignore"),
+        "untested": untested,
         "members": _members(scanned, kept),
         "finding_examples": examples,
     }
     return Findings(results, metrics, arrays, notes)
+
+
+def tried(editor: Editor, candidates: list[Candidate], most: int, flipped: float) -> Trial:
+    """Race the edits and test the best ``most``. A candidate with no edit costs nothing to test."""
+    scanned, edits = editor.scanned, [own for own in candidates if own.recipe]
+    promising, in_doubt, unraced = race(editor, edits, int(RACING * editor.budget), most, flipped)
+    observed = by_members(scanned, [own for own in candidates if not own.recipe])
+    leads: list[Lead] = [*merged(scanned, [*promising, *observed]), *in_doubt]
+    passed_over = [lead for lead in leads if lead.candidate.recipe][most:]
+    tested, too_few = held_out(editor, [own for own in leads if own not in passed_over], flipped)
+    table, undecided = judged(scanned, tested, flipped)
+    gaps = [
+        *(own.untested(REFUSED) for own in edits if editor.is_refused(own)),
+        *too_few,
+        *undecided,
+        *(lead.candidate.untested(PASSED_OVER) for lead in passed_over if lead.is_promising),
+        *(own.untested(UNRACED) for own in unraced),
+    ]
+    return Trial(tested, table, gaps)
 
 
 def _members(scanned: Scanned, findings: list[Tested]) -> pd.DataFrame:
@@ -92,18 +125,14 @@ def _members(scanned: Scanned, findings: list[Tested]) -> pd.DataFrame:
     return pd.DataFrame({"position": inputs.index, "held_out": held, **members})
 
 
-def _notes(scanned: Scanned, failures: dict[Candidate, str], untested: int) -> list[str]:
-    notes = []
-    if failures:
+def _notes(editor: Editor, *, show_examples: bool) -> list[str]:
+    scanned, notes = editor.scanned, []
+    if errors := [error for some in editor.errors.values() for error in some]:
+        # An error's message may quote the example.
+        first = errors[0].rstrip(".") if show_examples else errors[0].partition(":")[0]
         notes.append(
-            f"The model could not run on {listed((own.name for own in failures), 4)}, so "
-            f"{'those were' if len(failures) > 1 else 'that was'} not tested. "
-            f"{next(iter(failures.values()))}."
-        )
-    if untested > 0:
-        notes.append(
-            f"{counted(untested, 'less harmful candidate')} looked promising and went untested. "
-            "Raise scan.findings and scan.edits to test more."
+            f"The model raised an error on {counted(len(errors), 'edited example')}, left out of "
+            f"the tests of {listed((own.name for own in editor.errors), 4)}. The first was {first}."
         )
     if scanned.layer and not scanned.labelled.any():
         notes.append(

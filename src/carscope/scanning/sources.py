@@ -7,22 +7,25 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from carscope.edits.pixels import CHANNELS
 from carscope.scanning import appearance, marks, nuisances, tables, texts
 from carscope.scanning.candidates import Proposal
 from carscope.scanning.grids import Grid
 from carscope.scanning.subject import Scanned
-from carscope.studies.shared.display import COLOURS
+from carscope.scanning.untested import Untested
 from carscope.util.arrays import as_numpy
+from carscope.util.wording import counted
 
 SERIES, SMOOTH = 32, 0.5  # steps, and the correlation of neighbours, that make a row a series
 NO_EDITS = (
-    "No ready edit suits these examples, so nothing can be confirmed. Pass text as strings, and "
-    "tables, images or series as one DataFrame, list or array."
+    "No ready edit suits them, so nothing can be confirmed. Pass text as strings, tables as one "
+    "DataFrame, images as PIL images or arrays, and series as arrays of floats."
 )
+UNFIT = "Their channels or type differ from the others'. Pass all the examples in one form."
+UNSUITED = Proposal([], pd.DataFrame(), [Untested("the examples", "the examples", NO_EDITS)])
 
 
-def propose_from_inputs(scanned: Scanned) -> Proposal | None:
-    """None if the examples are of no kind that can be edited."""
+def propose_from_inputs(scanned: Scanned) -> Proposal:
     source, first = scanned.source, scanned.raw(0)
     if source.raw and source.raw.table is not None:
         return tables.propose(scanned, source.raw.table.iloc[scanned.outputs.dataset.inputs.index])
@@ -33,35 +36,44 @@ def propose_from_inputs(scanned: Scanned) -> Proposal | None:
     if isinstance(first, Image.Image):
         return _on_grid(Grid(scanned, is_image=True))
     if not isinstance(values := as_numpy(first), np.ndarray):
-        return None
+        return UNSUITED
     if values.ndim == 1 and (rows := _as_table(scanned, values)) is not None:
         return tables.propose(scanned, rows)
-    is_float = values.dtype.kind == "f"
-    if _is_image(values.shape, source.kind) and (is_float or values.dtype == np.uint8):
+    if _is_image(values, source.kind):
         return _on_grid(Grid(scanned, is_image=True))
-    return _on_grid(Grid(scanned, is_image=False)) if is_float and values.ndim in (1, 2) else None
+    is_series = values.dtype.kind == "f" and values.ndim in (1, 2)
+    return _on_grid(Grid(scanned, is_image=False)) if is_series else UNSUITED
 
 
-def image_sizes(scanned: Scanned) -> pd.DataFrame:
+def image_facts(scanned: Scanned) -> pd.DataFrame:
     if not isinstance(scanned.raw(0), Image.Image):
         return pd.DataFrame(index=range(len(scanned)))
-    sizes = [scanned.raw(row).size for row in range(len(scanned))]
-    return pd.DataFrame(sizes, columns=["image width", "image height"])
+    images = map(scanned.raw, range(len(scanned)))
+    facts = [(*own.size, own.mode) if isinstance(own, Image.Image) else () for own in images]
+    return pd.DataFrame(facts, columns=["image width", "image height", "image mode"])
 
 
-def _on_grid(grid: Grid) -> Proposal | None:
+def _on_grid(grid: Grid) -> Proposal:
     if len(grid.sample[0]) < 2 * marks.FEWEST:
-        return None if grid.is_image else Proposal(nuisances.of_series(), pd.DataFrame())
+        return UNSUITED
     common = nuisances.of_images(grid) if grid.is_image else nuisances.of_series()
-    measures, traits = appearance.propose(grid)
-    found = [*marks.marks(grid), *common, *marks.patches(grid), *measures]
-    return Proposal([replace(own, fits=grid.fits) for own in found], traits)
+    measures = appearance.propose(grid)
+    candidates = [*marks.marks(grid), *common, *marks.patches(grid), *measures.candidates]
+    unfit = Untested(counted(grid.survey.unfit, "example"), "the examples", UNFIT)
+    return Proposal(
+        [replace(candidate, fits=grid.fits) for candidate in candidates],
+        measures.traits,
+        [unfit] * bool(grid.survey.unfit),
+    )
 
 
-def _is_image(shape: tuple[int, ...], declared: str) -> bool:
+def _is_image(values: Any, declared: str) -> bool:
+    shape, kind = values.shape, values.dtype.kind
     if len(shape) == 3:
-        return shape[0] in COLOURS or shape[2] in COLOURS
-    return len(shape) == 2 and shape[0] == shape[1] >= 8 and declared != "series"
+        return kind in "fiu" and (shape[0] in CHANNELS or shape[2] in CHANNELS)
+    if len(shape) != 2 or min(shape) < 8 or declared == "series":
+        return False
+    return kind == "u" or (kind in "fi" and shape[0] == shape[1])
 
 
 def _as_table(scanned: Scanned, first: Any) -> pd.DataFrame | None:

@@ -6,32 +6,31 @@ import numpy as np
 import pandas as pd
 
 from carscope.config.params import UsageParams
-from carscope.scanning.choosing import merged, race
 from carscope.scanning.editing import Changes, Editor
-from carscope.scanning.search import RACING
+from carscope.scanning.search import tried
 from carscope.scanning.sources import propose_from_inputs
 from carscope.scanning.subject import Scanned
-from carscope.scanning.testing import CONFIRMED, Tested, held_out, judged
+from carscope.scanning.testing import CONFIRMED, Tested
+from carscope.scanning.untested import untested_table
 from carscope.usage.pairs import mean_change
 
 FINDINGS = 6
 COLUMNS = ["finding", "label", "effect_before", "effect", "effect_low", "effect_high", "stronger"]
 
 
-def strengthened(before: Scanned, after: Scanned, budget: int, usage: UsageParams) -> pd.DataFrame:
-    """What edits confirm in the repaired model, each with its effect on the original."""
-    proposal, flipped = propose_from_inputs(after), usage.smallest_flipped
-    candidates = [own for own in (proposal.candidates if proposal else ()) if own.recipe]
-    editor = Editor(after, budget)
-    leads = merged(after, race(editor, candidates, int(RACING * budget), FINDINGS, flipped))
-    if not (tested := held_out(editor, leads[:FINDINGS], flipped)):
-        return pd.DataFrame(columns=COLUMNS)
-    table = judged(after, tested, flipped)
+def strengthened(
+    before: Scanned, after: Scanned, budget: int, usage: UsageParams
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """What edits confirm in the repaired model, beside the original, and what went untested."""
+    proposal = propose_from_inputs(after)
+    edits = [own for own in proposal.candidates if own.recipe]
+    tested, table, gaps = tried(Editor(after, budget), edits, FINDINGS, usage.smallest_flipped)
     table = table[table["status"] == CONFIRMED].sort_values("harm", ascending=False, kind="stable")
     level = usage.level / max(len(table), 1)
     earlier = [_on_original(before, tested[place], level) for place in table.index]
     added = pd.DataFrame(earlier, table.index, ["effect_before", "stronger"])
-    return table.join(added).reset_index(drop=True)[COLUMNS]
+    untested = untested_table([*proposal.untested, *gaps], table["subject"])
+    return table.join(added).reset_index(drop=True).reindex(columns=COLUMNS), untested
 
 
 def _on_original(before: Scanned, tested: Tested, level: float) -> tuple[float, bool]:
@@ -40,13 +39,14 @@ def _on_original(before: Scanned, tested: Tested, level: float) -> tuple[float, 
     candidate, label, rows = tested.lead.candidate, tested.lead.label, tested.changes.rows
     changes = Changes(iter(rows))
     Editor(before, 2 * len(rows)).extend({candidate: changes}, 2 * len(rows) + 2)
-    if changes.rows != rows:  # the original refuses this edit
+    if not before.are_enough(np.array(changes.rows, int)):  # the original refuses this edit
         return np.nan, False
     old, new = (
         np.diff([*map(before.kind.responses, own.logits)], axis=0)[0]
         for own in (changes, tested.changes)
     )
-    groups, outputs = before.outputs.dataset.groups[rows], replace(before.outputs, level=level)
+    new, outputs = new[np.isin(rows, changes.rows)], replace(before.outputs, level=level)
+    groups = before.outputs.dataset.groups[changes.rows]
     added = mean_change(outputs, (new - old) * np.sign(new.mean(axis=0)), groups)
     stronger = added.low[label] > 0 and added.effect[label] >= before.bounds[label]
     return float(old[:, label].mean()), bool(stronger)

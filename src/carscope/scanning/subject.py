@@ -16,7 +16,8 @@ from carscope.util.arrays import Array
 from carscope.util.seeds import derive_seed
 
 FEWEST_EXAMPLES, FEWEST_GROUPS = 60, 20
-COMPONENTS = 8  # of the logits, which candidates are screened against
+FEWEST_TESTED, FEWEST_TESTED_GROUPS = 10, 5  # held-out pairs, or examples a side
+COMPONENTS = 8  # of the outputs, which candidates are screened against
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +49,10 @@ class Scanned:
     @cached_property
     def logits(self) -> Array:
         return self.outputs.logits(np.arange(len(self)))
+
+    @cached_property
+    def responses(self) -> Array:
+        return self.kind.responses(self.logits)
 
     @cached_property
     def hidden(self) -> Array:
@@ -89,7 +94,30 @@ class Scanned:
             )
         order = self.random("halves").permutation(len(self))
         half = assign_folds(self.classes[order], groups[order], 2)
-        return order[half == 0], order[half == 1]
+        # A large group costs a test most of its power, and proposing nothing.
+        first, second = order[half == 0], order[half == 1]
+        swap = _evenness(groups[first]) > 2 * _evenness(groups[second])
+        return (second, first) if swap else (first, second)
+
+    @cached_property
+    def compared(self) -> Array:
+        """The held-out rows that an observed effect rests on."""
+        return self.testing[self.labelled[self.testing]] if self.labelled.any() else self.testing
+
+    def are_enough(self, rows: Array) -> bool:
+        """To rest a test on. A few groups may agree by chance, however large they are."""
+        groups = np.unique(self.outputs.dataset.groups[rows])
+        return len(rows) >= FEWEST_TESTED and len(groups) >= FEWEST_TESTED_GROUPS
+
+    def is_common(self, members: Array) -> bool:
+        """Whether enough held-out examples have it, and enough lack it, to make it a candidate."""
+        return bool(
+            FEWEST_TESTED <= members[self.compared].sum() <= len(self.compared) - FEWEST_TESTED
+        )
+
+    def can_compare(self, members: Array) -> bool:
+        has = members[self.compared]
+        return self.are_enough(self.compared[has]) and self.are_enough(self.compared[~has])
 
     def label_terms(self, rows: Array) -> Array:
         """Columns that span whatever the labels say of these rows."""
@@ -101,22 +129,47 @@ class Scanned:
         return residuals(values.astype(np.float64), self.label_terms(rows))
 
     def targets(self, rows: Array, *, within: bool) -> Array:
-        """The main components of these rows' logits: overall, or beyond what the labels explain."""
+        """The main components of these rows' outputs: overall, or beyond what the labels explain.
+
+        Logits show a push on a confident model. Probabilities count as much, as a forest's logits
+        say little but whether any tree voted.
+        """
         logits = self.logits[rows]
         if self.kind.exclusive:
             logits = np.maximum(logits - logits.max(axis=1, keepdims=True), -30)
             logits = logits - logits.mean(axis=1, keepdims=True)
-        elif not self.kind.has_classes:
-            logits = logits / self.bounds
-        values = self.within_classes(logits, rows) if within else logits - logits.mean(axis=0)
-        left, sizes, _ = np.linalg.svd(values, full_matrices=False)
+        scales = [logits, self.responses[rows]] if self.kind.has_classes else [logits / self.bounds]
+        centred = [
+            self.within_classes(values, rows) if within else values - values.mean(axis=0)
+            for values in scales
+        ]
+        alike = np.hstack([values / (np.linalg.norm(values) + 1e-9) for values in centred])
+        left, sizes, _ = np.linalg.svd(alike, full_matrices=False)
         return (left * sizes)[:, :COMPONENTS]
 
-    def effect_of_shift(self, start: Array, shift: Array) -> Array:
-        """The effect by class, if every example's logits moved alike, after moving by ``start``.
+    def effect_of_members(self, has: Array, rows: Array) -> Array:
+        """The effect by class of being a member. ``has`` is what the labels leave of that."""
+        weights = has / (has @ has + 1e-9)
+        shift = weights @ self.logits[rows]
+        changes = len(rows) * weights[:, None] * self.within_classes(self.responses[rows], rows)
+        return self.screened_effect(-shift / 2, shift, changes)
 
-        A confident model's probabilities change in few examples. Its logits show the same push
-        in all of them, so this needs fewer examples than the effect itself.
+    def screened_effect(self, start: Array, shift: Array, changes: Array) -> Array:
+        """By class, the larger of two estimates, as each misses what the other sees.
+
+        The first is the effect if every example's logits moved by ``shift``, after moving by
+        ``start``. A confident model's probabilities change in few examples, and its logits show the
+        push in all of them. But a tree's logits jump in some examples and stay in the rest. So the
+        second is the mean of the ``changes`` in the outputs, less one standard error.
         """
         logits = self.logits[self.proposing] + start
-        return (self.kind.responses(logits + shift) - self.kind.responses(logits)).mean(axis=0)
+        shifted = (self.kind.responses(logits + shift) - self.kind.responses(logits)).mean(axis=0)
+        mean = changes.mean(axis=0)
+        seen = np.sign(mean) * (abs(mean) - changes.std(axis=0) / np.sqrt(len(changes))).clip(0)
+        return np.where(abs(seen) > abs(shifted), seen, shifted)
+
+
+def _evenness(groups: Array) -> float:
+    """How many groups of one size these are worth."""
+    sizes = np.unique(groups, return_counts=True)[1]
+    return float(sizes.sum() ** 2 / (sizes @ sizes))

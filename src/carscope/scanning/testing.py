@@ -1,22 +1,34 @@
 """Testing the chosen candidates on the half of the examples that did not choose them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy.stats import binom, false_discovery_control, norm
+from scipy.stats import false_discovery_control
 
 from carscope.scanning.candidates import Accuracies, accuracies, harm, natural_accuracies
-from carscope.scanning.choosing import OBSERVED, Lead
+from carscope.scanning.choosing import OBSERVED, Lead, most_moved
 from carscope.scanning.editing import Changes, Editor
-from carscope.scanning.subject import Scanned
+from carscope.scanning.subject import FEWEST_TESTED, FEWEST_TESTED_GROUPS, Scanned
+from carscope.scanning.untested import Untested
+from carscope.stats.estimates import p_share_above
 from carscope.usage.adjustment import Adjustment
 from carscope.usage.estimates import Estimate
 from carscope.usage.measurement import Evidence
 from carscope.usage.pairs import between_logits
 
 CONFIRMED, SUSPECTED = "confirmed", "suspected"
-FEWEST_PAIRS = 10
+TOO_FEW = (
+    f"A test needs {FEWEST_TESTED} held-out examples in {FEWEST_TESTED_GROUPS} groups, on each "
+    "side. Add examples from more groups, or raise scan.edits."
+)
+INSEPARABLE = (
+    "The held-out examples cannot separate it from the class. Add some where the two differ."
+)
+UNDECIDED = (
+    "Its effect looks past the bound, but the held-out examples cannot tell it from none. Add "
+    "examples from more groups, or raise scan.edits."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,9 +39,12 @@ class Tested:
     changes: Changes | None = None
     flipped: float = np.nan
     p_flips: float = 1.0  # that no more than the smallest share that counts are flipped
+    choices: int = 1  # the classes that its class was picked from, on these very examples
 
 
-def held_out(editor: Editor, leads: list[Lead], flipped: float) -> list[Tested]:
+def held_out(
+    editor: Editor, leads: list[Lead], flipped: float
+) -> tuple[list[Tested], list[Untested]]:
     scanned = editor.scanned
     changes = {
         own.candidate: Changes(iter(scanned.testing.tolist()))
@@ -37,51 +52,71 @@ def held_out(editor: Editor, leads: list[Lead], flipped: float) -> list[Tested]:
         if own.candidate.recipe
     }
     editor.extend(changes, (editor.budget - editor.spent) // max(len(changes), 1))
-    found = [
+    outcomes = [
         _by_edits(scanned, own, changes[own.candidate], flipped)
         if own.candidate.recipe
         else _observed(scanned, own)
         for own in leads
     ]
-    return [own for own in found if own]
+    tested = [own for own in outcomes if isinstance(own, Tested)]
+    return tested, [own for own in outcomes if isinstance(own, Untested)]
 
 
-def judged(scanned: Scanned, tested: list[Tested], flipped: float) -> pd.DataFrame:
-    """A row for each, in their order. The status is empty for those that did not hold."""
+def judged(
+    scanned: Scanned, tested: list[Tested], flipped: float
+) -> tuple[pd.DataFrame, list[Untested]]:
+    """A row for each, in their order, and the edits whose test settled nothing.
+
+    The status is empty for those that did not hold.
+    """
+    if not tested:
+        return pd.DataFrame(columns=["status", "harm", "subject"]), []
     level = scanned.outputs.level
     table = pd.DataFrame([_row(scanned, own, flipped) for own in tested])
     table["q_value"] = false_discovery_control(table["p_value"])
     # Confirming is a second, harder test: that the effect is past the bound, and not only past 0.
     confirmed = false_discovery_control(table.pop("p_confirmed")) <= level
-    holds = (table["q_value"] <= level) & table.pop("large")
-    return table.assign(status=np.select([confirmed, holds], [CONFIRMED, SUSPECTED], ""))
+    large = table.pop("large")
+    status = np.select([confirmed, large & (table["q_value"] <= level)], [CONFIRMED, SUSPECTED], "")
+    undecided = [tested[place] for place in np.flatnonzero(large & (status == ""))]
+    return table.assign(status=status), [
+        own.lead.candidate.untested(UNDECIDED) for own in undecided if own.changes
+    ]
 
 
-def _by_edits(scanned: Scanned, lead: Lead, changes: Changes, flipped: float) -> Tested | None:
-    if len(changes.rows) < FEWEST_PAIRS:
-        return None
-    found = between_logits(scanned.outputs, *changes.logits, np.array([changes.rows] * 2))
-    # As if each group were one example, which errs on the safe side.
-    count, share = len(np.unique(scanned.outputs.dataset.groups[changes.rows])), found.flipped[0]
-    p_flips = float(binom.sf(np.floor(share * count + 1e-9) - 1, count, flipped))
-    return Tested(lead, found.estimate, found.examples, changes, share, p_flips)
+def _by_edits(scanned: Scanned, lead: Lead, changes: Changes, flipped: float) -> Tested | Untested:
+    rows = np.array(changes.rows, int)
+    if not scanned.are_enough(rows):
+        return lead.candidate.untested(TOO_FEW)
+    outputs, choices = scanned.outputs, 1
+    measured = between_logits(outputs, *changes.logits, np.stack([rows, rows]))
+    estimate = measured.estimate
+    if not lead.is_promising:  # so the proposing half has named no class
+        label = most_moved(np.sign(estimate.effect) * (estimate.least + 1e-9) / scanned.bounds)
+        lead, classes = replace(lead, label=label), len(scanned.bounds)
+        choices = 1 if scanned.kind.exclusive and classes == 2 else classes
+    lead = replace(lead, rises=bool(estimate.effect[lead.label] > 0))
+    flips = scanned.kind.flips(*changes.logits, outputs.spread)
+    p_flips = p_share_above(flips, outputs.dataset.groups[rows], flipped)
+    return Tested(lead, estimate, measured.examples, changes, flips.mean(), p_flips, choices)
 
 
-def _observed(scanned: Scanned, lead: Lead) -> Tested | None:
+def _observed(scanned: Scanned, lead: Lead) -> Tested | Untested:
     assert lead.candidate.members is not None
-    outputs, rows = scanned.outputs, scanned.testing
-    rows = rows[scanned.labelled[rows]] if scanned.labelled.any() else rows
+    if not scanned.can_compare(lead.candidate.members):
+        return lead.candidate.untested(TOO_FEW)
+    outputs, rows = scanned.outputs, scanned.compared
     has = lead.candidate.members[rows]
-    if min(has.sum(), (~has).sum()) < FEWEST_PAIRS:
-        return None
     numbers = np.nan_to_num(scanned.labels[rows][:, [] if scanned.kind.exclusive else [lead.label]])
     comparison = Adjustment(
         has, outputs.dataset.groups[rows], [scanned.classes[rows] + 1], numbers, []
     )
     if not comparison.separable:
-        return None
+        return lead.candidate.untested(INSEPARABLE)
     return Tested(
-        lead, comparison.estimate(outputs.responses(rows), outputs.level, outputs.spread), len(rows)
+        lead,
+        comparison.estimate(outputs.responses(rows), outputs.level, outputs.typical_jump),
+        len(rows),
     )
 
 
@@ -89,15 +124,13 @@ def _row(scanned: Scanned, tested: Tested, flipped: float) -> dict[str, object]:
     lead, own, label = tested.lead, tested.lead.candidate, tested.lead.label
     effect, bound = tested.estimate.effect[label], scanned.bounds[label]
     towards = effect if lead.rises else -effect
-    # From the interval, so that it is as wide as few groups make that.
-    error = (tested.estimate.high - tested.estimate.effect)[label] / norm.isf(
-        scanned.outputs.level / 2
-    )
-    p_large = norm.sf((towards - bound) / (error + 1e-300))
+    # Both tails, as an edit's direction is read off these same examples.
+    tails = sum(tested.estimate.p_beyond(side * scanned.bounds)[label] for side in (1, -1))
+    p_large, p_any = (tested.choices * p for p in (tails, tested.estimate.p_value[label]))
     by_flips = tested.p_flips < p_large and towards < bound
     found = _accuracies(scanned, tested)
     size = max(abs(effect), np.nan_to_num(tested.flipped) / flipped * bound * by_flips)
-    size = size / bound * scanned.bounds.min() * (1 if own.recipe else OBSERVED)
+    size = size / bound * scanned.bounds.max() * (1 if own.recipe else OBSERVED)
     estimate = tested.estimate.within_one() if scanned.kind.has_classes else tested.estimate
     return {
         "finding": own.name,
@@ -106,9 +139,7 @@ def _row(scanned: Scanned, tested: Tested, flipped: float) -> dict[str, object]:
         "effect": effect,
         "effect_low": estimate.low[label],
         "effect_high": estimate.high[label],
-        "p_value": min(1.0, 2 * min(estimate.p_value[label], tested.p_flips))
-        if own.recipe
-        else estimate.p_value[label],
+        "p_value": min(1.0, 2 * min(p_any, tested.p_flips)) if own.recipe else p_any,
         "p_confirmed": min(1.0, 2 * min(p_large, tested.p_flips)) if own.recipe else 1.0,
         "large": towards >= bound or tested.flipped >= flipped,
         "evidence": (Evidence.EDITS if own.recipe else Evidence.OBSERVED).value,

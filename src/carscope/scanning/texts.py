@@ -1,6 +1,5 @@
 """Candidates in text: words, phrases, punctuation, case and length."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import islice
@@ -13,15 +12,20 @@ from carscope.scanning.candidates import Candidate, Kind, Proposal
 from carscope.scanning.recipes import EditRecipe
 from carscope.scanning.screening import forward_selection
 from carscope.scanning.subject import Scanned
+from carscope.scanning.untested import Untested
 from carscope.util.arrays import Array
-from carscope.util.wording import whole_words
+from carscope.util.words import has_phrase, token_spans
 
-TOKEN = re.compile(r"\w+(?:['\N{RIGHT SINGLE QUOTATION MARK}]\w+)*|[^\w\s]")
 FEWEST, RAREST, COMMONEST = 4, 0.005, 0.97  # texts; shares of them
 WITHIN, OVERALL, ALONE = 30, 20, 10  # phrases, by each way of screening them
 TRAITS = 300  # words to name clusters by
 USUALLY, LONGEST = 0.8, 30  # of a phrase's texts; tokens
 Span = tuple[int, int, int]  # a text, and the first token and the one after the last
+STOPS = ".,!?;:\N{IDEOGRAPHIC FULL STOP}\N{IDEOGRAPHIC COMMA}\uff0c\uff01\uff1f\uff1b\uff1a"
+NO_WORDS = (
+    "Most of the texts share no word with others, as with codes or sequences. Write an edit of "
+    "what may matter in them, and audit it."
+)
 
 
 def propose(scanned: Scanned) -> Proposal:
@@ -39,18 +43,23 @@ def propose(scanned: Scanned) -> Proposal:
         for name, subject, recipe, has in styles
     ]
     own = np.log1p(lengths[scanned.proposing])
-    return Proposal([*more, *found.candidates], found.traits.assign(longer=own, shorter=-own))
+    traits = found.traits.assign(longer=own, shorter=-own)
+    return Proposal([*more, *found.candidates], traits, found.untested)
 
 
 def phrases(scanned: Scanned, texts: Sequence[str], column: str | None = None) -> Proposal:
     """``texts`` are the examples, or else a table's ``column``."""
     corpus = _Corpus([texts[row] for row in scanned.proposing])
     fewest = max(FEWEST, int(RAREST * len(corpus.texts)))
+    gaps = []
+    if corpus.share_with_common_word(fewest) < 0.5:
+        where = "" if column is None else f' in column "{column}"'
+        gaps.append(Untested(f"words{where}", column or "words", NO_WORDS))
     counter = CountVectorizer(analyzer=_ngrams, binary=True, min_df=fewest, max_df=COMMONEST)
     try:
         features = counter.fit_transform(corpus.tokens).tocsc()
     except ValueError:  # no word is common enough
-        return Proposal([], pd.DataFrame(index=range(len(corpus.texts))))
+        return Proposal([], pd.DataFrame(index=range(len(corpus.texts))), gaps)
     ngrams = counter.get_feature_names_out()
     found: dict[str, Candidate] = {}
 
@@ -66,7 +75,7 @@ def phrases(scanned: Scanned, texts: Sequence[str], column: str | None = None) -
             forward_selection(scanned, features, within=within, stand_in=add), count + 1
         ):
             pass
-    counts = np.asarray(features.sum(axis=0)).ravel() * [name.isalpha() for name in ngrams]
+    counts = np.asarray(features.sum(axis=0)).ravel() * [*map(_is_word, ngrams)]
     # A word that goes with a chosen one may be the one that the model reads.
     words = np.flatnonzero(counts)
     strengths = (
@@ -76,26 +85,39 @@ def phrases(scanned: Scanned, texts: Sequence[str], column: str | None = None) -
         add(word)
     common = [n for n in np.argsort(-counts, kind="stable")[:TRAITS] if counts[n]]
     traits = pd.DataFrame(features[:, common].toarray(), columns=[f'"{n}"' for n in ngrams[common]])
-    return Proposal([own for own in found.values() if _varies(own.members)], traits)
+    return Proposal([own for own in found.values() if _varies(own.members)], traits, gaps)
 
 
 def _candidate(text: str, at: str, texts: Sequence[str], column: str | None) -> Candidate:
-    pattern, words = re.compile(whole_words([text])), len(re.findall(r"\w+", text))
-    noun = "punctuation" if not words else "word" if len(TOKEN.findall(text)) == 1 else "phrase"
+    noun = "word" if len(token_spans(text)) == 1 else "phrase"
+    noun = noun if any(map(str.isalnum, text)) else "punctuation"
     arguments = {"text": text, "at": at} | ({} if column is None else {"column": column})
     name = f'{noun} "{text}"' + ("" if column is None else f' in column "{column}"')
-    members = np.array([bool(pattern.search(own)) for own in texts])
+    members = np.array([has_phrase(text, own) for own in texts])
     return Candidate(name, Kind.TEXT, text, EditRecipe("phrase", arguments), members)
 
 
 class _Corpus:
     def __init__(self, texts: list[str]) -> None:
-        self.texts, self.matches = texts, [[*TOKEN.finditer(text)] for text in texts]
-        self.tokens = [[match[0].lower() for match in own] for own in self.matches]
+        self.texts, self.spans = texts, [*map(token_spans, texts)]
+        self.tokens = [
+            [text[start:stop].lower() for start, stop in spans]
+            for text, spans in zip(texts, self.spans, strict=True)
+        ]
         self.places = defaultdict(list)
         for number, tokens in enumerate(self.tokens):
             for place, token in enumerate(tokens):
                 self.places[token].append((number, place))
+
+    def share_with_common_word(self, fewest: int) -> float:
+        """Of the texts that are not blank. A word is common if ``fewest`` of them have it."""
+        holders = [
+            {number for number, _ in places}
+            for token, places in self.places.items()
+            if token[0].isalnum()
+        ]
+        sharing = {number for numbers in holders if len(numbers) >= fewest for number in numbers}
+        return len(sharing) / max(sum(map(bool, self.tokens)), 1)
 
     def whole_phrase(self, ngram: list[str]) -> tuple[str, str]:
         """The longest phrase that the n-gram is usually part of, and which end to insert it at."""
@@ -113,9 +135,7 @@ class _Corpus:
         spans = self._trimmed(spans)
         at_end = np.mean([stop >= len(self.tokens[n]) - 1 for n, _, stop in spans]) > 0.5
         forms = Counter(
-            " ".join(
-                self.texts[n][self.matches[n][a].start() : self.matches[n][b - 1].end()].split()
-            )
+            " ".join(self.texts[n][self.spans[n][a][0] : self.spans[n][b - 1][1]].split())
             for n, a, b in spans
         )
         form, count = forms.most_common(1)[0]
@@ -134,7 +154,7 @@ class _Corpus:
         """Without the full stop of the sentence before, which would hide other uses of it."""
         number, start, stop = spans[0]
         tokens = self.tokens[number][start:stop]
-        if tokens[0] not in ".,!?;:" or not any(token[0].isalnum() for token in tokens):
+        if tokens[0] not in STOPS or not any(token[0].isalnum() for token in tokens):
             return spans
         return self._trimmed([(number, start + 1, stop) for number, start, stop in spans])
 
@@ -146,6 +166,11 @@ def _texts_of(spans: list[Span]) -> int:
 def _ngrams(tokens: list[str]) -> list[str]:
     sizes = (1, 2, 3)
     return [" ".join(tokens[n : n + k]) for k in sizes for n in range(len(tokens) - k + 1)]
+
+
+def _is_word(ngram: str) -> bool:
+    """By its first letter, as the vowel signs of many scripts are not letters."""
+    return ngram[0].isalpha() and " " not in ngram
 
 
 def _mostly_upper(text: str) -> bool:

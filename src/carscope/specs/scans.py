@@ -88,6 +88,6 @@ def _place(path: Path, root: Path | None) -> str:
 
 def _values(table: DataTable, name: str) -> pd.Series:
     try:
-        return table.values(name)
+        return table.as_read(name)
     except InputError:  # a slip in a column that nothing needs must not stop the scan
         return table.text(name)

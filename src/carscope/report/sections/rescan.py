@@ -24,12 +24,14 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
         "That is what a repair is for if they are fair cues. Repair any that is not, together "
         "with the rest.",
     )
+    untested = listed(findings.tables["untested"]["untested"])
     caption = "Stronger means that the repair clearly added more than the bound to its effect."
     return Section(
         "What it leans on now",
         "Removing one shortcut can strengthen another, so the repaired model was scanned with up "
         f"to {subject.parameters['repair.scan_edits']:,} edited examples. "
-        + ("These were confirmed." if rows else "Nothing was confirmed, of the little it tried."),
+        + ("These were confirmed." if rows else "Nothing was confirmed, of the little it tried.")
+        + f" It did not test {untested}." * bool(untested),
         [Table(caption, ["Finding", "Before", "After", "Stronger"], rows)] * bool(rows),
         verdicts=[card] * bool(stronger),
     )

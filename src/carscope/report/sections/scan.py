@@ -13,6 +13,7 @@ from carscope.report.outcomes import NOTHING_FOUND
 from carscope.report.parts import Picture, ReportedRun, Section, Table, Verdict, interval
 from carscope.report.sections import gates
 from carscope.report.sections.verdicts import changed_most
+from carscope.report.untested import by_reason
 from carscope.scanning.candidates import Kind
 from carscope.scanning.recipes import EditRecipe
 from carscope.scanning.testing import CONFIRMED
@@ -37,8 +38,20 @@ MORE_PAIRS = "The effect is real, but may be below the bound. Audit it on more e
 def section(subject: ReportedRun, findings: Findings) -> Section:
     found, metrics = findings.tables["findings"], findings.metrics
     cards = [_card(subject, findings, row) for row in found.itertuples()]
-    cards = cards or [Verdict("passed", "None", "No finding.", NOTHING_FOUND)]
+    untested = findings.tables["untested"]
+    gaps = [
+        Verdict("cannot_tell", "Untested", f"Not tested: {names}.", reason)
+        for names, reason in by_reason(untested.to_dict("records"))
+    ]
+    nothing = Verdict("cannot_tell" if gaps else "passed", "None", "No finding.", NOTHING_FOUND)
+    cards = [*gaps, *(cards or [nothing])]
     blocks = [
+        Table(
+            "Not tested. Each breaches a max_findings gate, unless its subject is expected.",
+            ["Not tested", "Subject", "Why"],
+            untested[["untested", "subject", "detail"]].to_numpy().tolist(),
+            prose=True,
+        ),
         Table(
             "Tested on the held-out half, and not significant or too small to count.",
             ["Candidate", "Class", "Effect", "q"],
@@ -51,7 +64,7 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
                 ]
                 for r in findings.tables["rejected"].itertuples()
             ],
-        )
+        ),
     ]
     if "gates" in findings.tables:
         judged = gates.section(subject, findings)
@@ -116,7 +129,10 @@ def _card(subject: ReportedRun, findings: Findings, row: Any) -> Verdict:
 
 
 def _is_whole_column(row: Any) -> bool:
-    return bool(row.edit) and (recipe := EditRecipe.read(row.edit, None)).whole() is not recipe
+    return (
+        row.kind == Kind.COLUMN
+        and "present" not in EditRecipe.read(row.edit, None).whole().arguments
+    )
 
 
 def _examples(subject: ReportedRun, findings: Findings, row: Any) -> Picture | Table | None:

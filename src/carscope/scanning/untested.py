@@ -1,0 +1,20 @@
+"""What a scan could not test. It is said first, and it passes no gate."""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+import pandas as pd
+
+COLUMNS = ["untested", "subject", "detail"]
+
+
+class Untested(NamedTuple):
+    name: str
+    subject: str  # as a candidate's, by which it may be expected
+    detail: str  # why, and the remedy
+
+
+def untested_table(gaps: Iterable[Untested], confirmed: Collection[str]) -> pd.DataFrame:
+    """A subject that was ``confirmed`` in another way is known to matter, and is left out."""
+    table = pd.DataFrame(gaps, columns=COLUMNS, dtype="str")
+    return table[~table["subject"].isin(confirmed)].drop_duplicates("untested", ignore_index=True)
