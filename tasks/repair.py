@@ -85,7 +85,7 @@ def plan_repair(
         "numbered": [*concepts],
         "repaired": repaired,
         "skipped": {**skipped, **found.skipped},
-        "bound": float(outputs.bounds(usage.smallest_effect).min()),
+        "bound": float(np.median(outputs.bounds(usage.smallest_effect))),
         "balanced": balanced,
         "most_lost": most_lost,
         "class_weights": [1.0] * len(dataset.classes),
@@ -185,10 +185,10 @@ def judge_repair(
     assert stored.plan
     planned, store = stored.load(job.store), job.store
     delivered, design = load_activations(store, after), planned.design
-    logits = RepairedLogits(planned.original, planned.original, {}, None)
+    logits = RepairedLogits(planned.original, planned.original, {}, None, design.kind.cuts)
     choice: dict[str, Any] = {"method": "none", "seen": "", "notes": []}
     if fitted:
-        logits = load_logits(store, fitted, delivered.logits(design.rows))
+        logits = load_logits(store, fitted, delivered.logits(design.rows), design.kind.cuts)
         choice = store.read(fitted, CHOICE)
     proof = Proof(
         planned,

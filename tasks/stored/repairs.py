@@ -1,6 +1,6 @@
 """What a repair's tasks store, and how its later tasks read that."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -71,7 +71,8 @@ class StoredRepair:
             shares = weights * np.bincount(classes[examples], minlength=len(weights))
             shares = np.ones(len(weights)) if about["balanced"] else shares
             mixture = mixture_of(classes, lines, numbered, compared, shares)
-            return RepairDesign(dataset, original.rows, examples, compared, mixture, plan[FOLDS])
+            fields = original.rows, examples, compared, mixture, plan[FOLDS], self.model.value.kind
+            return RepairDesign(dataset, *fields)
 
         check = None
         if len(mixed_check):
@@ -135,7 +136,13 @@ def load_yardstick(store: Store, fitted: Ref | None) -> tuple[Array, Array] | No
     return None if both is None else (both[0], both[1])
 
 
-def load_logits(store: Store, fitted: Ref, delivered: Array) -> RepairedLogits:
-    logits, names = store.read(fitted, CROSS_FITTED), store.read(fitted, CHOICE)["donors"]
-    on_donors = {name: logits[f"donors/{number}"] for number, name in enumerate(names)}
-    return RepairedLogits(logits["proof"], delivered, on_donors, load_yardstick(store, fitted))
+def load_logits(
+    store: Store, fitted: Ref, delivered: Array, cuts: Sequence[float]
+) -> RepairedLogits:
+    """``cuts`` are the original's, which hold unless the fit has its own."""
+    logits, choice = store.read(fitted, CROSS_FITTED), store.read(fitted, CHOICE)
+    on_donors = {name: logits[f"donors/{number}"] for number, name in enumerate(choice["donors"])}
+    yardstick = load_yardstick(store, fitted)
+    return RepairedLogits(
+        logits["proof"], delivered, on_donors, yardstick, choice.get("cuts", cuts)
+    )

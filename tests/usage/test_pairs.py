@@ -50,8 +50,10 @@ def test_the_effect_is_a_plain_loops_on_every_pair(model, expected, given):
     assert cell["effect"] == pytest.approx((new - old).mean(), abs=1e-6)
     assert cell["ratio"] == pytest.approx(new.mean() / old.mean(), abs=1e-5)
     assert found["flipped"] == pytest.approx(np.mean((new > 0.5) != (old > 0.5)))
-    plain = stats.ttest_rel(new, old).confidence_interval()
-    assert [cell["effect_low"], cell["effect_high"]] == pytest.approx(plain, abs=3e-4)
+    audited = model(X).sigmoid().detach().numpy()
+    error = np.hypot(stats.sem(new - old), np.sqrt(2) * audited.std() / N)  # and two unseen pairs
+    plain = stats.t.interval(0.95, N - 1, (new - old).mean(), error)
+    assert [cell["effect_low"], cell["effect_high"]] == pytest.approx(plain, abs=1e-5)
     if expected == "used":
         wilson = stats.binomtest(round(N * found["flipped"]), N).proportion_ci(method="wilson")
         assert [found["flipped_low"], found["flipped_high"]] == pytest.approx(wilson, abs=1e-3)
@@ -224,8 +226,10 @@ def test_a_sample_with_none_of_a_models_rare_changes_still_covers_them():
         judged(model, plain, None, task="classification", concepts={"c": Concept(add=mark)})
     )
     assert found["effect"] < 0.001 < true_effect(model, X, marked(X)) < found["effect_high"]
-    unread = judged(IGNORES, X[:20], LABELS[:20], concepts={"c": Concept(add=mark)})
-    assert verdict(unread)["verdict"] == "not_used"
+    # No change in 20 pairs is what a tree gives, one time in eight, when the effect is 0.1.
+    for count, expected in {20: "cannot_tell", 40: "not_used"}.items():
+        unread = judged(IGNORES, X[:count], LABELS[:count], concepts={"c": Concept(add=mark)})
+        assert verdict(unread)["verdict"] == expected
 
 
 @pytest.mark.parametrize("task", ["classification", "multilabel"])

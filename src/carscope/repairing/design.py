@@ -10,6 +10,8 @@ import pandas as pd
 from carscope.data.comparisons import Sides
 from carscope.data.dataset import AuditDataset
 from carscope.data.mixture import UNKNOWN, Mixture, level_column, version_lines
+from carscope.model.output_kinds import OutputKind
+from carscope.repairing.quality import decisions
 from carscope.stats.folds import assign_folds
 from carscope.util.arrays import Array
 
@@ -24,6 +26,7 @@ class RepairDesign:
     concepts: Sequence[Sides]  # those to remove
     mixture: Mixture
     folds: Array  # by row
+    kind: OutputKind  # how the original model decides
 
     @cached_property
     def classes(self) -> Array:
@@ -99,7 +102,7 @@ class RepairDesign:
 
     def most_flipped(self, probabilities: Array) -> float:
         """The largest share of predictions that any value of an edit changes from the first's."""
-        predicted = probabilities.argmax(axis=1)
+        predicted = decisions(probabilities, self.kind)
         shares = [
             np.mean(predicted[self.at(rows)] != predicted[self.at(sides.absent)])
             for sides in self.paired

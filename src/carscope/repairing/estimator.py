@@ -41,7 +41,7 @@ class Estimators:
         edited, self.hidden = [rows.edits[sides.concept] for sides in design.paired], None
         edited += [rows.columns[s.concept] for s in design.concepts if s.concept in rows.columns]
         if all(edited) and not self.predictor.preprocess:
-            examples = self.predictor.prepared(self.examples(design.examples))
+            examples = self.predictor.selected(self.examples(design.examples))
             is_table = getattr(examples, "ndim", 0) == 2
             read = pd.DataFrame(as_numpy(examples)).columns if is_table else []
             self.hidden = hidden_of(filter(None, edited), as_numpy(examples), read)

@@ -10,10 +10,11 @@ from scipy.special import softmax
 
 from carscope.config.params import RepairParams
 from carscope.data.mixture import Mixture
+from carscope.model.output_kinds import OutputKind
 from carscope.repairing.calibration import corrected
 from carscope.repairing.design import RepairDesign
 from carscope.repairing.outcomes import MET, NOT_MET, Check
-from carscope.repairing.quality import auc, brier, mean_of, recall
+from carscope.repairing.quality import auc, brier, decisions, mean_of, recall
 from carscope.util.arrays import Array
 from carscope.util.wording import listed, quoted
 
@@ -40,17 +41,28 @@ def quality(
     original: Array,
     repaired: Array,
     rivals: Mapping[str, Array],
+    kind: OutputKind,
     level: float,
 ) -> pd.DataFrame:
-    """From the two models' logits. Of the ``rivals``, from ``yardsticks``, the best counts."""
+    """From the two models' logits. Of the ``rivals``, from ``yardsticks``, the best counts.
+
+    ``kind`` says how the repaired model decides.
+    """
     mixture, records = design.mixture, []
     name = min(rivals, key=lambda own: brier(rivals[own], mixture).value)
     models = of_entries(design, original), of_entries(design, repaired), rivals[name]
     groups, labels = design.dataset.groups[mixture.origins], np.unique(mixture.classes)
-    measures: list[tuple[str, str, Any]] = [("brier", "", brier), ("auc", "", auc)]
-    measures += [("recall", design.dataset.classes[n], partial(recall, label=n)) for n in labels]
-    for measure, label, of in measures if len(labels) > 1 else measures[:1]:
-        before, after, yardstick = (of(p, mixture) for p in models)
+    kinds = design.kind, kind, kind if name == REFITTED else design.kind
+    predicted = [*map(decisions, models, kinds)]
+    measures: list[tuple[str, str, Any, Any]] = [
+        ("brier", "", brier, models),
+        ("auc", "", auc, models),
+    ]
+    measures += [
+        ("recall", design.dataset.classes[n], partial(recall, label=n), predicted) for n in labels
+    ]
+    for measure, label, of, outputs in measures if len(labels) > 1 else measures[:1]:
+        before, after, yardstick = (of(output, mixture) for output in outputs)
         change = after.less(yardstick)
         half = change.half(groups, level / len(labels) if label else level)
         figures = before.value, after.value, yardstick.value, change.value
@@ -101,17 +113,26 @@ def delivery_check(
 
 
 def costs(
-    design: RepairDesign, before: Array, after: Array, groups: pd.DataFrame, level: float
+    design: RepairDesign,
+    before: Array,
+    after: Array,
+    kind: OutputKind,
+    groups: pd.DataFrame,
+    level: float,
 ) -> pd.DataFrame:
     """Accuracy as given, balanced, and in the worst group, from logits for the design's rows."""
     rows, shares = design.examples, np.bincount(design.classes[design.examples])
     as_given = Mixture(rows, rows, design.classes[rows], np.empty((len(rows), 0), int), shares)
     mixtures = {"accuracy": as_given, "balanced_accuracy": design.mixture.with_equal_classes()}
     records: list[dict[str, Any]] = []
+    predicted = (
+        design.kind.predictions(before).argmax(axis=1),
+        kind.predictions(after).argmax(axis=1),
+    )
     for measure, mixture in mixtures.items():
         old, new = (
-            mean_of(own[design.at(mixture.rows)].argmax(axis=1) == mixture.classes, mixture.weights)
-            for own in (before, after)
+            mean_of(classes[design.at(mixture.rows)] == mixture.classes, mixture.weights)
+            for classes in predicted
         )
         records.append({"measure": measure})
         for name, found in {

@@ -38,11 +38,7 @@ def concept_checks(
     for trial, (before, row, _) in trials.items():
         effect = f"its effect is {effect_phrase(row)}"
         if row["verdict"] == USED:
-            by_flips = row["basis"] == "flips"
-            result = (
-                NOT_MET,
-                f"it is still used: {row['reason'] if by_flips else effect_phrase(row)}",
-            )
+            result = NOT_MET, f"it is still used: {effect_phrase(row)}"
         elif row["verdict"] == CANNOT_TELL:
             result = CANNOT_TELL, f"that is not proved: {effect}, and {row['reason']}"
         elif trial == AS_GIVEN and accuracy < 1 and _could_hide(before, row, accuracy) >= bound:

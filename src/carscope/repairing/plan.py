@@ -45,7 +45,7 @@ class Planned:
     design: RepairDesign
     check: RepairDesign | None  # the same of the check data
     original: Array  # its logits for the design's rows
-    bound: float  # the smallest effect that counts
+    bound: float  # the smallest effect that counts, for a typical class
     most_lost: tuple[
         float, float
     ]  # in Brier score and in AUC, against a model without the concepts

@@ -1,7 +1,7 @@
 """Judging a repair, by examples, values, places and donors that the fit behind each did not see."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -42,6 +42,7 @@ class RepairedLogits:
     delivered: Array  # of the model itself, which was fitted on all the examples
     on_other_donors: Mapping[str, Array]
     yardstick: tuple[Array, Array] | None  # cross-fitted, and fitted on all the examples
+    cuts: Sequence[float]  # of the delivered model's decisions, as a refit may tune its threshold
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +62,8 @@ class Proof:
         design, level = planned.design, planned.usage.level
         groups = side_by_side(first.tables["group_accuracy"], second.tables["group_accuracy"])
         groups["repaired"] = groups["concept"].isin([sides.concept for sides in design.concepts])
-        costs = harm.costs(design, planned.original, self.logits.cross_fitted, groups, level)
+        both = planned.original, self.logits.cross_fitted
+        costs = harm.costs(design, *both, self._repaired.network.kind, groups, level)
         quality = pd.concat([*self._quality()], ignore_index=True)
         harms = [*self._harm_checks(quality, costs), *self.problems]
         by_concept, checks = self._concepts()
@@ -87,10 +89,20 @@ class Proof:
         return Findings(tables, metrics, first.arrays, [SEEN_NOTE] * bool(self.seen))
 
     @cached_property
+    def _repaired(self) -> Planned:
+        """For auditing the repaired model's logits, by its own threshold."""
+        network = self.planned.network
+        assert network.head
+        head = replace(network.head, kind=network.kind.with_cuts(self.logits.cuts))
+        return replace(self.planned, network=replace(network, head=head))
+
+    @cached_property
     def _audits(self) -> tuple[Findings, Findings]:
-        audit, test = self.planned.audit, Test(self.planned.compared)
-        first = audit(self.planned.original, test)
-        return first, audit(self.logits.cross_fitted, test) if self.changed else first
+        test = Test(self.planned.compared)
+        first = self.planned.audit(self.planned.original, test)
+        return first, self._repaired.audit(
+            self.logits.cross_fitted, test
+        ) if self.changed else first
 
     @cached_property
     def _trials(self) -> dict[str, dict[str, Trial]]:
@@ -108,7 +120,9 @@ class Proof:
         found: dict[str, dict[str, Trial]] = {s.concept: {} for s in planned.design.concepts}
         for trial, test, after in tests:
             both = planned.original, after
-            audits = [planned.audit(own, test) for own in both] if trial else self._audits
+            audits = self._audits
+            if trial:
+                audits = planned.audit(planned.original, test), self._repaired.audit(after, test)
             old, new = (own.tables["verdicts"].set_index("concept") for own in audits)
             for name in found.keys() & {*new.index}:
                 if effect_on := planned.effect_on(name, test):
@@ -121,14 +135,25 @@ class Proof:
         return found
 
     def _trial_table(self) -> pd.DataFrame:
-        figures = ["verdict", "basis", "label", "effect", "effect_low", "effect_high", "flipped"]
+        figures = [
+            "verdict",
+            "basis",
+            "reason",
+            "label",
+            "effect",
+            "effect_low",
+            "effect_high",
+            "flipped",
+        ]
         return pd.DataFrame(
             {
                 "concept": name,
                 "test": trial,
                 "examples": after["examples"],
                 **{
-                    f"{key}_before": before[key] for key in figures if key not in ("basis", "label")
+                    f"{key}_before": before[key]
+                    for key in figures
+                    if key not in ("basis", "reason", "label")
                 },
                 **after[figures],
             }
@@ -182,7 +207,8 @@ class Proof:
             # The check data does not say who has an observed concept, which the original may use.
             fair = len(design.paired) == len(design.concepts) if trial else not self.seen
             rivals = harm.yardsticks(design, refitted, planned.original, is_fair=fair)
-            table = harm.quality(design, planned.original, after, rivals, planned.usage.level)
+            kind, level = self._repaired.network.kind, planned.usage.level
+            table = harm.quality(design, planned.original, after, rivals, kind, level)
             yield table.assign(test=trial)
 
     def _harm_checks(self, quality: pd.DataFrame, costs: pd.DataFrame) -> Iterator[Check]:

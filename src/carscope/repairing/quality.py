@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import norm
 
 from carscope.data.mixture import Mixture
-from carscope.stats.estimates import standard_error
+from carscope.model.output_kinds import OutputKind
+from carscope.stats import sampling_error
 from carscope.util.arrays import Array
 
 
@@ -19,7 +19,7 @@ class Measure(NamedTuple):
 
     def half(self, groups: Array, level: float) -> float:
         """Of the width of its interval."""
-        return float(norm.isf(level / 2) * standard_error(self.influence * len(groups), groups))
+        return float(sampling_error.of_mean(self.influence * len(groups), groups).half(level))
 
 
 def mean_of(values: Array, weights: Array) -> Measure:
@@ -36,9 +36,13 @@ def brier(probabilities: Array, mixture: Mixture) -> Measure:
     return mean_of(squared_errors(probabilities, mixture.classes), mixture.weights)
 
 
-def recall(probabilities: Array, mixture: Mixture, label: int) -> Measure:
-    found = probabilities.argmax(axis=1) == label
-    return mean_of(found * 1.0, mixture.weights * (mixture.classes == label))
+def decisions(probabilities: Array, kind: OutputKind) -> Array:
+    """Each example's predicted class."""
+    return kind.predictions(np.log(probabilities.clip(min=1e-300))).argmax(axis=1)
+
+
+def recall(predicted: Array, mixture: Mixture, label: int) -> Measure:
+    return mean_of((predicted == label) * 1.0, mixture.weights * (mixture.classes == label))
 
 
 def auc(probabilities: Array, mixture: Mixture) -> Measure:

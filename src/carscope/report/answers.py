@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from carscope.report.parts import ReportedRun, Verdict, interval, number
-from carscope.usage.measurement import Basis, Evidence
+from carscope.usage.measurement import DEFAULT_BOUND, Basis, Evidence
 from carscope.usage.verdicts import CANNOT_TELL, NOT_USED, RARE, USED
-from carscope.util.wording import counted, listed, quoted
+from carscope.util.wording import counted, factor, listed, quoted, times_as_likely
 
 WORDS = {USED: "Used", CANNOT_TELL: "Cannot tell", NOT_USED: "Not used"}
 NEXT_STEPS = {
@@ -15,6 +15,7 @@ NEXT_STEPS = {
         "Audit those columns with carscope.edits.column. Leaving the concept out of the inputs "
         "has not kept it out of the output."
     ),
+    Basis.FEW_GROUPS: "Add examples from other groups. More from the same ones would help little.",
     Basis.NO_DIRECTION: "Give the concept as an edit, which counts the predictions that flip.",
     Basis.LABEL_ROLE: (
         "Set causes_label to say whether the concept changes the true label, or give it as an edit."
@@ -30,6 +31,7 @@ NEXT_STEPS = {
 def answer(subject: ReportedRun, row: Any, cell: Any) -> Verdict:
     """``row`` is from the table of verdicts, and ``cell`` from that of effects."""
     facts = {
+        "Rare classes": _rare_classes(subject, row),
         "Rests on": _grounds(row),
         "Assumed": _assumptions(row),
         "Decisions": _decisions(subject, row, cell),
@@ -60,8 +62,7 @@ def _outcome(subject: ReportedRun, row: Any, cell: Any) -> str:
         size = interval(
             sign * row.effect, *sorted([sign * row.effect_low, sign * row.effect_high]), exact=True
         )
-        rare = subject.kind.has_classes and cell.bound < RARE / 5 and np.isfinite(row.ratio)
-        ratio = f", to {row.ratio:.2f} times what it was" if rare else ""
+        ratio = times_as_likely(row._asdict())
         proxies = ", through proxies" if row.basis == Basis.PROXIES else ""
         return f"{verb} {output} by {size}{ratio}{proxies}"
     if row.basis == Basis.SMALL:
@@ -71,8 +72,23 @@ def _outcome(subject: ReportedRun, row: Any, cell: Any) -> str:
         )
     if row.verdict == NOT_USED:
         return f"barely changes the output: {output} most, by {figure}"
-    so_far = f". So far, {output} changes by {figure}" * (row.basis == Basis.TOO_FEW)
+    so_far = f". So far, {output} changes by {figure}" * (
+        row.basis in (Basis.TOO_FEW, Basis.FEW_GROUPS)
+    )
     return f"may or may not be used: {row.reason}{so_far}"
+
+
+def _rare_classes(subject: ReportedRun, row: Any) -> str:
+    """The others that it moves, by their ratios."""
+    if not subject.kind.has_classes or len(subject.classes) <= 2:
+        return ""
+    cells = subject.tables["effects"]
+    cells = cells[(cells["concept"] == row.concept) & (cells["label"] != row.label)]
+    rare = cells[(cells["verdict"] == USED) & (cells["bound"] < DEFAULT_BOUND)]
+    rare = rare[rare["ratio"].between(1e-9, 1e9) & (rare["mean_without"] < RARE)]
+    ranked = rare.loc[np.log(rare["ratio"]).abs().sort_values(ascending=False).index]
+    names = [f"{output_name(subject, c.label)} by {factor(c.ratio)}" for c in ranked.itertuples()]
+    return f"It also multiplies {listed(names)}." if names else ""
 
 
 def _grounds(row: Any) -> str:
@@ -111,10 +127,12 @@ def _decisions(subject: ReportedRun, row: Any, cell: Any) -> str:
     if not subject.kind.has_classes:
         return ""
     if row.evidence == Evidence.EDITS:
+        accuracy = f" Accuracy goes from {row.accuracy_without:.1%} to {row.accuracy_with:.1%}."
         return (
             f"{round(row.flipped * row.examples):,} of {row.examples:,} change, which is "
             f"{row.flipped:.0%} ({row.flipped_low:.0%} to {row.flipped_high:.0%})"
             f"{', between the two values that change most' * bool(row.lowest)}."
+            f"{accuracy if row.flipped and np.isfinite(row.accuracy_with) else ''}"
         )
     if row.verdict == CANNOT_TELL:
         return ""

@@ -11,7 +11,7 @@ from carscope.report.answers import WORDS, output_name
 from carscope.report.drawing import BLUE, GREY, RULE, canvas, picture
 from carscope.report.labelling import short
 from carscope.report.parts import Figure, Picture, ReportedRun, Table, Verdict, interval
-from carscope.usage.measurement import Evidence
+from carscope.usage.measurement import Basis, Evidence
 from carscope.util.names import file_stem
 from carscope.util.wording import between_values, quoted
 
@@ -78,6 +78,8 @@ def percentages(row: Any, name: str, sign: str = "") -> str:
 
 
 def _effect(subject: ReportedRun, row: Any) -> str:
+    if row.basis == Basis.FLIPS:
+        return f"{row.reason[0].upper()}{row.reason[1:]}."
     size = interval(row.effect, row.effect_low, row.effect_high)
     text = f"{output_name(subject, row.label)} changes by {size}{between_values(row._asdict())}"
     if row.evidence == Evidence.OBSERVED:

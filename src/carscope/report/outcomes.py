@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from carscope.report.untested import untested_lines
 from carscope.util.wording import decimals, effect_phrase, listed, verdict_lines
 
 Rows = Sequence[Mapping[str, Any]]  # of a table, as text or as numbers
@@ -17,7 +18,8 @@ NOTHING_FOUND = "Nothing held on the held-out examples. That clears only what wa
 
 def outcome_lines(manifest: Mapping[str, Any], rows_of: Callable[[str], Rows]) -> list[str]:
     if manifest.get("action") == "scan":
-        return [*map(_finding, range(1, 1000), rows_of("findings"))] or [NOTHING_FOUND]
+        findings = [*map(_finding, range(1, 1000), rows_of("findings"))] or [NOTHING_FOUND]
+        return [*untested_lines(rows_of("untested")), *findings]
     if manifest.get("action") == "repair":
         return _repair(manifest["repaired"], rows_of)
     return verdict_lines(rows_of("verdicts"))
@@ -66,11 +68,6 @@ def _finding(rank: int, row: Mapping[str, Any]) -> str:
     )
 
 
-def _flips(row: Mapping[str, Any]) -> str:
-    """If they are why it counts as used."""
-    return f", flipping {float(row['flipped']):.0%}" if row["basis"] == "flips" else ""
-
-
 def _repair(repaired: Sequence[str], rows_of: Callable[[str], Rows]) -> list[str]:
     lines = [repair_outcome(rows_of)]
     before, after, outcomes = (
@@ -84,11 +81,11 @@ def _repair(repaired: Sequence[str], rows_of: Callable[[str], Rows]) -> list[str
             continue
         lines.append(name + " (only measured)" * (name not in repaired))
         lines += [
-            f"  {when:<6}  {own['verdict']}, {effect_phrase(own)}{_flips(own)}"
+            f"  {when:<6}  {own['verdict']}, {effect_phrase(own)}"
             for when, own in {"before": before[name], "after": after[name]}.items()
         ]
         lines += [
-            f"  {'':<6}  {row['verdict']} {row['test']}, {effect_phrase(row)}{_flips(row)}"
+            f"  {'':<6}  {row['verdict']} {row['test']}, {effect_phrase(row)}"
             for row in rows_of("tests")
             if row["concept"] == name and row["test"] and row["verdict"] != "not_used"
         ]

@@ -13,7 +13,7 @@ SCORE_FIGURES = ["tcar", "tcav", *EFFECT, "verdict", "reason"]
 VERDICT_FIGURES = [
     *("verdict", "reason", "layer", "label", *EFFECT, "evidence", "basis", "ratio"),
     *("flipped", "flipped_low", "flipped_high", "robustness", "assumed", "other_effect", "columns"),
-    *("lowest", "highest"),
+    *("lowest", "highest", "accuracy_without", "accuracy_with"),
 ]
 VALUE_COLUMNS = ["concept", "value", "label", "mean", *EFFECT[:3]]
 

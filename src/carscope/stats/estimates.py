@@ -1,32 +1,38 @@
-"""Standard errors, intervals and correlations."""
+"""Shares, correlations and corrections for many tests."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import false_discovery_control
 from scipy.stats import t as student
 
+from carscope.stats import sampling_error
 from carscope.util.arrays import Array
-
-
-def standard_error(values: Array, groups: Array) -> Array:
-    """Of the mean down the first axis, with whole groups as the units that were sampled."""
-    codes = np.unique(groups, return_inverse=True)[1]
-    count = codes.max() + 1
-    totals = np.zeros((count, *values.shape[1:]))
-    np.add.at(totals, codes, values - values.mean(axis=0))
-    return np.sqrt((totals**2).sum(axis=0) * count / max(count - 1, 1)) / len(values)
 
 
 def share_interval(correct: Array, groups: Array, level: float = 0.95) -> tuple[float, float]:
     """Wilson's interval for a share, for as many independent examples as the groups are worth."""
-    share, count = float(correct.mean()), len(np.unique(groups))
-    variance = float(standard_error(correct, groups)) ** 2
-    # With no errors, nothing shows how alike a group's examples are: count each group once.
-    worth = np.clip(share * (1 - share) / variance, count, len(correct)) if variance else count
-    spread = student.ppf((1 + level) / 2, max(count - 1, 1)) ** 2 / worth
+    share, (worth, freedom) = float(correct.mean()), _worth(correct, groups)
+    spread = student.ppf((1 + level) / 2, freedom) ** 2 / worth
     centre = (share + spread / 2) / (1 + spread)
     half = np.sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)
     return max(0.0, min(share, centre - half)), min(1.0, max(share, centre + half))
+
+
+def p_share_above(flags: Array, groups: Array, share: float) -> float:
+    """The one-sided test that goes with that interval."""
+    if share >= 1:
+        return 1.0
+    worth, freedom = _worth(flags, groups)
+    return float(student.sf((flags.mean() - share) / np.sqrt(share * (1 - share) / worth), freedom))
+
+
+def _worth(flags: Array, groups: Array) -> tuple[float, float]:
+    """As a number of independent examples, and as degrees of freedom."""
+    share, count = float(flags.mean()), len(np.unique(groups))
+    variance, freedom = sampling_error.of_mean(flags * 1.0, groups)
+    if not variance:  # nothing shows how alike a group's examples are, so each group counts once
+        return count, max(count - 1, 1)
+    return float(np.clip(share * (1 - share) / variance, 1, len(flags))), freedom
 
 
 def pearson(a: ArrayLike, b: ArrayLike) -> float:

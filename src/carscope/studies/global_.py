@@ -84,7 +84,8 @@ def run(audit: FittedAudit, thorough: bool, seed: int, room: float, recall: Reca
 
     tables = {"global": scores.query("repeat == 0").drop(columns="repeat").reset_index(drop=True)}
     metrics = {}
-    if scores.query("repeat == 0")["truth"].count() > 2 * len(layers):  # two points make a line
+    truths = scores.query("repeat == 0")["truth"].dropna()
+    if len(truths) > 2 * len(layers) and np.ptp(truths):  # two points always make a line
         tables["global_agreement"] = agreement = _agreement(scores.dropna(subset="truth"))
         deepest = agreement.set_index(["layer", "repeat"]).loc[(layers[-1], 0)]
         metrics = {f"global/{name}": value for name, value in deepest.items()}

@@ -18,12 +18,20 @@ from carscope.studies.shared.changed_pairs import changed_pairs
 from carscope.studies.shared.findings import Findings, effect_metrics
 from carscope.usage.groups import group_accuracy
 from carscope.usage.label_role import Premise
-from carscope.usage.measurement import Evidence, Measurement, Outputs
+from carscope.usage.measurement import DEFAULT_BOUND, Evidence, Measurement, Outputs
 from carscope.usage.observed import observed_effect
 from carscope.usage.on_inputs import InputReader
 from carscope.usage.pairs import within_pairs
 from carscope.usage.spread import observed_spread, spread_by_edits
-from carscope.usage.verdicts import CANNOT_TELL, MOST_CLASSES, USED, Judgement, Standard, judge
+from carscope.usage.verdicts import (
+    CANNOT_TELL,
+    MOST_CLASSES,
+    RARE,
+    USED,
+    Judgement,
+    Standard,
+    judge,
+)
 from carscope.util import progress
 from carscope.util.arrays import Array
 from carscope.util.names import escape
@@ -46,7 +54,6 @@ def run(
 ) -> Findings:
     known, kind = Outputs(model, dataset, outputs, usage.level), model.kind
     bounds = known.bounds(usage.smallest_effect)
-    standard = Standard(bounds, usage.smallest_flipped, usage.level, kind.has_classes)
     comparisons = list(each_comparison(compared))
     draws = {drawn.concept: drawn for drawn in each_set(sets, "fit") if drawn.repeat == 0}
     reader = InputReader(known, truth, draws, [sides for sides in comparisons if not sides.paired])
@@ -64,11 +71,13 @@ def run(
     parts, rows, labels = [], [], {}
     for sides, q_value in zip(comparisons, q_values, strict=True):
         name, found = sides.concept, measured[sides.concept]
+        limits = known.bounds(usage.smallest_effect, found.lower_means)
+        standard = Standard(limits, usage.smallest_flipped, usage.level, kind.has_classes)
         judged = judge(found, q_value, standard)
         if found.by_value:  # the pairs that are shown and patched are those behind the verdict
             ends = sides.between(*found.by_value.ends(judged.label))
             measured[name] = replace(found, pairs=measure(ends).pairs)
-        parts.append(_by_class(name, found, judged, q_value, known, bounds))
+        parts.append(_by_class(name, found, judged, q_value, known, limits))
         rows.append(_row(found, judged, parts[-1].iloc[judged.label], kind.has_classes))
         labels[name] = judged.label
     effects, verdicts = pd.concat(parts, ignore_index=True), pd.DataFrame(rows)
@@ -173,4 +182,9 @@ def _row(
         "needed": judged.needed,
         "lowest": lowest,
         "highest": highest,
+        "rare": has_classes
+        and cell["bound"] < DEFAULT_BOUND
+        and cell["mean_without"] < RARE + max(-cell["effect"], 0),
+        "accuracy_without": found.accuracy[0],
+        "accuracy_with": found.accuracy[1],
     }

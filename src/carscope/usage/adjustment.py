@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg import orth
 from sklearn.linear_model import LogisticRegression
 
+from carscope.stats import sampling_error
 from carscope.usage.estimates import Estimate, unseen_variance
 from carscope.util.arrays import Array
 
@@ -59,10 +60,8 @@ class Adjustment:
             terms.shape[1] - by_label.shape[1],
         )
         penalty = np.diag(np.repeat([0, COMBINED, 0, VARYING], sizes))
-        self._fit = (
-            np.linalg.pinv(self._design.T @ self._design + penalty, 1e-10, True) @ self._design.T
-        )
-        self._leverage = np.einsum("ij,ji->i", self._design, self._fit).clip(max=0.9)
+        inverse = np.linalg.pinv(self._design.T @ self._design + penalty, 1e-10, True)
+        self._fit = inverse @ self._design.T
 
         used = has_concept | self.targets
         propensity = LogisticRegression(C=PROPENSITY_C, max_iter=1000).fit(
@@ -72,29 +71,26 @@ class Adjustment:
         odds /= odds.sum()
         imbalance = self._with_it.mean(axis=0) - odds @ self._design
         self.weights = odds - self.targets / self.targets.sum() + imbalance @ self._fit
+        codes = np.unique(groups, return_inverse=True)[1]
+        pulls = sampling_error.group_totals(self.weights[:, None] * self._design, codes)
+        squares = np.bincount(codes, self.weights**2) + 1e-300
+        self._leverage = (((pulls @ inverse) * pulls).sum(axis=1) / squares).clip(0, 0.9)
 
-    def estimate(self, values: Array, level: float, spread: Array | None = None) -> Estimate:
+    def estimate(self, values: Array, level: float, jump: Array | None = None) -> Estimate:
         """The concept's effect on each column of ``values``, with an interval by group."""
         variance, freedom = self.variance(values)
-        if spread is not None:
+        if jump is not None:
             typical = (self.weights**2).sum() / abs(self.weights).sum()
-            variance = variance + unseen_variance(spread, typical)
+            variance = variance + unseen_variance(jump, typical)
         return Estimate.of(self.weights @ values, variance, freedom, level)
 
-    def variance(self, values: Array) -> tuple[Array, float]:
-        """With its degrees of freedom, which are few if a few groups have most of the weight."""
+    def variance(self, values: Array) -> sampling_error.SamplingError:
         slopes = self._fit @ values
-        errors = (values - self._design @ slopes) / np.sqrt(1 - self._leverage)[:, None]
+        errors = values - self._design @ slopes
         effects = (self._with_it - self._design[self.targets]) @ slopes
         influence = self.weights[:, None] * errors
         influence[self.targets] += (effects - effects.mean(axis=0)) / len(effects)
-        codes = np.unique(self._groups, return_inverse=True)[1]
-        totals = np.zeros((codes.max() + 1, values.shape[1]))
-        np.add.at(totals, codes, influence)
-        shares = np.bincount(codes, self.weights**2)
-        groups = shares.sum() ** 2 / (shares**2).sum()
-        freedom = max(groups - 2, 1)
-        return (totals**2).sum(axis=0) * groups / freedom, freedom
+        return sampling_error.of_sum(influence, self.weights, self._groups, self._leverage, means=2)
 
     def robustness(self, values: Array) -> Array:
         """Cinelli and Hazlett's robustness value (2020), for each column of ``values``.

@@ -1,13 +1,13 @@
 """An effect on each class, with its interval and test."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.stats import norm
 from scipy.stats import t as student
 
-from carscope.stats.estimates import standard_error
+from carscope.stats import sampling_error
 from carscope.util.arrays import Array
 
 
@@ -19,20 +19,21 @@ class Estimate:
     low: Array
     high: Array
     p_value: Array
+    error: Any = np.nan  # the standard error, unless the interval was put together from others
+    freedom: float = np.inf
 
     @classmethod
     def of(cls, effect: Array, variance: Array, freedom: float, level: float) -> "Estimate":
         error, freedom = np.sqrt(variance) + 1e-300, max(freedom, 1)
         half = student.ppf(1 - level / 2, freedom) * error
-        return cls(
-            effect, effect - half, effect + half, 2 * student.sf(abs(effect) / error, freedom)
-        )
+        p_value = 2 * student.sf(abs(effect) / error, freedom)
+        return cls(effect, effect - half, effect + half, p_value, error, freedom)
 
     @classmethod
     def of_mean(cls, values: Array, groups: Array, level: float, more: Any = 0) -> "Estimate":
         """Down the first axis, with whole groups as units. ``more`` is added to its variance."""
-        variance = standard_error(values, groups) ** 2 + more
-        return cls.of(values.mean(axis=0), variance, len(np.unique(groups)) - 1, level)
+        variance, freedom = sampling_error.of_mean(values, groups)
+        return cls.of(values.mean(axis=0), variance + more, freedom, level)
 
     @classmethod
     def within(cls, effect: Array, half: Array, level: float) -> "Estimate":
@@ -52,22 +53,26 @@ class Estimate:
     def most(self) -> Array:
         return np.maximum(self.high, -self.low)
 
+    def p_beyond(self, bounds: Array) -> Array:
+        """The one-sided test that each effect's size is past its bound."""
+        return student.sf((abs(self.effect) - bounds) / self.error, self.freedom)
+
     def within_one(self) -> "Estimate":
         """For probabilities, which cannot change by more."""
-        return Estimate(self.effect, self.low.clip(-1, 1), self.high.clip(-1, 1), self.p_value)
+        return replace(self, low=self.low.clip(-1, 1), high=self.high.clip(-1, 1))
 
     def spanning(self, other: "Estimate") -> "Estimate":
         """The same effect, with an interval and a test that hold if either estimate is right."""
         agree = np.sign(self.effect) == np.sign(other.effect)
         p_value = np.where(agree, np.maximum(self.p_value, other.p_value), 1)
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-        return Estimate(self.effect, low, high, p_value)
+        return Estimate(self.effect, low, high, p_value, freedom=min(self.freedom, other.freedom))
 
 
-def unseen_variance(spread: Array, weight: float) -> Array:
-    """The variance that two more examples would add, each off by the outputs' ``spread``.
+def unseen_variance(jump: Array, weight: float) -> Array:
+    """The variance that two more examples would add, each off by ``jump``.
 
     A confident model's changes are rare and large, so a sample may hold none. This keeps the
     interval as wide as the rule of three asks.
     """
-    return 2 * (spread * weight) ** 2
+    return 2 * (jump * weight) ** 2

@@ -19,7 +19,7 @@ def group_accuracy(outputs: Outputs, comparisons: list[Sides]) -> pd.DataFrame:
         for key, rows, originals in zip(keys, sides.versions, sides.labelled_by, strict=True):
             known = np.isfinite(dataset.labels[originals]).all(axis=1)
             rows, classes = rows[known], dataset.labels[originals[known]].argmax(axis=1)
-            correct = (outputs.logits(rows).argmax(axis=1) == classes) * 1.0 if len(rows) else rows
+            correct = outputs.correct(rows, originals[known]) if len(rows) else rows
             for label in np.unique(classes):
                 own = classes == label
                 limits = share_interval(correct[own], dataset.groups[rows[own]], 1 - outputs.level)

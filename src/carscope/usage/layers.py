@@ -6,7 +6,7 @@ from scipy.stats import norm
 
 from carscope.model.trial_passes import carries
 from carscope.probes.fitted import FittedAudit
-from carscope.stats.estimates import standard_error
+from carscope.stats import sampling_error
 from carscope.usage.patching import bypassing
 from carscope.usage.verdicts import CANNOT_TELL, NOT_USED, USED
 from carscope.util.arrays import Array
@@ -32,7 +32,7 @@ def by_layer(
     parts = []
     for layer, lacking in bypassing(network, dataset.inputs, pairs, layers, spread, recall).items():
         rest, groups = lacking[:, classes], dataset.groups[pairs[1, : len(lacking)]]
-        effect, half = whole - rest.mean(axis=0), z * standard_error(rest, groups)
+        effect, half = whole - rest.mean(axis=0), sampling_error.of_mean(rest, groups).half(level)
         below, above = np.hypot(whole - low, half), np.hypot(high - whole, half)
         tested = 2 * norm.sf(z * abs(effect) / (np.where(effect > 0, below, above) + 1e-300))
         bypassed = (

@@ -14,6 +14,7 @@ from carscope.usage.estimates import Estimate
 from carscope.util.arrays import Array
 
 DEFAULT_BOUND, RARE_SHARE, FINEST_BOUND = 0.05, 0.2, 1e-6
+FINEST_AMONG_MANY = 0.001  # any edit doubles some of a thousand tiny probabilities
 
 
 class Evidence(StrEnum):
@@ -30,6 +31,7 @@ class Basis(StrEnum):
     SMALL = "small"
     NONE = "none"
     TOO_FEW = "too_few"
+    FEW_GROUPS = "few_groups"
     NO_DIRECTION = "no_direction"
     LABEL_ROLE = "label_role"
     CLASS = "class"
@@ -57,17 +59,46 @@ class Outputs:
     def spread(self) -> Array:
         return self.responses(self.dataset.scored).std(axis=0)
 
-    def bounds(self, smallest_effect: Literal["auto"] | float) -> Array:
-        """The smallest effect that counts, for each class."""
+    @cached_property
+    def are_hard(self) -> bool:
+        """Whether the model gives only classes, or probabilities of 0 and 1."""
+        responses = self.responses(self.dataset.scored)
+        certain = np.minimum(responses, 1 - responses).max() < FINEST_BOUND
+        return self.network.kind.has_classes and bool(certain)
+
+    @property
+    def typical_jump(self) -> Array:
+        """How far the output moves, on the rare example where it moves much."""
+        return np.ones_like(self.spread) if self.are_hard else self.spread
+
+    def correct(self, rows: Array, labelled_by: Array) -> Array:
+        """For each row, the share of its decisions that are right. NaN without a label."""
+        kind, labels = self.network.kind, self.dataset.labels[labelled_by]
+        agree = kind.predictions(self.logits(rows)) == (labels == 1)
+        right = agree.all(axis=1) if kind.exclusive else agree.mean(axis=1)
+        return np.where(np.isfinite(labels).all(axis=1) & kind.has_classes, right, np.nan)
+
+    def bounds(
+        self, smallest_effect: Literal["auto"] | float, lower_means: Array | None = None
+    ) -> Array:
+        """The smallest effect that counts, for each class. A rare class's rests on its mean.
+
+        ``lower_means`` has each class's mean on the side of a concept where that is lower.
+        """
         smallest = None if smallest_effect == "auto" else smallest_effect
         kind, means = self.network.kind, self.responses(self.dataset.scored).mean(axis=0)
         bounds = np.full(len(means), smallest or DEFAULT_BOUND)
         if not kind.has_classes:  # a quantity has no natural scale but its own spread
             return bounds * np.maximum(self.spread, np.finfo(float).tiny)
-        if smallest or (kind.exclusive and len(means) > 2):
+        if smallest:
             return bounds
-        rarity = means.min() if kind.exclusive else means
-        return np.clip(RARE_SHARE * rarity, FINEST_BOUND, bounds)
+        if kind.exclusive and len(means) > 2:
+            rare = np.clip(means if lower_means is None else lower_means, FINEST_AMONG_MANY, bounds)
+        else:
+            means = np.full(len(means), means.min()) if kind.exclusive else means
+            rare = np.clip(RARE_SHARE * means, FINEST_BOUND, bounds)
+        # A class that is never given has no ratio.
+        return np.where(self.are_hard & (means < FINEST_BOUND), bounds, rare)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,3 +141,8 @@ class Measurement:
     columns: tuple[str, ...] = ()  # of a table: those that carry the difference
     by_proxy: bool = False  # the concept is none of the table's columns that the model takes
     by_value: ByValue | None = None  # with several values, whose spread the estimate then is
+    accuracy: tuple[float, float] = (np.nan, np.nan)  # without the concept, and with it
+
+    @property
+    def lower_means(self) -> Array:
+        return self.without + np.minimum(self.estimate.effect, 0)

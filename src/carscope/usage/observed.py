@@ -64,9 +64,9 @@ def _with_labels(
     within = part.adjusted(labels=True)
     if not (within.separable or premise is True):
         return _inseparable(whole, seed)
-    plain = across.estimate(outputs.responses(whole.rows), outputs.level, outputs.spread)
+    plain = across.estimate(outputs.responses(whole.rows), outputs.level, outputs.typical_jump)
     adjusted = (
-        within.estimate(outputs.responses(part.rows), outputs.level, outputs.spread)
+        within.estimate(outputs.responses(part.rows), outputs.level, outputs.typical_jump)
         if within.separable
         else None
     )

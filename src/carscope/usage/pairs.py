@@ -1,5 +1,7 @@
 """A concept's effect within pairs of examples that differ only in it."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from carscope.data.comparisons import Sides
@@ -8,18 +10,19 @@ from carscope.usage.estimates import Estimate, unseen_variance
 from carscope.usage.measurement import Evidence, Measurement, Outputs
 from carscope.util.arrays import Array
 
-ROUNDING = 1e-5  # of the outputs' spread
-
 
 def within_pairs(outputs: Outputs, sides: Sides) -> Measurement:
     before, after = outputs.logits(sides.absent), outputs.logits(sides.present)
-    return between_logits(outputs, before, after, np.stack([sides.present, sides.absent]))
+    measured = between_logits(outputs, before, after, np.stack([sides.present, sides.absent]))
+    correct = np.stack([*map(outputs.correct, sides.versions, sides.labelled_by)])
+    labelled = correct[:, np.isfinite(correct).all(axis=0)]
+    return replace(measured, accuracy=tuple(labelled.mean(axis=1))) if labelled.size else measured
 
 
 def mean_change(outputs: Outputs, changes: Array, groups: Array) -> Estimate:
-    # A model that does not read what was edited has no rare changes to allow for.
-    spread = outputs.spread * (abs(changes).max(axis=0) > ROUNDING * outputs.spread)
-    unseen = unseen_variance(spread, 1 / len(changes))
+    unseen = unseen_variance(outputs.typical_jump, 1 / len(changes))
+    if outputs.are_hard:  # few groups' shares are skewed, so allow for one more group as well
+        unseen = unseen + changes.var(axis=0) * (1 / len(np.unique(groups)) - 1 / len(changes)) ** 2
     return Estimate.of_mean(changes, groups, outputs.level, unseen)
 
 

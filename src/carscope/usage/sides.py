@@ -93,7 +93,7 @@ class ObservedSides:
         outputs, weights, targets = self.outputs, adjustment.weights, adjustment.targets
         responses = outputs.responses(self.rows)
         predicted = outputs.network.kind.predictions(outputs.logits(self.rows)).astype(np.float64)
-        estimate = adjustment.estimate(responses, outputs.level, outputs.spread)
+        estimate = adjustment.estimate(responses, outputs.level, outputs.typical_jump)
         strongest = responses[:, np.argmax(abs(estimate.effect) / (outputs.spread + 1e-300))]
         columns, by_proxy = carrying_columns(outputs, self.rows, self.has, weights, strongest)
         adjusted_for = (*[CLASSES] * labels, *self.others)
@@ -106,6 +106,8 @@ class ObservedSides:
         sentences = [assumed, f"Nothing else that moves the output goes with the concept{besides}"]
         if adjustment.coverage < 0.99:
             sentences.append(f"The effect leaves some out: {lacking}")
+        correct = outputs.correct(self.rows, self.rows)
+        accuracy = float(correct[targets].mean())
         return Measurement(
             Evidence.OBSERVED,
             estimate,
@@ -120,6 +122,7 @@ class ObservedSides:
             robustness=adjustment.robustness(responses),
             columns=columns,
             by_proxy=by_proxy,
+            accuracy=(accuracy, float(np.clip(accuracy + weights @ correct, 0, 1))),
         )
 
     def _flipped(

@@ -32,10 +32,11 @@ def spread_by_edits(outputs: Outputs, sides: Sides) -> Measurement:
     first, second = max(
         couples, key=lambda two: kind.flips(logits[two[0]], logits[two[1]], outputs.spread).mean()
     )
-    flipped = within_pairs(jointly, sides.between(names[first], names[second])).flipped
+    flipping = within_pairs(jointly, sides.between(names[first], names[second]))
     predicted = np.stack([kind.predictions(own).mean(axis=0) for own in logits])
     widest = within_pairs(outputs, sides.between(*by_value.ends(by_value.widest)))
-    return replace(_as_spread(widest, differences, by_value, predicted), flipped=flipped)
+    spread = _as_spread(widest, differences, by_value, predicted)
+    return replace(spread, flipped=flipping.flipped, accuracy=flipping.accuracy)
 
 
 def observed_spread(
@@ -74,6 +75,7 @@ def observed_spread(
         _as_spread(widest, differences, by_value, predicted),
         examples=sum(map(len, sides.versions)),
         flipped=(np.nan, fewest, most),
+        accuracy=max(fair.values(), key=lambda own: own.flipped[1]).accuracy,
         gap=gap,
         assumed=assumed,
         other=None,
@@ -89,6 +91,7 @@ def _as_spread(
         np.max([own.least for own in differences], axis=0),
         np.max([own.most for own in differences], axis=0),
         np.minimum(np.min([own.p_value for own in differences], axis=0) * len(differences), 1),
+        freedom=widest.estimate.freedom,
     )
     classes = np.arange(by_value.means.shape[1])
     lowest, highest = by_value.means.argmin(axis=0), by_value.means.argmax(axis=0)

@@ -11,6 +11,7 @@ from carscope.util.wording import listed
 
 USED, NOT_USED, CANNOT_TELL = "used", "not_used", "cannot_tell"
 RARE = 0.1  # a class's mean probability
+FEW_GROUPS = 5  # degrees of freedom, below which more examples would help little
 MOST_CLASSES = 100  # past this, a class with no examples and no effect gets no row
 
 
@@ -65,8 +66,11 @@ def judge(found: Measurement, q_values: Array, standard: Standard) -> Judgement:
         return conclude(USED, Basis.PROXIES, reason)
     if large.any():
         return conclude(USED, Basis.EFFECT, "the effect is significant, and large enough to count")
-    if (share if edited else fewest) >= standard.flipped and not found.spans_both:
-        return conclude(USED, Basis.FLIPS, f"it {flips}, though in no one direction")
+    if fewest >= standard.flipped and not found.spans_both:
+        reason = f"it {flips}, though in no one direction"
+        if np.isfinite(found.accuracy).all():
+            reason += ", and takes accuracy from {:.0%} to {:.0%}".format(*found.accuracy)
+        return conclude(USED, Basis.FLIPS, reason)
     if found.spans_both and found.other and not small.all():
         readings = sorted(abs(own.effect[label]) for own in (estimate, found.other))
         opposed = estimate.effect[label] * found.other.effect[label] < 0
@@ -74,6 +78,9 @@ def judge(found: Measurement, q_values: Array, standard: Standard) -> Judgement:
             reason = "the answer depends on whether the concept causes the label; set causes_label"
             return conclude(CANNOT_TELL, Basis.LABEL_ROLE, reason)
     if not small.all() or most >= standard.flipped:
+        if estimate.freedom < min(FEW_GROUPS, found.examples / 20):
+            reason = "the examples come from too few groups, or most of them from one"
+            return conclude(CANNOT_TELL, Basis.FEW_GROUPS, reason)
         needed = _needed(found, standard, len(q_values))
         unit = "pairs" if edited else "examples"
         reason = f"{found.examples:,} {unit} are too few; about {needed:,.0f} would settle it"
@@ -103,10 +110,11 @@ def _needed(found: Measurement, standard: Standard, classes: int) -> float:
     )
     share, fewest, most = found.flipped
     share = fewest if np.isnan(share) else share
-    by_flips = (
-        (most - share) / max(standard.flipped - share, 0.01) if most >= standard.flipped else 0
-    )
-    factor = max(shrinking.max(), by_flips) if under.all() else shrinking[~under].min()
+    reach = share - fewest if share >= standard.flipped else most - share
+    by_flips = reach / max(abs(standard.flipped - share), 0.01) * (most >= standard.flipped)
+    # One reason is enough to call it used, and to clear it takes all.
+    for_use = [*shrinking[~under], *[by_flips] * bool(share >= standard.flipped)]
+    factor = min(for_use) if for_use else max(shrinking.max(), by_flips)
     count = found.examples * max(factor**2, 1.5)
     step = 10 ** np.floor(np.log10(count)) / 2
     return float(np.ceil(count / step) * step)

@@ -1,6 +1,5 @@
 """Helpers for writing sentences in messages and reports."""
 
-import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -43,11 +42,27 @@ def decimals(*values: float, sign: str = "+") -> list[str]:
 
 def effect_phrase(row: Any) -> str:
     """For a row of the verdicts table. An effect too small to count may read as zero."""
+    if row.get("basis") == "flips":  # no class's mean has changed by enough to name it
+        return row.get("reason") or f"it flips {float(row['flipped']):.0%} of the predictions"
     values = [float(row[name]) for name in ("effect", "effect_low", "effect_high")]
     effect, low, high = (
         decimals(*values) if row["verdict"] == "used" else [f"{v:+z.3f}" for v in values]
     )
-    return f"{effect} ({low} to {high}) on {row['label']}{between_values(row)}"
+    return (
+        f"{effect} ({low} to {high}) on {row['label']}{times_as_likely(row)}{between_values(row)}"
+    )
+
+
+def times_as_likely(row: Any) -> str:
+    """For a rare class that is used, whose change says little without the ratio."""
+    ratio = float(row.get("ratio") or "nan")
+    if row["verdict"] != "used" or str(row.get("rare")) != "True" or not 0 < ratio < 1e9:
+        return ""
+    return f", to {factor(ratio)} times what it was"
+
+
+def factor(ratio: float) -> str:
+    return f"{ratio:{',.0f' if ratio >= 100 else '.2f' if ratio >= 0.1 else '.2g'}}"
 
 
 def between_values(row: Any) -> str:
@@ -98,7 +113,7 @@ def _verdict_line(row: Mapping[str, Any]) -> str:
     if row.get("evidence") == "observed":
         proxies = " through proxies" if row.get("basis") == "proxies" else ""
         return f"{start}{proxies}, {effect_phrase(row)}, as observed and not by edits"
-    flipped = float(row.get("flipped") or 0)
+    flipped = float(row.get("flipped") or 0) * (row.get("basis") != "flips")
     flips = f", flipping {flipped:.0%} of the predictions" if flipped >= 0.005 else ""
     return (
         f"{start}{', real but small' * (row.get('basis') == 'small')}, {effect_phrase(row)}{flips}"
@@ -111,21 +126,3 @@ def printable(text: str) -> str:
     return plain.encode(sys.stdout.encoding or "utf-8", "backslashreplace").decode(
         sys.stdout.encoding or "utf-8"
     )
-
-
-def without_words(words: Iterable[str], text: str) -> str:
-    pattern = whole_words(sorted(words, key=len, reverse=True))
-    shorter, count = re.subn(rf"[ \t]*(?:{pattern})", "", text)
-    return shorter.lstrip() if count else text
-
-
-def whole_words(phrases: Iterable[str]) -> str:
-    """One group for each phrase, which matches it only where it is not part of a longer word."""
-    groups = []
-    for phrase in phrases:
-        parts = phrase.split()
-        body = r"\s+".join(map(re.escape, parts)).replace("'", "['\N{RIGHT SINGLE QUOTATION MARK}]")
-        before = r"(?<!\w)" if parts[0][0].isalnum() else ""
-        after = r"(?!\w)" if parts[-1][-1].isalnum() else ""
-        groups.append(f"{before}({f'(?i:{body})' if phrase.islower() else body}){after}")
-    return "|".join(groups)

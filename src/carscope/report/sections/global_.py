@@ -71,6 +71,11 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
     )
     if "truth" in columns:
         introduction += " The truth is the share that have the concept."
+        if unknown := [*every.loc[every["truth"].isna(), "concept"].unique()]:
+            introduction += (
+                f" It is blank for {listed(map(quoted, unknown))} where nothing says which "
+                "examples have it."
+            )
     if not subject.kind.has_classes:
         introduction += " For a regression, each output stands for a class of all the examples."
     elif not subject.model.get("labelled", True):

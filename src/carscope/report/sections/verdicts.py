@@ -117,7 +117,9 @@ def _outputs(subject: ReportedRun, pair: Any) -> str:
 
 
 def _effects(effects: pd.DataFrame) -> Table:
-    largest = effects.loc[effects["effect"].abs().nlargest(MOST_ROWS).index].sort_index()
+    largest = effects.loc[
+        (effects["effect"] / effects["bound"]).abs().nlargest(MOST_ROWS).index
+    ].sort_index()
     rows = [
         [
             f"{c.concept}, {c.label}",
@@ -130,7 +132,7 @@ def _effects(effects: pd.DataFrame) -> Table:
         for c in largest.itertuples()
     ]
     return Table(
-        f"Up to {MOST_ROWS} are shown, the largest. tables/effects.csv has them all. The ratio is "
+        f"Up to {MOST_ROWS} are shown, the largest for their bounds. tables/effects.csv has them all. The ratio is "
         "of the mean output with the concept to that without.",
         ["Concept and class", "Effect", "Bound", "Ratio", "q", "Verdict"],
         rows,
