@@ -58,7 +58,9 @@ def compare(first: Result, second: Result) -> Comparison:
         if gaps[key] > 0
     ]
     return Comparison(
-        inputs=_changes(_inputs(first.manifest), _inputs(second.manifest)),
+        inputs=_changes(
+            _inputs(first.manifest, second.manifest), _inputs(second.manifest, first.manifest)
+        ),
         verdicts=_changes(dict(_verdicts(first)), dict(_verdicts(second))),
         figures=figures,
         compared=len(gaps),
@@ -72,14 +74,25 @@ def _changes(first: Mapping[str, str], second: Mapping[str, str]) -> list[Change
     return [row for row in rows if row[1] != row[2]]
 
 
-def _inputs(manifest: Mapping[str, Any]) -> dict[str, str]:
+def _inputs(manifest: Mapping[str, Any], other: Mapping[str, Any]) -> dict[str, str]:
+    """A repair stands for the model that it made."""
+    digests, parameters = dict(manifest["digests"]), manifest["parameters"]
+    if manifest.get("action") == "repair":
+        # The first repairs recorded only the original's weights.
+        digests = (
+            digests
+            if digests.pop("original_weights", None)
+            else digests | {"weights": "unrecorded"}
+        )
+    if manifest.get("action") != other.get("action"):
+        parameters = {key: value for key, value in parameters.items() if key in other["parameters"]}
     found = {
         "audit": manifest.get("name", manifest["case"]),
         "studies": listed(manifest["studies"], 20),
         "marks": listed(manifest.get("marks", [])) or ABSENT,
         **manifest.get("source", {}),
-        **{f"digest of {name}": digest[:12] for name, digest in manifest["digests"].items()},
-        **{key: as_text(value) for key, value in manifest["parameters"].items()},
+        **{f"digest of {name}": digest[:12] for name, digest in digests.items()},
+        **{key: as_text(value) for key, value in parameters.items()},
         **{f"version of {name}": value for name, value in manifest["versions"].items()},
         "ran on": manifest["device"],
     }
@@ -122,4 +135,7 @@ def _named(key: tuple[str, ...]) -> str:
 
 
 def _headlines(result: Result) -> dict[str, str]:
-    return {n: f"{value:.4f}" for n, value in result.metrics.items() if n.startswith(HEADLINES)}
+    metrics = result.metrics
+    if "repair/accuracy/after" in metrics:  # in the first repairs, model/ was of the original
+        metrics = {"model/accuracy": metrics["repair/accuracy/after"]}
+    return {name: f"{value:.4f}" for name, value in metrics.items() if name.startswith(HEADLINES)}

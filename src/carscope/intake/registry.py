@@ -62,6 +62,17 @@ class ExampleRegistry:
                 self._known[source, index] = None
         return self._known[source, index]
 
+    def digests_of(self, source: Source, indices: Sequence[int]) -> list[str]:
+        """Without admitting them. That of an example which cannot be read is empty."""
+
+        def digest(index: int) -> str:
+            if (source, index) in self._known:
+                return "" if (row := self._known[source, index]) is None else self.digests[row]
+            return self._ahead.pop((source, index), "") or self._read(source, index).digest()
+
+        self.read_ahead(source, indices)
+        return [*map(digest, indices)]
+
     def require_some(self) -> None:
         if not self.digests:
             _, _, example, reason = self.problems.rows[-1]
