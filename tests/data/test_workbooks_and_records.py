@@ -9,6 +9,7 @@ import pytest
 from carscope.data.readers import workbooks
 from carscope.data.readers.tables import read_table
 from carscope.errors import InputError
+from carscope.specs.conditions import evaluate
 
 
 def workbook(folder, rows, merged=(), **cells):
@@ -77,6 +78,13 @@ def test_true_numbers_beside_typed_ones_and_errors(tmp_path):
     assert "#DIV/0!" in table.remarks[0]
 
 
+def test_a_cover_sheet_is_passed_over(tmp_path):
+    book = openpyxl.load_workbook(path := workbook(tmp_path, [["a", "b"], [1, 2]]))
+    book.create_sheet("Read me", 0).append(["Exported today"])
+    book.save(path)
+    assert read(path, "b").as_read("b").item() == 2
+
+
 def test_a_stray_cell_is_not_padded_out_to(tmp_path):
     rows = [["a", "b"], [1, 2]]
     assert read(workbook(tmp_path, rows, XFD1048576=" ")).frame.shape == (1, 2)
@@ -119,6 +127,17 @@ def test_a_nested_objects_members_are_columns(tmp_path):
     assert list(table.as_read("meta.age")) == [30, 40]
     assert table.as_read("meta.tags").iloc[0] == [1, 0.5]
     assert records(tmp_path, text, "meta").as_read("meta").iloc[1] == {"age": 40, "tags": [1, 0.5]}
+
+
+def test_a_condition_takes_a_number_as_it_is_written(tmp_path):
+    table = records(tmp_path, '[{"x": 0.3}, {"x": 0.7}]')  # pandas reads 0.30000000000000004
+    assert list(evaluate("x <= 0.3", table)) == [1, 0]
+
+
+def test_codes_in_json_can_be_kept_as_text(tmp_path):
+    (path := tmp_path / "t.json").write_text('[{"a": "007", "b": "1,2"}]')
+    table = read_table(path, "t", [], None, None, {"dtype": {"a": "str", "b": "str"}})
+    assert [table.as_read(name).item() for name in "ab"] == ["007", "1,2"]
 
 
 def test_json_may_be_fifty_levels_deep(tmp_path):

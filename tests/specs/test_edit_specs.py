@@ -8,7 +8,9 @@ from runs import run_plan
 
 from carscope import CarscopeError
 from carscope.flows.spec_plan import plan_from_spec
-from carscope.specs.schema import read_spec
+from carscope.model.sources import from_table
+from carscope.specs.edit_specs import edit_of
+from carscope.specs.schema import ConceptSpec, read_spec
 
 CODE = """
 import torch
@@ -125,3 +127,24 @@ def test_a_gate_bounds_the_flips(tmp_path, most, outcome):
 def test_a_mistake_is_named(tmp_path, concept, more, message):
     with pytest.raises(CarscopeError, match=message):
         run(tmp_path, TABLE, concept, "task: classification, returns: logits", more)
+
+
+@pytest.mark.parametrize(
+    ("cells", "written", "expected"),
+    [
+        ([" Male", "Male", " Female"], ["Male", "female"], ["Male", " Female"]),
+        (["Yes", "No"], ["0", "1"], ["No", "Yes"]),
+        (["Mild", None], ["None", "Mild"], [np.nan, "Mild"]),
+        (pd.Categorical([1, 2]), ["1", "2"], [1, 2]),
+        (
+            pd.to_datetime(["2024-06-01"]),
+            ["2024-06-01", "2025-01-01"],
+            [*pd.to_datetime(["2024-06-01", "2025-01-01"])],
+        ),
+    ],
+)
+def test_an_edits_values_take_the_columns_spelling_and_type(cells, written, expected):
+    source = from_table(pd.DataFrame({"c": cells}), "t", len)
+    edit = {"column": {"name": "C", "absent": written[0], "present": written[1]}}
+    concept, _ = edit_of("c", ConceptSpec(edit=edit), source, None)
+    assert pd.Series(concept.two_values).equals(pd.Series(expected))

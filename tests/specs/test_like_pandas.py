@@ -133,6 +133,17 @@ def test_a_column_of_texts_keeps_its_spaces_and_accents(tmp_path):
     assert given_to_model(tmp_path, table="t.csv") == texts
 
 
+def test_yes_and_no_are_matched_to_the_models_own_classes(tmp_path):
+    (tmp_path / "t.csv").write_text("x,y,id\n1,yes,007\n2,no,7\n")
+    (tmp_path / "named.py").write_text(
+        "class Model:\n    classes_ = ['yes', 'no']\n    def predict_proba(self, rows): ..."
+    )
+    data = {"table": "t.csv", "label": "y", "group": "id"}
+    examples = open_spec(*write_spec(tmp_path, {"factory": "named.py:Model"}, data)).audited.data
+    assert list(examples.labels) == ["yes", "no"]  # 1 and 0 would be positions, and reversed
+    assert len({*examples.groups}) == 1
+
+
 def assert_same_audit(folder, table, label, options):
     """Fit a pipeline as the file's owner would, and audit it from Python and from a spec."""
     frame = pd.read_csv(folder / table, **options)

@@ -1,5 +1,6 @@
 """A spec's YAML as plain values. Scalars stay text, so a layer "1.10" or a class "no" survives."""
 
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ LARGEST, DEEPEST, MOST_VALUES = 2_000_000, 20, 200_000
 
 
 def read_document(path: Path) -> dict[str, Any]:
-    text = as_text(read_bytes(path, LARGEST), path)
+    text = unicodedata.normalize("NFC", as_text(read_bytes(path, LARGEST), path))
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = DEEPEST
     try:
@@ -26,6 +27,8 @@ def read_document(path: Path) -> dict[str, Any]:
         if isinstance(error, RecursionError) or "depth" in type(error).__name__.lower():
             raise _too_deep(path) from None
         remedy = "put single quotes round text that has a colon, a backslash or a backtick"
+        if ":\xa0" in text:  # as pasted from a web page
+            remedy = "put a plain space after each colon, where this file has a no-break space"
         raise invalid_yaml(str(path), error, remedy) from None
     if not isinstance(document, dict):
         raise InputError(f"{path} must hold 'key: value' lines. 'carscope init' writes an example.")

@@ -1,6 +1,7 @@
 """Turning a spec's ``edit``, ``add`` and ``remove`` into a concept."""
 
 from inspect import signature
+from itertools import product
 from typing import Any
 
 import pandas as pd
@@ -72,10 +73,9 @@ def _as_cell(written: Any, cells: pd.Series, concept: str) -> Any:
     if written is None:
         return float("nan")
     known, is_date = cells.dropna().drop_duplicates().tolist(), cells.dtype.kind == "M"
-    for spelled in (str, folded, canonical):
-        for value in known:
-            if spelled(str(value)) == spelled(str(written)):
-                return value
+    for spelled, value in product((str, folded, canonical), known):
+        if spelled(str(value)) == spelled(str(written)):
+            return value
     if cells.isna().any() and folded(str(written)) in MISSING:  # as pandas read the file's "None"
         return float("nan")
     try:

@@ -344,6 +344,5 @@ class Reader:
                     f"{paths}. Give each row a group, its own "
                     "if need be."
                 )
-            ids = table.as_read(group) if table.holds_numbers(group) else ids.map(folded)
-            groups = ids.to_numpy(object)
+            groups = ids.map(canonical if table.holds_numbers(group) else folded).to_numpy(object)
         return Data(source, labels, groups)

@@ -126,7 +126,7 @@ class ModelSpec(SpecSection):
 
 
 class ReadOptions(SpecSection):
-    """Arguments of pandas.read_csv or read_excel, where their defaults do not suit the table."""
+    """Arguments of pandas' reader, where its defaults do not suit the table."""
 
     names: Names = []
     """The columns of a file that has no header."""

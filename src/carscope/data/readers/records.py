@@ -11,7 +11,7 @@ import pandas as pd
 
 from carscope.data.readers.decoding import split_lines
 from carscope.data.readers.layout import Cells, count_named
-from carscope.errors import InputError, first_line
+from carscope.errors import InputError
 
 DEEPEST = 50
 # JavaScript leaves half an emoji where it cuts a text. That is no character, and pandas drops it.
@@ -20,7 +20,9 @@ _WHOLE_OR_HALF = re.compile(
 )
 
 
-def read_records(text: str, path: Path, expected: Collection[str]) -> Cells:
+def read_records(
+    text: str, path: Path, expected: Collection[str], dtype: Mapping[str, str] | None
+) -> Cells:
     """A nested object's members are columns such as "meta.site". It is one itself if expected."""
     text = _WHOLE_OR_HALF.sub(r"\1", text)
     lines = [(n, line) for n, line in enumerate(split_lines(text), start=1) if line.strip()]
@@ -36,13 +38,8 @@ def read_records(text: str, path: Path, expected: Collection[str]) -> Cells:
             f'{path} must hold records, such as {{"text": "Good.", "label": 1}}: one a line, or '
             "one list of them with nothing round it."
         )
-    try:
-        typed = pd.read_json(io.StringIO(f"[{text}]" if records[0] is document else text))
-    except ValueError as error:
-        raise InputError(
-            f"pandas cannot read {path}: {first_line(error)}. Write whole numbers of over 64 bits "
-            "in quotes."
-        ) from None
+    text = f"[{text}]" if records[0] is document else text
+    typed = pd.read_json(io.StringIO(text), dtype=dtype or True)
     whole = pd.DataFrame(records, dtype=object)  # a float cannot hold an id of 19 digits
     members = pd.json_normalize(records).drop(columns=whole.columns, errors="ignore")
     written = pd.concat([whole, members], axis=1).astype("str").set_axis(range(1, len(whole) + 1))

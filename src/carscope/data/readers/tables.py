@@ -116,37 +116,38 @@ class DataTable:
         Numbers that pandas leaves as text for their notation, such as 1,5 or (0.8), are converted.
         """
         cells = self._by_pandas(name)
-        is_stated = cells.name in self._options.get("dtype", ())
-        if (
-            self._has_types
-            or is_stated
-            or not isinstance(cells.dtype, pd.StringDtype | ObjectDType)
-        ):
+        is_stated = self._has_types or cells.name in self._options.get("dtype", ())
+        if is_stated or not isinstance(cells.dtype, pd.StringDtype | ObjectDType):
             return cells
         text = self.text(name)[cells.notna()].dropna()
-        is_plain = pd.to_numeric(text, errors="coerce").notna()
-        is_plain &= self._decimal != "," or ~text.str.contains(".", regex=False)
         tidied = _tidied(text)
         is_number = tidied.str.fullmatch(_ANY_FORM)
-        noted = text[is_number & ~is_plain]
-        if len(noted) and (is_number | tidied.isin(MISSING)).all():
-            has_commas = self._delimiter not in ("", ",") and noted.str.contains(",").any()
-            if not (self._decimal or has_commas or text[is_number].str.contains(r"\.\d").any()):
-                raise InputError(
-                    f"In column {name!r} of {self.name}, {noted.iloc[0]!r:.60} could be a number "
-                    f"or a code. {self.decimal_remedy} For codes, set data.read.dtype to "
-                    f"{{{name!r}: str}}."
-                )
+        is_plain = pd.to_numeric(text.where(is_number), errors="coerce").notna()
+        is_plain &= self._decimal != "," or ~text.str.contains(".", regex=False)
+        if (is_number & ~is_plain).any() and (is_number | tidied.isin(MISSING)).all():
+            self._refuse_codes(name, text[is_number], text[is_number & ~is_plain].iloc[0])
             return self._parsed(name).rename(cells.name)
         if len(text) and is_number.mean() > 0.5:
-            odd = ~cells.index.isin(text.index[is_plain]) & cells.notna()
-            self.remarks += [
-                f"Column {name!r} is text, as pandas reads it, because {self.place(row)} has "
-                f"{cells.iloc[row]!r:.60}. If that means an empty cell, list it in "
-                "data.read.na_values."
-                for row in np.flatnonzero(odd)[:1]
-            ]
+            for row in np.flatnonzero(cells.notna() & ~cells.index.isin(text.index[is_plain]))[:1]:
+                self.remarks.append(
+                    f"Column {name!r} is text, as pandas reads it, because {self.place(row)} has "
+                    f"{cells.iloc[row]!r:.60}. If it holds numbers, correct or empty that cell."
+                )
+        elif self._delimiter and len(text) and cells.dropna().astype("str").str.match(" ").all():
+            self.remarks.append(
+                f"The cells of {self.name} keep the spaces after its delimiters, as in pandas. If "
+                "the model was fitted without them, set data.read.skipinitialspace."
+            )
         return cells
+
+    def _refuse_codes(self, name: str, numbers: pd.Series, example: str) -> None:
+        """1,2 may be two answers and (1) a footnote, unless the file shows that they are not."""
+        marks = r"\.\d" if self._delimiter in ("", ",") else r"[.,]\d"
+        if not (self._decimal or numbers.str.contains(marks).any()):
+            raise InputError(
+                f"In column {name!r} of {self.name}, {example!r:.60} could be a number or a code. "
+                f"{self.decimal_remedy} For codes, set data.read.dtype to {{{name!r}: str}}."
+            )
 
     def as_strings(self, name: str) -> pd.Series:
         """The same for a column that is known to be text, so that 007 is not 7."""
@@ -184,9 +185,13 @@ class DataTable:
 
     def numbers(self, name: str) -> pd.Series:
         """With yes as 1, no as 0, and NaN where the value is missing."""
-        cells = self._by_pandas(name)
-        cells = cells if pd.api.types.is_numeric_dtype(cells) else self._parsed(name)
-        return pd.Series(cells.to_numpy(np.float64, na_value=np.nan), cells.index)
+        cells = self._by_pandas(name) if self.holds_numbers(name) else self._parsed(name)
+        numbers = pd.Series(cells.to_numpy(np.float64, na_value=np.nan), cells.index)
+        if self._has_types or not self.holds_numbers(name):
+            return numbers
+        # pandas may be out in the last digit, and 0.3 must not be over 0.3.
+        text = self.text(name).str.replace(",", ".").where(numbers.notna())
+        return text.where(text.str.fullmatch(_FORMS["."])).astype(np.float64).fillna(numbers)
 
     def _by_pandas(self, name: str) -> pd.Series:
         cells = self._typed.iloc[:, self.frame.columns.get_loc(self.find(name))]
@@ -263,37 +268,37 @@ def read_table(
     options: Mapping[str, Any] | None = None,
 ) -> DataTable:
     """``expected`` columns help to find the header. ``options`` are arguments of ``read_csv``."""
-    if _is_parquet(path):
-        _refuse_options(path, options)
-        return DataTable(_read_parquet(path, expected), name, options={"decimal": decimal})
-    content, suffix = read_bytes(path, LARGEST), Path(path.name.lower().removesuffix(".gz")).suffix
     stated = {**(options or {}), **({"decimal": decimal} if decimal else {})}
-    is_workbook = suffix in (".xlsx", ".xlsm")
+    if _is_parquet(path):
+        _refuse_options(path, stated.keys() - {"decimal"})
+        return DataTable(_read_parquet(path, expected), name, options=stated)
+    content, suffix = read_bytes(path, LARGEST), Path(path.name.lower().removesuffix(".gz")).suffix
+    is_workbook, delimiter = suffix in (".xlsx", ".xlsm"), ""
     text = "" if is_workbook else as_text(content, path, encoding, NAME_ENCODING)
-    if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', text):
-        _refuse_options(path, options)
-        return DataTable(read_records(text, path, expected), name, "record", stated)
     try:
         if is_workbook:
             from carscope.data.readers.workbooks import read_workbook  # openpyxl is slow to import
 
-            cells, delimiter = read_workbook(content, path, name, expected, stated), ""
+            cells, unit = read_workbook(content, path, name, expected, stated), "row"
+        elif suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', text):
+            _refuse_options(path, stated.keys() - {"decimal", "dtype"})
+            cells, unit = read_records(text, path, expected, stated.get("dtype")), "record"
         else:
-            cells, delimiter = read_delimited(text, path, expected, stated)
+            (cells, delimiter), unit = read_delimited(text, path, expected, stated), "line"
     except InputError:
         raise
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(
-            f"pandas cannot read {path}: {first_line(error)}. Correct it, or data.read."
+            f"pandas cannot read {path}: {first_line(error)}. Correct that cell, or data.read."
         ) from None
     for column in {*stated.get("dtype", ())} - {*cells.typed}:
         raise unknown("column", column, map(str, cells.typed), where=" in data.read.dtype")
-    return DataTable(cells, name, "line" if delimiter else "row", stated, delimiter)
+    return DataTable(cells, name, unit, stated, delimiter)
 
 
-def _refuse_options(path: Path, options: Mapping[str, Any] | None) -> None:
+def _refuse_options(path: Path, options: Collection[str]) -> None:
     if options:
-        raise InputError(f"data.read is for CSV and xlsx files, and not {path}. Leave it out.")
+        raise InputError(f"data.read.{min(options)} does not apply to {path}. Leave it out.")
 
 
 def _read_parquet(path: Path, expected: Collection[str]) -> pd.DataFrame:

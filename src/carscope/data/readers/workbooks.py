@@ -1,4 +1,4 @@
-"""The first sheet of an xlsx file, with the types that ``pandas.read_excel`` gives.
+"""A sheet of an xlsx file, with the types that ``pandas.read_excel`` gives.
 
 The rows are streamed, because pandas pads a sheet out to its farthest cell, however empty that is.
 """
@@ -9,6 +9,7 @@ import warnings
 import zipfile
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -33,7 +34,7 @@ class Sheet:
     rows: dict[int, list[Any]]  # those with a value, by number. An empty cell is ""
     merged: list[CellRange]
     uncomputed: list[CellRange]  # formulas whose values are not in the file
-    others: list[str]  # the titles of the later sheets that hold anything
+    others: list[str]  # the titles of the other sheets that hold anything
 
 
 def read_workbook(
@@ -42,7 +43,7 @@ def read_workbook(
     """``options`` are arguments of ``pandas.read_excel``, and ``name`` is the file's in remarks."""
     try:
         with warnings.catch_warnings(action="ignore"):  # about styles
-            sheet = _first_sheet(content, path)
+            sheet = _sheet_with(expected, content, path)
     except InputError:
         raise
     except Exception as error:  # a damaged file can fail anywhere in the reader
@@ -89,7 +90,8 @@ def read_workbook(
     return layout.with_pandas_names(Cells(written, typed, remarks, faults), expected)
 
 
-def _first_sheet(content: bytes, path: Path) -> Sheet:
+def _sheet_with(expected: Collection[str], content: bytes, path: Path) -> Sheet:
+    """The first that names an expected column, or else the first that holds anything."""
     archive = zipfile.ZipFile(io.BytesIO(content))
     if sum(member.file_size for member in archive.infolist()) > LARGEST:
         raise InputError(
@@ -103,6 +105,12 @@ def _first_sheet(content: bytes, path: Path) -> Sheet:
     filled = [sheet for sheet in book.worksheets if next(_filled_rows(sheet, path), None)]
     if not filled:
         raise InputError(f"{path} is empty. Give a table with a header row.")
+
+    def names_a_column(sheet: Any) -> bool:
+        top = _as_text(dict(islice(_filled_rows(sheet, path), layout.PREAMBLE)))
+        return any(layout.count_named(cells, expected) for _, cells in top)
+
+    chosen = next(filter(names_a_column, filled), filled[0])
     # A program that cannot compute formulas may write 0 for each, and ask for them to be computed.
     is_stale = any(
         re.search(rb'fullCalcOnLoad="(1|true)"', archive.read(name))
@@ -111,15 +119,15 @@ def _first_sheet(content: bytes, path: Path) -> Sheet:
     )
     merged, uncomputed = [], []
     # openpyxl streams neither merged cells, nor formulas beside their values.
-    for _, element in ElementTree.iterparse(archive.open(filled[0]._worksheet_path)):
+    for _, element in ElementTree.iterparse(archive.open(chosen._worksheet_path)):
         if element.tag.endswith("}mergeCell"):
             merged.append(CellRange(element.get("ref")))
         elif element.tag.endswith("}row"):
             cells = element.iterfind("{*}c[{*}f]")
             uncomputed += [CellRange(c.get("r")) for c in cells if not _has_value(c, is_stale)]
             element.clear()
-    rows = dict(_filled_rows(filled[0], path))
-    return Sheet(filled[0].title, rows, merged, uncomputed, [sheet.title for sheet in filled[1:]])
+    others = [sheet.title for sheet in filled if sheet is not chosen]
+    return Sheet(chosen.title, dict(_filled_rows(chosen, path)), merged, uncomputed, others)
 
 
 def _has_value(formula: ElementTree.Element, is_stale: bool) -> bool:
