@@ -27,7 +27,8 @@ from carscope.util.wording import listed
 ADVICE = (
     "Workers get only those files of the spec's folder that it names, or that its code is seen to "
     f"read, and none that {IGNORE_FILE} lists. Put the rest in the folder and list it in "
-    "model.files, or use absolute paths that every worker has."
+    "model.files, or use absolute paths that every worker has. Code must find the folder from "
+    "__file__, as a worker starts in another."
 )
 
 

@@ -15,6 +15,7 @@ from carscope.flows.audit import AuditOutputs, concluded, extracted, run_scored
 from carscope.flows.model_plan import ModelPlan
 from carscope.flows.plan import Extraction
 from carscope.intake.audit import CheckedAudit
+from carscope.intake.decisions import with_own_decisions
 from carscope.intake.identity import weights_digest
 from carscope.model.modules import unwrapped
 from carscope.model.tap import Network
@@ -202,17 +203,17 @@ def _estimator(run: Run, plan: RepairPlan, stored: StoredRepair, *, needed: bool
     estimators = Estimators(planned.network, planned.design, plan.rows, planned.seed)
     fit = fit_estimator(planned, estimators) if needed else None
     model, rows = fit.model if fit else estimators.copy_of_original(), planned.design.rows
-    network, after = (
-        estimators.holding(model),
-        Activations(rows, {}, estimators.logits(model, rows)),
-    )
+    inputs = planned.design.dataset.inputs.take(rows)
+    network = with_own_decisions(estimators.holding(model), inputs)  # a refit may tune a threshold
+    after = Activations(rows, {}, estimators.logits(model, rows))
     saved: dict[str, Any]
     try:
         saved, unsaved = {files.ESTIMATOR: saved_estimator(estimators, model)}, []
     except InputError as error:
         saved = {NOTES: [f"{UNSAVED} {error}"]}
         unsaved = [f"it cannot be. {error}".rstrip(".")]
-    fitted, outputs = files.fit_files(fit) if fit else {}, files.output_files(after)
+    fitted = files.fit_files(fit, cuts=[*network.kind.cuts]) if fit else {}
+    outputs = files.output_files(after)
     scanned = rescan(run.store, stored, network, after, budget) if fit and budget else None
     progress.display().finish(step, "done", time.perf_counter() - started)
     kept = store_files(run, "store the estimator", fitted | outputs | saved)

@@ -117,6 +117,14 @@ def test_a_model_that_is_not_built_gets_its_code_and_what_the_spec_names(project
     assert [*upload_of(project, gpu_only=True).files] == NEEDED
 
 
+def test_a_hugging_face_folder_goes_without_what_its_trainer_saved(project):
+    model = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
+    write(project / "tuned", dict.fromkeys([*model, "optimizer.pt", "eval_predictions.json"], ""))
+    spec = (SPEC % "").replace('factory: "net.py:build"', "huggingface: tuned")
+    write(project, {"audit.yaml": spec})
+    assert [*upload_of(project, gpu_only=True).files][2:] == [f"tuned/{name}" for name in model]
+
+
 @pytest.mark.parametrize("gpu_only", [False, True])
 def test_a_tables_images_go_even_if_not_drawn_and_their_neighbours_stay(tmp_path, gpu_only):
     folder, names = tmp_path / "project", [f"{n:02}.png" for n in range(60)]

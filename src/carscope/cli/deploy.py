@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from rich import filesize
+
 from carscope.cli import overrides
 from carscope.cli.audit import command_of, ending
 from carscope.cli.run import requested
@@ -26,7 +28,7 @@ from carscope.tracking.provenance import commit_of
 from carscope.util import progress
 from carscope.util.discovery import all_cases
 from carscope.util.terminal import terminal
-from carscope.util.wording import counted, size_of
+from carscope.util.wording import counted
 
 if TYPE_CHECKING:
     from carscope.flows.targets import Target
@@ -145,7 +147,7 @@ def _spec(path: Path, arguments: Namespace, store: DiskStore) -> tuple[str, Targ
 
 
 def _upload(store: DiskStore, files: dict[str, Path], lines: list[str]) -> str:
-    size = size_of(sum(path.stat().st_size for path in files.values()))
+    size = filesize.decimal(sum(path.stat().st_size for path in files.values()))
     for line in (f"Putting {counted(len(files), 'file')} ({size}) in the store:", *lines):
         progress.display().note(line)
     return snapshot.keep(store, files)

@@ -8,7 +8,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from carscope.config.params import KEYS, TEXT_KEYS, check_key, collect
-from carscope.data.readers.decoding import decode
+from carscope.data.readers.decoding import as_text
 from carscope.errors import InputError, invalid_yaml
 
 LARGEST_FILE = 1_000_000
@@ -22,8 +22,7 @@ def from_file(path: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check --params.") from None
     if len(content) > LARGEST_FILE:
         raise InputError(f"{path} is over 1 MB, too large for parameters. Check --params.")
-    # Every key is ASCII, so a comment in an unusual encoding need not stop the run.
-    document = _parse(decode(content, path, errors="replace")[0], str(path))
+    document = _parse(as_text(content, path), str(path))
     if not isinstance(document, Mapping | None):
         raise InputError(f"{path} must hold 'key: value' lines, such as 'seed: 1'.")
     return collect(document or {}, KEYS, f" in {path}")

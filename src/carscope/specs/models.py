@@ -97,7 +97,8 @@ def _fetched(written: str, what: str, paths: SpecFolder) -> tuple[Path, str]:
 def _from_saved(settings: schema.ModelSpec, paths: SpecFolder) -> BuiltModel:
     path, name = _fetched(settings.saved or "", "model.saved", paths)
     with recording(paths.folder) as reads:
-        reads.add(files_of_model(path))
+        if reads.has_user_model:  # it may keep any of its files for later
+            reads.add(files_of_model(path))
     return BuiltModel(load_saved(path, name, settings.allow_pickle))
 
 

@@ -31,7 +31,6 @@ SOURCE_SUFFIXES = (".py", ".html", ".css", ".js")
 # Libraries that compute or encode results: import name to distribution.
 LIBRARIES = {
     "captum": "captum",
-    "chardet": "chardet",
     "icu4py": "icu4py",
     "imblearn": "imbalanced-learn",
     "jinja2": "jinja2",

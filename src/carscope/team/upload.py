@@ -10,13 +10,14 @@ from functools import cache, partial
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
+from rich import filesize
 
-from carscope.data.readers.decoding import decode, read_bytes
+from carscope.data.readers.decoding import as_text, read_bytes
 from carscope.errors import InputError
 from carscope.specs.paths import plain
 from carscope.util.file_reads import FileReads, absolute
 from carscope.util.model_files import files_of_model
-from carscope.util.wording import counted, listed, printable, size_of
+from carscope.util.wording import counted, listed, printable
 
 IGNORE_FILE = ".prefectignore"
 MOST_LISTED = 20  # files of one folder
@@ -89,7 +90,7 @@ def listing(files: Mapping[str, Path], marks: Mapping[str, str]) -> list[str]:
             kinds = listed(sorted({Path(name).suffix.lower() or "no suffix" for name in names}))
             rows = {f"{top}/ ({counted(len(names), 'file')}: {kinds})": names}
         for label, members in rows.items():
-            size = size_of(sum(files[name].stat().st_size for name in members))
+            size = filesize.decimal(sum(files[name].stat().st_size for name in members))
             lines.append(printable(f"{size:>10}  {plain(label)}{f' ({mark})' if mark else ''}"))
     return lines
 
@@ -108,7 +109,7 @@ def _git_rules(project: Path, folder: Path) -> list[tuple[Path, GitIgnoreSpec]]:
 
 
 def _rules_in(path: Path, *first: str) -> GitIgnoreSpec:
-    lines = decode(read_bytes(path, 1_000_000), path)[0].splitlines() if path.is_file() else []
+    lines = as_text(read_bytes(path, 1_000_000), path).splitlines() if path.is_file() else []
     try:
         return GitIgnoreSpec.from_lines([*first, *lines])
     except ValueError as error:

@@ -67,7 +67,7 @@ class Worker(BaseWorker[BaseJobConfiguration, Any, BaseWorkerResult]):
             arguments = flow_run.id, scratch, self._worker_info
             process = FORKS.Process(target=flow_process.execute, args=arguments)
             try:
-                await asyncio.to_thread(process.start)
+                await _start(process, flow_run)
                 task_status.started(process.pid)
                 await self._attend(process, flow_run)
             except asyncio.CancelledError:
@@ -99,6 +99,16 @@ class Worker(BaseWorker[BaseJobConfiguration, Any, BaseWorkerResult]):
             async with get_client() as client:
                 with suppress(httpx.HTTPError):
                     await _check_on(client, process, flow_run)
+
+
+async def _start(process: BaseProcess, flow_run: FlowRun) -> None:
+    """The first start imports the libraries, which on a busy machine would pass for a death."""
+    starting = asyncio.ensure_future(asyncio.to_thread(process.start))
+    while not (await asyncio.wait([starting], timeout=PULSE))[0]:
+        async with get_client() as client:
+            with suppress(httpx.HTTPError, ObjectNotFound):
+                await pulse(client, flow_run.id)
+    starting.result()
 
 
 async def _check_on(client: PrefectClient, process: BaseProcess, flow_run: FlowRun) -> None:

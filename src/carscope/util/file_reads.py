@@ -38,14 +38,14 @@ class FileReads:
     by_code: dict[Path, str | None] = field(default_factory=dict)  # the user's, or the model's
     by_model: set[Path] = field(default_factory=set)  # the part of those that the model read
     _written: set[Path] = field(default_factory=set)
-    _passed: set[Path] = field(default_factory=set)
+    _passed: set[str] = field(default_factory=set)
     _in_key: set[Path] = field(default_factory=set)
     _inherited: dict[str, str | None] = field(default_factory=dict)
     _digests: dict[Path, str | None] = field(default_factory=dict)
 
     def add(self, files: Iterable[Path], *, by_model: bool = True) -> None:
         for file in files:
-            if (file := absolute(file)) not in self._written and not is_installed(str(file)):
+            if (file := absolute(file)) not in self._written and _is_recorded(file):
                 self.by_code[file] = self._digest(file)
                 self.by_model.update([file] * by_model)
 
@@ -142,7 +142,7 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     if file.suffix == ".pyc":
         with suppress(ValueError):
             file = Path(source_from_cache(str(file)))
-    if str(file).startswith(UNRECORDED) or is_installed(str(file)):
+    if not _is_recorded(file):
         return
     if event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT):
         reads._written.add(file)
@@ -150,6 +150,11 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     reads.opened.add(file)
     if _in_model.get() or _is_asked_by_user(sys._getframe(1)):
         reads.add([file], by_model=_in_model.get())
+
+
+def _is_recorded(file: Path) -> bool:
+    describes_package = file.parent.suffix == ".egg-info"  # libraries look there for plug-ins
+    return not (str(file).startswith(UNRECORDED) or is_installed(str(file)) or describes_package)
 
 
 def _is_asked_by_user(frame: FrameType | None) -> bool:
@@ -162,33 +167,31 @@ def _is_asked_by_user(frame: FrameType | None) -> bool:
 
 
 def _on_call(frame: FrameType, event: str, _argument: Any) -> None:
-    if event != "call" or (caller := frame.f_back) is None:
+    if event != "call" or (caller := frame.f_back) is None or frame.f_globals is caller.f_globals:
         return
-    if frame.f_globals is caller.f_globals or not (reads := current()):
+    if (package := _package(frame)) in (_package(caller), "carscope") or not (reads := current()):
         return
-    package = _package(frame)
     if package in sys.stdlib_module_names:
         if frame.f_code.co_name in EXISTENCE_TESTS and _is_users(caller):
-            reads.add(p for p in _paths_passed(frame) if not os.path.exists(p))  # noqa: PTH110
-    elif package not in (_package(caller), "carscope") and not _is_users(frame):
-        for path in _paths_passed(frame):
-            if path not in reads._passed and not str(path).startswith(UNRECORDED):
-                with suppress(OSError):  # a word that happens to name a forbidden folder
-                    reads.add(files_of_model(path))
-                reads._passed.add(path)
+            paths = map(absolute, _paths_passed(frame))
+            reads.add(path for path in paths if not os.path.exists(path))  # noqa: PTH110
+    elif not _is_users(frame):
+        for path in _paths_passed(frame) - reads._passed:
+            reads._passed.add(path)
+            with suppress(OSError):  # a word may happen to name a forbidden folder
+                reads.add(files_of_model(absolute(path)))
 
 
-def _paths_passed(frame: FrameType) -> Iterator[Path]:
-    if frame.f_code.co_flags & CO_OPTIMIZED == 0:  # a module or a class, which has no arguments
-        return
-    for argument in list(frame.f_locals.values()):
-        kind = type(argument)  # isinstance would run the code of a proxy that is half built
-        members = argument.values() if kind is dict else argument if kind is tuple else [argument]
-        for member in list(members):
-            if issubclass(type(member), Path) or (
-                type(member) is str and 0 < len(member) < LONGEST_PATH
-            ):
-                yield absolute(member)
+def _paths_passed(frame: FrameType) -> set[str]:
+    """The call's arguments that could be paths, with those in ``*args`` and ``**kwargs``."""
+    if not frame.f_code.co_flags & CO_OPTIMIZED:  # a module or a class, which has no arguments
+        return set()
+    arguments: list[Any] = []
+    for value in list(frame.f_locals.values()):
+        kind = type(value)  # isinstance would run the code of a proxy that is half built
+        arguments += value.values() if kind is dict else value if kind is tuple else [value]
+    texts = {str(value) for value in arguments if issubclass(type(value), str | Path)}
+    return {text for text in texts if 0 < len(text) < LONGEST_PATH}
 
 
 def _package(frame: FrameType) -> str:

@@ -1,17 +1,19 @@
 """The files that a library reads when it is given the path of a model."""
 
-import mmap
 import os
-import re
+from collections.abc import Iterator
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
+from carscope.util.extras import optional_library
 from carscope.util.files import digest_of
 
-# What transformers leaves to compiled code. It opens the rest of a model's folder in Python.
-HUB_FILES = ("*.safetensors", "tokenizer*", "*.model", "vocab*", "merges.txt")
-# A tensor's entry {key: "location", value: PATH} in protobuf, as far as the length of PATH.
-# ONNX Runtime does not say where it read, and the onnx package would load a second copy.
-ONNX_LOCATION = re.compile(rb"\n\x08location\x12([\x80-\xff]?)([\x00-\x7f])")
+# A Hugging Face model and its processor, without what a trainer saves beside them.
+HUB_FILES = (
+    *("*config.json", "*.index.json", "*.safetensors", "pytorch_model*.bin"),
+    *("*token*.json", "*.model", "vocab*", "merges.txt", "normalizer.json", "chat_template.*"),
+)
 
 
 def files_of_model(path: Path) -> list[Path]:
@@ -35,12 +37,22 @@ def file_digests(path: Path) -> str:
 
 
 def _external_weights(path: Path) -> list[Path]:
-    if path.suffix.lower() != ".onnx" or not (os.access(path, os.R_OK) and path.stat().st_size):
+    if path.suffix.lower() != ".onnx":
         return []
-    names = set()
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        for entry in ONNX_LOCATION.finditer(content):
-            low, last = entry[1], entry[2][0]
-            length = (low[0] & 0x7F) + (last << 7) if low else last
-            names.add(os.fsdecode(content[entry.end() : entry.end() + length]))
-    return [path.parent / name for name in sorted(names) if os.path.isfile(path.parent / name)]  # noqa: PTH113
+    try:
+        model = optional_library("onnx").load(path, "protobuf", load_external_data=False)
+    except (OSError, import_module("google.protobuf.message").DecodeError):
+        return []  # ONNX Runtime says what is wrong with it
+    files = (path.parent / name for name in sorted({*_locations(model)}))
+    return [file for file in files if file.is_file()]
+
+
+def _locations(message: Any) -> Iterator[str]:
+    """Tensors may be anywhere: in nodes, subgraphs and functions."""
+    if hasattr(message, "external_data"):
+        yield from (entry.value for entry in message.external_data if entry.key == "location")
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for inner in [value] if hasattr(value, "ListFields") else value:
+                yield from _locations(inner)
