@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from carscope.data.readers.tables import read_table
+from carscope.data.readers.table_files import read_table
 from carscope.errors import InputError
 from carscope.specs.conditions import evaluate
 
@@ -65,6 +65,11 @@ def test_parquet_keeps_its_types_and_a_named_index(read):
     assert list(table.numbers("ok")) == [1, 0]
 
 
+def test_a_32_bit_number_equals_what_it_prints_as(read):
+    table = read(pd.DataFrame({"x": np.float32([0.1, 0.7, np.nan])}).to_parquet())
+    np.testing.assert_equal(evaluate("x <= 0.1", table), [1, 0, np.nan])
+
+
 def test_sentences_keep_their_commas_and_quotes(read):
     texts = ["Good, I think; yes", '"Fine" they said', "one, two, three"]
     frame = pd.DataFrame({"text": texts, "label": 1})
@@ -100,6 +105,10 @@ def test_a_mark_among_numbers_leaves_them_text_unless_it_is_listed(read):
     table = read(content, na_values=["?", "y"])
     np.testing.assert_equal(table.as_read("a").to_numpy(), [1.5, np.nan, 2])
     np.testing.assert_equal(evaluate("b == x", table), [1, np.nan, np.nan])
+
+
+def test_a_header_with_a_gap_is_not_taken_for_a_title(read):
+    assert list(read("a,,c,d\nw,x,y,z\nw,x,y,v\n").frame) == ["a", "Unnamed: 1", "c", "d"]
 
 
 def test_blank_and_repeated_names_are_pandas_own_where_the_model_asks(read):

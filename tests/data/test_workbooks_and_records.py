@@ -7,7 +7,7 @@ import openpyxl
 import pytest
 
 from carscope.data.readers import workbooks
-from carscope.data.readers.tables import read_table
+from carscope.data.readers.table_files import read_table
 from carscope.errors import InputError
 from carscope.specs.conditions import evaluate
 

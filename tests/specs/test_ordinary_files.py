@@ -13,7 +13,7 @@ from runs import run_plan
 
 from carscope import CarscopeError
 from carscope.data.readers.images import read_image
-from carscope.data.readers.tables import read_table
+from carscope.data.readers.table_files import read_table
 from carscope.flows.spec_plan import plan_from_spec
 from carscope.report import fonts
 from carscope.report.drawing import house_style

@@ -13,7 +13,8 @@ import torch
 from carscope.adapters.adapt import Adapted
 from carscope.data.readers.audio import AudioReader, is_audio
 from carscope.data.readers.decoding import as_text, read_bytes, split_lines
-from carscope.data.readers.tables import LARGEST, NAME_ENCODING, DataTable, read_table
+from carscope.data.readers.table_files import LARGEST, NAME_ENCODING, read_table
+from carscope.data.readers.tables import DataTable
 from carscope.errors import InputError
 from carscope.intake.concepts import Data
 from carscope.intake.problems import Problems

@@ -9,7 +9,7 @@ import pandas as pd
 from carscope.cases.cub.index import REMEDY, names_by_id
 from carscope.data.raw_files import SourceFile
 from carscope.data.readers.decoding import as_text
-from carscope.data.readers.tables import read_table
+from carscope.data.readers.table_files import read_table
 from carscope.errors import InputError, first_line
 from carscope.util.arrays import Array
 from carscope.util.spelling import canonical, folded

@@ -10,7 +10,7 @@ import pandas as pd
 from carscope.cases.imdb.sentences import words_of
 from carscope.data.raw_files import SourceFile, SourceFolder
 from carscope.data.readers.decoding import as_text, gunzipped, split_lines
-from carscope.data.readers.tables import LARGEST, read_table
+from carscope.data.readers.table_files import LARGEST, read_table
 from carscope.errors import InputError
 from carscope.util.arrays import Array
 from carscope.util.spelling import canonical

@@ -10,7 +10,8 @@ import pandas as pd
 
 from carscope.cases.seer.layouts import FOLLOW_UP_PSA, KNOWN_COLUMNS, TableLayout, settle
 from carscope.data.raw_files import SourceFile
-from carscope.data.readers.tables import MISSING, DataTable, read_table
+from carscope.data.readers.table_files import read_table
+from carscope.data.readers.tables import MISSING, DataTable
 from carscope.errors import InputError
 from carscope.util.spelling import canonical
 from carscope.util.wording import counted, listed

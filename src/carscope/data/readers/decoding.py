@@ -68,9 +68,3 @@ def as_text(
 def split_lines(text: str) -> list[str]:
     """Unlike ``str.splitlines``, this leaves form feeds and Unicode's separators in the text."""
     return re.split(r"\r\n?|\n", text)
-
-
-def decode(
-    content: bytes, path: Path, encoding: str | None = None, errors: str = "strict"
-) -> tuple[str, bool]:
-    return "\n".join(split_lines(as_text(content, path, encoding))), False

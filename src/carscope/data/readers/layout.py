@@ -37,12 +37,12 @@ class Cells:
 
 
 def find_header(rows: Sequence[Row], expected: Collection[str]) -> Row:
-    """The first row that names the most ``expected`` columns, and is as full as a usual row."""
+    """The first row that names the most ``expected`` columns, and is too full for a title."""
     filled = [sum(map(bool, cells[1:])) for _, cells in rows[: 4 * PREAMBLE]]
     usual = Counter(filled[len(filled) // 2 :]).most_common(1)[0][0]
 
-    def rank(place: int) -> tuple[int, int]:
-        return count_named(rows[place][1], expected), min(filled[place], usual)
+    def rank(place: int) -> tuple[int, bool]:
+        return count_named(rows[place][1], expected), 2 * filled[place] > usual or not usual
 
     return rows[max(range(min(len(rows), PREAMBLE)), key=rank)]
 
@@ -67,10 +67,11 @@ def body(
         if number <= start or (names[1:] and not "".join(cells).strip("-")):
             continue
         if len(cells) < len(names) or any(cells[len(names) :]):
+            origin = f"the header ({unit} {start})" if start else "data.read.names"
             raise InputError(
-                f"{unit.title()} {number} of {path} has {len(cells)} cells, and the header has "
-                f"{len(names)} ({unit} {start}). Remove any footer or stray cell, name every "
-                "column, and in a CSV file put quotes round cells that hold the delimiter."
+                f"{unit.title()} {number} of {path} has {len(cells)} cells, and {origin} has "
+                f"{len(names)}. Remove any footer or stray cell, name every column, and in a CSV "
+                "file put quotes round cells that hold the delimiter."
             )
         if cells[: len(names)] == names:
             raise InputError(f"{unit.title()} {number} of {path} repeats the header. Remove it.")

@@ -43,10 +43,8 @@ def read_records(
     whole = pd.DataFrame(records, dtype=object)  # a float cannot hold an id of 19 digits
     members = pd.json_normalize(records).drop(columns=whole.columns, errors="ignore")
     written = pd.concat([whole, members], axis=1).astype("str").set_axis(range(1, len(whole) + 1))
-    wanted = [
-        name in members or count_named([name], expected) > 0 or not any(map(_is_object, cells))
-        for name, cells in [*whole.items(), *members.items()]
-    ]
+    nested = [name for name, cells in whole.items() if {*map(type, cells.dropna())} == {dict}]
+    wanted = [name not in nested or count_named([name], expected) > 0 for name in written]
     return Cells(written, pd.concat([typed.reset_index(drop=True), members], axis=1)).only(wanted)
 
 

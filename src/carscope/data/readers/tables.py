@@ -1,34 +1,25 @@
-"""Reading tables from CSV, Parquet, Excel and JSON files.
+"""A table's columns, as pandas reads them and as text, numbers or dates.
 
 A model gets a column as pandas reads it (``as_read``). Conditions, labels and groups are matched to
 what people type, so they use the cells as they were written (``text``, ``words``, ``numbers``).
 """
 
-import re
 from collections.abc import Collection, Mapping
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.dtypes import ObjectDType
 
-from carscope.data.readers.decoding import SAVE_AS_UTF8, as_text, read_bytes
-from carscope.data.readers.delimited import read_delimited
-from carscope.data.readers.layout import Cells, count_named
-from carscope.data.readers.records import read_records
-from carscope.errors import InputError, first_line, unknown
+from carscope.data.readers.layout import Cells
+from carscope.errors import InputError, unknown
 from carscope.util.spelling import NO, YES, folded
 from carscope.util.wording import counted, listed
 
-LARGEST = 1_000_000_000  # bytes of text
 MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "?", "-", ".")
 # In a column of words, "none" or "-" is more likely a value.
 MISSING_TEXT = ("na", "n/a", "nan", "null", "#n/a", "<na>", "?")
-NAME_ENCODING = (
-    f"{SAVE_AS_UTF8}, or in a spec set data.encoding, such as cp1252 for Western Windows"
-)
 _EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
 # A number with each decimal mark, and the other mark or a space between its thousands.
 _FORMS = {
@@ -67,6 +58,9 @@ class DataTable:
         self._decimal = self._options.get("decimal")
         self.decimal_remedy = "Set data.decimal to '.' or ','."
         self.remarks = [*cells.remarks]
+        self._spellings: dict[str, list[str]] = {}
+        for column in self.frame:
+            self._spellings.setdefault(folded(column), []).append(column)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -75,16 +69,14 @@ class DataTable:
         return f"{self.name} {self._unit} {self.frame.index[row]}"
 
     def has(self, name: str) -> bool:
-        return folded(str(name)) in map(folded, self.frame.columns)
+        return folded(str(name)) in self._spellings
 
     def find(self, name: str) -> str:
         """The column's own spelling."""
-        columns, name = list(self.frame.columns), str(name)
-        matches = [c for c in columns if c.strip() == name.strip()] or [
-            c for c in columns if folded(c) == folded(name)
-        ]
+        alike = self._spellings.get(folded(str(name)), [])
+        matches = [column for column in alike if column.strip() == str(name).strip()] or alike
         if not matches:
-            raise unknown("column", name, columns, where=f" in {self.name}")
+            raise unknown("column", name, self.frame.columns, where=f" in {self.name}")
         if len(matches) > 1:
             raise InputError(
                 f"{self.name} has {len(matches)} columns called {name!r}. Rename them."
@@ -185,11 +177,12 @@ class DataTable:
 
     def numbers(self, name: str) -> pd.Series:
         """With yes as 1, no as 0, and NaN where the value is missing."""
-        cells = self._by_pandas(name) if self.holds_numbers(name) else self._parsed(name)
+        is_typed = self.holds_numbers(name)
+        cells = self._by_pandas(name) if is_typed else self._parsed(name)
         numbers = pd.Series(cells.to_numpy(np.float64, na_value=np.nan), cells.index)
-        if self._has_types or not self.holds_numbers(name):
+        if not is_typed or cells.dtype.kind != "f":
             return numbers
-        # pandas may be out in the last digit, and 0.3 must not be over 0.3.
+        # pandas' parser or a 32-bit type is out in the last digits, and 0.3 must not be over 0.3.
         text = self.text(name).str.replace(",", ".").where(numbers.notna())
         return text.where(text.str.fullmatch(_FORMS["."])).astype(np.float64).fillna(numbers)
 
@@ -257,70 +250,6 @@ class DataTable:
             fitting = [mark for mark, form in _FORMS.items() if cells.str.fullmatch(form).all()]
             marks.update(fitting if len(fitting) == 1 else [])
         return marks
-
-
-def read_table(
-    path: Path,
-    name: str,
-    expected: Collection[str],
-    encoding: str | None,
-    decimal: str | None,
-    options: Mapping[str, Any] | None = None,
-) -> DataTable:
-    """``expected`` columns help to find the header. ``options`` are arguments of ``read_csv``."""
-    stated = {**(options or {}), **({"decimal": decimal} if decimal else {})}
-    if _is_parquet(path):
-        _refuse_options(path, stated.keys() - {"decimal"})
-        return DataTable(_read_parquet(path, expected), name, options=stated)
-    content, suffix = read_bytes(path, LARGEST), Path(path.name.lower().removesuffix(".gz")).suffix
-    is_workbook, delimiter = suffix in (".xlsx", ".xlsm"), ""
-    text = "" if is_workbook else as_text(content, path, encoding, NAME_ENCODING)
-    try:
-        if is_workbook:
-            from carscope.data.readers.workbooks import read_workbook  # openpyxl is slow to import
-
-            cells, unit = read_workbook(content, path, name, expected, stated), "row"
-        elif suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', text):
-            _refuse_options(path, stated.keys() - {"decimal", "dtype"})
-            cells, unit = read_records(text, path, expected, stated.get("dtype")), "record"
-        else:
-            (cells, delimiter), unit = read_delimited(text, path, expected, stated), "line"
-    except InputError:
-        raise
-    except (TypeError, ValueError, OverflowError) as error:
-        raise InputError(
-            f"pandas cannot read {path}: {first_line(error)}. Correct that cell, or data.read."
-        ) from None
-    for column in {*stated.get("dtype", ())} - {*cells.typed}:
-        raise unknown("column", column, map(str, cells.typed), where=" in data.read.dtype")
-    return DataTable(cells, name, unit, stated, delimiter)
-
-
-def _refuse_options(path: Path, options: Collection[str]) -> None:
-    if options:
-        raise InputError(f"data.read.{min(options)} does not apply to {path}. Leave it out.")
-
-
-def _read_parquet(path: Path, expected: Collection[str]) -> pd.DataFrame:
-    """The index is no column, unless it is ``expected``."""
-    try:
-        frame = pd.read_parquet(path)
-    except Exception as error:  # pyarrow has many
-        reason = first_line(error)
-        raise InputError(f"{path} is damaged Parquet: {reason}. Save it again.") from None
-    levels = [n for n in frame.index.names if n not in frame and count_named([str(n)], expected)]
-    frame = frame.reset_index(levels) if levels else frame
-    return frame.set_axis(range(1, len(frame) + 1))
-
-
-def _is_parquet(path: Path) -> bool:
-    if path.is_dir():
-        return path.suffix.lower() == ".parquet"
-    try:
-        with path.open("rb") as file:
-            return re.match(rb"PAR1[\x00-\x1f]", file.read(5)) is not None
-    except OSError:
-        return False
 
 
 def _tidied(cells: pd.Series) -> pd.Series:
