@@ -68,10 +68,8 @@ def exported(last, labels=None, classes=("poor", "rich")):
     from onnxruntime import InferenceSession
 
     model = pipeline(last, labels)
-    options = {} if isinstance(last, LinearSVC) else {"zipmap": False}
-    return on_people(
-        InferenceSession(kinds.as_onnx(model, **options)), None, classes, predict=model.predict
-    )
+    session = InferenceSession(kinds.as_onnx(model, zipmap=False))
+    return on_people(session, None, classes, predict=model.predict)
 
 
 class Cautious(nn.Linear):
@@ -136,7 +134,7 @@ DECIDERS = {
     ),
     "wrapper": lambda: on_people(Wrapper(), None, ["rich", "poor"]),
     "onnx_tensor": partial(exported, LogisticRegression()),
-    "onnx_margins": partial(exported, LinearSVC()),
+    "onnx_margins_of_the_other_sign": partial(exported, SVC()),
     "onnx_class_never_predicted": lambda: exported(
         LogisticRegression(),
         np.where(np.arange(300) < 2, "odd", people()[1]),

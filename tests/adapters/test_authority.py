@@ -63,7 +63,7 @@ def test_a_network_that_decides_against_its_scores_is_refused():
             return self(values).argmin(dim=1)
 
     with pytest.raises(CarscopeError, match=r"differ .* on 80 of 80 examples, such as inputs\[0\]"):
-        audit(Contrary(4, 3), X)
+        audit(Contrary(4, 3), X, studies=["verdicts"])
 
 
 @pytest.mark.parametrize("name", ["onnx_tensor", "wrapper", "text_classifier", "onnx_session"])
@@ -72,6 +72,12 @@ def test_classes_that_contradict_the_models_are_refused(name):
     swapped = [name.upper() for name in kind.classes[::-1]]
     with pytest.raises(CarscopeError, match="in that order"):
         verdicts(kind.model, kind.inputs, edit=kind.edit, classes=swapped, **kind.options)
+
+
+def test_names_that_differ_only_in_case_are_no_reordering():
+    own = ["Cardigan, a corgi", "cardigan"]
+    model = adapt(mlp(2), None, ModelSettings(classes=["Cardigan", "cardigan"], own_classes=own))
+    assert model.classes(2) == ["Cardigan", "cardigan"]
 
 
 def test_columns_of_labels_are_matched_by_name():
@@ -149,6 +155,21 @@ def test_boosted_trees_get_their_categories_from_plain_columns(library):
     assert effect(verdicts(model, table[kept])) == pytest.approx(expected, abs=1e-6)
 
 
+def test_a_pipeline_gets_categories_only_where_it_does_not_make_them():
+    from lightgbm import LGBMClassifier
+
+    def banded(table):
+        return table.assign(age=pd.cut(table["age"], [0, 40, 99], labels=["young", "old"]))
+
+    typed, labels = kinds.categorical()
+    trees = LGBMClassifier(n_estimators=5, verbose=-1)
+    model = make_pipeline(FunctionTransformer(banded), trees).fit(typed, labels)
+    result = verdicts(model, people()[0])
+    expected = kinds.on_people(model, model.predict_proba, table=typed).effect()
+    assert effect(result) == pytest.approx(expected)
+    assert not [note for note in result.notes if "not fitted on" in note]
+
+
 def imputed():
     encoder = make_pipeline(
         SimpleImputer(strategy="constant", missing_values="", fill_value="none"),
@@ -208,6 +229,12 @@ def test_one_value_that_the_model_never_saw_is_noted(name):
         "The model was not fitted on ' Yes' in column 'owner', as in 1 of the 300 rows. It knows "
         "'No' and 'Yes'."
     ]
+
+
+def test_a_value_that_the_model_fails_on_is_named():
+    table = people()[0].replace({"Yes": "yes"})
+    with pytest.raises(CarscopeError, match="not fitted on 'yes' in column 'owner'"):
+        verdicts(kinds.xgboost_classifier().model, table)
 
 
 def test_a_value_that_only_an_edit_sets_is_noted():
@@ -303,6 +330,11 @@ def test_a_taggers_score_leaves_out_the_tokens_that_frame_a_text():
 
     kind.scores, score = scores, carscope.scores.tokens("LOC")
     result = verdicts(kind.model, TEXTS, edit=JOB, preprocess=tokenizer, score=score)
+    assert effect(result) == pytest.approx(kind.effect(), abs=1e-5)
+
+    tokenizer.pad_token = "</s>"
+    pair = [dict(tokenizer(texts, padding=True, return_tensors="pt")) for texts in kind.versions()]
+    result = verdicts(kind.model, pair[1], edit=carscope.Concept(*pair, paired=True), score=score)
     assert effect(result) == pytest.approx(kind.effect(), abs=1e-5)
 
 

@@ -86,7 +86,8 @@ def is_reordering(names: Sequence[str], classes: Sequence[str]) -> bool:
     theirs, ours = [*map(folded, names)], [*map(folded, classes)]
     if ours == [*map(str, range(len(ours)))] and sorted(theirs) != sorted(ours):
         return False  # positions are no names, and a user may count from 1
-    return any(name != at and name in ours for name, at in zip(theirs, ours, strict=False))
+    moved = [(name, at) for name, at in zip(theirs, ours, strict=False) if name != at]
+    return bool({name for name, _ in moved} & {at for _, at in moved})
 
 
 def adapt(model: Any, preprocess: Any, settings: ModelSettings) -> Adapted:
@@ -111,13 +112,8 @@ def adapt(model: Any, preprocess: Any, settings: ModelSettings) -> Adapted:
         )
         settings = settings.with_defaults(score.classes, *reading)
     tokenizer = next(filter(None, map(tokenizer_of, parts_of(preprocess))), None)
-    scored = Scored(score, unwrapped(model), added_tokens(tokenizer) if tokenizer else ())
-    remark = (
-        "The score reads every token that is not masked, as there is no tokenizer to say which are "
-        "special. If the texts have any, such as [CLS], pass texts with their tokenizer."
-    )
-    unsure = isinstance(score, ReadyScore) and score.reads_tokens and not tokenizer
-    return Adapted(model, collator, settings, scored, [remark] * unsure)
+    scored = Scored(score, unwrapped(model), added_tokens(tokenizer) if tokenizer else None)
+    return Adapted(model, collator, settings, scored, [*scored.remarks])
 
 
 def _positions(model: Any) -> int | None:

@@ -17,6 +17,7 @@ from carscope.adapters.predictor import Predictor
 from carscope.adapters.sparse import dense_rows
 from carscope.data.readers.audio import AudioReader, is_audio
 from carscope.errors import InputError
+from carscope.model.image_modes import in_usual_mode
 from carscope.model.inputs import RawExamples, Source
 from carscope.model.sources import as_source, from_media
 from carscope.util.arrays import Array, as_numpy
@@ -57,6 +58,9 @@ def source_of(model: Adapted, values: Any, what: str = "inputs", **about_items: 
         )
     elif isinstance(values, np.ndarray) and values.ndim == 2:  # a table's rows
         return replace(as_source(model.module, values, what, model.preprocess), bulk=True)
+    elif hasattr(first, "getbands") and model.predictor.preprocess:
+        converted = in_usual_mode(values.__getitem__, len(values), model.predictor.prepared)
+        return as_source(model.module, [*map(converted, values)], what, model.preprocess)
     elif first is None or isinstance(first, str) or hasattr(first, "getbands"):
         return as_source(model.module, values, what, model.preprocess)
     elif isinstance(first, list | np.ndarray) and len({np.shape(row) for row in values}) == 1:

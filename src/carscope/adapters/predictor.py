@@ -11,7 +11,7 @@ from sklearn.base import is_outlier_detector
 from torch import nn
 
 from carscope.adapters import onnx
-from carscope.adapters.categories import booster_categories, text_categories
+from carscope.adapters.categories import booster_categories, by_column, text_categories
 from carscope.adapters.features import RawCollator
 from carscope.adapters.onnx_graph import class_lists
 from carscope.adapters.signatures import (
@@ -20,7 +20,6 @@ from carscope.adapters.signatures import (
     Signed,
     chosen_columns,
     fitted_columns,
-    spellings_of,
     stated_types,
     with_types,
 )
@@ -68,11 +67,13 @@ class Predictor(nn.Module):
         # The audit's, which may be all that names the classes.
         self.listed_classes: Sequence[str] = ()
         self.labels: Sequence[Any] = ()
+        self.classes: list[str] = []
         self.use(self.methods[0])
 
     def use(self, method: str) -> None:
         self.method, known = method, self._fitted_classes()
-        self.classes = [] if _are_sets(known) or self.score else [*map(str, known)]
+        if method == self.methods[0]:  # a later one keeps the names that the first has shown
+            self.classes = [] if _are_sets(known) or self.score else [*map(str, known)]
         # None until the first output shows whether it gives classes or numbers.
         self.gives_classes: bool | None = None
 
@@ -144,12 +145,15 @@ class Predictor(nn.Module):
         if self.preprocess or not isinstance(examples, pd.DataFrame):
             return examples
         table = chosen_columns(examples, names) if (names := self.columns) else examples
-        return with_types(table, self.types, self.categories_of(table))
+        return with_types(table, self.types, by_column(self.categories, table))
 
-    def categories_of(self, table: pd.DataFrame) -> dict[Any, list[Any]]:
-        """By the table's name for each column, the categories of the model's boosted trees."""
-        spellings = spellings_of(table)
-        return {spellings[n]: known for n, known in self.categories.items() if n in spellings}
+    def keep_categories_in(self, table: pd.DataFrame) -> None:
+        """A pipeline's step may make categories of a column, such as bands, under the same name."""
+        self.categories = {
+            name: known
+            for name, known in self.categories.items()
+            if any(table[column].isin(known).any() for column in by_column({name: known}, table))
+        }
 
     def prepared(self, examples: Any) -> Any:
         preprocess: Any = self.preprocess

@@ -93,9 +93,10 @@ class TextCollator(Collator):
         self._prompts, self._continued, self._chat, self._words = prompts, continued, chat, words
         limit = min(longest or UNLIMITED, UNLIMITED if prompts else tokenizer.model_max_length)
         self.longest = int(limit) if limit < UNLIMITED else None
-        # A token that ends a text would leave nothing to continue.
-        added = tokenizer("a", return_special_tokens_mask=True)["special_tokens_mask"]
-        self._closing = [*added[::-1], 0].index(0) if continued else 0
+        self._closing = 0  # tokens that end a text, and would leave nothing to continue
+        if continued:
+            added = tokenizer("a", return_special_tokens_mask=True)["special_tokens_mask"]
+            self._closing = [*added[::-1], 0].index(0)
 
     def __call__(self, examples: Any) -> Batch:
         texts = [*map(self._formatted, examples)]

@@ -13,7 +13,13 @@ from carscope.adapters.content import content_digest
 from carscope.errors import InputError, unknown, user_code
 from carscope.model.head import Readout
 from carscope.model.inputs import Batch
+from carscope.model.modules import is_causal
 from carscope.util.spelling import folded
+
+UNKNOWN_TOKENS = (
+    "The score reads every token that is not masked. If the texts have special ones, such as "
+    "[CLS], pass their tokenizer as preprocess."
+)
 
 
 class ReadyScore(ABC):
@@ -53,16 +59,38 @@ class ReadyScore(ABC):
 
 class Scored(Readout):
     def __init__(
-        self, score: Callable[..., Any] | ReadyScore, model: nn.Module, added_tokens: Sequence[int]
+        self,
+        score: Callable[..., Any] | ReadyScore,
+        model: nn.Module,
+        added_tokens: Sequence[int] | None,
     ) -> None:
+        """``added_tokens`` is None if there is no tokenizer to say."""
         if not (callable(score) or isinstance(score, ReadyScore)):
             raise InputError(f"score must be a function of a batch's output, not {score!r:.60}.")
-        self._score, self._members = score, []
+        self._score, self._members, self._model = score, [], model
+        # Hugging Face's encoders are trained on framed texts, so the examples can show the frame.
+        frames = hasattr(model, "config") and not is_causal(model)
+        unknown_tokens = (
+            isinstance(score, ReadyScore) and score.reads_tokens and added_tokens is None
+        )
+        self.seeks_added_tokens = unknown_tokens and frames
+        self.remarks = [UNKNOWN_TOKENS] * (unknown_tokens and not frames)
         if isinstance(score, ReadyScore):
             known = getattr(getattr(model, "config", None), "id2label", None) or {}
             self._score = copy.copy(score)
-            self._score.known_classes, self._score.added_tokens = len(known), added_tokens
+            self._score.known_classes, self._score.added_tokens = len(known), added_tokens or ()
             self._members = [score.members(name, known) for name in score.classes]
+
+    def find_added_tokens(self, batch: Batch) -> None:
+        """They open or close every text, and are found nowhere else."""
+        assert isinstance(self._score, ReadyScore)
+        inputs = batch.named(self._model)
+        ids = inputs.get("input_ids", batch.tensors()[0])
+        mask = inputs.get("attention_mask", torch.ones_like(ids))
+        texts = [row[real != 0].tolist() for row, real in zip(ids, mask, strict=True)]
+        inner = {token for text in texts for token in text[1:-1]}
+        ends = [{text[end] for text in texts} for end in (0, -1)]
+        self._score.added_tokens = sorted({*(min(end) for end in ends if len(end) == 1)} - inner)
 
     def __call__(self, model: nn.Module, batch: Batch) -> torch.Tensor:
         output, inputs, score = batch.run(model), batch.named(model), self._score

@@ -45,17 +45,17 @@ def audit(
     model : a PyTorch module; an object with ``predict_proba``, ``decision_function`` or
         ``predict``; an ONNX Runtime session; or a function of a batch. Only the first has layers.
     inputs : a tensor or array with one example a row; a tuple (several inputs) or dict (keyword
-        inputs) of them; a DataFrame; a list of strings, PIL images or audio files; a Dataset or a
-        DataLoader.
+        inputs) of them; a DataFrame; a SciPy sparse matrix; a list of strings, PIL images or audio
+        files; a Dataset or a DataLoader.
     labels : a class's index or name for each example, or a column for each output. They default
         to a Dataset's own, and otherwise to the model's predictions.
     concepts : by name, a ``Concept``, one of ``carscope.edits``, or a boolean mask over the inputs.
     layers : names from ``carscope.layers``. The default is a spread over depth.
     pooling : "auto", "none", "mean", "max", "first", "last" or "masked_mean", or such by layer.
     groups : an id for each example, such as a patient. A group is never split.
-    classes : the names of the model's outputs, in order.
+    classes : the names of the model's outputs, in order. They default to the model's own.
     preprocess : a tokenizer, or a function from one image or a batch of anything else to the
-        model's input. It applies to the concepts' examples too, but not to a Dataset's.
+        model's input. It applies to the concepts' examples and a Dataset's items too.
     task : "classification", "multilabel" or "regression". "auto" goes by the labels and the model.
     returns : "logits" or "probabilities". Needed only where that cannot be seen.
     output : the key or position of the predictions, if the model returns several tensors.

@@ -26,7 +26,8 @@ from carscope.intake.problems import Problems
 from carscope.intake.registry import ExampleRegistry
 from carscope.intake.sampling import Candidates, choose_scored, choose_sets
 from carscope.intake.trials import Removal, RepairRows, repair_rows
-from carscope.intake.unseen import unseen_by_model
+from carscope.intake.truth import truth_of
+from carscope.intake.unseen import naming_unseen, unseen_by_model
 from carscope.model.output_kinds import OutputKind
 from carscope.model.tap import Network
 from carscope.usage.label_role import Premise
@@ -101,15 +102,16 @@ def prepare(
         )
     # A mistake about the model should show before the concepts' files are read.
     studies = _applicable(model, registry, studies)
-    network, outputs = settled_network(model, registry, params, needs_layers(studies))
+    with naming_unseen(model, registry):
+        network, outputs = settled_network(model, registry, params, needs_layers(studies))
     settings, predictor = model.settings, model.predictor
-    checked = len(registry)
     sets, candidates = choose_sets(registry, concepts, params, studies)
     for_repair = None
     if removal and {*removal.concepts} & {*candidates}:
         for_repair = repair_rows(registry, removal, candidates, scored, params.seed)
-    if decides(network) and len(registry) > checked:  # on the concepts' examples too
-        network, outputs = with_head(network, model, registry)
+    if decides(network):  # on the concepts' examples too
+        with naming_unseen(model, registry):
+            network, outputs = with_head(network, model, registry, compared=True)
     assert network.head
     kind = network.kind
     labels = labels_of(model, registry, kind, outputs)
@@ -127,8 +129,10 @@ def prepare(
     _note_labels(dataset, labels, kind, problems)
     _note_cut_texts(model, dataset, problems)
     problems.remarks += reading_remarks(network, labels.classes)
-    problems.remarks += unseen_by_model(model, data.source, dataset.inputs)
-    truth = pd.DataFrame({name: _truth(registry, found) for name, found in candidates.items()})
+    problems.remarks += unseen_by_model(model, registry)
+    truth = pd.DataFrame(
+        {name: truth_of(registry, found, scored) for name, found in candidates.items()}
+    )
     about = {
         "architecture": model.name,
         "task": kind.name,
@@ -238,15 +242,3 @@ def _compared(registry: ExampleRegistry, found: Candidates, truth: pd.Series) ->
     present = np.flatnonzero(truth == 1)
     absent = np.union1d(np.flatnonzero(truth == 0), found.compared.absent)
     return Sides(name, present, np.setdiff1d(absent, present), False)
-
-
-def _truth(registry: ExampleRegistry, found: Candidates) -> Array:
-    """For each row, 1 or 0 where it is known whether it has the concept, and otherwise NaN."""
-    truth, concept = np.full(len(registry), np.nan), found.definition
-    truth[np.union1d(found.positives, found.compared.present)] = 1
-    if concept.negatives:
-        truth[np.union1d(found.negatives, found.compared.absent)] = 0
-    for value, side in ((0, concept.negatives), (1, concept.positives)):
-        if side and side.source is registry.data.source and not concept.edited:
-            truth[np.isin(registry.data_rows, side.index)] = value
-    return truth

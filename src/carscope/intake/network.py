@@ -11,6 +11,7 @@ import torch
 from carscope.adapters.adapt import Adapted, generates
 from carscope.adapters.features import has_regions
 from carscope.adapters.predictor import LAYER, Predictor
+from carscope.adapters.structured import Scored
 from carscope.config.memory import Budget
 from carscope.config.params import AuditParams
 from carscope.errors import CarscopeError, InputError, first_line, unknown
@@ -76,6 +77,10 @@ def settled_network(
     if model.predictor:
         given = () if registry.data.labels is None else registry.data.labels
         model.predictor.labels = pd.Series(np.ravel(given)).dropna().unique().tolist()
+        if (raw := registry.data.source.raw) and raw.table is not None:
+            model.predictor.keep_categories_in(raw.table)
+    if isinstance(model.readout, Scored) and model.readout.seeks_added_tokens:
+        model.readout.find_added_tokens(trial_passes.trial_batch(registry.inputs(), 64))
     size = _batch_size(registry.inputs(), params)
     fitted = params.batch_size == "auto" and not model.predictor
     room = Budget(params.memory_gb).share if fitted else np.inf
@@ -97,10 +102,13 @@ def _batch_size(inputs: Inputs, params: AuditParams) -> int:
     return 32 if trial_passes.is_costly(inputs) else 256
 
 
-def with_head(network: Network, model: Adapted, registry: ExampleRegistry) -> tuple[Network, int]:
-    """The network, read so that its predictions are the model's own, and its number of outputs.
+def with_head(
+    network: Network, model: Adapted, registry: ExampleRegistry, *, compared: bool = False
+) -> tuple[Network, int]:
+    """The network with its head, and its number of outputs.
 
-    A predictor is read by the first of its methods that gives them, which ``predict`` always does.
+    If ``compared``, its predictions are the model's own. A predictor is then read by the first of
+    its methods that gives them, which ``predict`` always does.
     """
     predictor, inputs = model.predictor, registry.inputs()
     methods = iter(predictor.methods if predictor else [""])
@@ -112,8 +120,8 @@ def with_head(network: Network, model: Adapted, registry: ExampleRegistry) -> tu
             with trying(inputs):
                 head, outputs = _head(network, model, registry)
                 classes = labels_of(model, registry, head.kind, outputs).classes
-                trial_passes.require_independent(replace(network, head=head), inputs, [])
-                return with_own_decisions(replace(network, head=head), inputs, classes), outputs
+                headed = replace(network, head=head)
+                return with_own_decisions(headed, inputs, classes) if compared else headed, outputs
         except ContradictionError:
             if not (method := next(methods, "")):
                 raise
@@ -185,6 +193,7 @@ def _network(
     inputs, settings = registry.inputs(), model.settings
     network, outputs = with_head(network, model, registry)
     with trying(inputs):
+        trial_passes.require_independent(network, inputs, [])
         if not with_layers:
             return network, outputs
         if model.predictor:

@@ -1,6 +1,7 @@
 """Notes on the values in a table that a model was not fitted on."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,9 @@ from carscope.adapters.adapt import Adapted
 from carscope.adapters.categories import Encoded, encoders_of, watch_encoders
 from carscope.adapters.onnx import is_session
 from carscope.adapters.onnx_graph import GraphEncoders
-from carscope.adapters.predictor import Predictor
+from carscope.errors import InputError
+from carscope.intake.registry import ExampleRegistry
+from carscope.model.given import Given
 from carscope.model.inputs import Inputs, Source
 from carscope.model.raw_examples import table_like
 from carscope.util.wording import listed
@@ -19,19 +22,36 @@ from carscope.util.wording import listed
 BATCH, MOST_DISTINCT = 4096, 5000  # rows; values of a column, past which only scored rows are read
 
 
-def unseen_by_model(model: Adapted, data: Source, inputs: Inputs) -> list[str]:
-    """In any row of the ``data``, or among the ``inputs``, which have the edited examples too."""
+def unseen_by_model(model: Adapted, registry: ExampleRegistry) -> list[str]:
+    """In any row of the data's table, or among the registry's examples, edited ones included."""
+    data = registry.data.source
     table = data.raw.table if data.raw else None
     if not (data.bulk or table is not None) or not (readers := [*_readers(model)]):
         return []
-    unseen: dict[Any, tuple[list[Any], list[Any]]] = {}
-    for examples in (inputs, *([] if table is None else [_with_every_value(data, table)])):
-        for given in _as_given(examples):
-            for column in (column for read in readers for column in read(given)):
-                if values := column.unseen:
-                    name = _name_of(column, given)
-                    unseen.setdefault(name, ([], [*column.known]))[0].extend(values)
+    batches = [*_as_given(registry.inputs())]
+    batches += [] if table is None else _as_given(_with_every_value(data, table))
+    rows, count = Given.joined(batches), sum(map(len, batches))
+    unseen: dict[Any, tuple[list[Any], list[Any]]] = {}  # by column, with the known values
+    for start in range(0, count, BATCH):
+        given = rows.take(np.arange(start, min(start + BATCH, count))).examples
+        for column in (column for read in readers for column in read(given)):
+            if values := column.unseen:
+                unseen.setdefault(_name_of(column, given), ([], [*column.known]))[0].extend(values)
     return [_note(name, pd.Series(v).unique(), known, table) for name, (v, known) in unseen.items()]
+
+
+@contextmanager
+def naming_unseen(model: Adapted, registry: ExampleRegistry) -> Iterator[None]:
+    """Where a model fails, such values are the likeliest cause, and its own message seldom says."""
+    try:
+        yield
+    except InputError as error:
+        notes = []
+        with suppress(Exception):
+            notes = unseen_by_model(model, registry) if error.__cause__ else []
+        if not notes:
+            raise
+        raise InputError(" ".join([*notes, str(error)])) from error.__cause__
 
 
 def _readers(model: Adapted) -> Iterator[Callable[[Any], list[Encoded]]]:
@@ -42,8 +62,6 @@ def _readers(model: Adapted) -> Iterator[Callable[[Any], list[Encoded]]]:
     ):
         run: Any = predictor.scores if predictor else model.preprocess
         yield lambda examples: watch_encoders(encoders, partial(run, examples))
-    if predictor and predictor.categories:
-        yield partial(_boosted_columns, predictor)
     if (
         predictor
         and is_session(predictor.model)
@@ -60,12 +78,6 @@ def _as_given(inputs: Inputs) -> Iterator[Any]:
             yield batch.given.examples
         elif raw and raw.table is not None and isinstance(inputs.raw(rows[0]), pd.Series | dict):
             yield table_like([*map(inputs.raw, rows)], raw.table)
-
-
-def _boosted_columns(predictor: Predictor, table: Any) -> list[Encoded]:
-    """To trees, an empty cell is no category."""
-    categories = predictor.categories_of(table) if isinstance(table, pd.DataFrame) else {}
-    return [Encoded(name, table[name].dropna(), known) for name, known in categories.items()]
 
 
 def _with_every_value(data: Source, table: pd.DataFrame) -> Inputs:

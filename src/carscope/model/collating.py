@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from torch.utils.data import default_collate
 
-from carscope.errors import InputError
 from carscope.model.inputs import Batch
 
 
@@ -35,16 +33,6 @@ def as_batch(value: Any, size: int) -> Batch:
         return Batch((), {name: _as_tensor(member) for name, member in value.items()}, size)
     members = value if isinstance(value, tuple | list) else [value]
     return Batch(tuple(map(_as_tensor, members)), {}, size)
-
-
-def stacked_items(items: list[Any], what: str) -> Any:
-    try:
-        return default_collate(items)
-    except (RuntimeError, TypeError) as error:
-        raise InputError(
-            f"The examples in {what} cannot be stacked: {str(error).rstrip('.')}. Preprocess them "
-            "into tensors of one size, or pass a DataLoader whose collate_fn pads them."
-        ) from None
 
 
 def _as_tensor(value: Any) -> Any:
