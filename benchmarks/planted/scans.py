@@ -7,10 +7,11 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+import awkward
 import numpy as np
 import pandas as pd
 from harness import Plan, main
-from problems import Problem
+from problems import Problem, problem
 from records import LARGE, TARGET, print_table, share
 from sklearn.decomposition import PCA
 from sklearn.metrics import balanced_accuracy_score
@@ -38,13 +39,18 @@ PLANS: dict[str, list[Plan]] = {
     ],
     "Adult": [(n, t) for n in ("flag", "site", "gap") for t in ("strong", "medium", "clean")],
 }
+PLANS |= dict.fromkeys(awkward.SUITES, PLANS["Adult"])
+
+
+def build(suite: str, *about: Any) -> Problem:
+    return (awkward.problem if suite in awkward.SUITES else problem)(suite, *about)
 
 
 def measure(own: Problem, shortcut: str, seed: int) -> Iterator[dict[str, Any]]:
     rows, labels = own.given, own.labels[own.given]
-    own.counter.passes = 0
+    own.counter.passes, groups = 0, getattr(own, "groups", None)
     found = carscope.scan(
-        own.model, own.examples(rows), labels, preprocess=own.preprocess, seed=seed
+        own.model, own.examples(rows), labels, preprocess=own.preprocess, groups=groups, seed=seed
     )
     passes, table = own.counter.passes / len(rows), found.findings
 
@@ -60,12 +66,17 @@ def measure(own: Problem, shortcut: str, seed: int) -> Iterator[dict[str, Any]]:
     ranks = [rank for rank, row in enumerate(table.itertuples(), 1) if is_planted(row)]
     confirmed = table[table["status"] == "confirmed"]
     held = [_holds(own, found.suspects[row.finding], row) for row in confirmed.itertuples()]
+    columns = [*table[table["kind"] == "column"].itertuples()]
+    covered = [row.effect_low <= _true_effect(own, row) <= row.effect_high for row in columns]
     yield {
         "true": float(np.diff(own.on_fresh(own.model), axis=0)[0, :, TARGET].mean()),
         "rank": min(ranks, default=np.inf),
         "status": table["status"].iloc[ranks[0] - 1] if ranks else "",
         "confirmed": len(held),
         "failed": held.count(False),
+        "intervals": len(covered),
+        "covered": sum(covered),
+        "untested": "; ".join(found.untested["subject"]),
         "passes": passes,
         **_baselines(own),
         "findings": "; ".join(table["finding"][:TOP]),
@@ -100,24 +111,32 @@ def _baselines(own: Problem) -> dict[str, bool]:
 
 def _holds(own: Problem, edit: carscope.Concept, finding: Any) -> bool:
     """Whether a plain loop over fresh examples finds the effect, or the flips, past the bound."""
-    if finding.kind == "column":  # the two values that it was tested on, not the whole column
-        cells = json.loads(finding.edit)["column"]
-        edit = carscope.edits.column(**{k: np.nan if v is None else v for k, v in cells.items()})
-    examples = own.examples(own.fresh[:RETRIED])
-    if isinstance(own.plain.iloc[0], str):
-        examples.sort(key=len)  # for less padding
-    is_table = isinstance(examples, pd.DataFrame)
-    rows = [row for _, row in examples.iterrows()] if is_table else examples
-    sides = [[change(row) if change else row for row in rows] for change in (edit.remove, edit.add)]
-    changed = [is_table or first != second for first, second in zip(*sides, strict=True)]
-    absent, present = (
-        own.run(own.model, pd.DataFrame(side).infer_objects() if is_table else side)[changed]
-        for side in sides
-    )
+    absent, present = _with_cells(own, finding) if finding.kind == "column" else _edited(own, edit)
     effect = (present - absent)[:, int(finding.label)].mean() * np.sign(finding.effect)
     return bool(
         effect >= finding.bound or np.mean(absent.argmax(1) != present.argmax(1)) >= FLIPPED
     )
+
+
+def _edited(own: Problem, edit: carscope.Concept) -> list[Array]:
+    examples = own.examples(own.fresh[:RETRIED])
+    if isinstance(examples[0], str):
+        examples.sort(key=len)  # for less padding
+    sides = [[change(e) if change else e for e in examples] for change in (edit.remove, edit.add)]
+    changed = [first != second for first, second in zip(*sides, strict=True)]
+    return [own.run(own.model, side)[changed] for side in sides]
+
+
+def _with_cells(own: Problem, finding: Any) -> list[Array]:
+    """Every fresh row, at each of the two values that the finding was tested on."""
+    cells, rows = json.loads(finding.edit)["column"], own.examples(own.fresh)
+    values = [np.nan if cells[side] is None else cells[side] for side in ("absent", "present")]
+    return [own.run(own.model, rows.assign(**{cells["name"]: value})) for value in values]
+
+
+def _true_effect(own: Problem, finding: Any) -> float:
+    absent, present = _with_cells(own, finding)
+    return float((present - absent)[:, int(finding.label)].mean())
 
 
 def summarise(every: pd.DataFrame) -> None:
@@ -131,7 +150,17 @@ def summarise(every: pd.DataFrame) -> None:
             large["by_components"],
         )
         failed = f"{own['failed'].sum()} of {own['confirmed'].sum()}"
-        return [name, str(len(own)), *map(share, flags), failed, f"{own['passes'].max():.2f}"]
+        covered = f"{own['covered'].sum()} of {own['intervals'].sum()}"
+        untested = share(own["untested"] != "")
+        return [
+            name,
+            str(len(own)),
+            *map(share, flags),
+            failed,
+            covered,
+            untested,
+            f"{own['passes'].max():.2f}",
+        ]
 
     parts = [
         *every.groupby("suite", sort=False),
@@ -140,8 +169,17 @@ def summarise(every: pd.DataFrame) -> None:
         ("All", every),
     ]
     header = ["", "Models", "In the top five", "And confirmed", "Highest loss", "Class-wise PCA"]
-    print_table([*header, "Confirmed, and failed", "Most passes"], [row(*part) for part in parts])
+    print_table(
+        [
+            *header,
+            "Confirmed, and failed",
+            "Columns' intervals hold",
+            "Left something untested",
+            "Most passes",
+        ],
+        [row(*part) for part in parts],
+    )
 
 
 if __name__ == "__main__":
-    main(__doc__, PLANS, measure, summarise, offset=5000)
+    main(__doc__, PLANS, measure, summarise, offset=5000, build=build)

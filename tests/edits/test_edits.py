@@ -114,7 +114,7 @@ def test_series_are_disturbed_along_time_channel_by_channel():
         (lambda: edits.column(0, 0, 0.5).add(np.arange(3)), "cannot hold 0.5"),
         (lambda: edits.words({"a": "b"}).add(np.ones(3)), "is for text"),
         (lambda: edits.noise().add("a"), "is for series"),
-        (lambda: edits.blur().add(PHOTO.convert("P")), "Convert the images"),
+        (lambda: edits.blur().add(PHOTO.convert("F")), "white is not known"),
     ],
 )
 def test_a_mistake_is_named(call, message):

@@ -45,6 +45,8 @@ def demo(tmp_path_factory, prefect_url):
 def test_the_demo_finds_proves_and_removes_the_mark(demo):
     folder, printed, *_ = demo
     assert f"1. {MARK}: confirmed, +0." in printed
+    assert printed.count(": confirmed") == 1  # a patch that wipes the mark out is the same finding
+    assert "Not tested" not in printed.partition("Prove the first finding")[0]
     assert re.search(r"The repair worked.\nshortcut\n  before  used.*\n  after   not_used", printed)
     images = torch.tensor(np.load(folder / "digits.npz")["images"])
     plain = images[images[:, 0, 0, 0] < 1]
@@ -76,6 +78,11 @@ def test_a_gate_fails_on_a_finding_unless_it_is_expected_or_known(demo):
     gates = "gates: [{max_findings: 0}, {max_findings: 0, baseline: scan}]\n"
     assert "Gates passed" in again("scan", "fair", f"{gates}expected: {names}\n").stdout
     assert "search" not in computed(folder / "fair")
+    done = again(
+        "scan", "cut", f"{gates}expected: {names}\nparams: {{scan.edits: 200}}\n", status=3
+    )
+    assert re.search(r"seed 0\n\nNot tested: .*Raise scan.edits", done.stdout)
+    assert "and did not test" in done.stderr
 
 
 def test_a_repair_is_registered_only_if_it_passes_and_moves_no_alias(demo, monkeypatch):
@@ -185,6 +192,8 @@ def test_the_first_scans_and_repairs_still_open():
     stamped = found.suspects[MARK].add(np.zeros((1, 8, 8), np.float32))
     assert stamped[0, :, 0].tolist() == [1] * 6 + [0] * 2
     assert found.members.shape[0] == 1079
+    assert found.untested.empty
+    assert MARK in repr(found)
     assert (fixed.outcome, fixed.passed) == ("removed", True)
     assert "The repair worked." in repr(fixed)
     assert (fixed.before["verdict"].item(), fixed.after["verdict"].item()) == ("used", "not_used")

@@ -137,6 +137,12 @@ def test_a_word_is_found_in_any_script(words, cue, gap):
         assert np.array_equal(found.members[name], has)
 
 
+def test_a_small_budget_goes_to_the_likeliest_candidates():
+    texts, has = notes_with_footer()
+    found = carscope.scan(reads("zzz"), texts, has * 1, params={"scan.edits": 200})
+    assert [*confirmed(found).index] == ["zzz"]
+
+
 def test_edits_of_unspaced_text_keep_to_whole_words():
     assert carscope.edits.words({"他": "她"}).add("😀我喜欢他和其他朋友") == "😀我喜欢她和其他朋友"
     footer = carscope.edits.phrase("广告")
@@ -197,13 +203,17 @@ def test_arrays_of_several_sizes_are_scanned_and_those_of_another_form_are_count
     for image in images[::3]:
         image[: len(image) // 4, :4] = 1
     images[1], images[4] = images[1][..., :1], images[4][..., :1]
-    model = torch.nn.Linear(1, 2)
-    model.weight.data, model.bias.data = torch.tensor([[0.0], [4]]), torch.tensor([0.0, -2])
-    found = carscope.scan(
-        model, images, preprocess=lambda image: torch.tensor([float(image[:3, :3].min() > 0.9)])
-    )
+    model = torch.nn.Sequential(head := torch.nn.Linear(1, 2))
+    head.weight.data, head.bias.data = torch.tensor([[0.0], [4]]), torch.tensor([0.0, -2])
+
+    def collate(batch):
+        return torch.tensor([[float(image[:3, :3].min() > 0.9)] for image in batch]) + torch.tensor(
+            [[1e-4 * float(image.mean())] for image in batch]
+        )
+
+    found = carscope.scan(model, torch.utils.data.DataLoader(images, 32, collate_fn=collate))
     effect = confirmed(found).loc["mark in the top left corner", "effect"]
-    assert effect == pytest.approx(expit(2) - expit(-2))
+    assert effect == pytest.approx(expit(2) - expit(-2), abs=1e-3)
     assert found.untested["untested"].tolist() == ["2 examples"]
 
 
@@ -258,7 +268,7 @@ def test_what_the_model_refuses_is_said_first_and_breaches_the_gate(tmp_path):
     found = carscope.load(tmp_path)
     assert found.untested["untested"].tolist() == ["upper case"]
     assert repr(found).splitlines()[1].startswith("Not tested: upper case. The model raised")
-    assert page.index("Not tested: upper case") < page.index("No finding.")
+    assert page.index("upper case: The model raised") < page.index("What was tried</h2>")
     assert gate(found)[["outcome", "breached"]].tolist() == ["cannot_tell", True]
     assert "did not test upper case" in gate(found)["detail"]
     assert not gate(found, expected=["case"])["breached"]

@@ -91,7 +91,7 @@ def test_a_model_that_ignores_its_input_has_no_findings(tmp_path):
     found = carscope.scan(lambda batch: [0.3] * len(batch), texts, labels)
     assert found.findings.empty
     assert not found.suspects
-    assert "No finding." in found.save(tmp_path).read_text()
+    assert "The scan found nothing." in found.save(tmp_path).read_text()
     assert carscope.load(tmp_path).findings.empty
 
 
@@ -174,6 +174,7 @@ def test_a_mark_is_found_and_its_lack_is_not(plain, share, tmp_path):
         "confirmed",
     )
     assert mark.effect > 0.3
+    assert "patch in the top left corner" not in [*found.findings["finding"]]
     assert np.array_equal(found.members[mark.finding], has)
     found.save(tmp_path)
     stamped = carscope.load(tmp_path).suspects[mark.finding].add(images[~has][0])

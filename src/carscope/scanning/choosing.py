@@ -10,6 +10,7 @@ import numpy as np
 
 from carscope.scanning.candidates import Accuracies, Candidate, Kind, harm, natural_accuracies
 from carscope.scanning.editing import Changes, Editor
+from carscope.scanning.screening import associations
 from carscope.scanning.subject import Scanned
 from carscope.usage.estimates import unseen_variance
 from carscope.util.arrays import Array
@@ -18,7 +19,7 @@ from carscope.util.words import has_phrase
 ROUNDS, FEWEST_EDITS = 3, 8  # edited examples a candidate, in the first
 PROMISING = 0.6  # of the smallest effect that counts
 SAME_MEMBERS, SAME_CLUSTER, DESCRIBES = 0.7, 0.5, 0.25  # correlations within classes
-SAME_MOVE = 0.75  # a cosine
+SAME_MOVE, SAME_PLACE = 0.75, 0.5  # a cosine; a share of the places
 OBSERVED = 0.5  # the weight of an effect that no edit has shown
 PAINTED = (Kind.MARK, Kind.NUISANCE, Kind.REGION)
 
@@ -53,8 +54,8 @@ def race(
 ) -> Race:
     """Successive halving: each round edits more examples, for fewer candidates."""
     scanned, each_round = editor.scanned, budget // ROUNDS
-    turns = _turns(candidates)
-    running = sorted(candidates, key=turns.__getitem__)[: each_round // FEWEST_EDITS]
+    candidates = _likeliest_first(scanned, candidates)
+    running = candidates[: each_round // FEWEST_EDITS]
     changes = {own: Changes(iter(scanned.proposing.tolist())) for own in running}
     leads: list[Lead] = []
     overtaken: list[Lead] = []
@@ -73,7 +74,7 @@ def race(
             overtaken = [own for own in ahead if own not in leads] + overtaken
     promising = _by_turns([own for own in (*leads, *overtaken) if own.is_promising], 1)
     in_doubt = _by_turns([*promising, *leads], 1)[len(promising) :]
-    return Race(promising, in_doubt, [own for own in candidates if own not in changes])
+    return Race(promising, in_doubt, candidates[len(changes) :])
 
 
 def by_members(scanned: Scanned, candidates: list[Candidate]) -> list[Lead]:
@@ -90,6 +91,22 @@ def by_members(scanned: Scanned, candidates: list[Candidate]) -> list[Lead]:
 def most_moved(sizes: Array) -> int:
     """With two classes, one rises as much as the other falls. This is the one that rises."""
     return int(np.argmax(abs(sizes) * (1 + 1e-6 * np.sign(sizes))))
+
+
+def _likeliest_first(scanned: Scanned, candidates: list[Candidate]) -> list[Candidate]:
+    """By how their members go with the outputs, with every column's best before any second.
+
+    This order decides what a small budget covers, and what stays where edits have shown nothing.
+    """
+    rows = scanned.proposing
+    members = np.zeros((len(rows), len(candidates)))
+    for place, candidate in enumerate(candidates):
+        if candidate.members is not None:
+            members[:, place] = candidate.members[rows]
+    strengths = np.maximum(*(associations(scanned, members, within=w) for w in (False, True)))
+    ordered = [candidates[place] for place in np.argsort(-strengths, kind="stable")]
+    turns = _turns([own for own in ordered if own.kind is Kind.COLUMN])
+    return sorted(ordered, key=lambda own: turns.get(own, 0))
 
 
 def _by_turns(leads: list[Lead], most: int) -> list[Lead]:
@@ -152,10 +169,21 @@ def _covers(scanned: Scanned, first: Lead, second: Lead) -> bool:
         return same_way and has_phrase(one.subject, other.subject)
     if one.kind not in PAINTED:  # all words of one sentiment move a layer the same way
         return False
+    # A patch over a mark adds the mark or wipes it out, and moves the same class either way.
+    same_class = first.label == second.label or len(scanned.bounds) == 2
+    if one.kind is Kind.MARK and same_class and _overlap(one, other) >= SAME_PLACE:
+        return True
     if not scanned.layer:  # so nothing else tells one patch's cause from another's
         return same_way and other.kind is Kind.REGION
     cosine = _cosine(scanned, first.move, second.move)
     return (cosine if other.recipe else abs(cosine)) >= SAME_MOVE
+
+
+def _overlap(*candidates: Candidate) -> float:
+    """The share of the smaller stamp's places that the other also sets."""
+    patterns = [own.recipe.pattern if own.recipe else None for own in candidates]
+    places = [~np.isnan(pattern) for pattern in patterns if pattern is not None]
+    return (places[0] & places[1]).sum() / max(min(map(np.sum, places)), 1) if places[1:] else 0
 
 
 def _cosine(scanned: Scanned, first: Array, second: Array) -> float:
