@@ -15,6 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 import carscope
 from carscope.gates.findings import FindingsGate, reviewed
 from carscope.studies.shared.findings import Findings
+from carscope.util.pixels import as_seen
 
 SMALL, TINY = {"scan.edits": 1500}, {"scan.edits": 480}
 
@@ -241,6 +242,12 @@ def test_an_edit_does_to_any_mode_what_it_does_to_bytes(edit):
         assert np.array_equal(edited.convert("RGB"), in_colour)
     with pytest.raises(carscope.errors.InputError, match="white is not known"):
         add(in_bits(12)(grey))
+
+
+def test_images_of_more_than_8_bits_are_shown_as_their_bytes():
+    grey = np.arange(256, dtype=np.uint8).reshape(16, 16)
+    for bits in (12, 16):
+        assert np.array_equal(as_seen([in_bits(bits)(grey)])[0].getchannel("R"), grey)
 
 
 def test_an_error_on_some_examples_costs_only_those():

@@ -11,7 +11,11 @@ from PIL import Image, ImageColor, ImageDraw, ImageFilter, ImageFont
 from pydantic import AfterValidator, Field
 
 from carscope.edits.arguments import Share, Words, checked
-from carscope.edits.pixels import (
+from carscope.errors import InputError
+from carscope.intake.concepts import Concept, ReadyEdit
+from carscope.intake.edited import Edits
+from carscope.util.arrays import as_numpy
+from carscope.util.pixels import (
     CHANNELS,
     Paint,
     as_bytes,
@@ -20,10 +24,6 @@ from carscope.edits.pixels import (
     repainted,
     with_change,
 )
-from carscope.errors import InputError
-from carscope.intake.concepts import Concept, ReadyEdit
-from carscope.intake.edited import Edits
-from carscope.util.arrays import as_numpy
 
 Colour = Annotated[str, AfterValidator(lambda name: ImageColor.getrgb(name) and name)]
 Place = Literal["top left", "top right", "centre", "bottom left", "bottom right"]

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from carscope.edits.pixels import has_channels_first, in_plain_mode, is_deep
 from carscope.scanning.recipes import EditRecipe, resampled
 from carscope.scanning.subject import Scanned
 from carscope.util import progress
 from carscope.util.arrays import Array, as_numpy
+from carscope.util.pixels import has_channels_first, in_plain_mode, limits_in_use
 
 LARGEST_SIDE = 256  # pixels
 MOST_EXAMPLES, MOST_VALUES = 600, 60_000_000  # held at once
@@ -63,15 +63,11 @@ class Grid:
                 unfit += 1
             elif not self.is_pillow:
                 sizes.add(np.shape(example))
-            elif is_deep(example):
-                ends += [np.nanmin(values := np.asarray(example)), np.nanmax(values)]
+            elif limits := limits_in_use([example]):
+                ends += limits
             elif example.has_transparency_data and not transparent:
                 transparent = np.asarray(example.convert("RGBA"))[..., 3].min() < 255
-        if not ends:
-            return Survey(unfit, len(sizes) > 1, transparent, None)
-        # A camera's 12 bits are often kept in 16, so white goes by the bits that are used.
-        white = 2 ** max(np.ceil(np.log2(max(float(max(ends)), 0) + 1)), 1) - 1
-        return Survey(unfit, False, transparent, [min(float(min(ends)), 0), float(white)])
+        return Survey(unfit, len(sizes) > 1, transparent, [min(ends), max(ends)] if ends else None)
 
     def fits(self, example: Any) -> bool:
         """Whether it has the first one's form, at whatever size."""

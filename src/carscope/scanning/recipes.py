@@ -11,10 +11,10 @@ import torch
 from PIL import Image
 
 from carscope import edits
-from carscope.edits.pixels import Limits, changed_by, repainted
 from carscope.errors import InputError
 from carscope.intake.concepts import Concept
 from carscope.util.arrays import Array, as_numpy
+from carscope.util.pixels import Limits, changed_by, repainted
 
 MATCHING = 0.8  # of a stamp's values, in an example that has it already
 

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from carscope.edits.pixels import CHANNELS
 from carscope.scanning import appearance, marks, nuisances, tables, texts
 from carscope.scanning.candidates import Proposal
 from carscope.scanning.grids import Grid
 from carscope.scanning.subject import Scanned
 from carscope.scanning.untested import Untested
 from carscope.util.arrays import as_numpy
+from carscope.util.pixels import CHANNELS
 from carscope.util.wording import counted
 
 SERIES, SMOOTH = 32, 0.5  # steps, and the correlation of neighbours, that make a row a series

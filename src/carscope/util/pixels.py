@@ -1,6 +1,6 @@
 """Images of any mode and depth as bytes that Pillow can paint on, and back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from PIL import Image
@@ -34,6 +34,20 @@ def limits_of(values: Array) -> Limits:
             "the images before they are normalised, and the transform as preprocess."
         )
     return 0, white
+
+
+def limits_in_use(images: Iterable[Image.Image]) -> list[float] | None:
+    """Of those with more than 8 bits, if any. A camera's 12 are often kept in 16."""
+    deep = map(np.asarray, filter(is_deep, images))
+    if not (ends := [float(end(values)) for values in deep for end in (np.nanmin, np.nanmax)]):
+        return None
+    return [min(*ends, 0.0), float(2 ** np.ceil(np.log2(max(*ends, 1) + 1)) - 1)]
+
+
+def as_seen(images: Sequence[Image.Image]) -> list[Image.Image]:
+    """In RGB and on one scale. Pillow's own conversion turns most of a 16-bit image white."""
+    limits = limits_in_use(images)
+    return [in_plain_mode(image, limits).convert("RGB") for image in images]
 
 
 def as_bytes(values: Array, limits: Limits) -> Array:
