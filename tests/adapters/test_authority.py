@@ -22,6 +22,7 @@ from torch.utils.data import TensorDataset
 import carscope
 from carscope import CarscopeError
 from carscope.adapters.adapt import ModelSettings, adapt
+from carscope.adapters.signatures import Signed
 from carscope.estimators import Blind
 from carscope.model.output_kinds import CLASSIFICATION
 from carscope.tracking.pyfunc import load_pyfunc, signed
@@ -153,6 +154,8 @@ def test_boosted_trees_get_their_categories_from_plain_columns(library):
     kept = table["ward"] > 100  # so that the codes of the categories in sight are not the model's
     expected = kinds.on_people(model, model.predict_proba, table=typed[kept]).effect()
     assert effect(verdicts(model, table[kept])) == pytest.approx(expected, abs=1e-6)
+    stated = Signed(model, dict.fromkeys(table, "") | {"sex": "object"})  # as MLflow has categories
+    assert effect(verdicts(stated, typed[kept])) == pytest.approx(expected, abs=1e-6)
 
 
 def test_a_pipeline_gets_categories_only_where_it_does_not_make_them():

@@ -52,7 +52,7 @@ class Predictor(nn.Module):
         score: Callable[[Any], Any] | None = None,
     ) -> None:
         super().__init__()
-        self.signed_columns = [*model.types] if isinstance(model, Signed) else []
+        self.signed_columns = model.columns if isinstance(model, Signed) else []
         self.types = dict(model.types) if isinstance(model, Signed) else stated_types(model)
         model = model.model if isinstance(model, Signed) else model
         self.model, self.output, self.score = model, output, score

@@ -20,6 +20,11 @@ class Signed:
     model: Any
     types: Mapping[str, str]
 
+    @property
+    def columns(self) -> list[str]:
+        """None if there is only one, of text, which the model may take as a list."""
+        return [] if [*self.types.values()] == [TEXT] else [*self.types]
+
 
 def signature_types(schema: Any) -> dict[str, str]:
     """By column and in order, the numpy types in an MLflow schema, or "" where numpy has none."""
@@ -75,7 +80,7 @@ def with_types(
             known = pd.Index(categories[name])
             unseen = cells[cells.notna() & ~cells.isin(known)].unique()
             table[name] = pd.Categorical(cells, [*known, *unseen] if len(unseen) else known)
-        elif wanted := types.get(str(name)):
+        elif name not in categories and (wanted := types.get(str(name))):
             with suppress(TypeError, ValueError):
                 converted = cells.astype(wanted)
                 if converted.dtype.kind != "i" or (converted == cells).all():
