@@ -17,7 +17,7 @@ from carscope.model.trial_passes import trial_batch
 from carscope.report.summary import breaches, raise_unless_passed
 from carscope.storage import output_folder
 from carscope.tasks.publish import published
-from carscope.tasks.runtime.prefect_run import PrefectRun
+from carscope.tasks.runtime.prefect_run import PrefectRun, literal
 from carscope.tasks.stored.repairs import ESTIMATOR, WEIGHTS
 from carscope.tracking.packaging import package_estimator, package_network
 from carscope.tracking.registry import register
@@ -29,7 +29,7 @@ def run_locally(plan: AuditPlan, device: str, commit: str, home: Path, out: Path
     """Returns the manifest of the output folder."""
     name = f"carscope-{plan.action if isinstance(plan, ModelPlan) else 'run'}"
 
-    @flow(name=name, flow_run_name=plan.run_name, persist_result=False)
+    @flow(name=name, flow_run_name=literal(plan.run_name), persist_result=False)
     def audit(parameters: dict[str, Any]) -> dict[str, Any]:  # which Prefect's UI then shows
         run = PrefectRun.in_home(home, device, Budget(plan.params.memory_gb))
         manifest = run_and_publish(run, plan, commit, home, out)

@@ -10,6 +10,7 @@ from carscope.flows.plan import Extraction, PreparedAudit
 from carscope.gates.judging import Gate
 from carscope.intake.audit import CheckedAudit
 from carscope.intake.identity import behaviour_digest, raw_digest, weights_digest
+from carscope.repairing.eligibility import why_not_repairable
 from carscope.storage.code_digest import versions
 from carscope.storage.keys import InProcess, key_of
 from carscope.storage.store import Ref
@@ -61,17 +62,20 @@ class ModelPlan:
 
     @property
     def run_name(self) -> str:
-        return f"{self.about['case']}-seed{self.params.seed}"
+        """What tells runs apart comes first, as lists cut a long name."""
+        return f"{self.action} seed{self.params.seed} {self.model.digest[:6]} {self.name}"
 
     @property
     def params(self) -> AuditParams:
         return self.audit.params
 
     def introduction(self) -> dict[str, Any]:
-        return {"title": self.name, "credit": "", "concepts": self.audit.meanings}
+        about = {"title": self.name, "credit": "", "concepts": self.audit.meanings}
+        return about | {"repairable": not why_not_repairable(self.audit)}
 
     def for_manifest(self) -> dict[str, Any]:
-        return {"name": self.name, "model": dict(self.audit.about_model)}
+        about = {"name": self.name, "model": dict(self.audit.about_model)}
+        return about | {"repairable": not why_not_repairable(self.audit)}
 
     def listings(self) -> dict[str, Any]:
         """Tables that hold file names, which nothing but the output folder may depend on."""

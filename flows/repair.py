@@ -19,7 +19,7 @@ from carscope.intake.decisions import with_own_decisions
 from carscope.intake.identity import weights_digest
 from carscope.model.modules import unwrapped
 from carscope.model.tap import Network
-from carscope.repairing.cloning import can_refit
+from carscope.repairing.eligibility import why_not_repairable
 from carscope.repairing.estimator import Estimators
 from carscope.repairing.files import saved_estimator
 from carscope.repairing.fitting import fit_estimator
@@ -228,28 +228,8 @@ def _estimator(run: Run, plan: RepairPlan, stored: StoredRepair, *, needed: bool
 
 
 def _require_repairable(audit: CheckedAudit, repaired: Sequence[str]) -> None:
-    network, head = audit.network, audit.network.head
-    if isinstance(network.module, Predictor) and (
-        network.module.score or not can_refit(network.module.model)
-    ):
-        raise InputError(
-            "This model cannot be refitted. A repair takes a PyTorch classifier, or a fitted "
-            "classifier with scikit-learn's interface."
-        )
-    if not network.kind.exclusive or (head and head.readout):
-        kind = (
-            "read through choices or score"
-            if head and head.readout
-            else f"a {network.kind.name} model"
-        )
-        raise InputError(
-            f"A repair takes a classifier with one class an example, and this is {kind}. Retrain "
-            "it on examples with the concept and without, then audit it again."
-        )
-    if not audit.dataset.labelled:
-        raise InputError(
-            "A repair needs the examples' labels, to keep the model accurate. Give them."
-        )
+    if reason := why_not_repairable(audit):
+        raise InputError(reason)
     known = [*audit.meanings, *audit.problems.skipped]
     for name in (name for name in repaired if name not in known):
         raise unknown("concept", name, known)

@@ -12,7 +12,6 @@ from prefect.cache_policies import NO_CACHE
 from carscope.report.summary import summary
 from carscope.storage import output_folder
 from carscope.storage.store import Ref
-from carscope.tasks.runtime.caching import Run
 from carscope.tasks.runtime.prefect_run import PrefectRun
 from carscope.team.asking import ask
 from carscope.tracking.location import Tracking
@@ -38,12 +37,14 @@ def published(
 
 # Never cached: a hit would leave a deleted folder or MLflow run unwritten.
 @task(cache_policy=NO_CACHE, persist_result=False, task_run_name="publish")
-def publish(run: Run, manifest: dict[str, Any], out: Path, tracking: Tracking) -> dict[str, Any]:
+def publish(
+    run: PrefectRun, manifest: dict[str, Any], out: Path, tracking: Tracking
+) -> dict[str, Any]:
     started = time.perf_counter()
     progress.display().start("record in MLflow")
     # The folder comes first, so that the results are there even if MLflow is not.
     output_folder.write(out, run.store, manifest)
-    manifest["mlflow_run_id"] = record(tracking, run.store, manifest)
+    manifest["mlflow_run_id"] = record(tracking, run.store, manifest, run.started)
     output_folder.write(out, run.store, manifest)
     _attach_summary(manifest, out)
     progress.display().finish("record in MLflow", "done", time.perf_counter() - started)

@@ -1,5 +1,6 @@
 """Running each cached task as a Prefect task."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,11 +15,17 @@ from carscope.storage.disk import DiskStore
 from carscope.tasks.runtime.caching import Run, Step
 
 
+def literal(name: str) -> str:
+    """Prefect reads the name of a run as a template."""
+    return name.replace("{", "{{").replace("}", "}}")
+
+
 @dataclass
 class PrefectRun(Run):
     store: DiskStore
     results: Path
     states: dict[str, State[Any]] = field(default_factory=dict)
+    started: float = field(default_factory=time.time, kw_only=True)
 
     @classmethod
     def in_home(cls, home: Path, device: str, budget: Budget) -> "PrefectRun":
@@ -36,7 +43,7 @@ class PrefectRun(Run):
         task = Task(
             compute,
             name=step.function,
-            task_run_name=step.name.replace("{", "{{").replace("}", "}}"),
+            task_run_name=literal(step.name),
             cache_key_fn=lambda context, parameters: step.key,
             refresh_cache=not step.stored,
             persist_result=True,

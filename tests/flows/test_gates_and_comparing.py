@@ -1,5 +1,6 @@
 """Exit status 3 and ``carscope compare``, from the command line."""
 
+import re
 import subprocess
 
 import httpx
@@ -56,7 +57,7 @@ def test_runs_are_tagged_with_their_model_data_and_commit(audited):
         assert tags["carscope.data"] == "data/audited.npz"
         assert tags["mlflow.source.git.commit"] == commit.decode().strip()
         assert tags["mlflow.source.git.dirty"] == dirty
-        assert tags["mlflow.runName"].startswith("planted-quick-seed0-")
+        assert re.fullmatch(r"seed0 \w{6} quick planted", tags["mlflow.runName"])
 
 
 def test_compare_shows_what_changed_and_nothing_else(audited, capsys, monkeypatch):
@@ -68,9 +69,9 @@ def test_compare_shows_what_changed_and_nothing_else(audited, capsys, monkeypatc
         return capsys.readouterr().out.split("\n\n")[1:]
 
     run_id = manifest(root / "shortcut")["mlflow_run_id"]
-    inputs, verdicts, figures, _ = compared(root / "clean", run_id)
+    verdicts, inputs, figures, _ = compared(root / "clean", run_id)
     names = [line.strip().partition("  ")[0] for line in inputs.splitlines()[2:]]
-    assert names == ["model", "commit", "digest of weights", "digest of model_code"]
+    assert names == ["model", "commit", "digest of weights"]
     assert ["use", "of", "mark", "not_used", "used"] in map(str.split, verdicts.splitlines())
     assert [line.split("  ")[1] for line in sorted(figures.splitlines()[2:])] == [
         "effect: mark, 1, benign",

@@ -72,8 +72,6 @@ def test_the_simulated_cohort_is_graded_and_marked_everywhere(prefect_url, tmp_p
     run, _ = recorded(home, out)
     assert "seer on simulated data" in done.stdout
     assert manifest(out)["marks"] == ["simulated"]
-    assert (run.data.tags["carscope.simulated"], run.info.run_name[:14]) == (
-        "true",
-        "seer-simulated",
-    )
+    assert run.data.tags["carscope.simulated"] == "true"
+    assert run.info.run_name.split()[2] == "simulated"
     assert '<span class="mark">simulated data</span>' in (out / "report.html").read_text()

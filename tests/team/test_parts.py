@@ -11,6 +11,7 @@ from contextlib import nullcontext
 import httpx
 import pytest
 import sqlalchemy
+from mlflow import MlflowClient
 from ruamel.yaml import YAML
 
 from carscope import CarscopeError
@@ -28,8 +29,10 @@ from carscope.team.asking import ask
 from carscope.team.schedules import in_words, schedule_from
 from carscope.team.serialisation import packed, unpacked
 from carscope.tracking.location import Tracking, sqlite_uri
+from carscope.tracking.record import _experiment
 from carscope.util import retrying
 from carscope.util.discovery import Code
+from carscope.util.names import escape
 from support import ROOT
 
 
@@ -209,6 +212,20 @@ def test_sqlalchemy_opens_the_very_file_that_is_named(tmp_path, name):
     uri = sqlite_uri(tmp_path / name)
     assert sqlalchemy.make_url(uri).database == str(tmp_path / name)
     assert Tracking(uri, tmp_path).database == tmp_path / name
+
+
+def test_an_experiment_has_a_readable_name_unless_a_release_has_named_it(tmp_path):
+    tracking = Tracking.configured(tmp_path)
+    tracking.folder.mkdir()
+    client = MlflowClient(tracking.uri)
+    client.create_experiment("carscope-scan-old--20one", tmp_path.as_uri())
+
+    def used_for(name):
+        manifest = {"case": f"scan-{escape(name)}", "action": "scan", "name": name}
+        return client.get_experiment(_experiment(client, tracking, manifest)).name
+
+    assert used_for("old one") == "carscope-scan-old--20one"
+    assert used_for("it's 新/1") == used_for("it's 新/1") == "carscope-scan-it's 新/1"
 
 
 def test_the_doctor_passes_a_machine_with_no_servers(capsys):

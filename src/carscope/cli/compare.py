@@ -24,8 +24,8 @@ def main(arguments: Namespace) -> None:
         marks = marked(run.manifest.get("marks", ()))
         print(printable(f"{letter}  {name}{f' (on {marks})' if marks else ''}"))
     found, most = compare(*runs), None if arguments.all else MOST_ROWS
-    _print("Inputs that differ", found.inputs, most)
     _print("Verdicts that differ", found.verdicts, most)
+    _print("Inputs that differ", found.inputs, most)
     _print(f"Figures whose intervals do not overlap, of {found.compared:,}", found.figures, most)
     if found.unmatched:
         print(f"  Not compared: {counted(found.unmatched, 'figure')} that only one run has.")
@@ -33,8 +33,7 @@ def main(arguments: Namespace) -> None:
     if arguments.out:
         from carscope.gates.comparison_page import write_page
 
-        command = ["carscope", "compare", *(Path(name).name for name in arguments.runs)]
-        print(f"\nReport  {write_page(runs[0], runs[1], found, command, arguments.out)}")
+        print(f"\nReport  {write_page(runs[0], runs[1], found, arguments.runs, arguments.out)}")
 
 
 def _require_no_run(out: Path) -> None:

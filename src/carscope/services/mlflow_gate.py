@@ -16,6 +16,7 @@ from carscope.services.mlflow_server import LOGIN, SIGN_IN
 
 # The password follows the "#", which a browser does not send, so no log holds it.
 SIGN_IN_PAGE = """<!doctype html><html><body><script>
+localStorage.setItem("mlflow.workflowType_v1", '"machine_learning"');  // not the GenAI view
 const headers = {Authorization: "Basic " + location.hash.slice(1)};
 fetch(location.pathname, {method: "POST", headers}).then(() => location.replace("/#/experiments"));
 </script></body></html>"""

@@ -19,7 +19,7 @@ def mlflow_ui(home: Path) -> Iterator[tuple[str, str]]:
     """The address to print and the one to open, once the UI answers. Both sign in to our own."""
     tracking = Tracking.configured(home)
     if tracking.is_server:
-        yield (f"{redacted(tracking.uri)}/#/experiments",) * 2
+        yield (f"{redacted(tracking.uri)}/#/experiments?workflowType=machine_learning",) * 2
         return
     ensure_database(tracking)
     login = login_in(home / "mlflow")

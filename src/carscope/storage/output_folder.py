@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
+from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 from typing import Any, Protocol
 
@@ -51,6 +52,7 @@ def new_manifest(
     about: Mapping[str, Any], device: str, notes: list[str], tasks: list[Any], files: Ref
 ) -> dict[str, Any]:
     rest = {"device": device, "notes": notes, "tasks": tasks, "files": dict(files.files)}
+    rest["finished"] = datetime.now(UTC).isoformat(timespec="seconds")
     return {"format_version": FORMAT_VERSION, "mlflow_run_id": None, **about, **rest}
 
 

@@ -26,13 +26,17 @@ from carscope.tracking.registry import VERSION
 from carscope.util.files import locked
 
 FORMAT_VERSION = 1
+LONGEST_NAME = 250
 RESULT_TAG = "carscope.result"
 # Without this, the UI opens the experiment in its view for language models.
 TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}
 
 
-def record(tracking: Tracking, store: Store, manifest: Mapping[str, Any]) -> str:
-    """The id of the run with these results, which is logged unless it is there already."""
+def record(tracking: Tracking, store: Store, manifest: Mapping[str, Any], started: float) -> str:
+    """The id of the run with these results, which is logged unless it is there already.
+
+    ``started`` is when the work began, in seconds since the epoch.
+    """
     # Another version with the same weights is still another model to whoever compares them.
     version = _model_version(manifest)
     result = key_of(manifest["case"], manifest["parameters"], manifest["files"], *version)
@@ -41,10 +45,10 @@ def record(tracking: Tracking, store: Store, manifest: Mapping[str, Any]) -> str
         with locked(tracking.folder / ".carscope-record.lock"):
             ensure_database(tracking)
             client = MlflowClient(tracking.uri)
-            experiment = _experiment(client, tracking, f"carscope-{manifest['case']}")
+            experiment = _experiment(client, tracking, manifest)
             if earlier := _only_run(client, experiment, result):
                 return earlier
-            logged = _log(client, experiment, result, store, manifest)
+            logged = _log(client, experiment, result, store, manifest, started)
             return _only_run(client, experiment, result) or logged
 
     return call_mlflow(
@@ -73,12 +77,16 @@ def _model_version(manifest: Mapping[str, Any]) -> tuple[str, ...]:
     return (found[1], f"v{found[2]}") if found else ()
 
 
-def _experiment(client: MlflowClient, tracking: Tracking, name: str) -> str:
-    experiment = client.get_experiment_by_name(name)
+def _experiment(client: MlflowClient, tracking: Tracking, manifest: Mapping[str, Any]) -> str:
+    name = escaped = f"carscope-{manifest['case']}"  # as earlier releases named it
+    if (experiment := client.get_experiment_by_name(escaped)) is None and "name" in manifest:
+        name = f"carscope-{manifest['action']}-{manifest['name']}"
+        name = name if name.isprintable() and len(name) <= LONGEST_NAME else escaped
+        experiment = client.get_experiment_by_name(name)
     if experiment is None:
         # Without a server or an absolute location, artifacts would land in the working folder.
         is_database = tracking.uri.startswith(("sqlite", "postgresql", "mysql", "mssql"))
-        location = (tracking.folder / "artifacts" / name).as_uri() if is_database else None
+        location = (tracking.folder / "artifacts" / escaped).as_uri() if is_database else None
         try:
             return client.create_experiment(name, artifact_location=location, tags=TRAINING_VIEW)
         except MlflowException:  # another machine may have made it just now
@@ -94,7 +102,12 @@ def _experiment(client: MlflowClient, tracking: Tracking, name: str) -> str:
 
 
 def _log(
-    client: MlflowClient, experiment: str, result: str, store: Store, manifest: Mapping[str, Any]
+    client: MlflowClient,
+    experiment: str,
+    result: str,
+    store: Store,
+    manifest: Mapping[str, Any],
+    started: float,
 ) -> str:
     case, digests = manifest["case"], manifest["digests"]
     parameters = {"case": case, "studies": manifest["studies"], **manifest["parameters"]}
@@ -113,9 +126,10 @@ def _log(
     if commit := source["commit"]:
         tags["mlflow.source.git.commit"] = commit.removesuffix("-dirty")
         tags["mlflow.source.git.dirty"] = str(commit.endswith("-dirty")).lower()
-    title = [manifest.get("name", case)[:60], *_model_version(manifest)[1:], *marks]
-    name = "-".join([*title, parameters["profile"], f"seed{parameters['seed']}", result[:6]])
-    run_id: str = client.create_run(experiment, tags=tags, run_name=name).info.run_id
+    # What tells an experiment's runs apart comes first, as lists cut a long name.
+    particular = [*_model_version(manifest)[1:], f"seed{parameters['seed']}", result[:6], *marks]
+    name = " ".join([*particular, parameters["profile"], manifest.get("name", case)[:60]])
+    run_id: str = client.create_run(experiment, int(started * 1000), tags, name).info.run_id
     client.log_batch(
         run_id,
         metrics=_metrics(store, Ref(manifest["files"])),
