@@ -45,7 +45,8 @@ def raw_parts(item: Any, preprocess: Callable[[Any], Any], what: str) -> ItemPar
         if not kinds or any(map(torch.is_tensor, members.values())):
             return None
         if len(kinds) == 1:
-            return ItemParts(*kinds.values(), *kinds, label)
+            ((key, kind),) = kinds.items()
+            return ItemParts(kind, key, label)
     else:
         parts = item if isinstance(item, tuple | list) else (item,)
         if not (kind := _kind(parts[0]) or _kind_for_processor(parts[0], preprocess)):

@@ -60,7 +60,7 @@ def _as_in_table(arguments: dict[str, Any], source: Source, concept: str) -> dic
             return {"name": stems[0]}
         raise unknown("column", name, table, where=f" among the inputs, in concept {concept!r}")
     cells = table[columns[folded(name)]]
-    values = {
+    values: dict[str, Any] = {
         key: _as_cell(arguments[key], cells, concept)
         for key in ("absent", "present")
         if key in arguments

@@ -94,7 +94,8 @@ def with_pandas_names(cells: Cells, expected: Collection[str]) -> Cells:
     A saved index and an empty column are left out, and a repeated name stays ambiguous, unless the
     name that pandas gives is ``expected``.
     """
-    names, wanted = [], []
+    names: list[str] = []
+    wanted: list[bool] = []
     for (written, column), given in zip(cells.written.items(), cells.typed, strict=True):
         is_asked_for = bool(count_named([str(given)], expected))
         is_index = not any(wanted) or (column == "").all()

@@ -79,7 +79,9 @@ def _is_object(cell: Any) -> bool:
 def _require_shallow(document: Any, path: Path) -> None:
     level = [document]
     for _ in range(DEEPEST + 1):
-        nested = [v.values() if _is_object(v) else v for v in level if isinstance(v, list | dict)]
+        nested = [
+            v.values() if isinstance(v, dict) else v for v in level if isinstance(v, list | dict)
+        ]
         if not nested:
             return
         level = [member for members in nested for member in members]
