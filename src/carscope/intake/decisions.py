@@ -60,6 +60,7 @@ def with_own_decisions(network: Network, inputs: Inputs, classes: Sequence[str] 
         for kind in (*_stated(network, usual), usual, *measured):
             if (kind.predictions(logits) == wanted).all():
                 return replace(network, head=replace(network.head, kind=kind))
+    assert wanted is not None
     if usual.exclusive and (wanted.sum(axis=1) != 1).any():
         raise InputError(
             "The model gives an example several labels, or none. Set task to multilabel."

@@ -175,13 +175,14 @@ def _ending(
             raise ContradictionError(
                 f"The model gives {outputs} scores for {len(predictor.classes)} classes."
             )
-    separate = decided is not None and decided.ndim == 2
+    # How many labels it gives each example, if it decides them one by one.
+    counts = decided.sum(axis=1) if decided is not None and decided.ndim == 2 else None
     if returns != "logits" and not ((values < 0) | (values > 1)).any():
         # No sigmoid can be watched here, and so many logits would not all lie from 0 to 1.
         adds_up = outputs > 1 and bool(((values.sum(dim=1) - 1).abs() < 0.01).all())
-        one_each = not separate or bool((np.sum(decided, axis=1) == 1).all())
+        one_each = counts is None or bool((counts == 1).all())
         return "softmax" if adds_up and one_each else "sigmoid", "probabilities"
-    if separate:
+    if counts is not None:
         return "sigmoid", returns
     names_classes = predictor.method == "decision_function" and predictor.classes
     return "softmax" if decided is not None or names_classes else None, returns
