@@ -47,6 +47,7 @@ class AuditOutputs:
 
     def report(self, run: Run) -> Ref:
         about = {**self.prepared.about, **self.prepared.for_report}
+        about["model_file"] = next((n for n in self.files.files if n.startswith("model/")), "")
         return report(
             run, "report", about, self.background, self.findings, self.notes, drawing_code()
         )

@@ -1,20 +1,16 @@
 """A simulated audit of the full bird case's size, opened in a browser."""
 
-import os
-import shutil
-
 import pytest
 import torch
 from audits import audit, rows
-from playwright.sync_api import expect, sync_playwright
+from pages import browser, opened
+from playwright.sync_api import expect
 from torch import nn
 
 pytestmark = pytest.mark.slow
 
 
 def test_112_concepts_by_200_classes_are_small_ranked_and_searchable(tmp_path):
-    if not (chromium := shutil.which("chromium")) and not os.environ.get("CI"):
-        pytest.skip("needs Chromium")
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(16, 32), nn.Tanh(), nn.Linear(32, 200))
     labels = torch.arange(2000) % 200
@@ -33,9 +29,8 @@ def test_112_concepts_by_200_classes_are_small_ranked_and_searchable(tmp_path):
     report = result.save(tmp_path / "out")
     assert report.stat().st_size < 10e6
 
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
-        page.goto(report.as_uri())
+    with browser() as chromium:
+        page = opened(chromium, report)
         page.eval_on_selector_all("details", "all => all.forEach(own => own.open = true)")
         table = page.locator("figure.table", has_text="highest TCAR first")
         scores = table.locator("tbody td:nth-child(4)").all_text_contents()

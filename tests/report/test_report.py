@@ -58,7 +58,7 @@ def test_names_stay_text_and_a_dead_layer_is_not_called_a_match(subject):
         "global_agreement": pd.DataFrame([{"layer": "lin2", "repeat": 0, **agreement}]),
     }
     page, figures = render(subject, {"global": Findings(tables, {})})
-    assert "<script" not in page
+    assert page.count("<script") == 1  # the page's own
     assert NAME in text_of(page)
     assert "cannot be compared with the truth" in text_of(page)
     assert all(re.fullmatch(r"[\w.-]+", name) for name in figures)

@@ -1,9 +1,11 @@
 """Writing what differs between two runs as a page."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
+from carscope.gates.changes import changes
 from carscope.gates.comparison import Comparison
 from carscope.report.page import render
 from carscope.report.parts import ReportedRun
@@ -13,11 +15,14 @@ from carscope.storage.code_digest import versions
 from carscope.storage.memory import MemoryStore
 from carscope.studies.shared.findings import Findings
 from carscope.usage.groups import COLUMNS, side_by_side
+from carscope.util.wording import counted
 
 
 def write_page(
-    first: Result, second: Result, found: Comparison, command: list[str], out: Path
+    first: Result, second: Result, found: Comparison, places: Sequence[str], out: Path
 ) -> Path:
+    """``places`` are the runs' folders or MLflow ids, as the user gave them."""
+    command = ["carscope", "compare", *places, "--out", str(out)]
     runs, manifest = (first, second), second.manifest
     lists = {
         "inputs": found.inputs,
@@ -25,7 +30,13 @@ def write_page(
         "figures": found.figures,
         "headlines": found.headlines,
     }
-    tables = {name: pd.DataFrame(rows) for name, rows in lists.items()} | {
+    tables = {
+        name: pd.DataFrame(rows, columns=["input", "A", "B"]) for name, rows in lists.items()
+    } | {
+        "runs": pd.DataFrame([*map(_described, runs, places)]).fillna("").T.reset_index(),
+        "changes": changes(first, second),
+        "effects_before": first.tables.get("effects", pd.DataFrame()),
+        "effects": second.tables.get("effects", pd.DataFrame()),
         "verdicts_before": first.verdicts,
         "verdicts": second.verdicts,
         "groups": side_by_side(
@@ -33,12 +44,11 @@ def write_page(
         ),
     }
     titles = [run.manifest.get("name", run.manifest["case"]) for run in runs]
-    shared = [name for name in second.verdicts["concept"] if name in {*first.verdicts["concept"]}]
     subject = ReportedRun(
         case=manifest["case"],
         title=" and ".join(dict.fromkeys(titles)),
         credit="",
-        concepts=dict.fromkeys(shared, ""),
+        concepts={},
         classes=[*dict.fromkeys(tables["groups"]["label"])],
         studies=["verdicts"],
         command=command,
@@ -60,3 +70,22 @@ def write_page(
         out, store, {"action": "comparison", "command": command, "files": dict(files.files)}
     )
     return out / "report.html"
+
+
+def _described(run: Result, place: str) -> dict[str, str]:
+    manifest, action = run.manifest, run.manifest.get("action", "audit")
+    accuracy = run.metrics.get("repair/accuracy/after", run.metrics.get("model/accuracy"))
+    counts = counted(len(run.verdicts), "verdict")
+    if action == "scan":
+        counts = counted(len(run.tables.get("findings", ())), "finding")
+    return {
+        "Run": f"{action.capitalize()} of {manifest.get('name', manifest['case'])}"
+        + ", which stands for the repaired model" * (action == "repair"),
+        "Read from": place,
+        "MLflow run": manifest["mlflow_run_id"] or "none",
+        "Finished": manifest.get("finished", "not recorded")
+        .replace("T", " ")
+        .replace("+00:00", " UTC"),
+        "Has": counts,
+        "Accuracy": "" if accuracy is None else f"{accuracy:.1%}",
+    }

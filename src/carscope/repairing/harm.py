@@ -164,7 +164,7 @@ def cost_checks(
         detail = f"it went from {row['accuracy_before']:.1%} to {row['accuracy_after']:.1%}"
         outcome = MET if -row["change"] <= limit + 1e-9 else NOT_MET
         if limit < 1:
-            demand = f"must fall by at most {100 * limit:g} points"
+            demand = f"must fall by at most {100 * limit:g} point{'s' * (limit != 0.01)}"
             yield Check(name.replace("_", " "), demand, outcome, detail, True)
     # A model that ignores its input uses no concept either.
     outcome = MET if ranking[1] > 0.5 else NOT_MET

@@ -1,4 +1,4 @@
-"""The report's first screen: for each concept, the answer, its grounds and the next step."""
+"""For each concept, the answer, its grounds and the next step."""
 
 from typing import Any
 
@@ -36,7 +36,7 @@ def answer(subject: ReportedRun, row: Any, cell: Any) -> Verdict:
         "Assumed": _assumptions(row),
         "Decisions": _decisions(subject, row, cell),
         "Layers": _layers(subject, row),
-        "Next step": _next_step(row),
+        "Next step": _next_step(row, subject.repairable),
     }
     sentence = f"{quoted(row.concept)} {_outcome(subject, row, cell)}."
     return Verdict(
@@ -184,7 +184,7 @@ def _named(layers: list[str]) -> str:
     return f"layer{'s' * (len(layers) > 1)} {listed(layers)}"
 
 
-def _next_step(row: Any) -> str:
+def _next_step(row: Any, repairable: bool) -> str:
     edited = row.evidence == Evidence.EDITS
     if row.basis in NEXT_STEPS:
         return NEXT_STEPS[row.basis]
@@ -196,10 +196,12 @@ def _next_step(row: Any) -> str:
             else f"{more}, or give the concept as an edit, which needs far fewer."
         )
     if row.verdict == USED and edited:
-        return (
-            "If the prediction should not depend on it, do not ship: retrain on examples both with "
-            "and without it, and audit again."
+        remedy = (
+            "remove it with carscope repair"
+            if repairable
+            else "retrain on examples both with and without it, and audit again"
         )
+        return f"If the prediction should not depend on it, do not ship: {remedy}."
     if row.verdict == USED:
         return (
             "If the prediction should not depend on it, confirm the effect with an edit before "

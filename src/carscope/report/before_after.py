@@ -1,6 +1,6 @@
 """Two models side by side: their verdicts, and their accuracy with each concept and without."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from matplotlib.ticker import PercentFormatter
 from carscope.report.answers import WORDS, output_name
 from carscope.report.drawing import BLUE, GREY, RULE, canvas, picture
 from carscope.report.labelling import short
+from carscope.report.outcomes import on_one_class
 from carscope.report.parts import Figure, Picture, ReportedRun, Table, Verdict, interval
 from carscope.usage.measurement import Basis, Evidence
 from carscope.util.names import file_stem
@@ -26,9 +27,9 @@ def verdict_card(subject: ReportedRun, before: Any, after: Any, titles: Sequence
     change = (
         f"is still {words[1]}" if words[0] == words[1] else "was {}, and is now {}".format(*words)
     )
-    facts = {
-        title: _effect(subject, row) for title, row in zip(titles, (before, after), strict=True)
-    }
+    effects = [subject.rows("effects_before"), subject.rows("effects")]
+    both = on_one_class([before._asdict(), after._asdict()], effects)
+    facts = {title: _effect(subject, row) for title, row in zip(titles, both, strict=True)}
     return Verdict(
         after.verdict, WORDS[after.verdict], f"{quoted(after.concept)} {change}.", facts=facts
     )
@@ -49,12 +50,14 @@ def group_blocks(groups: pd.DataFrame, titles: Sequence[str]) -> list[Figure | T
     ]
     return [
         Figure(
-            f"Accuracy with its interval, in up to {MOST_DRAWN} groups: those that were worst.",
+            "Accuracy with its interval, by class."
+            + " These are the groups that fell most, and the worst of the rest."
+            * any(len(rows) > MOST_DRAWN for _, rows in by_concept),
             pictures,
         ),
         Table(
             "An edited example is taken to keep its label.",
-            ["Group", "Examples", *titles],
+            ["Group", f"Examples ({titles[1]})" if titles[0] == "A" else "Examples", *titles],
             rows,
             folded_under="Accuracy in every group" * (len(rows) > MOST_DRAWN),
         ),
@@ -77,18 +80,16 @@ def percentages(row: Any, name: str, sign: str = "") -> str:
     )
 
 
-def _effect(subject: ReportedRun, row: Any) -> str:
-    if row.basis == Basis.FLIPS:
-        return f"{row.reason[0].upper()}{row.reason[1:]}."
-    size = interval(row.effect, row.effect_low, row.effect_high)
-    text = f"{output_name(subject, row.label)} changes by {size}{between_values(row._asdict())}"
-    if row.evidence == Evidence.OBSERVED:
+def _effect(subject: ReportedRun, row: Mapping[str, Any]) -> str:
+    if row["basis"] == Basis.FLIPS:
+        return f"{row['reason'][0].upper()}{row['reason'][1:]}."
+    size = interval(row["effect"], row["effect_low"], row["effect_high"])
+    text = f"{output_name(subject, row['label'])} changes by {size}{between_values(row)}"
+    if row["evidence"] == Evidence.OBSERVED:
         return f"{text}, as observed and not by edits."
-    return (
-        f"{text}, and {row.flipped:.0%} of the predictions flip."
-        if np.isfinite(row.flipped)
-        else f"{text}."
-    )
+    if np.isfinite(row["flipped"]):
+        return f"{text}, and {row['flipped']:.0%} of the predictions flip."
+    return f"{text}."
 
 
 def _group(row: Any, label: str) -> str:
@@ -98,7 +99,10 @@ def _group(row: Any, label: str) -> str:
 
 
 def _dots(groups: pd.DataFrame, concept: str, place: int, titles: Sequence[str]) -> Picture:
-    groups = groups.loc[groups["accuracy_before"].nsmallest(MOST_DRAWN).index].sort_index()
+    change = groups["accuracy_after"] - groups["accuracy_before"]
+    fallen = change[change < 0].nsmallest(MOST_DRAWN // 2).index
+    worst = groups[["accuracy_before", "accuracy_after"]].min(axis=1).drop(fallen)
+    groups = groups.loc[fallen.union(worst.nsmallest(MOST_DRAWN - len(fallen)).index)]
     figure, axes = canvas(4.2, 1.0 + 0.24 * len(groups), short([concept], 36)[0])
     places = np.arange(len(groups))
     for when, title, colour, shift in zip(

@@ -80,7 +80,7 @@ def picture(figure: Figure, name: str, description: str) -> Picture:
         )
     frame = Bbox.from_extents(0, -strip, width, height) if strip else None
     figure.savefig(buffer, format="png", dpi=200, bbox_inches=frame, metadata={"Software": None})
-    return Picture(name, buffer.getvalue(), description)
+    return Picture(name, buffer.getvalue(), description, float(width))
 
 
 def data_uri(png: bytes) -> str:

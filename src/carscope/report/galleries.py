@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.ndimage import uniform_filter
 
-from carscope.report.drawing import BLUE, INK, MUTED, RULE, SIGNED, picture
+from carscope.report.drawing import BLUE, GREY, INK, MUTED, RULE, SIGNED, picture
 from carscope.report.labelling import short, wrapped
 from carscope.report.parts import Picture
 from carscope.util.arrays import Array
@@ -107,17 +107,19 @@ def before_and_after(
     """Each pair is an example without the concept and with it. Series are drawn over each other."""
     figure = Figure(figsize=(7.2, 1.3))
     for number, (pair, title) in enumerate(zip(pairs, titles, strict=True)):
-        left, width = number / 4 + 0.003, 0.116 if kind == "image" else 0.234
-        figure.text(left + 0.117, 0.98, title, ha="center", va="top", fontsize=7.5)
+        left, width = number * 0.259 + 0.003, 0.097 if kind == "image" else 0.217
+        figure.text(left + 0.1085, 0.98, title, ha="center", va="top", fontsize=8)
+        if kind == "image":
+            figure.text(
+                left + 0.1085, 0.44, "\N{RIGHTWARDS ARROW}", ha="center", va="center", color=MUTED
+            )
         for side, caption in enumerate(("without", "with")):
             if kind == "image" or not side:
-                cell = figure.add_axes(
-                    (left + side * 0.118, 0.12, width, 0.65), xticks=[], yticks=[]
-                )
-                cell.spines[:].set(visible=True, color=RULE)
+                cell = figure.add_axes((left + side * 0.12, 0.14, width, 0.6), xticks=[], yticks=[])
+                cell.spines[:].set(visible=True, color=GREY)
             colour = (MUTED, BLUE)[side]
             figure.text(
-                left + 0.058 + side * 0.118, 0.02, caption, ha="center", fontsize=7, color=colour
+                left + 0.0485 + side * 0.12, 0.03, caption, ha="center", fontsize=8, color=colour
             )
             if kind == "image":
                 draw_image(cell, pair[side], like=pair[0])

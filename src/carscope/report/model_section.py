@@ -53,6 +53,7 @@ def _given(subject: ReportedRun) -> Section:
                 f"Up to {MOST_PROBLEMS} are shown. tables/data_problems.csv has them all.",
                 ["Example", "Problem", "Concept", "Detail"],
                 listing.to_numpy().tolist(),
+                prose=True,
                 folded_under=f"{counted(len(problems), 'problem')} with the examples",
             )
         )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from carscope.report.untested import untested_lines
-from carscope.util.wording import decimals, effect_phrase, listed, verdict_lines
+from carscope.util.wording import decimals, effect_phrase, listed, quoted, verdict_lines
 
 Rows = Sequence[Mapping[str, Any]]  # of a table, as text or as numbers
 MEASURES = {
@@ -58,6 +58,57 @@ def reduction_phrase(row: Mapping[str, Any]) -> str:
     return f"{phrase} {row['test']}".strip()
 
 
+def group_name(row: Mapping[str, Any]) -> str:
+    """For a row of a table of accuracies by group."""
+    side = f"{'with' if is_true(row['has_concept']) else 'without'} {quoted(row['concept'])}"
+    value = f"with {quoted(row['value'])} as {row['concept']}" if row.get("value") else side
+    return f"class {quoted(row['label'])} {value}"
+
+
+def worst_groups(cost: Mapping[str, Any], groups: Rows) -> str:
+    """The worst group before a repair need not be the worst after it, so each is named."""
+    cells = [row for row in groups if is_true(row["repaired"])]
+    first, last = (
+        max(
+            (row for row in cells if float(row[name]) == float(cost[name])),
+            key=lambda row: (-float(row["accuracy_before"]), int(row["examples"])),
+        )
+        for name in ("accuracy_before", "accuracy_after")
+    )
+
+    def accuracy(row: Mapping[str, Any], when: str) -> str:
+        return f"{float(row[f'accuracy_{when}']):.1%}"
+
+    if first is last:
+        return f"{accuracy(first, 'before')} to {accuracy(last, 'after')}, in {group_name(first)}"
+    return (
+        f"{accuracy(first, 'before')} before, in {group_name(first)} (now "
+        f"{accuracy(first, 'after')}). {accuracy(last, 'after')} after, in {group_name(last)} "
+        f"(was {accuracy(last, 'before')})"
+    )
+
+
+def on_one_class(
+    rows: Sequence[Mapping[str, Any]], effects: Sequence[Rows]
+) -> list[Mapping[str, Any]]:
+    """A concept's verdict in two models, with each model's table of effects.
+
+    Where one model does not use it, that model's effect is given for the other's class.
+    """
+    aligned = [*rows]
+    for side in (1, 0):
+        row, other = aligned[side], aligned[1 - side]
+        if row["verdict"] != "not_used" or row["label"] == other["label"]:
+            continue
+        for cell in effects[side]:
+            if (cell["concept"], cell["label"]) == (row["concept"], other["label"]):
+                figures = {
+                    name: cell[name] for name in ("label", "effect", "effect_low", "effect_high")
+                }
+                aligned[side] = {**row, **figures, "lowest": "", "highest": ""}
+    return aligned
+
+
 def _finding(rank: int, row: Mapping[str, Any]) -> str:
     effect, low, high = decimals(*(float(row[f"effect{end}"]) for end in ("", "_low", "_high")))
     flipped = float(row["flipped"] or 0)
@@ -80,9 +131,11 @@ def _repair(repaired: Sequence[str], rows_of: Callable[[str], Rows]) -> list[str
             lines.append(f"{name} (skipped). {found['untested']}")
             continue
         lines.append(name + " (only measured)" * (name not in repaired))
+        effects = [rows_of("effects_before"), rows_of("effects")]
+        both = on_one_class([before[name], after[name]], effects)
         lines += [
             f"  {when:<6}  {own['verdict']}, {effect_phrase(own)}"
-            for when, own in {"before": before[name], "after": after[name]}.items()
+            for when, own in zip(("before", "after"), both, strict=True)
         ]
         lines += [
             f"  {'':<6}  {row['verdict']} {row['test']}, {effect_phrase(row)}"
@@ -101,8 +154,12 @@ def _repair(repaired: Sequence[str], rows_of: Callable[[str], Rows]) -> list[str
         if not row["label"]
     ]
     lines += [
-        f"{MEASURES[row['measure']]:<17}  {float(row['accuracy_before']):.1%} to "
-        f"{float(row['accuracy_after']):.1%}"
+        f"{MEASURES[row['measure']]:<17}  "
+        + (
+            worst_groups(row, rows_of("groups"))
+            if row["measure"] == "worst_group"
+            else f"{float(row['accuracy_before']):.1%} to {float(row['accuracy_after']):.1%}"
+        )
         for row in rows_of("costs")
     ]
     stronger = [row["finding"] for row in rows_of("rescan") if is_true(row["stronger"])]

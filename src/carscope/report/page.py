@@ -9,14 +9,15 @@ from importlib import import_module
 from importlib.resources import files
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from carscope.cases.request import as_text
 from carscope.config.privacy import PER_EXAMPLE_TABLES
 from carscope.report import model_section
-from carscope.report.drawing import data_uri, house_style
+from carscope.report.drawing import house_style
+from carscope.report.first_screen import first_screen
 from carscope.report.labelling import numbered
+from carscope.report.next_steps import next_steps
 from carscope.report.parts import Figure, Picture, ReportedRun, Section, Table
+from carscope.report.templates import template
 from carscope.studies.shared.findings import Findings
 from carscope.util.discovery import members
 from carscope.util.wording import marked
@@ -39,26 +40,16 @@ def render(subject: ReportedRun, findings: Mapping[str, Findings]) -> tuple[str,
         sections = {name: _section(name, subject, found) for name, found in ran.items()}
         if "data_problems" in subject.tables or subject.is_case:  # a comparison has two models
             sections["model"] = model_section.section(subject)
-    templates = Environment(
-        loader=PackageLoader("carscope.report", "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters["data_uri"] = data_uri
-    templates.filters["as_text"] = as_text
-    templates.tests["figure"] = lambda block: isinstance(block, Figure)
-    templates.tests["table"] = lambda block: isinstance(block, Table)
     blocks = [block for section in sections.values() for block in section.blocks]
-    searches = any(isinstance(block, Table) and block.searchable for block in blocks)
-    script = files("carscope.report").joinpath("search.js").read_text("utf-8")
-    page = templates.get_template("page.html").render(
+    script = files("carscope.report").joinpath("page.js").read_text("utf-8")
+    page = template("page.html").render(
         subject=subject,
+        screen=first_screen(subject),
         sections=sections,
+        snippets=next_steps(subject),
         command=shlex.join(subject.command),
         marked=marked(subject.marks),
-        script=script if searches else "",
+        script=script,
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     pictures = [p for block in blocks if isinstance(block, Figure) for p in block.pictures]

@@ -12,6 +12,7 @@ from carscope.model.output_kinds import CLASSIFICATION, OUTPUT_KINDS, OutputKind
 from carscope.util.wording import are_tiny, decimals
 
 LONG_TABLE = 60  # rows
+FAIR, TO_REPAIR = "fair", "repair"  # what a reader may decide of a finding
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,11 @@ class ReportedRun:
     metrics: Mapping[str, float] = field(default_factory=dict)
     marks: Sequence[str] = ()  # "simulated" or "subset"
     action: str = "audit"  # or "scan", "repair" or "comparison"
+    repairable: bool = False  # whether a repair would take this model and these examples
+    model_file: str = ""  # a repair's, in the output folder
+
+    def rows(self, table: str) -> list[dict[str, Any]]:
+        return self.tables[table].to_dict("records") if table in self.tables else []
 
     @property
     def layers(self) -> list[str]:
@@ -54,6 +60,7 @@ class Picture:
     name: str  # its file in figures/
     png: bytes
     description: str  # for readers who cannot see it
+    inches: float  # its width as drawn, on which the size of its lettering rests
 
 
 @dataclass(frozen=True)
@@ -73,6 +80,8 @@ class Table:
     rows: Sequence[Sequence[str]]
     folded_under: str = ""
     prose: bool = False  # its cells are text, which is aligned left
+    title: str = ""
+    anchor: str = ""  # for links to its title
 
     @property
     def searchable(self) -> bool:
@@ -103,7 +112,24 @@ class Verdict:
     facts: Mapping[str, str] = field(default_factory=dict)  # under short headings
     examples: Picture | Table | None = None
     saliency: Picture | None = None
-    spec_lines: str = ""
+    evidence: str = ""  # the anchor of what it rests on
+    finding: int = 0  # the number of a scan's finding, which the reader is to decide on
+
+
+@dataclass(frozen=True)
+class Piece:
+    text: str
+    choices: Sequence[str] = ()  # if any, it shows only while one of them is made
+    is_path: bool = False  # it follows the page's own folder, in quotes
+
+
+@dataclass(frozen=True)
+class Snippet:
+    """Lines to copy."""
+
+    language: str
+    caption: str
+    pieces: Sequence[Piece]
 
 
 @dataclass(frozen=True)
@@ -113,6 +139,7 @@ class Section:
     blocks: Sequence[Figure | Table | Passages] = field(default_factory=list)
     finding: Headline | None = None
     verdicts: Sequence[Verdict] = ()
+    opening: Table | None = None  # shown ahead of all the findings
 
 
 PROBE_NAMES = {"car": "CAR", "cav": "CAV", "mean": "Mean difference"}

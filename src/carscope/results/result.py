@@ -119,6 +119,11 @@ class Result:
         lines += outcome_lines(self.manifest, self._rows)
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
 
+    def _repr_html_(self) -> str:
+        from carscope.results.notebook import as_html
+
+        return as_html(self.manifest, self.tables)
+
     def _rows(self, table: str) -> list[dict[str, Any]]:
         return self.tables[table].to_dict("records") if table in self.tables else []
 

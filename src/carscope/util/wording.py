@@ -62,7 +62,7 @@ def times_as_likely(row: Any) -> str:
 
 
 def factor(ratio: float) -> str:
-    return f"{ratio:{',.0f' if ratio >= 100 else '.2f' if ratio >= 0.1 else '.2g'}}"
+    return f"{ratio:{',.0f' if ratio >= 10 else '.2f' if ratio >= 0.1 else '.2g'}}"
 
 
 def between_values(row: Any) -> str:

@@ -120,9 +120,15 @@ def _finding(table: pd.DataFrame, layer: str) -> Headline:
     )
     by_concept = deepest["car"].groupby("concept").mean()
     lead = deepest["car"] - deepest["cav"]
+    if len(by_concept) == 1:
+        return Headline(
+            f"At layer {layer}, a region recognises {quoted(by_concept.index[0])} in "
+            f"{deepest['car'].mean():.1%} of held-out examples.",
+            f"A linear probe (CAV) reaches {deepest['cav'].mean():.1%}.",
+        )
     return Headline(
-        f"At {layer}, regions recognise the concepts in {deepest['car'].mean():.1%} of held-out "
-        "examples.",
+        f"At layer {layer}, regions recognise the concepts in {deepest['car'].mean():.1%} of "
+        "held-out examples.",
         f"Linear probes (CAV) reach {deepest['cav'].mean():.1%}. The region is ahead in "
         f"{(lead > 0).sum()} of {len(lead)} comparisons and behind in {(lead < 0).sum()}. Its "
         f"weakest concept is {quoted(by_concept.idxmin())}, at {by_concept.min():.1%}.",

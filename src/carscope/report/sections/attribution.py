@@ -88,9 +88,11 @@ def _finding(concepts: pd.DataFrame, pairs: pd.DataFrame) -> Headline:
         headline = "Concept saliency differs from class saliency overall, but shares its patterns."
     else:
         headline = "Concept saliency differs from the usual class saliency."
+    medians = [*dict.fromkeys(map(correlation, (within.min(), within.max())))]
     detail = (
-        f"Pooled over examples, their |r| is at most {correlation(largest)}. Within one example, "
-        f"its median is {correlation(within.min())} to {correlation(within.max())}, by concept."
+        f"Pooled over examples, their |r| is {'at most ' * (len(concepts) > 1)}"
+        f"{correlation(largest)}. Within one example, its median is {' to '.join(medians)}"
+        f"{', by concept' * (len(medians) > 1)}."
     )
     if (pairs["r"] > 0).any():
         pair = pairs.loc[pairs["r"].idxmax()]

@@ -7,19 +7,25 @@ from carscope.studies.shared.findings import Findings
 TITLES = "A", "B"
 LISTS = {
     "headlines": "Figures that differ and have no interval.",
-    "inputs": "Inputs that differ.",
     "other_verdicts": "Every verdict and gate that differs.",
     "figures": "Figures whose intervals do not overlap.",
+    "inputs": "Inputs that differ.",
 }
 
 
 def section(subject: ReportedRun, findings: Findings) -> Section:
     tables = findings.tables
     before = {row.concept: row for row in tables["verdicts_before"].itertuples()}
-    cards = [
-        verdict_card(subject, before[row.concept], row, TITLES)
+    cards = {
+        row.concept: verdict_card(subject, before[row.concept], row, TITLES)
         for row in tables["verdicts"].itertuples()
         if row.concept in before
+    }
+    changed = [
+        cards.pop(row.concept)
+        if row.concept
+        else Verdict(row.kind, row.badge, row.sentence, row.detail)
+        for row in tables["changes"].itertuples()
     ]
     lists = [
         Table(caption, ["", *TITLES], tables[name].to_numpy().tolist(), prose=True)
@@ -28,9 +34,10 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
     ]
     return Section(
         "What differs",
-        "Each run was measured by itself. A difference is the model's only if both had the same "
-        "examples and concepts.",
+        "The inputs and figures that differ between the two runs."
+        if lists
+        else "Nothing else does.",
         [*group_blocks(tables["groups"], TITLES), *lists],
-        verdicts=cards
-        or [Verdict("cannot_tell", "None", "No concept has a verdict in both runs.")],
+        verdicts=[*changed, *cards.values()],
+        opening=Table("", ["", *TITLES], tables["runs"].to_numpy().tolist(), prose=True),
     )

@@ -21,6 +21,6 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
         [f"{g.gate}. {g.concept} {g.demand}", "Breached" if g.breached else "Passed", g.detail]
         for g in gates.itertuples()
     ]
-    table = Table("Each gate of the spec, by concept.", ["Gate", "Result", "Why"], rows)
+    table = Table("Each gate of the spec, by concept.", ["Gate", "Result", "Why"], rows, prose=True)
     introduction = "A check that cannot tell breaches its gate, unless the spec allows that."
     return Section("Gates", introduction, [table], verdicts=verdicts)

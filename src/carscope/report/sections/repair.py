@@ -7,21 +7,16 @@ import pandas as pd
 
 from carscope.report.answers import WORDS
 from carscope.report.before_after import both_accuracies, group_blocks, percentages, verdict_card
-from carscope.report.outcomes import MEASURES, QUALITIES, reduction_phrase, repair_outcome
+from carscope.report.first_screen import REPAIR_BADGES
+from carscope.report.outcomes import MEASURES, QUALITIES, reduction_phrase
 from carscope.report.parts import ReportedRun, Section, Table, Verdict, interval
 from carscope.report.sections.verdicts import by_value, changed_most
 from carscope.studies.shared.findings import Findings
 from carscope.usage.measurement import Evidence
+from carscope.usage.verdicts import NOT_USED
 from carscope.util.wording import listed, quoted
 
 TITLES, MOST_CLASSES = ("Before", "After"), 30
-BADGES = {
-    "removed": ("passed", "Removed"),
-    "not_needed": ("passed", "Not needed"),
-    "reduced": ("cannot_tell", "Reduced"),
-    "skipped": ("cannot_tell", "Skipped"),
-    "failed": ("breached", "Failed"),
-}
 METHODS = {
     "none": "Nothing was fitted.",
     "head": "The head, {layer}, was refitted, and no other weight changed.",
@@ -58,50 +53,32 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
     costs = [
         [MEASURES[row["measure"]], *both_accuracies(row), percentages(row, "change", "+")]
         for row in tables["costs"].to_dict("records")
+        if row["measure"] != "worst_group"  # it may be another group before and after
     ]
     checks = [
         [f"{g.concept} {g.demand}", "Failed" if g.breached else "Passed", g.detail]
         for g in tables["gates"].itertuples()
     ]
+    blocks = [
+        Table("What a repair must meet to pass.", ["Check", "Result", "Why"], checks, prose=True),
+        _trials(tables["tests"]),
+    ]
+    compared = [
+        *(_quality(*part) for part in tables["quality"].groupby("test", sort=False)),
+        Table(
+            "Accuracy is on the examples as they were given, where a shortcut may help. "
+            "Balanced accuracy counts every class alike, with each of the concepts' values.",
+            ["", *TITLES, "Change"],
+            costs,
+        ),
+        *group_blocks(tables["groups"], TITLES),
+    ]
     return Section(
         "The proof",
         " ".join(sentences),
-        [
-            Table(
-                "What a repair must meet to pass.", ["Check", "Result", "Why"], checks, prose=True
-            ),
-            _trials(tables["tests"]),
-            *(_quality(*part) for part in tables["quality"].groupby("test", sort=False)),
-            Table(
-                "Accuracy is on the examples as they were given, where a shortcut may help. "
-                "Balanced accuracy counts every class alike, with each of the concepts' values.",
-                ["", *TITLES, "Change"],
-                costs,
-            ),
-            *group_blocks(tables["groups"], TITLES),
-        ],
-        verdicts=[_outcome(tables), *_concepts(subject, findings)],
+        [*blocks, *compared * bool(about.fitted)],
+        verdicts=_concepts(subject, findings),
     )
-
-
-def _outcome(tables: dict[str, pd.DataFrame]) -> Verdict:
-    gates, outcome = tables["gates"], tables["repair"]["outcome"].item()
-    failed = gates[gates["breached"]].itertuples()
-    reasons = " ".join(f"{quoted(g.concept)} {g.demand}, but {g.detail}." for g in failed)
-    facts = {
-        QUALITIES[row.measure]: (
-            f"{row.original:.3f} before and {row.repaired:.3f} after, where the concept tells "
-            f"nothing of the class. A model without it gets {row.yardstick:.3f}."
-        )
-        for row in tables["quality"].query("label == '' and test == ''").itertuples()
-    } | {
-        MEASURES[row.measure].replace(" accuracy", ""): (
-            f"{row.accuracy_before:.1%} before, and {row.accuracy_after:.1%} after."
-        )
-        for row in tables["costs"].query("measure != 'balanced_accuracy'").itertuples()
-    }
-    sentence = repair_outcome(lambda name: tables[name].to_dict("records"))
-    return Verdict(*BADGES[outcome], sentence, reasons, facts if outcome != "not_needed" else {})
 
 
 def _trials(trials: pd.DataFrame) -> Table:
@@ -149,25 +126,23 @@ def _concepts(subject: ReportedRun, findings: Findings) -> list[Verdict]:
     edited = [*first.loc[first["evidence"] == Evidence.EDITS, "concept"]]
     for before, after in zip(first.itertuples(), tables["verdicts"].itertuples(), strict=True):
         name, card = after.concept, verdict_card(subject, before, after, TITLES)
+        card = replace(card, evidence="repair")
         facts, pairs = dict(card.facts), changed[changed["concept"] == name]
         if name not in outcomes:
             card = replace(card, detail="It was only measured, and not repaired.")
         elif (outcome := outcomes[name]["outcome"]) == "skipped":
             continue
         else:
-            kind, badge = BADGES[outcome]
+            kind, badge = REPAIR_BADGES[outcome]
             card = replace(card, kind=kind, badge=badge)
             if outcome in ("reduced", "failed"):
                 ending = reduction_phrase(outcomes[name]) if outcome == "reduced" else "not removed"
                 card = replace(card, sentence=f"{quoted(name)} is {ending}.")
-            facts |= (
-                {"Not tested": outcomes[name]["untested"]} if outcomes[name]["untested"] else {}
-            )
         facts |= _layer_facts(tables, name)
         if before.lowest:
             values = dict(zip(TITLES, (tables["values_before"], tables["values"]), strict=True))
             card = replace(card, examples=by_value(subject, before, values))
-        elif name in outcomes and len(pairs):
+        elif name in outcomes and len(pairs) and before.verdict != NOT_USED:
             facts["Examples"] = "These changed the original model's output most."
             card = replace(
                 card, examples=changed_most(subject, findings, pairs, edited.index(name))
@@ -175,7 +150,11 @@ def _concepts(subject: ReportedRun, findings: Findings) -> list[Verdict]:
         cards.append(replace(card, facts=facts))
     skipped = [name for name, row in outcomes.items() if row["outcome"] == "skipped"]
     return cards + [
-        Verdict(*BADGES["skipped"], f"{quoted(name)} was not repaired.", outcomes[name]["untested"])
+        Verdict(
+            *REPAIR_BADGES["skipped"],
+            f"{quoted(name)} was not repaired.",
+            outcomes[name]["untested"],
+        )
         for name in skipped
     ]
 

@@ -1,24 +1,19 @@
 """A card for each of a scan's findings, and what else was tested."""
 
-import json
 from dataclasses import replace
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
 from carscope.report.answers import output_name
 from carscope.report.galleries import with_saliency
-from carscope.report.outcomes import NOTHING_FOUND
 from carscope.report.parts import Picture, ReportedRun, Section, Table, Verdict, interval
 from carscope.report.sections import gates
 from carscope.report.sections.verdicts import changed_most
-from carscope.report.untested import by_reason
 from carscope.scanning.candidates import Kind
 from carscope.scanning.recipes import EditRecipe
 from carscope.scanning.testing import CONFIRMED
 from carscope.studies.shared.findings import Findings
-from carscope.util.names import escape
 from carscope.util.wording import counted, listed
 
 TO_CONFIRM = {
@@ -39,12 +34,6 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
     found, metrics = findings.tables["findings"], findings.metrics
     cards = [_card(subject, findings, row) for row in found.itertuples()]
     untested = findings.tables["untested"]
-    gaps = [
-        Verdict("cannot_tell", "Untested", f"Not tested: {names}.", reason)
-        for names, reason in by_reason(untested.to_dict("records"))
-    ]
-    nothing = Verdict("cannot_tell" if gaps else "passed", "None", "No finding.", NOTHING_FOUND)
-    cards = [*gaps, *(cards or [nothing])]
     blocks = [
         Table(
             "Not tested. Each breaches a max_findings gate, unless its subject is expected.",
@@ -53,7 +42,8 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
             prose=True,
         ),
         Table(
-            "Tested on the held-out half, and not significant or too small to count.",
+            "Tested on the held-out half, and not significant or too small to count. q is the "
+            "share of effects this clear that would be chance.",
             ["Candidate", "Class", "Effect", "q"],
             [
                 [
@@ -102,7 +92,7 @@ def _card(subject: ReportedRun, findings: Findings, row: Any) -> Verdict:
             sentence = f"{name} changes {row.flipped:.0%} of the predictions, in no one direction."
     known = np.isfinite(row.share)
     facts = {
-        "Rests on": f"{grounds} q = {row.q_value:.2g}.",
+        "Rests on": f"{grounds} {_chance(row.q_value)}",
         "Seen in": f"{row.share:.0%} of the examples."
         if known
         else "No example is known to have it.",
@@ -114,7 +104,7 @@ def _card(subject: ReportedRun, findings: Findings, row: Any) -> Verdict:
         * bool(np.isfinite(row.accuracy_with)),
         "Stands for": "The whole column, in an audit or a repair." * _is_whole_column(row),
         "Also found as": f"{listed(row.also.split('; '))}." * bool(row.also),
-        "To confirm": "" if row.status == CONFIRMED else TO_CONFIRM.get(row.kind, MORE_PAIRS),
+        "Next step": "" if row.expected else _next_step(subject, row),
     }
     badge = "expected" if row.expected else row.status
     return Verdict(
@@ -124,7 +114,22 @@ def _card(subject: ReportedRun, findings: Findings, row: Any) -> Verdict:
         facts={title: text for title, text in facts.items() if text},
         examples=None if row.expected else _examples(subject, findings, row),
         saliency=_saliency(findings, row.number),
-        spec_lines=_spec_lines(subject, row),
+        finding=row.number,
+    )
+
+
+def _chance(q_value: float) -> str:
+    share = "under 0.1%" if q_value < 0.001 else f"about {q_value:.1%}"
+    return f"Of findings this clear, {share} are chance."
+
+
+def _next_step(subject: ReportedRun, row: Any) -> str:
+    if row.status != CONFIRMED:
+        return TO_CONFIRM.get(row.kind, MORE_PAIRS)
+    remedy = "repair the model" if subject.repairable else "retrain on examples with it and without"
+    return (
+        f"If an expert would not go by this, do not ship: {remedy}. If they would, mark it as "
+        "fair, and later scans will expect it."
     )
 
 
@@ -161,20 +166,3 @@ def _saliency(findings: Findings, number: int) -> Picture | None:
                 "In red, what puts members in the cluster's region",
             )
     return None
-
-
-def _spec_lines(subject: ReportedRun, row: Any) -> str:
-    """JSON is also YAML, and quotes any name safely."""
-    name = json.dumps(row.finding, ensure_ascii=False)
-    if row.edit and (recipe := EditRecipe.read(row.edit, None)).is_public:
-        definition = f"    edit: {recipe.whole().written()}"
-    else:
-        folder = (
-            f"out/{escape(PurePath(subject.command[2]).stem)}-scan" if subject.command else "out"
-        )
-        definition = f"    scan: {folder}  # this report's folder\n    finding: {name}"
-    fair = json.dumps(row.subject, ensure_ascii=False)
-    return (
-        f"# To audit or repair it:\nconcepts:\n  {name}:\n{definition}\n"
-        f"# Or, if it is a fair cue:\n# expected: [{fair}]"
-    )

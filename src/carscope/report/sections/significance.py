@@ -63,9 +63,14 @@ def _finding(families: dict[str, pd.DataFrame], level: float) -> Headline:
     )
     detail = f"{counts} beat shuffled labels, at a false discovery rate of {level * 100:g}%."
     if failed.empty:
-        return Headline("Every concept is encoded at every probed layer, beyond chance.", detail)
+        tested = families[name]
+        concepts, layers = tested["concept"].unique(), tested["layer"].unique()
+        which = quoted(concepts[0]) if len(concepts) == 1 else "Every concept"
+        where = f"layer {layers[0]}" if len(layers) == 1 else "every probed layer"
+        return Headline(f"{which} is encoded at {where}, beyond chance.", detail)
     where = listed(f"{quoted(test.concept)} at {test.layer}" for test in failed.itertuples())
     return Headline(
         f"{len(failed)} of {len(families[name])} {name} tests could not rule out chance.",
-        f"They are {where}. That does not show the concept to be absent. {detail}",
+        f"{'It is' if len(failed) == 1 else 'They are'} {where}. That does not show the concept "
+        f"to be absent. {detail}",
     )

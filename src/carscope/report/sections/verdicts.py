@@ -15,9 +15,11 @@ from carscope.studies.shared.findings import Findings
 from carscope.usage.measurement import Basis, Evidence
 from carscope.usage.verdicts import CANNOT_TELL, NOT_USED
 from carscope.util.names import file_stem
-from carscope.util.wording import follows_class
+from carscope.util.wording import factor, follows_class, quoted
 
 QUOTED, PICTURED, MOST_ROWS = 3, 4, 300  # pairs; pairs; effects
+DETAILED, MOST_CLASSES = 12, 10  # concepts with a table of their own, and its rows
+FIGURES = ["Verdict", "Effect", "Bound", "Ratio", "q"]
 
 
 def section(subject: ReportedRun, findings: Findings) -> Section:
@@ -25,9 +27,12 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
     cells, changed = effects.set_index(["concept", "label"]), findings.tables["changed_pairs"]
     edited = list(verdicts.loc[verdicts["evidence"] == Evidence.EDITS, "concept"])
     by_class = verdicts["basis"] == Basis.CLASS
-    answers = []
-    for row in ranked(verdicts[~by_class]).itertuples():
-        own = answer(subject, row, cells.loc[row.concept, row.label])
+    answers, evidence = [], []
+    for place, row in enumerate(ranked(verdicts[~by_class]).itertuples()):
+        anchor = f"evidence-{place + 1}" if place < DETAILED else "effects"
+        own = replace(answer(subject, row, cells.loc[row.concept, row.label]), evidence=anchor)
+        if place < DETAILED:
+            evidence.append(_evidence(row, effects[effects["concept"] == row.concept], anchor))
         pairs = changed[changed["concept"] == row.concept]
         # Where nothing changes, the examples would only push the next answer down the page.
         if row.lowest:
@@ -45,12 +50,22 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
         answers.append(Verdict(CANNOT_TELL, WORDS[CANNOT_TELL], sentence, remedy))
     level = f"{1 - subject.parameters['usage.level']:.0%}"
     measured = effects[~effects["concept"].isin(verdicts.loc[by_class, "concept"])]
+    if sum(len(table.rows) for table in evidence) < len(measured):
+        title = "The effect on every class"
+        linked = (
+            {"title": title, "anchor": "effects"}
+            if len(answers) > DETAILED
+            else {"folded_under": title}
+        )
+        evidence.append(replace(_effects(measured), **linked))  # type: ignore[arg-type]
     return Section(
         "Does the model use them?",
         "A concept's effect is the mean change that it makes in the model's output. Used means a "
         f"significant effect that reaches the bound. Not used means that the whole {level} "
-        "interval is below the bound, and not that the effect is zero.",
-        [table for table in (_effects(measured), _listing(subject, changed)) if table.rows],
+        "interval is below the bound, and not that the effect is zero. The ratio is of the mean "
+        "output with the concept to that without. q is the share of effects this clear that "
+        "would be chance.",
+        [table for table in (*evidence, _listing(subject, changed)) if table.rows],
         verdicts=answers,
     )
 
@@ -116,28 +131,45 @@ def _outputs(subject: ReportedRun, pair: Any) -> str:
     return "\xa0to\xa0".join(f"{value:{'.2f' if plain else '.3g'}}" for value in values)
 
 
-def _effects(effects: pd.DataFrame) -> Table:
-    largest = effects.loc[
-        (effects["effect"] / effects["bound"]).abs().nlargest(MOST_ROWS).index
-    ].sort_index()
-    rows = [
-        [
-            f"{c.concept}, {c.label}",
-            interval(c.effect, c.effect_low, c.effect_high, exact=c.bound < 0.005),
-            f"{c.bound:.2g}",
-            f"{c.ratio:,.2f}" if np.isfinite(c.ratio) else "",
-            f"{c.q_value:.2g}",
-            WORDS[c.verdict],
-        ]
-        for c in largest.itertuples()
-    ]
-    return Table(
-        f"Up to {MOST_ROWS} are shown, the largest for their bounds. tables/effects.csv has them all. The ratio is "
-        "of the mean output with the concept to that without.",
-        ["Concept and class", "Effect", "Bound", "Ratio", "q", "Verdict"],
-        rows,
-        folded_under="The effect on every class",
+def _evidence(row: Any, effects: pd.DataFrame, anchor: str) -> Table:
+    shown = _largest(effects, MOST_CLASSES)
+    caption = f"The {len(shown)} classes that it moves most, for their bounds. " * (
+        len(shown) < len(effects)
     )
+    if np.isfinite(row.flipped):
+        caption += (
+            f"Of {row.examples:,} predictions, {row.flipped:.1%} flip ({row.flipped_low:.1%} to "
+            f"{row.flipped_high:.1%})."
+        )
+    rows = [[cell.label, *_figures(cell)] for cell in shown.itertuples()]
+    title = f"Evidence for {quoted(row.concept)}"
+    return Table(caption, ["Output", *FIGURES], rows, title=title, anchor=anchor)
+
+
+def _effects(effects: pd.DataFrame) -> Table:
+    return Table(
+        f"Up to {MOST_ROWS} are shown, the largest for their bounds. tables/effects.csv has them "
+        "all.",
+        ["Concept and class", *FIGURES],
+        [
+            [f"{c.concept}, {c.label}", *_figures(c)]
+            for c in _largest(effects, MOST_ROWS).sort_index().itertuples()
+        ],
+    )
+
+
+def _largest(effects: pd.DataFrame, most: int) -> pd.DataFrame:
+    return effects.loc[(effects["effect"] / effects["bound"]).abs().nlargest(most).index]
+
+
+def _figures(cell: Any) -> list[str]:
+    return [
+        WORDS[cell.verdict],
+        interval(cell.effect, cell.effect_low, cell.effect_high, exact=cell.bound < 0.005),
+        f"{cell.bound:.2g}",
+        factor(cell.ratio) if 0 < cell.ratio < 1e9 else "",
+        f"{cell.q_value:.2g}",
+    ]
 
 
 def _listing(subject: ReportedRun, changed: pd.DataFrame) -> Table:

@@ -14,6 +14,7 @@ from carscope.model.inputs import Inputs
 from carscope.studies.shared.display import as_arrays, example_values, kind_of, tokens_of
 from carscope.usage.measurement import Outputs
 from carscope.util.arrays import Array
+from carscope.util.pixels import as_seen
 from carscope.util.wording import listed
 
 LISTED, PICTURED, MOST_PICTURED, THUMBNAIL = 10, 4, 12, 224  # pairs; pairs; concepts; pixels
@@ -61,9 +62,10 @@ def shown_together(
     if (given := inputs.sources[0].raw) and given.table is not None:
         return _differences(*map(dict, raw)), {}
     if all(isinstance(example, Image.Image) for example in raw):
+        raw = as_seen(raw)
         small = raw[0].copy()
         small.thumbnail((THUMBNAIL, THUMBNAIL))
-        stack = np.stack([np.asarray(image.convert("RGB").resize(small.size)) for image in raw])
+        stack = np.stack([np.asarray(image.resize(small.size)) for image in raw])
         return ["", ""], as_arrays("image", name, np.moveaxis(stack, 3, 1) / 255)
     if inputs.sources[0].kind == "audio":
         step = -(-max(map(len, raw)) // WAVEFORM)

@@ -1,0 +1,245 @@
+"""What a reviewer reads first: what was found, how sure it is, what was left out, and what to do.
+
+It rests on tables alone, so it also serves a run that was stored without some of today's.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from carscope.report.outcomes import QUALITIES, is_true, outcome_of, repair_outcome, worst_groups
+from carscope.report.parts import ReportedRun, Verdict
+from carscope.report.untested import by_reason
+from carscope.usage.measurement import Evidence
+from carscope.usage.verdicts import CANNOT_TELL, NOT_USED, USED
+from carscope.util.wording import counted, listed, quoted
+
+FOUND, SURE, UNTESTED, NEXT = "Also", "How sure", "Not tested", "What to do"
+REPAIR_BADGES = {
+    "removed": ("passed", "Removed"),
+    "not_needed": ("passed", "Not needed"),
+    "reduced": ("cannot_tell", "Reduced"),
+    "skipped": ("cannot_tell", "Skipped"),
+    "failed": ("breached", "Failed"),
+}
+AFTER_REPAIR = {
+    "removed": (
+        "Load the repaired model in place of the original. A gate, must_be: not_used, will check "
+        "later versions."
+    ),
+    "not_needed": "Keep the model that you have.",
+    "reduced": (
+        "Do not ship it as free of the concept. Repair again with more examples, or with the "
+        "concept as an edit, or decide that what is left is acceptable."
+    ),
+    "failed": (
+        "Do not ship this model. Repair again with more examples, above all those where the "
+        "concept points away from the true class, or retrain on such examples."
+    ),
+}
+
+
+def first_screen(subject: ReportedRun) -> Verdict:
+    writers = {"scan": _scan, "repair": _repair, "comparison": _comparison}
+    return writers.get(subject.action, _audit)(subject)
+
+
+def _screen(look: tuple[str, str], headline: str, facts: dict[str, str]) -> Verdict:
+    return Verdict(*look, headline, facts={k: text.strip() for k, text in facts.items() if text})
+
+
+def _names(names: Iterable[str], most: int = 4) -> str:
+    return listed(map(quoted, names), most)
+
+
+def _breaches(subject: ReportedRun) -> list[str]:
+    return [
+        f"{row['concept']} {row['demand']}, but {row['detail']}"
+        for row in subject.rows("gates")
+        if is_true(row["breached"])
+    ]
+
+
+def _gates_sentence(subject: ReportedRun) -> str:
+    count = len(_breaches(subject))
+    return f" {counted(count, 'gate')} {'is' if count == 1 else 'are'} breached." * bool(count)
+
+
+def _level(subject: ReportedRun) -> float:
+    return float(subject.parameters.get("usage.level", 0.05))
+
+
+def _key(subject: ReportedRun, rows: list[dict[str, Any]]) -> str:
+    """How to read the figures that follow."""
+    ranges = f"Brackets hold {1 - _level(subject):.0%} intervals."
+    if not (rows and subject.kind.has_classes):
+        return ranges * bool(rows)
+    label = rows[0]["label"]
+    return f"{ranges} P({label}) is the probability that the model gives to class {quoted(label)}."
+
+
+def _audit(subject: ReportedRun) -> Verdict:
+    rows = subject.rows("verdicts")
+    if not rows:
+        facts = {
+            UNTESTED: "Whether any prediction depends on them.",
+            NEXT: "Run the verdicts study before you rely on this model.",
+        }
+        headline = "This run shows where the concepts are encoded, and not whether they are used."
+        return _screen((CANNOT_TELL, "No verdict"), headline + _gates_sentence(subject), facts)
+    used, unsure, unused = (
+        [row["concept"] for row in rows if row["verdict"] == verdict]
+        for verdict in (USED, CANNOT_TELL, NOT_USED)
+    )
+    sentences = [
+        *[f"The model uses {_names(used)}."] * bool(used),
+        *[f"We cannot tell whether the model uses {_names(unsure)}."] * bool(unsure),
+        *[f"The model does not use {_names(unused)}."] * bool(unused),
+    ]
+    edited = [row["concept"] for row in rows if row.get("evidence") == Evidence.EDITS]
+    observed = [row["concept"] for row in rows if row["concept"] not in edited]
+    sure = f"Edits of real inputs show the effect of {_names(edited)}. " * bool(edited)
+    sure += (
+        f"The effect of {_names(observed)} was only observed, so something that goes with it "
+        "could be the cause. "
+    ) * bool(observed)
+    skipped = [name for name in subject.concepts if name not in (*used, *unsure, *unused)]
+    facts = {
+        FOUND: " ".join(sentences[1:]),
+        SURE: sure + _key(subject, sorted(rows, key=lambda row: row["verdict"] != USED)),
+        UNTESTED: f"{_names(skipped)}, for want of examples. " * bool(skipped)
+        + "Other concepts, other data and other training runs."
+        + " A scan looks for concepts that nobody named." * (not subject.is_case),
+        NEXT: _after_audit(subject, used, unsure),
+    }
+    look = (
+        (USED, "Used")
+        if used
+        else (CANNOT_TELL, "Cannot tell")
+        if unsure
+        else (NOT_USED, "Not used")
+    )
+    look = ("breached", "Breached") if _breaches(subject) else look
+    return _screen(look, sentences[0] + _gates_sentence(subject), facts)
+
+
+def _after_audit(subject: ReportedRun, used: list[str], unsure: list[str]) -> str:
+    remedy = (
+        "Remove it with carscope repair."
+        if subject.repairable
+        else "Retrain on examples both with it and without, as carscope repair takes only your "
+        "own classifier, with labels, if it can be refitted."
+    )
+    steps = [
+        *[f"Do not ship a model that uses a concept which should not matter. {remedy}"]
+        * bool(used),
+        *[f"To settle {_names(unsure)}, follow the next step under each."] * bool(unsure),
+    ]
+    return " ".join(steps) or "Nothing. A gate, must_be: not_used, will check later versions."
+
+
+def _scan(subject: ReportedRun) -> Verdict:
+    rows = subject.rows("findings")
+    expected = [row["finding"] for row in rows if is_true(row["expected"])]
+    confirmed, suspected = (
+        [r["finding"] for r in rows if r["status"] == status and r["finding"] not in expected]
+        for status in ("confirmed", "suspected")
+    )
+    sentences = [
+        *[f"The model leans on {_names(confirmed, 3)}."] * bool(confirmed),
+        *[f"The model may lean on {_names(suspected, 3)}."] * bool(suspected),
+        *["The scan found nothing unexpected."] * bool(expected and not confirmed + suspected),
+        *[f"As expected, it leans on {_names(expected, 3)}."] * bool(expected),
+    ] or ["The scan found nothing."]
+    gaps = [f"{names}: {reason}" for names, reason in by_reason(subject.rows("untested"))]
+    headline = sentences[0] + " Some things could not be tested." * bool(gaps)
+    facts = {
+        FOUND: " ".join(sentences[1:]),
+        SURE: (
+            "Each finding was tested on examples that did not suggest it, so that at most "
+            f"{_level(subject):.0%} of findings should be chance. Confirmed means that an edit "
+            f"proved a large effect, and suspected that this is not proved. {_key(subject, rows)}"
+        )
+        * bool(rows),
+        UNTESTED: " ".join([*gaps, "A scan tries only some cues, so it cannot clear a model."]),
+        NEXT: (
+            "Leaning on a cue is not a fault if it is a fair one, and only you can say. Mark each "
+            "finding in the report as fair or to be repaired, and it writes the lines to run."
+            if confirmed or suspected
+            else "Audit any concept that you are worried about by name."
+        ),
+    }
+    look = (
+        ("passed", "None")
+        if not (gaps or suspected)
+        else (CANNOT_TELL, "Suspected" if suspected else "Untested")
+    )
+    look = ("confirmed", "Confirmed") if confirmed else look
+    look = ("breached", "Breached") if _breaches(subject) else look
+    return _screen(look, headline + _gates_sentence(subject), facts)
+
+
+def _repair(subject: ReportedRun) -> Verdict:
+    outcome, about = outcome_of(subject.rows), subject.rows("repair")[0]
+    outcomes = [row for row in subject.rows("outcomes") if row["outcome"] != "skipped"]
+    skipped = [row["concept"] for row in subject.rows("outcomes") if row not in outcomes]
+    breaches = [text for text in _breaches(subject) if not text.startswith((*skipped,))]
+    gaps = [f"{quoted(name)} was skipped." for name in skipped]
+    gaps += [f"For {quoted(r['concept'])}: {r['untested']}" for r in outcomes if r["untested"]]
+    if not any(row["test"] for row in subject.rows("quality")):
+        gaps.append("A second data set, which the setting check would add.")
+    stronger = [row["finding"] for row in subject.rows("rescan") if is_true(row["stronger"])]
+    facts = {
+        "Why": " ".join(f"{text[0].upper()}{text[1:]}." for text in breaches[:4]),
+        **({} if outcome == "not_needed" else _costs(subject)),
+        SURE: (
+            f"Each of {counted(int(about['judged']), 'example')} was judged by a fit that had not "
+            "seen it. " * (outcome != "not_needed")
+        )
+        + _key(subject, subject.rows("verdicts_before")),
+        UNTESTED: " ".join(gaps) or "Other concepts and other data.",
+        "The model": f"It is {subject.model_file}, beside this page." * bool(subject.model_file),
+        NEXT: f"Check that it is fair to lean on {_names(stronger)}. " * bool(stronger)
+        + AFTER_REPAIR[outcome],
+    }
+    return _screen(REPAIR_BADGES[outcome], repair_outcome(subject.rows), facts)
+
+
+def _costs(subject: ReportedRun) -> dict[str, str]:
+    qualities = [
+        f"{QUALITIES[row['measure']]} {row['original']:.3f} to {row['repaired']:.3f}, where a "
+        f"model without the concept gets {row['yardstick']:.3f}."
+        for row in subject.rows("quality")
+        if not (row["label"] or row["test"])
+    ]
+    costs = {row["measure"]: row for row in subject.rows("costs")}
+    facts = {"Quality": " ".join(qualities)}
+    if row := costs.get("accuracy"):
+        facts["Accuracy"] = (
+            f"{row['accuracy_before']:.1%} before and {row['accuracy_after']:.1%} after, on the "
+            "examples as given, where a shortcut may help."
+        )
+    if row := costs.get("worst_group"):
+        facts["Worst group"] = f"{worst_groups(row, subject.rows('groups'))}."
+    return facts
+
+
+def _comparison(subject: ReportedRun) -> Verdict:
+    changes, differing = subject.rows("changes"), {row["input"] for row in subject.rows("inputs")}
+    worse = [row for row in changes if row["is_worse"]]
+    same_examples = "digest of examples" not in differing
+    facts = {
+        FOUND: f"{counted(len(changes) - 1, 'more change')} below." * (len(changes) > 1),
+        SURE: "Each run was measured by itself, "
+        + (
+            "on the same examples."
+            if same_examples
+            else "on different examples, so a difference need not be the model's."
+        ),
+        UNTESTED: "Whatever only one of the runs measured.",
+        NEXT: "Open B's report before you ship it. It has the evidence and the next steps."
+        if worse
+        else "B is no worse in any gate, finding or verdict that both runs have.",
+    }
+    if not changes:
+        return _screen(("passed", "Same"), "No gate, finding or verdict differs.", facts)
+    return _screen((changes[0]["kind"], changes[0]["badge"]), changes[0]["sentence"], facts)
