@@ -50,18 +50,18 @@ def _findings(first: Result, second: Result) -> Iterator[Change]:
         return
     before, after = (_keyed(run, "findings", "subject") for run in (first, second))
     for key, row in after.items():
-        name, status = quoted(row["finding"]), row["status"]
+        name, status = row["finding"], row["status"]
         effect = f"In B, its effect is {effect_phrase(row | {'verdict': USED})}."
         if key not in before:
             kind = "expected" if row["expected"] else status
             sentence = f"B has a {status} finding that A lacks: {name}."
             yield Change(not row["expected"], kind, "New", sentence, effect)
         elif status != before[key]["status"]:
-            sentence = f"{name} was {before[key]['status']}, and is now {status}."
+            sentence = f"The finding {name} was {before[key]['status']}, and is now {status}."
             is_worse = status == "confirmed" and not row["expected"]
             yield Change(is_worse, status, status.capitalize(), sentence, effect)
     for row in (row for key, row in before.items() if key not in after):
-        sentence = f"B's scan did not find {quoted(row['finding'])}, which A's did."
+        sentence = f"B's scan did not find {row['finding']}, which A's did."
         yield Change(
             False, "passed", "Gone", sentence, "Only an audit can show that it is not used."
         )

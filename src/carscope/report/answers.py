@@ -45,7 +45,9 @@ def answer(subject: ReportedRun, row: Any, cell: Any) -> Verdict:
 
 
 def output_name(subject: ReportedRun, label: str) -> str:
-    return f"P({label})" if subject.kind.has_classes else quoted(label)
+    if subject.kind.has_classes:
+        return f"P({label})"
+    return "the output" if label == "output" else quoted(label)
 
 
 def _outcome(subject: ReportedRun, row: Any, cell: Any) -> str:
@@ -156,9 +158,8 @@ def _layers(subject: ReportedRun, row: Any) -> str:
         onwards = len(layers) > 1 and layers == subject.layers[-len(layers) :]
         where = f"from layer {layers[0]} onwards" if onwards else f"at {_named(layers)}"
         if "scales" in subject.model:
-            return (
-                f"None can be read. The inputs {'show' if layers else 'do not show'} the concept."
-            )
+            outcome = "recognises" if layers else "was not shown to recognise"
+            return f"None can be read. A region {outcome} the concept in the inputs."
         sentences.append(f"Encoded {where}." if layers else "Not found at any probed layer.")
     if (
         (cells := subject.tables.get("usage")) is not None

@@ -33,7 +33,8 @@ AFTER_REPAIR = {
     ),
     "failed": (
         "Do not ship this model. Repair again with more examples, above all those where the "
-        "concept points away from the true class, or retrain on such examples."
+        "concept points away from the true class, or retrain on such examples. If it fails only "
+        "on a cost that you accept, raise that limit."
     ),
 }
 
@@ -126,8 +127,8 @@ def _after_audit(subject: ReportedRun, used: list[str], unsure: list[str]) -> st
     remedy = (
         "Remove it with carscope repair."
         if subject.repairable
-        else "Retrain on examples both with it and without, as carscope repair takes only your "
-        "own classifier, with labels, if it can be refitted."
+        else "Retrain on examples both with it and without. carscope repair cannot help here: it "
+        "needs labels, and a classifier of your own that can be refitted."
     )
     steps = [
         *[f"Do not ship a model that uses a concept which should not matter. {remedy}"]
@@ -145,10 +146,10 @@ def _scan(subject: ReportedRun) -> Verdict:
         for status in ("confirmed", "suspected")
     )
     sentences = [
-        *[f"The model leans on {_names(confirmed, 3)}."] * bool(confirmed),
-        *[f"The model may lean on {_names(suspected, 3)}."] * bool(suspected),
+        *[f"The model leans on {listed(confirmed, 3)}."] * bool(confirmed),
+        *[f"The model may lean on {listed(suspected, 3)}."] * bool(suspected),
         *["The scan found nothing unexpected."] * bool(expected and not confirmed + suspected),
-        *[f"As expected, it leans on {_names(expected, 3)}."] * bool(expected),
+        *[f"As expected, it leans on {listed(expected, 3)}."] * bool(expected),
     ] or ["The scan found nothing."]
     gaps = [f"{names}: {reason}" for names, reason in by_reason(subject.rows("untested"))]
     headline = sentences[0] + " Some things could not be tested." * bool(gaps)
@@ -198,7 +199,7 @@ def _repair(subject: ReportedRun) -> Verdict:
         + _key(subject, subject.rows("verdicts_before")),
         UNTESTED: " ".join(gaps) or "Other concepts and other data.",
         "The model": f"It is {subject.model_file}, beside this page." * bool(subject.model_file),
-        NEXT: f"Check that it is fair to lean on {_names(stronger)}. " * bool(stronger)
+        NEXT: f"Check that it is fair to lean on {listed(stronger, 4)}. " * bool(stronger)
         + AFTER_REPAIR[outcome],
     }
     return _screen(REPAIR_BADGES[outcome], repair_outcome(subject.rows), facts)

@@ -57,11 +57,15 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
 def _finding(families: dict[str, pd.DataFrame], level: float) -> Headline:
     name = "CAR" if "CAR" in families else next(iter(families))
     failed = families[name][~families[name]["significant"]]
+    rate = f"at a false discovery rate of {level * 100:g}%"
     counts = listed(
         f"{tests['significant'].sum()} of {len(tests)} {kind} tests"
         for kind, tests in families.items()
     )
-    detail = f"{counts} beat shuffled labels, at a false discovery rate of {level * 100:g}%."
+    detail = f"{counts} beat shuffled labels, {rate}."
+    if len(families[name]) == 1:
+        passed = listed(kind for kind, tests in families.items() if tests["significant"].all())
+        detail = f"{passed or 'No probe'} beat shuffled labels, {rate}."
     if failed.empty:
         tested = families[name]
         concepts, layers = tested["concept"].unique(), tested["layer"].unique()
@@ -69,8 +73,10 @@ def _finding(families: dict[str, pd.DataFrame], level: float) -> Headline:
         where = f"layer {layers[0]}" if len(layers) == 1 else "every probed layer"
         return Headline(f"{which} is encoded at {where}, beyond chance.", detail)
     where = listed(f"{quoted(test.concept)} at {test.layer}" for test in failed.itertuples())
+    doubt = f"That does not show the concept to be absent. {detail}"
+    if len(failed) == 1 == len(families[name]):
+        return Headline(f"The {name} test of {where} could not rule out chance.", doubt)
     return Headline(
         f"{len(failed)} of {len(families[name])} {name} tests could not rule out chance.",
-        f"{'It is' if len(failed) == 1 else 'They are'} {where}. That does not show the concept "
-        f"to be absent. {detail}",
+        f"{'It is' if len(failed) == 1 else 'They are'} {where}. {doubt}",
     )
