@@ -137,7 +137,8 @@ def _log(
         synchronous=True,
     )
     # MLflow allows a data set's digest 36 characters.
-    dataset = Dataset(case, digests["examples"][:32], "code", json.dumps({"tags": {"case": case}}))
+    origin = json.dumps({"tags": {"case": case}})
+    dataset = Dataset(manifest.get("name", case)[:60], digests["examples"][:32], "code", origin)
     client.log_inputs(run_id, [DatasetInput(dataset)])
     with tempfile.TemporaryDirectory() as folder:
         output_folder.write(Path(folder), store, {**_shareable(manifest), "mlflow_run_id": run_id})
