@@ -1,5 +1,7 @@
 """Edits and their gate in a spec, on simulated data."""
 
+from datetime import date
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from PIL import Image
 from runs import run_plan
 
 from carscope import CarscopeError
+from carscope.edits import column
 from carscope.flows.spec_plan import plan_from_spec
 from carscope.model.sources import from_table
 from carscope.specs.edit_specs import edit_of
@@ -148,3 +151,9 @@ def test_an_edits_values_take_the_columns_spelling_and_type(cells, written, expe
     edit = {"column": {"name": "C", "absent": written[0], "present": written[1]}}
     concept, _ = edit_of("c", ConceptSpec(edit=edit), source, None)
     assert pd.Series(concept.two_values).equals(pd.Series(expected))
+
+
+def test_a_stored_value_is_text_that_stands_for_the_cell():
+    table = pd.DataFrame({"d": [date(2021, 1, 2), None]})
+    edits = column("d", "2021-01-02", np.nan).edits(from_table(table, "t", len))
+    assert edits.each[0].of_rows(table)["d"].tolist() == [date(2021, 1, 2)] * 2

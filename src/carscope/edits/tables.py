@@ -69,6 +69,10 @@ class ColumnEdit(Concept):
     two_values: tuple[Any, ...] = ()
 
     def edits(self, source: Source, *, whole: bool = False) -> Edits:
+        if typed := self._typed_values(source):
+            remove, add = (SetCells({self.name: value}) for value in typed)
+            retyped = replace(self, add=add, remove=remove, two_values=tuple(typed))
+            return retyped.edits(source, whole=whole)
         two_sided = Edits([self.remove, self.add])
         # That a cell is empty is a concept of its own, and leaves the column's values fair cues.
         if self.two_values and (not whole or any(map(pd.isna, self.two_values))):
@@ -97,6 +101,19 @@ class ColumnEdit(Concept):
             variants={"at other values": setting(between)} if between[1:] else {},
             remarks=self._remarks(names, cells, len(values)),
         )
+
+    def _typed_values(self, source: Source) -> list[Any]:
+        """The two values, if one is text that stands for a cell such as a date or a Decimal."""
+        table = source.raw.table if source.raw else None
+        is_text = [isinstance(value, str) for value in self.two_values]
+        if not any(is_text) or table is None or isinstance(self.name, list):
+            return []
+        cells = table[self.name].dropna().tolist() if self.name in table else []
+        if any(isinstance(cell, str) for cell in cells):
+            return []
+        printed = {str(cell): cell for cell in cells}
+        typed = [printed.get(v, v) if isinstance(v, str) else v for v in self.two_values]
+        return typed if [isinstance(value, str) for value in typed] != is_text else []
 
     def _remarks(self, names: list[Any], cells: pd.Series, count: int) -> list[str]:
         remarks = []

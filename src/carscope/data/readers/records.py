@@ -79,12 +79,10 @@ def _is_object(cell: Any) -> bool:
 def _require_shallow(document: Any, path: Path) -> None:
     level = [document]
     for _ in range(DEEPEST + 1):
-        nested = [
-            v.values() if isinstance(v, dict) else v for v in level if isinstance(v, list | dict)
-        ]
+        nested = [value for value in level if isinstance(value, list | dict)]
         if not nested:
             return
-        level = [member for members in nested for member in members]
+        level = [m for v in nested for m in (v.values() if isinstance(v, dict) else v)]
     raise _too_deep(path)
 
 
