@@ -1,4 +1,4 @@
-"""The two private functions of other libraries that carscope uses. An upgrade may change them."""
+"""Private functions of other libraries that carscope uses. An upgrade may change them."""
 
 import inspect
 

@@ -1,6 +1,7 @@
 """Finding, proving and repairing from the command line, on real Prefect and MLflow."""
 
 import re
+import shlex
 import shutil
 
 import mlflow
@@ -10,6 +11,7 @@ import pytest
 import skops.io
 import torch
 from mlflow import MlflowClient
+from pages import browser, offered, opened
 from safetensors.torch import load_file
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
@@ -61,6 +63,41 @@ def test_the_demo_finds_proves_and_removes_the_mark(demo):
     first = carscope.load(folder / "scan").findings.iloc[0]
     assert first["effect_low"] < effect("weights.safetensors") < first["effect_high"]
     assert abs(effect("repair/model/weights.safetensors")) < 0.05
+
+
+@pytest.mark.slow
+def test_every_line_that_the_pages_offer_runs(demo, prefect_url, tmp_path):
+    folder, *_, home = demo
+    project = tmp_path / "a project"
+    shutil.copytree(folder, project, ignore=shutil.ignore_patterns("scan", "repair"))
+    spec = project / "digits.yaml"
+    spec.write_text(spec.read_text().partition("concepts:")[0])
+
+    def run(commands):
+        for words in map(shlex.split, commands.splitlines()):
+            assert words[0] == "carscope"
+            finish(start(home, *words[1:], cwd=project, PREFECT_API_URL=prefect_url))
+
+    def follow(page):
+        (_, lines), (_, commands) = offered(page)
+        spec.write_text(spec.read_text() + lines)
+        run(commands)
+
+    with browser() as chromium:
+        scan = opened(chromium, folder / "scan/report.html")  # not the default folder
+        run(scan.inner_text("#reproduce code.sh"))
+        scan.get_by_label("To be repaired").first.check()
+        follow(scan)
+        follow(opened(chromium, project / "out/digits/report.html"))
+        ((_, loading),) = offered(opened(chromium, project / "out/digits-repair/report.html"))
+        run("carscope compare out/digits out/digits-repair --out 'the page'")
+        comparison = opened(chromium, project / "the page/report.html")
+        assert "was used, and is now not used" in comparison.inner_text(".headline")
+        run(comparison.inner_text("#reproduce code.sh"))
+    network = model.build()
+    exec(loading, {"model": network})
+    saved = load_file(project / "out/digits-repair/model/weights.safetensors")
+    assert all(torch.equal(values, saved[name]) for name, values in network.state_dict().items())
 
 
 def test_the_demo_leaves_a_users_folder_alone(tmp_path, capsys):

@@ -159,9 +159,9 @@ def test_a_saved_audit_opens_whole_and_any_name_stays_text(tmp_path):
     options = {"concepts": concepts, "classes": NAMES[:3], "name": NAMES[1], "layers": ["3"]}
     result = audit(mlp(), table, Y, studies=None, **options)
     assert not (tmp_path / "home").exists()
-    search = files("carscope.report").joinpath("search.js").read_text()
+    script = files("carscope.report").joinpath("page.js").read_text()
     page = result.save(tmp_path / "out").read_text()
-    assert "<script" not in page.replace(f"<script>{search}</script>", "")
+    assert "<script" not in page.replace(f"<script>{script}</script>", "")
     loaded = carscope.load(tmp_path / "out")
     assert loaded.scores.equals(result.scores)
     assert list(loaded.concepts["concept"].unique()) == NAMES
