@@ -177,7 +177,7 @@ def summarise(every: pd.DataFrame) -> None:
             "Left something untested",
             "Most passes",
         ],
-        [row(*part) for part in parts],
+        [row(name, own) for name, own in parts if len(own)],
     )
 
 

@@ -2,6 +2,7 @@
 
 import datetime
 from decimal import Decimal
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import carscope
 from carscope.gates.findings import FindingsGate, reviewed
+from carscope.scanning.untested import untested_table
 from carscope.studies.shared.findings import Findings
 from carscope.util.pixels import as_seen
 
@@ -362,6 +364,18 @@ def test_nothing_is_confirmed_from_a_few_groups(seed):
     )
     assert "zzz" not in confirmed(found).index
     assert gate(found)["breached"]
+
+
+def test_an_edit_that_is_only_suspected_passes_no_gate():
+    findings = pd.DataFrame(
+        {"finding": ["blur", "site"], "status": "suspected", "edit": ['{"blur": {}}', ""]}
+    )
+    found = SimpleNamespace(
+        findings=findings.assign(subject=findings["finding"]), untested=untested_table([], [])
+    )
+    assert gate(found)["detail"] == "it confirmed none, and could not settle blur"
+    assert gate(found)["outcome"] == "cannot_tell"
+    assert gate(found, expected=["blur"])["outcome"] == "met"
 
 
 def test_one_large_group_does_not_hide_a_finding():

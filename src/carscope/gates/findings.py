@@ -46,7 +46,7 @@ def reviewed(found: Findings, expected: Sequence[str], gates: Sequence[FindingsG
     tables = found.tables | {"findings": table, "untested": untested}
     metrics = found.metrics | {"scan/unexpected": float(len(open_))}
     if gates:
-        rows = [(g.number, "the scan", g.demand, *_outcome(g, open_, untested)) for g in gates]
+        rows = [(g.number, "the scan", g.demand, *_outcome(g, table, untested)) for g in gates]
         tables["gates"] = pd.DataFrame(rows, columns=COLUMNS)
         metrics["gates/breached"] = float(tables["gates"]["breached"].sum())
     notes = found.notes
@@ -61,7 +61,10 @@ def _outcome(
     gate: FindingsGate, findings: pd.DataFrame, untested: pd.DataFrame
 ) -> tuple[str, bool, str]:
     known = {*map(_key, gate.known or ())}
-    names = [row.finding for row in findings.itertuples() if _key(row.subject) not in known]
+    rows = [r for r in findings.itertuples() if not r.expected and _key(r.subject) not in known]
+    names = [row.finding for row in rows if row.status == CONFIRMED]
+    # An edit is only suspected where its effect looks past the bound, and its interval is wide.
+    unsettled = [row.finding for row in rows if row.status != CONFIRMED and row.edit]
     missed = [
         row.untested
         for row in untested.itertuples()
@@ -69,7 +72,9 @@ def _outcome(
     ]
     detail = f"it confirmed {listed(names, 5) or 'none'}"
     detail += f", and did not test {listed(missed, 5)}" * bool(missed)
-    outcome = NOT_MET if len(names) > gate.most else CANNOT_TELL if missed else MET
+    detail += f", and could not settle {listed(unsettled, 5)}" * bool(unsettled)
+    in_doubt = missed or len(names) + len(unsettled) > gate.most
+    outcome = NOT_MET if len(names) > gate.most else CANNOT_TELL if in_doubt else MET
     return outcome, outcome != MET, detail
 
 
