@@ -203,7 +203,9 @@ def test_the_figures_are_scikit_learns():
         ]
     )
     wanted = recall_score(classes, chances.argmax(axis=1), average=None, **options)
-    assert [quality.recall(chances.argmax(1), mixture, n).value for n in range(3)] == pytest.approx(wanted)
+    assert [quality.recall(chances.argmax(1), mixture, n).value for n in range(3)] == pytest.approx(
+        wanted
+    )
     shares = pd.crosstab(classes, levels, mixture.weights, aggfunc="sum").to_numpy()
     assert shares == pytest.approx(np.outer(np.bincount(classes), np.bincount(levels)) / 300**2)
 
