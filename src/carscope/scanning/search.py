@@ -29,7 +29,7 @@ PASSED_OVER = "More looked promising than scan.findings allows. Raise it, and sc
 REFUSED = "The model raised an error on over a quarter of the edited examples. Make it accept them."
 
 
-class Trial(NamedTuple):
+class Judged(NamedTuple):
     tested: list[Tested]
     table: pd.DataFrame  # a row for each of those
     untested: list[Untested]
@@ -94,7 +94,7 @@ def search(
     return Findings(results, metrics, arrays, notes)
 
 
-def tried(editor: Editor, candidates: list[Candidate], most: int, flipped: float) -> Trial:
+def tried(editor: Editor, candidates: list[Candidate], most: int, flipped: float) -> Judged:
     """Race the edits and test the best ``most``. A candidate with no edit costs nothing to test."""
     scanned, edits = editor.scanned, [own for own in candidates if own.recipe]
     promising, in_doubt, unraced = race(editor, edits, int(RACING * editor.budget), most, flipped)
@@ -110,7 +110,7 @@ def tried(editor: Editor, candidates: list[Candidate], most: int, flipped: float
         *(lead.candidate.untested(PASSED_OVER) for lead in passed_over if lead.is_promising),
         *(own.untested(UNRACED) for own in unraced),
     ]
-    return Trial(tested, table, gaps)
+    return Judged(tested, table, gaps)
 
 
 def _members(scanned: Scanned, findings: list[Tested]) -> pd.DataFrame:

@@ -101,4 +101,4 @@ def _is_prose(cells: pd.Series) -> bool:
     seen = cells.dropna()
     if seen.empty or not all(isinstance(cell, str) for cell in seen):
         return False
-    return seen.nunique() > len(seen) / 4 and np.mean([*map(word_count, seen)]) >= 3
+    return seen.nunique() > len(seen) / 4 and bool(np.mean([*map(word_count, seen)]) >= 3)
