@@ -47,7 +47,8 @@ def demo(tmp_path_factory, prefect_url):
 def test_the_demo_finds_proves_and_removes_the_mark(demo):
     folder, printed, *_ = demo
     assert f"1. {MARK}: confirmed, +0." in printed
-    assert printed.count(": confirmed") == 1  # a patch that wipes the mark out is the same finding
+    # A patch that wipes the mark out, and a measure that it shifts, are the same finding.
+    assert len(carscope.load(folder / "scan").findings) == 1
     assert "Not tested" not in printed.partition("Prove the first finding")[0]
     assert re.search(r"The repair worked.\nshortcut\n  before  used.*\n  after   not_used", printed)
     images = torch.tensor(np.load(folder / "digits.npz")["images"])

@@ -124,7 +124,7 @@ def before_and_after(
             if kind == "image":
                 draw_image(cell, pair[side], like=pair[0])
             else:
-                cell.plot(pair[side, 0], color=colour, linewidth=0.7)
+                cell.plot(pair[side, 0], color=colour, linewidth=0.7, alpha=1 - 0.5 * side)
     return picture(figure, name, description)
 
 

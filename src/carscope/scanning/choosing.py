@@ -163,7 +163,13 @@ def _covers(scanned: Scanned, first: Lead, second: Lead) -> bool:
         least = SAME_MEMBERS
         if other.kind is Kind.CLUSTER:  # a table's model sees nothing but its columns
             least = DESCRIBES if one.kind is Kind.COLUMN else SAME_CLUSTER
-        return abs(sides[0] @ sides[1]) >= least * np.prod(np.linalg.norm(sides, axis=1))
+        if abs(sides[0] @ sides[1]) >= least * np.prod(np.linalg.norm(sides, axis=1)):
+            return True
+        if (one.kind, other.kind) != (Kind.MARK, Kind.MEASURE):
+            return False
+        # A mark also shifts a measure, which is a finding only if it matters beyond the mark.
+        beyond = sides[1] - sides[0] * (sides[0] @ sides[1]) / (sides[0] @ sides[0] + 1e-9)
+        return bool((abs(scanned.effect_of_members(beyond, rows)) < scanned.bounds).all())
     same_way = (first.label, first.rises) == (second.label, second.rises)
     if one.kind is other.kind is Kind.TEXT:
         return same_way and has_phrase(one.subject, other.subject)
