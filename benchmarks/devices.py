@@ -26,11 +26,11 @@ if find_spec("carscope") is None:
     __import__("carscope").__path__.append(str(ROOT))  # for flows and tasks
 
 import carscope
-from carscope.cases.request import Request
 from carscope.config.memory import Budget
 from carscope.flows.audit import run_audit
 from carscope.flows.case_plan import CasePlan
-from carscope.model.devices import choose_device, describe_hardware
+from carscope.paper.request import Request
+from carscope.pytorch.devices import choose_device, describe_hardware
 from carscope.results.result import Result
 from carscope.storage.memory import MemoryStore
 from carscope.storage.output_folder import new_manifest

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from carscope.cases.request import needs_layers
 from carscope.config.params import SharedParams
+from carscope.config.studies import needs_layers
 from carscope.errors import CarscopeError, first_line
 from carscope.flows.plan import AuditPlan, Extraction, PreparedAudit
 from carscope.gates.judging import GATED_STUDIES

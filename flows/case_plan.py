@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from carscope.cases.case import case_module, find_case
-from carscope.cases.request import Request
 from carscope.config.params import Params
 from carscope.flows.plan import Extraction, PreparedAudit
+from carscope.paper.case import case_module, find_case
+from carscope.paper.request import Request
 from carscope.storage.code_digest import versions
 from carscope.storage.keys import key_of
 from carscope.tasks.draw import draw_sets

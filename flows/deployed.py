@@ -19,7 +19,7 @@ from carscope.flows.local import run_and_publish
 from carscope.flows.model_plan import ModelPlan
 from carscope.flows.plan import AuditPlan
 from carscope.flows.targets import Target
-from carscope.model.devices import choose_device, describe_hardware
+from carscope.pytorch.devices import choose_device, describe_hardware
 from carscope.report.summary import raise_unless_passed, rows_of
 from carscope.storage.disk import DiskStore
 from carscope.storage.keys import key_of

@@ -5,15 +5,15 @@ from typing import Any
 
 from prefect import flow
 
-from carscope.adapters.predictor import Predictor
 from carscope.config.memory import Budget
 from carscope.flows.audit import run_audit
 from carscope.flows.model_plan import ModelPlan
 from carscope.flows.plan import AuditPlan
 from carscope.flows.repair import RepairPlan, run_repair
 from carscope.flows.scan import ScanPlan, run_scan
-from carscope.model.tap import Network
-from carscope.model.trial_passes import trial_batch
+from carscope.models.layers.tap import Network
+from carscope.models.layers.trial_passes import trial_batch
+from carscope.models.predictor import Predictor
 from carscope.report.summary import breaches, raise_unless_passed
 from carscope.storage import output_folder
 from carscope.tasks.publish import published

@@ -9,7 +9,7 @@ from carscope.config.params import Action, AuditParams
 from carscope.flows.plan import Extraction, PreparedAudit
 from carscope.gates.judging import Gate
 from carscope.intake.audit import CheckedAudit
-from carscope.intake.identity import behaviour_digest, raw_digest, weights_digest
+from carscope.models.identity import behaviour_digest, raw_digest, weights_digest
 from carscope.repairing.eligibility import why_not_repairable
 from carscope.storage.code_digest import versions
 from carscope.storage.keys import InProcess, key_of

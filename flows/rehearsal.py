@@ -12,7 +12,7 @@ import numpy as np
 from carscope.errors import InputError
 from carscope.flows.spec_plan import plan_from_spec, with_pinned_model
 from carscope.flows.targets import Target
-from carscope.model.activations import read
+from carscope.models.pytorch import read
 from carscope.specs import unbuilt
 from carscope.specs.paths import SpecFolder
 from carscope.specs.schema import Spec, read_spec

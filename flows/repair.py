@@ -7,18 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from carscope.adapters.predictor import Predictor
 from carscope.config.params import Action
-from carscope.data.examples import Activations
+from carscope.effects.label_role import BY_REPAIR
 from carscope.errors import InputError, unknown
 from carscope.flows.audit import AuditOutputs, concluded, extracted, run_scored
 from carscope.flows.model_plan import ModelPlan
 from carscope.flows.plan import Extraction
 from carscope.intake.audit import CheckedAudit
-from carscope.intake.decisions import with_own_decisions
-from carscope.intake.identity import weights_digest
-from carscope.model.modules import unwrapped
-from carscope.model.tap import Network
+from carscope.models.decisions import with_own_decisions
+from carscope.models.identity import weights_digest
+from carscope.models.layers.tap import Network
+from carscope.models.predictor import Predictor
+from carscope.outputs.activations import Activations
+from carscope.pytorch.modules import unwrapped
 from carscope.repairing.eligibility import why_not_repairable
 from carscope.repairing.estimator import Estimators
 from carscope.repairing.files import saved_estimator
@@ -34,7 +35,6 @@ from carscope.tasks.runtime.caching import Run
 from carscope.tasks.stored import repairs as files
 from carscope.tasks.stored.files import MORE_ROWS, NOTES, SUMMARY, StoredActivations
 from carscope.tasks.stored.repairs import CHOICE, WEIGHTS, StoredRepair, head_input
-from carscope.usage.label_role import BY_REPAIR
 from carscope.util import progress
 
 UNSAVED = "The folder lacks the model, which cannot be saved."

@@ -11,7 +11,7 @@ from carscope.flows.audit import AuditOutputs, concluded, run_scored
 from carscope.flows.model_plan import ModelPlan
 from carscope.gates.findings import FindingsGate
 from carscope.intake.audit import CheckedAudit
-from carscope.model.modules import named_layers
+from carscope.pytorch.modules import named_layers
 from carscope.scanning.stored import STAMPS
 from carscope.storage.keys import key_of
 from carscope.tasks.intake import store_files

@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from carscope.adapters.predictor import Predictor
 from carscope.config.params import Action
 from carscope.flows.model_plan import ModelPlan
 from carscope.flows.repair import RepairPlan
 from carscope.flows.scan import ScanPlan
 from carscope.gates.validation import checked_gates, findings_gates
-from carscope.intake.identity import outputs_digest
+from carscope.models.identity import outputs_digest
+from carscope.models.predictor import Predictor
 from carscope.specs.build import build_audit
 from carscope.specs.paths import SpecFolder, plain
 from carscope.specs.schema import Spec

@@ -5,11 +5,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from carscope.cases.request import Request
 from carscope.config.params import Action
 from carscope.errors import InputError
 from carscope.flows.model_plan import ModelPlan
 from carscope.flows.spec_plan import plan_from_spec, with_pinned_model
+from carscope.paper.request import Request
 from carscope.specs.schema import Spec, read_spec
 from carscope.storage.disk import DiskStore
 from carscope.team.snapshot import restore, sources_in

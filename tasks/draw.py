@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from carscope.cases import sampling
+from carscope.concepts.sides import Sides, comparison_table
 from carscope.config.params import ConceptParams
-from carscope.data.comparisons import Sides, comparison_table
-from carscope.data.examples import Split
+from carscope.paper import sampling
+from carscope.paper.data import Split
 from carscope.storage.store import Ref
 from carscope.tasks.runtime.caching import Files, Job, cached_task
 from carscope.tasks.stored.examples import load_examples

@@ -1,18 +1,17 @@
 """The task that runs examples through the model and stores their activations."""
 
 from collections.abc import Iterator
-from functools import partial
 from itertools import groupby
 
 import numpy as np
 
 from carscope.errors import InputError
-from carscope.model.activations import read, widths_of
-from carscope.model.inputs import Inputs
-from carscope.model.tap import Network
+from carscope.models.layers.tap import Network
+from carscope.models.pytorch import read, widths_of
+from carscope.pytorch.batch import Inputs
 from carscope.storage.keys import InProcess, key_of
 from carscope.storage.store import Ref
-from carscope.tasks.runtime.caching import Files, Job, cached_task
+from carscope.tasks.runtime.caching import Files, Job, ResumableParts, cached_task
 from carscope.tasks.stored.files import LOGITS, ROWS, StoredModel, layer_folder
 from carscope.tasks.stored.loading import load_dataset, load_network
 from carscope.team.names import GPU
@@ -42,17 +41,6 @@ def extract(
     width = max(sum(widths.values()), 1)
     step = int(np.clip(2 ** np.floor(np.log2(SHARD_BYTES / 4 / width)), 2, MOST_ROWS))
 
-    def shard(places: slice) -> Files:
-        with progress.part_of(places.start, len(inputs)):
-            found, logits = read(network, inputs.take(places), layers)
-        for layer in layers:
-            if found[layer].shape[1] != widths[layer]:
-                raise InputError(
-                    f"Layer {layer!r} changes size from one example to another. Give the examples "
-                    "one size, or pool the layer."
-                )
-        return {LOGITS: logits} | {layer_folder(layer): found[layer] for layer in layers}
-
     owners = [dataset.owners[row] if dataset.owners else "" for row in chosen]
     shards, code = [*_slices(owners, step)], Code(f"{__name__}:extract")
     keys = [
@@ -60,7 +48,17 @@ def extract(
         for places in shards
         if dataset.digests
     ]
-    return {ROWS: chosen, **job.in_shards([partial(shard, places) for places in shards], keys)}
+    parts = ResumableParts(job.store, keys or job.part_keys(len(shards)))
+    for number in parts.missing:
+        with progress.part_of(shards[number].start, len(inputs)):
+            hidden, logits = read(network, inputs.take(shards[number]), layers)
+        for layer in (layer for layer in layers if hidden[layer].shape[1] != widths[layer]):
+            raise InputError(
+                f"Layer {layer!r} changes size from one example to another. Give the examples "
+                "one size, or pool the layer."
+            )
+        parts.put(number, {LOGITS: logits} | {layer_folder(n): hidden[n] for n in layers})
+    return {ROWS: chosen, **parts.files()}
 
 
 def _slices(owners: list[str], step: int) -> Iterator[slice]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from carscope.concepts.sets import each_set
 from carscope.config.params import CarParams, CavParams, TuningParams
-from carscope.data.concept_sets import each_set
 from carscope.probes.car import CAR
 from carscope.probes.fitting import ProbeKey, fit_layer
 from carscope.probes.kernels import RADIAL

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from carscope.data.raw_files import Sources
-from carscope.data.splitting import with_validation
+from carscope.paper.splitting import with_validation
+from carscope.readers.raw_files import Sources
 from carscope.tasks.runtime.caching import Files, Job, cached_task
 from carscope.tasks.stored.examples import example_files
 from carscope.tasks.stored.files import TRUTH

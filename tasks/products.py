@@ -1,7 +1,6 @@
 """The task that computes a wide layer's inner products once, for all its probes."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,7 @@ import pandas as pd
 from carscope.probes.fast import shared_products
 from carscope.probes.fast.stored_rows import WIDE
 from carscope.storage.store import Ref
-from carscope.tasks.runtime.caching import Files, Job, Run, cached_task
+from carscope.tasks.runtime.caching import Files, Job, ResumableParts, Run, cached_task
 from carscope.tasks.stored.files import PRODUCTS, SETS, StoredActivations, load_activations
 from carscope.team.names import CPU
 from carscope.util import progress
@@ -40,15 +39,16 @@ def products(job: Job, extracted: StoredActivations, sets: Ref) -> Files:
     ids = np.unique(drawn.loc[drawn["role"] == "fit", "row"])
     fitted, centre = layer[loaded.positions(ids)], shared_products.centre_of(layer)
 
-    def part(tile: slice) -> Files:
-        progress.display().advance(tile.start, len(layer), "examples")
-        return {PRODUCTS: shared_products.centred_products(layer[tile], fitted, centre)}
-
-    parts = [partial(part, tile) for tile in shared_products.tiles(len(layer))]
+    tiles = [*shared_products.tiles(len(layer))]
+    parts = ResumableParts(job.store, job.part_keys(len(tiles)))
+    for number in parts.missing:
+        progress.display().advance(tiles[number].start, len(layer), "examples")
+        centred = shared_products.centred_products(layer[tiles[number]], fitted, centre)
+        parts.put(number, {PRODUCTS: centred})
     facts = {
         "ids": loaded.rows,
         "fitted": ids,
         "facts": shared_products.facts_of(layer, centre),
         "centre_norm": np.array([centre @ centre]),
     }
-    return {f"{PRODUCTS}.safetensors": facts, **job.in_shards(parts)}
+    return {f"{PRODUCTS}.safetensors": facts, **parts.files()}

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 import torch
 
-from carscope.adapters.predictor import Predictor
 from carscope.config.params import RepairParams
-from carscope.data.examples import Activations
+from carscope.effects.effect import Outputs
 from carscope.errors import InputError
-from carscope.model.activations import read
-from carscope.model.modules import unwrapped
-from carscope.model.trial_passes import trial_rows
+from carscope.models.layers.trial_passes import trial_rows
+from carscope.models.predictor import Predictor
+from carscope.models.pytorch import read
+from carscope.outputs.activations import Activations
+from carscope.pytorch.modules import unwrapped
 from carscope.repairing import cloning, fitting, planning
 from carscope.repairing.design import dealt
 from carscope.repairing.donors import find_donors
@@ -53,7 +54,6 @@ from carscope.tasks.stored.repairs import (
     output_files,
 )
 from carscope.team.names import CPU, GPU
-from carscope.usage.measurement import Outputs
 from carscope.util.arrays import Array, as_numpy
 from carscope.util.recall import Arrays
 from carscope.util.seeds import derive_seed

@@ -9,12 +9,12 @@ from carscope.storage.code_digest import package_digest
 from carscope.storage.store import Ref
 from carscope.tasks.runtime.caching import Files, Job, cached_task
 from carscope.tasks.stored.files import SUMMARY, load_findings, load_tables
-from carscope.util.discovery import Code, members
+from carscope.util.discovery import Code, all_sections
 
 
 def drawing_code() -> list[object]:
     """The template and the sections, with all that they import. They are found at run time."""
-    sections = members("carscope.report.sections").values()
+    sections = all_sections().values()
     return [package_digest("carscope.report"), *(Code(f"{name}:section") for name in sections)]
 
 

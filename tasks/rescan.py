@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from carscope.data.examples import Activations
-from carscope.model.tap import Network
+from carscope.effects.effect import Outputs
+from carscope.models.layers.tap import Network
+from carscope.outputs.activations import Activations
 from carscope.repairing.weights import loaded
 from carscope.scanning.strengthened import strengthened
 from carscope.scanning.subject import FEWEST_EXAMPLES, FEWEST_GROUPS, Scanned
@@ -15,7 +16,6 @@ from carscope.tasks.runtime.caching import Files, Job, cached_task
 from carscope.tasks.stored.files import StoredActivations, finding_files, load_activations
 from carscope.tasks.stored.repairs import WEIGHTS, StoredRepair
 from carscope.team.names import GPU
-from carscope.usage.measurement import Outputs
 from carscope.util.seeds import derive_seed
 
 MOST_EXAMPLES = 5000

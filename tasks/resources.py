@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from carscope.data.dataset import AuditDataset
 from carscope.errors import InputError
-from carscope.model.tap import Network, bytes_per_example
+from carscope.examples.dataset import AuditDataset
+from carscope.models.layers.tap import Network, bytes_per_example
 from carscope.probes.fast.stored_rows import WIDE
 from carscope.storage.disk import DiskStore
 from carscope.storage.keys import InProcess

@@ -34,18 +34,18 @@ from carscope.util.threads import one_blas_thread
 
 if TYPE_CHECKING:
     from carscope.config.params import SharedParams
-    from carscope.data.dataset import AuditDataset
-    from carscope.data.examples import Activations
-    from carscope.data.scenery import Scenery
-    from carscope.model.tap import Network
+    from carscope.effects.label_role import Premise
+    from carscope.examples.dataset import AuditDataset
+    from carscope.models.layers.tap import Network
+    from carscope.outputs.activations import Activations
+    from carscope.paper.scenery import Scenery
+    from carscope.paper.training import Recipe
     from carscope.probes.car import CAR
     from carscope.probes.fitting import ProbeKey
     from carscope.probes.probe import Probe
     from carscope.studies.shared.findings import Findings
     from carscope.tasks.fit import Densities, LayerProbes
     from carscope.tasks.stored.files import StoredActivations, StoredModel, StoredRecipe
-    from carscope.training.loop import Recipe
-    from carscope.usage.label_role import Premise
 
 T = TypeVar("T")
 PART = "part.safetensors"

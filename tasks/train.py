@@ -5,15 +5,15 @@ import pandas as pd
 import torch
 from torch import nn
 
-from carscope.data.examples import Split
-from carscope.model.devices import load_weights, place
+from carscope.paper import training
+from carscope.paper.data import Split
+from carscope.paper.frozen import without_frozen_layers
+from carscope.pytorch.devices import load_weights, place
 from carscope.storage.disk import DiskStore
 from carscope.tasks.runtime.caching import Files, Job, cached_task
 from carscope.tasks.stored.examples import load_examples
 from carscope.tasks.stored.files import HISTORY, NETWORK, START, SUMMARY, WEIGHTS, StoredRecipe
 from carscope.team.names import GPU
-from carscope.training import loop
-from carscope.training.frozen import without_frozen_layers
 
 
 @cached_task(GPU)
@@ -23,7 +23,7 @@ def train(job: Job, stored: StoredRecipe, seed: int) -> Files:
         checkpoint = Checkpoint(job.store, job.key)
     recipe, frozen = without_frozen_layers(whole, seed)
     examples = recipe.examples
-    state = loop.train(
+    state = training.train(
         recipe.build,
         examples,
         recipe.params,
@@ -33,7 +33,7 @@ def train(job: Job, stored: StoredRecipe, seed: int) -> Files:
         after_epoch=checkpoint.save if checkpoint else lambda _: None,
     )
     model = place(load_weights(recipe.build(), state.best_weights), job.device)
-    tested = loop.evaluate(model, examples, Split.TEST, job.device)
+    tested = training.evaluate(model, examples, Split.TEST, job.device)
     summary = {
         "accuracy": tested.accuracy,
         "balanced_accuracy": tested.balanced_accuracy,
@@ -50,7 +50,7 @@ def train(job: Job, stored: StoredRecipe, seed: int) -> Files:
     return files
 
 
-def load_recipe(job: Job, stored: StoredRecipe) -> loop.Recipe:
+def load_recipe(job: Job, stored: StoredRecipe) -> training.Recipe:
     examples = load_examples(job.store, stored.examples)
 
     def build() -> nn.Module:
@@ -59,7 +59,7 @@ def load_recipe(job: Job, stored: StoredRecipe) -> loop.Recipe:
         assert not model.load_state_dict(start, strict=False).unexpected_keys
         return model
 
-    return loop.Recipe(build, examples, stored.params, job.device, job.budget)
+    return training.Recipe(build, examples, stored.params, job.device, job.budget)
 
 
 class Checkpoint:
@@ -70,18 +70,18 @@ class Checkpoint:
     def __init__(self, store: DiskStore, key: str) -> None:
         self._store, self._key = store, f"{key}-checkpoint"
 
-    def load(self) -> loop.TrainingState | None:
+    def load(self) -> training.TrainingState | None:
         # Another worker may have got further than this one did.
         if (saved := self._store.fetch(self._key) or self._store.get(self._key)) is None:
             return None
-        state = loop.TrainingState(self._store.read(saved, "epochs.json")["history"])
+        state = training.TrainingState(self._store.read(saved, "epochs.json")["history"])
         for path, array in self._store.read(saved, "state.safetensors").items():
             part, _, name = path.partition("/")
             if part in self.PARTS:
                 getattr(state, part)[name] = array
         return state
 
-    def save(self, state: loop.TrainingState) -> None:
+    def save(self, state: training.TrainingState) -> None:
         arrays = {f"{p}/{name}": v for p in self.PARTS for name, v in getattr(state, p).items()}
         # Both files name their task, so no other entry shares them and they are safe to delete.
         arrays["task"] = np.frombuffer(self._key.encode(), np.uint8)

@@ -59,8 +59,8 @@ def loops():
 def digit_examples():
     from dataclasses import replace
 
-    from carscope.cases.case import find_case
-    from carscope.data.examples import Split
+    from carscope.paper.case import find_case
+    from carscope.paper.data import Split
 
     case = find_case("digits")
     examples, truth = case.read(case.locate(None, Path("unused")))

@@ -3,10 +3,10 @@
 import pandas as pd
 
 from carscope.api.calls import finished
-from carscope.cases.request import Request
 from carscope.config.memory import Budget
 from carscope.flows.audit import run_audit
 from carscope.flows.case_plan import CasePlan
+from carscope.paper.request import Request
 from carscope.results.result import Result
 from carscope.storage.disk import DiskStore
 from carscope.storage.memory import MemoryStore
@@ -36,7 +36,7 @@ def prepared(home, case, data=None, settings=None):
 
     request = Request.checked(case, [], settings or {}, data, home)
     run = Run(DiskStore(home / "store"), "cpu", Budget(4))
-    code, own = Code(f"carscope.cases.{case}:CASE"), request.case_settings()
+    code, own = Code(f"carscope.paper.cases.{case}:CASE"), request.case_settings()
     files = prepare(run, "prepare", code, request.sources, own, 0.1, 0)
     return load_examples(run.store, files), pd.DataFrame(run.store.read(files, "truth.parquet"))
 

@@ -26,15 +26,15 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
-from carscope.data.comparisons import Sides
-from carscope.data.dataset import AuditDataset
-from carscope.data.examples import Activations
-from carscope.model.output_kinds import CLASSIFICATION
-from carscope.usage.adjustment import Adjustment
-from carscope.usage.estimates import Estimate
-from carscope.usage.measurement import Outputs
-from carscope.usage.pairs import within_pairs
-from carscope.usage.verdicts import Standard, judge
+from carscope.concepts.sides import Sides
+from carscope.effects.adjustment import Adjustment
+from carscope.effects.effect import Outputs
+from carscope.effects.estimates import Estimate
+from carscope.effects.judging import Standard, judge
+from carscope.effects.pairs import within_pairs
+from carscope.examples.dataset import AuditDataset
+from carscope.outputs.activations import Activations
+from carscope.outputs.kinds import CLASSIFICATION
 from carscope.util.arrays import Array
 
 EDITS = {

@@ -36,7 +36,7 @@ class Materials:
         if (self.folder / "arrays.npz").exists():
             return
         import carscope
-        from carscope.cases.mnist import CASE
+        from carscope.paper.cases.mnist import CASE
 
         print("Training the paper's MNIST network, once.", file=sys.stderr)
         raw, home = self.folder / "mnist", self.folder / "home"
@@ -82,7 +82,7 @@ class Materials:
         import safetensors.torch
         import torch
 
-        from carscope.cases.digits.network import mnist
+        from carscope.paper.cases.digits.network import mnist
 
         model = mnist().eval()
         model.load_state_dict(

@@ -17,9 +17,9 @@ from torch.utils.data import DataLoader
 
 import carscope
 from carscope import audit as run_audit
+from carscope.examples.kinds import as_inputs
 from carscope.explain.attribution import IntegrationPath, attribute_all
-from carscope.model.sources import as_inputs
-from carscope.model.tap import Network
+from carscope.models.layers.tap import Network
 
 EXPLAINED, BLOCKS = slice(60_000, 60_500), ["layer2", "layer3", "layer4"]
 SET_SIZE, RANDOM_SETS = 50, 10

@@ -105,7 +105,7 @@ def print_row(cells: list[str], header: bool = False) -> None:
 
 def main() -> None:
     from carscope.config import environment
-    from carscope.model.devices import choose_device, describe_hardware
+    from carscope.pytorch.devices import choose_device, describe_hardware
 
     environment.set_defaults(environment.NO_TELEMETRY)
     contests = {n: (g, c) for g in GROUPS for n, c in import_module(g).CONTESTS.items()}

@@ -15,7 +15,7 @@ STUDIES = ("accuracy", "significance", "global", "attribution")
 WITHOUT_SERVICES = """
 import sys
 from pathlib import Path
-from carscope.cases.request import Request
+from carscope.paper.request import Request
 from carscope.config.memory import Budget
 from carscope.flows.audit import run_audit
 from carscope.flows.case_plan import CasePlan

@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from carscope.api.layers import layers
     from carscope.api.repair import repair
     from carscope.api.scan import scan
+    from carscope.concepts.concept import Concept
     from carscope.explain.attribution import attribute
     from carscope.explain.scores import tcar, tcav
-    from carscope.intake.concepts import Concept
-    from carscope.model.activations import activations
+    from carscope.models.pytorch import activations
     from carscope.probes.car import CAR
     from carscope.probes.linear import CAV, MeanDifference
     from carscope.probes.permutation import permutation_test
@@ -49,9 +49,9 @@ __all__ = [
 _MODULES = {
     "CAR": "probes.car",
     "CAV": "probes.linear",
-    "Concept": "intake.concepts",
+    "Concept": "concepts.concept",
     "MeanDifference": "probes.linear",
-    "activations": "model.activations",
+    "activations": "models.pytorch",
     "attribute": "explain.attribution",
     "audit": "api.audit",
     "layers": "api.layers",

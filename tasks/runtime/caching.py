@@ -10,8 +10,8 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, TypeVar
 from sklearn.exceptions import ConvergenceWarning
 
 from carscope.config.memory import Budget
-from carscope.model.devices import exact_arithmetic
 from carscope.probes.fast.device_products import products_on
+from carscope.pytorch.devices import exact_arithmetic
 from carscope.storage.keys import InProcess, key_of
 from carscope.storage.store import Ref, Store
 from carscope.storage.streams import AlreadyStored
@@ -33,41 +33,57 @@ class Job:
     key: str
     budget: Budget
 
-    def in_shards(
-        self, shards: Sequence[Callable[[], Files]], keys: Sequence[str] | None = None
-    ) -> Files:
-        """Each shard gives an array for each folder. It is stored when done, and not made again.
+    def part_keys(self, count: int) -> list[str]:
+        return [f"{self.key}-part{number}" for number in range(count)]
 
-        With ``keys``, another call of the task finds the shards that it has in common with this.
-        """
-        keys = keys or [f"{self.key}-part{number}" for number in range(len(shards))]
-        found = [self.store.get(key) for key in keys]
-        if done := sum(ref is not None for ref in found):
-            progress.display().note(f"Resuming with {done} of {len(shards)} parts done.")
-        files = {}
-        for number, (shard, key, ref) in enumerate(zip(shards, keys, found, strict=True)):
-            ref = ref or self.store.put(key, {f"{n}.npy": array for n, array in shard().items()})
-            for name, digest in ref.files.items():
-                files[f"{name.removesuffix('.npy')}/{number:06}.npy"] = AlreadyStored(digest)
-        return files
+
+class ResumableParts:
+    """The parts of a task's output. Each is stored when it is done, and is not made again.
+
+    Another call of the task finds the parts whose ``keys`` it has in common with this one.
+    """
+
+    def __init__(self, store: Store, keys: Sequence[str]) -> None:
+        self._store, self._keys = store, keys
+        self._refs = [store.get(key) for key in keys]
+        self.missing = [number for number, ref in enumerate(self._refs) if ref is None]
+        if done := len(keys) - len(self.missing):
+            progress.display().note(f"Resuming with {done} of {len(keys)} parts done.")
+
+    def put(self, number: int, arrays: Files) -> None:
+        """Store a part, which has an array for each folder."""
+        files = {f"{folder}.npy": array for folder, array in arrays.items()}
+        self._refs[number] = self._store.put(self._keys[number], files)
+
+    def files(self) -> Files:
+        return {
+            f"{name.removesuffix('.npy')}/{number:06}.npy": AlreadyStored(digest)
+            for number, ref in enumerate(self._refs)
+            if ref is not None
+            for name, digest in ref.files.items()
+        }
 
 
 @dataclass(frozen=True)
 class Step:
     """One call of a task."""
 
-    code: Code
+    function: Callable[..., Files]
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
     name: str
     key: str
-    stored: bool
-    upstream: list[str]  # the keys of the tasks that made its inputs
     pool: WorkPool | None
+    output: Ref | None  # once it is in the store
 
     @property
-    def function(self) -> str:
-        return self.code.path.partition(":")[2]
+    def upstream(self) -> list[str]:
+        """The keys of the tasks that made its inputs."""
+        return sorted({key for ref in refs_in([self.args, self.kwargs]) for key in ref.origins})
+
+
+def code_of(function: Callable[..., Any]) -> Code:
+    return Code(f"{function.__module__}:{function.__name__}")
 
 
 @dataclass
@@ -79,12 +95,18 @@ class Run:
     budget: Budget
     tasks: list[dict[str, Any]] = field(default_factory=list, kw_only=True)
 
-    def execute(self, step: Step, compute: Callable[[], str]) -> None:
-        compute()
-
-    def produce(self, step: Step, here: Callable[[], Ref]) -> Ref:
-        """Compute a step that is not in the store. ``here`` does so in this process."""
-        return here()
+    def execute(self, step: Step) -> Ref:
+        """Return the step's output, after computing it in this process if the store lacks it."""
+        if step.output is not None:
+            return step.output
+        job = Job(self.store, self.device, step.key, self.budget)
+        with (
+            products_on(self.device if self.device.startswith("cuda") else None),
+            exact_arithmetic(),
+            # SGD says this for each of thousands of fits. export_probes says it once.
+            warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+        ):
+            return self.store.put(step.key, step.function(job, *step.args, **step.kwargs))
 
     def is_steps_own(self, error: Exception) -> bool:
         """Whether the error came from the step's code, so that other steps may still succeed."""
@@ -120,38 +142,14 @@ def cached_task(
 
 
 def _cached(function: Callable[Concatenate[Job, P], Files], pool: WorkPool | None) -> CachedTask[P]:
-    code = Code(f"{function.__module__}:{function.__name__}")
-
     def call(run: Run, name: str, /, *args: P.args, **kwargs: P.kwargs) -> Ref:
-        started, status = time.perf_counter(), "cached"
-        key = key_of(code, args, dict(sorted(kwargs.items())))
-        output: Ref | None = None
+        started = time.perf_counter()
+        key = key_of(code_of(function), args, dict(sorted(kwargs.items())))
         progress.display().start(name)
-
-        def here() -> Ref:
-            job = Job(run.store, run.device, key, run.budget)
-            with (
-                products_on(run.device if run.device.startswith("cuda") else None),
-                exact_arithmetic(),
-                warnings.catch_warnings(),
-            ):
-                # SGD says this for each of thousands of fits. export_probes says it once.
-                warnings.filterwarnings("ignore", category=ConvergenceWarning)
-                return run.store.put(key, function(job, *args, **kwargs))
-
-        def compute() -> str:
-            nonlocal output, status
-            if output is None:
-                output, status = run.produce(step, here), "computed"
-            return key
-
         with run.holding(key, name):
-            output = run.store.get(key)
-            upstream = sorted({key for ref in refs_in([args, kwargs]) for key in ref.origins})
-            step = Step(code, args, kwargs, name, key, output is not None, upstream, pool)
-            run.execute(step, compute)
-        if output is None:
-            raise RuntimeError(f"Prefect reported '{name}' as done without running it.")
+            step = Step(function, args, kwargs, name, key, pool, run.store.get(key))
+            output = run.execute(step)
+        status = "computed" if step.output is None else "cached"
         seconds = round(time.perf_counter() - started, 3)
         run.tasks.append({"name": name, "key": key, "status": status, "seconds": seconds})
         progress.display().finish(name, status, seconds)

@@ -1,7 +1,6 @@
 """Running each cached task as a Prefect task."""
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,9 @@ from prefect import Task
 from prefect.client.schemas.objects import State
 
 from carscope.config.memory import Budget
-from carscope.model.devices import describe_hardware
+from carscope.pytorch.devices import describe_hardware
 from carscope.storage.disk import DiskStore
+from carscope.storage.store import Ref
 from carscope.tasks.runtime.caching import Run, Step
 
 
@@ -38,14 +38,25 @@ class PrefectRun(Run):
     def history(self) -> list[dict[str, Any]]:
         return self.tasks
 
-    def execute(self, step: Step, compute: Callable[[], str]) -> None:
+    def produce(self, step: Step) -> Ref:
+        """The work inside the step's Prefect task."""
+        return super().execute(step)
+
+    def execute(self, step: Step) -> Ref:
+        outputs = [] if step.output is None else [step.output]
+
+        def compute() -> str:
+            if not outputs:
+                outputs.append(self.produce(step))
+            return step.key
+
         # The store decides. Prefect's own record would outlive a deleted or damaged file.
         task = Task(
             compute,
-            name=step.function,
+            name=step.function.__name__,
             task_run_name=literal(step.name),
             cache_key_fn=lambda context, parameters: step.key,
-            refresh_cache=not step.stored,
+            refresh_cache=step.output is None,
             persist_result=True,
             result_serializer="json",
             result_storage=self.results,
@@ -53,3 +64,4 @@ class PrefectRun(Run):
         upstream = [self.states[key] for key in step.upstream]
         self.states[step.key] = task(return_state=True, wait_for=upstream)
         self.states[step.key].result()
+        return outputs[0]

@@ -22,7 +22,7 @@ from prefect.states import Cancelled
 from carscope.errors import CarscopeError
 from carscope.storage.keys import InProcess, key_of
 from carscope.storage.store import Ref
-from carscope.tasks.runtime.caching import Step, held_in, refs_in
+from carscope.tasks.runtime.caching import Step, code_of, held_in, refs_in
 from carscope.tasks.runtime.prefect_run import PrefectRun
 from carscope.team.asking import ask
 from carscope.team.automations import no_worker
@@ -66,10 +66,10 @@ class RemoteRun(PrefectRun):
                 raise
         return {name: job.result() for name, job in jobs.items()}
 
-    def execute(self, step: Step, compute: Callable[[], str]) -> None:
+    def execute(self, step: Step) -> Ref:
         if step.pool is GPU:
             self._on_gpu.append(step.key)
-        super().execute(step, compute)
+        return super().execute(step)
 
     def machine(self) -> dict[str, str]:
         known = next(filter(None, (self.store.get(f"{k}-machine") for k in self._on_gpu)), None)
@@ -80,9 +80,9 @@ class RemoteRun(PrefectRun):
         names = {key: {"worker": name} for key, name in self.workers.items()}
         return [task | names.get(task["key"], {}) for task in self.tasks]
 
-    def produce(self, step: Step, here: Callable[[], Ref]) -> Ref:
+    def produce(self, step: Step) -> Ref:
         if step.pool is None:
-            return here()
+            return super().produce(step)
         message = self._send(step)
         needs_model = any(isinstance(own, InProcess) for own in held_in([step.args, step.kwargs]))
         pool = GPU if self.gpu_only and needs_model else step.pool
@@ -111,7 +111,9 @@ class RemoteRun(PrefectRun):
             "libraries": libraries(),
             "subject": self.subject,
             "key": step.key,
-            "call": packed([step.code, step.name, self.budget, step.args, step.kwargs]),
+            "call": packed(
+                [code_of(step.function), step.name, self.budget, step.args, step.kwargs]
+            ),
         }
         self.store.put(key := f"step-{key_of(message)}", {STEP: message})
         return key

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from carscope.data.examples import Examples
-from carscope.data.readers.photographs import Photographs
-from carscope.data.scenery import Scenery
+from carscope.paper.data import CaseData
+from carscope.paper.photographs import Photographs
+from carscope.paper.scenery import Scenery
 from carscope.storage.store import Ref, Store
 from carscope.storage.streams import Streamed
 from carscope.tasks.stored.files import ORIGIN, PAIRS, SCENERY, START
@@ -16,7 +16,7 @@ from carscope.tasks.stored.files import ORIGIN, PAIRS, SCENERY, START
 DESCRIBED = ("full_scale", "classes", "kind", "features", "network_arguments")
 
 
-def example_files(examples: Examples) -> dict[str, Any]:
+def example_files(examples: CaseData) -> dict[str, Any]:
     values, scenery = examples.values, examples.scenery
     about = {name: getattr(examples, name) for name in DESCRIBED}
     files = {
@@ -41,13 +41,13 @@ def example_files(examples: Examples) -> dict[str, Any]:
     return files
 
 
-def load_examples(store: Store, data: Ref) -> Examples:
+def load_examples(store: Store, data: Ref) -> CaseData:
     labels, splits, groups = (store.read(data, f"{n}.npy") for n in ("labels", "splits", "groups"))
     about = store.read(data, "examples.json")
     about |= {name: tuple(about[name]) for name in ("classes", "features")}
     side = about.pop("side")
     values = _unpacked(store, data, "values", side) if side else store.read(data, "values.npy")
-    return Examples(
+    return CaseData(
         values, labels=labels, splits=splits, groups=groups if len(groups) else None, **about
     )
 

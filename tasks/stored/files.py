@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from carscope.data.examples import Activations
+from carscope.outputs.activations import Activations
 from carscope.probes.fast.shared_products import SharedProducts
 from carscope.probes.fast.stored_rows import Shards, StoredRows
 from carscope.storage.store import Ref, Store

@@ -1,8 +1,8 @@
 """Loading a model and its dataset, from the store or from this process."""
 
-from carscope.data.dataset import AuditDataset
-from carscope.model.devices import load_weights, place
-from carscope.model.tap import Network
+from carscope.examples.dataset import AuditDataset
+from carscope.models.layers.tap import Network
+from carscope.pytorch.devices import load_weights, place
 from carscope.storage.keys import InProcess
 from carscope.storage.store import Ref, Store
 from carscope.tasks.runtime.caching import Job

@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from carscope.concepts.sides import each_comparison
 from carscope.config.params import UsageParams
-from carscope.data.comparisons import each_comparison
-from carscope.data.examples import Activations
-from carscope.intake.trials import ON_CHECK_DATA
-from carscope.model.tap import GIVEN
+from carscope.effects.label_role import Premise
+from carscope.models.layers.tap import GIVEN
+from carscope.outputs.activations import Activations
 from carscope.repairing.design import RepairDesign, classes_of, labelled, mixture_of
 from carscope.repairing.donors import Donors
 from carscope.repairing.fitting import Fit
 from carscope.repairing.plan import Planned
 from carscope.repairing.proof import RepairedLogits
+from carscope.repairing.trials import ON_CHECK_DATA
 from carscope.storage.keys import InProcess
 from carscope.storage.store import Ref, Store
 from carscope.tasks.stored.files import (
@@ -28,7 +29,6 @@ from carscope.tasks.stored.files import (
     layer_folder,
     load_activations,
 )
-from carscope.usage.label_role import Premise
 from carscope.util.arrays import Array
 
 TRIALS, MIXED, MIXED_CHECK = "trials.parquet", "mixed.parquet", "mixed_check.parquet"

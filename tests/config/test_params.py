@@ -1,11 +1,11 @@
 import pytest
 
-from carscope.cases.case import find_case
-from carscope.cases.request import Request, resolve_case
 from carscope.cli import overrides
 from carscope.cli.main import build_parser
 from carscope.config.params import KEYS
 from carscope.errors import InputError
+from carscope.paper.case import find_case
+from carscope.paper.request import Request, resolve_case
 from carscope.util.discovery import all_cases
 from support import ROOT
 

@@ -5,9 +5,9 @@ from captum.attr import IntegratedGradients
 from torch import nn
 
 from carscope import CAR, CAV, CarscopeError, activations, attribute
+from carscope.examples.kinds import as_inputs
 from carscope.explain.attribution import IntegrationPath, attribute_all
-from carscope.model.sources import as_inputs
-from carscope.model.tap import Network
+from carscope.models.layers.tap import Network
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from support import ROOT, computed, environment, run_small
 
 MODULES = {
     "train": "carscope.tasks.train",
-    "network": "carscope.cases.digits.network",
+    "network": "carscope.paper.cases.digits.network",
     "fit": "carscope.tasks.fit",
     "significance": "carscope.studies.significance",
 }

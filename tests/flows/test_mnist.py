@@ -5,7 +5,7 @@ from sklearn.model_selection import permutation_test_score
 from sklearn.svm import SVC
 
 import carscope
-from carscope.cases.digits import network
+from carscope.paper.cases.digits import network
 from carscope.util.discovery import all_studies
 from support import finish, start
 

@@ -16,8 +16,8 @@ from sklearn.model_selection import permutation_test_score
 from sklearn.svm import SVC
 
 import carscope
-from carscope.cases.digits import network
-from carscope.data.examples import Split
+from carscope.paper.cases.digits import network
+from carscope.paper.data import Split
 from carscope.tracking.location import sqlite_uri
 from carscope.util.seeds import derive_seed
 from support import SMALL, computed, finish, manifest, run_small, servers_of, start, tables
@@ -28,7 +28,7 @@ def mlflow_of(home):
 
 
 def test_the_first_run_is_quiet_and_leaves_nothing_behind(first):
-    step = r"[\w ()]+: ((computed|done) in [\d.]+ s|\d+/\d+ [\w -]+)"
+    step = r"[\w ()]+: ((computed|done) in [\d.]+ s|\d+/\d+ [\w -]+(, \d+ s left)?)"
     notes = r"This run needs up to \d+ MB of disk; .* is free\.|Verdicts, ahead of the other .*"
     for line in first.process.stderr.splitlines():
         assert re.fullmatch(f"{step}|{notes}", line) or line.strip() in first.process.stdout

@@ -3,9 +3,9 @@ import safetensors.torch
 import torch
 
 import carscope
-from carscope.cases import digits, shortcut
-from carscope.cases.digits import network
-from carscope.data.examples import Split
+from carscope.paper.cases import digits, shortcut
+from carscope.paper.cases.digits import network
+from carscope.paper.data import Split
 from support import finish, start
 
 

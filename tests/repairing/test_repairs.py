@@ -13,10 +13,10 @@ from sklearn.metrics import brier_score_loss, recall_score, roc_auc_score
 from torch import nn
 
 import carscope
-from carscope.data.mixture import Mixture
 from carscope.errors import InputError
-from carscope.intake.identity import weights_digest
+from carscope.models.identity import weights_digest
 from carscope.repairing import head, outcomes, quality
+from carscope.repairing.mixture import Mixture
 
 FLAG = carscope.edits.column(3, absent=0, present=1)
 QUICK = {"repair.trials": 8, "repair.scan_edits": 0}

@@ -2,9 +2,9 @@ import pytest
 import torch
 from runs import run_here
 
-from carscope.cases.digits.network import digits
 from carscope.errors import InputError
-from carscope.model.devices import load_weights
+from carscope.paper.cases.digits.network import digits
+from carscope.pytorch.devices import load_weights
 from support import SMALL_SETTINGS
 
 

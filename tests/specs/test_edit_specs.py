@@ -10,8 +10,8 @@ from runs import run_plan
 
 from carscope import CarscopeError
 from carscope.edits import column
+from carscope.examples.kinds import from_table
 from carscope.flows.spec_plan import plan_from_spec
-from carscope.model.sources import from_table
 from carscope.specs.edit_specs import edit_of
 from carscope.specs.schema import ConceptSpec, read_spec
 

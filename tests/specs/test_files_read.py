@@ -12,10 +12,10 @@ import torch
 from late_reads import MODEL, READERS, write_spec
 from onnx import helper, numpy_helper
 
-from carscope.adapters.content import content_digest
 from carscope.config.memory import Budget
 from carscope.flows.audit import run_audit
 from carscope.flows.spec_plan import plan_from_spec
+from carscope.models.content import content_digest
 from carscope.specs.schema import read_spec
 from carscope.storage.disk import DiskStore
 from carscope.tasks.runtime.caching import Run

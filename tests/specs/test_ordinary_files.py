@@ -12,9 +12,9 @@ from PIL import Image
 from runs import run_plan
 
 from carscope import CarscopeError
-from carscope.data.readers.images import read_image
-from carscope.data.readers.table_files import read_table
 from carscope.flows.spec_plan import plan_from_spec
+from carscope.readers.images import read_image
+from carscope.readers.table_files import read_table
 from carscope.report import fonts
 from carscope.report.drawing import house_style
 from carscope.report.labelling import numbered, short

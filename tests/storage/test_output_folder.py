@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from mlflow.utils.validation import _validate_metric_name
 
 import carscope
-from carscope.cases.digits import network
-from carscope.data.examples import Split
 from carscope.errors import InputError
+from carscope.paper.cases.digits import network
+from carscope.paper.data import Split
 from carscope.storage import output_folder
 from carscope.storage.disk import DiskStore
 from carscope.storage.table_format import from_csv, to_csv

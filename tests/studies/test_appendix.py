@@ -10,10 +10,10 @@ from sklearn.metrics import jaccard_score
 from sklearn.svm import SVC
 
 import carscope
-from carscope.cases.digits import network
-from carscope.data.examples import Split
-from carscope.studies.contrastive import concept_loss
-from carscope.studies.shared import senn_network
+from carscope.paper import senn_network
+from carscope.paper.cases.digits import network
+from carscope.paper.data import Split
+from carscope.paper.studies.contrastive import concept_loss
 
 SETTINGS = {
     "layers": "conv1,lin2",

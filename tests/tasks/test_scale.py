@@ -135,7 +135,7 @@ def test_a_stopped_extraction_goes_on_from_its_last_shard(tmp_path, monkeypatch)
 
 def test_too_little_disk_is_refused_before_training(tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: namedtuple("Usage", "free")(50e6))
-    monkeypatch.setattr("carscope.training.loop.train", None)
+    monkeypatch.setattr("carscope.paper.training.train", None)
     with pytest.raises(
         InputError, match=r"needs about \d+ MB of disk, and 50 MB is free.*CARSCOPE_HOME"
     ):

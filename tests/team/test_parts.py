@@ -17,8 +17,8 @@ from ruamel.yaml import YAML
 from carscope import CarscopeError
 from carscope.cli.main import main
 from carscope.config.params import TrainParams
-from carscope.data.raw_files import SourceFile, SourceFolder
-from carscope.model.devices import device_fault
+from carscope.pytorch.devices import device_fault
+from carscope.readers.raw_files import SourceFile, SourceFolder
 from carscope.storage.disk import DiskStore
 from carscope.storage.keys import key_of
 from carscope.storage.pruning import prune_mirror
@@ -39,7 +39,7 @@ from support import ROOT
 def test_arguments_reach_a_worker_unchanged():
     ref = Ref({"b": "1", "a": "2"})
     recipe = StoredRecipe(
-        Code("carscope.cases.digits.network:digits"), ref, ref, TrainParams(epochs=3)
+        Code("carscope.paper.cases.digits.network:digits"), ref, ref, TrainParams(epochs=3)
     )
     sent = [recipe, {"z": StoredActivations([ref], {"x": ref}), "ref": ("conv1", 1e-5, None, True)}]
     received = unpacked(json.loads(json.dumps(packed(sent))), None)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from carscope.api.calls import Call, Reading, finished
-from carscope.cases.request import audit_studies
 from carscope.config.params import Action
+from carscope.config.studies import audit_studies
 from carscope.flows.audit import run_audit
 from carscope.flows.model_plan import ModelPlan
 from carscope.results.result import Result

@@ -11,20 +11,20 @@ import pandas as pd
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from carscope.adapters.adapt import ModelSettings, adapt
-from carscope.adapters.examples import source_of
+from carscope.concepts.concept import Data, define, per_example
 from carscope.config.memory import Budget
 from carscope.config.params import AUDIT_KEYS, Action, collect, resolve_audit
 from carscope.edits.tables import with_its_column
 from carscope.errors import InputError, unknown
+from carscope.examples.kinds import time_first
+from carscope.examples.problems import Problems
 from carscope.flows.audit import AuditOutputs, failure_notes
 from carscope.intake.assessment import little_mass
 from carscope.intake.audit import CheckedAudit, prepare
-from carscope.intake.concepts import Data, define, per_example
-from carscope.intake.problems import Problems
-from carscope.intake.trials import Removal
-from carscope.model.inputs import Source, device_of
-from carscope.model.sources import time_first
+from carscope.models.examples import source_of
+from carscope.models.kinds import ModelSettings, adapt
+from carscope.pytorch.batch import Source, device_of
+from carscope.repairing.trials import Removal
 from carscope.results.result import Result
 from carscope.storage.memory import MemoryStore
 from carscope.storage.output_folder import new_manifest

@@ -6,13 +6,13 @@ from typing import Any
 import pandas as pd
 from torch import nn
 
-from carscope.adapters.adapt import ModelSettings, adapt
-from carscope.adapters.examples import source_of
-from carscope.intake.network import trying
-from carscope.model.inputs import Inputs
-from carscope.model.modules import unwrapped
-from carscope.model.sources import time_first
-from carscope.model.trial_passes import list_layers
+from carscope.examples.kinds import time_first
+from carscope.intake.settling import trying
+from carscope.models.examples import source_of
+from carscope.models.kinds import ModelSettings, adapt
+from carscope.models.layers.trial_passes import list_layers
+from carscope.pytorch.batch import Inputs
+from carscope.pytorch.modules import unwrapped
 
 
 def layers(

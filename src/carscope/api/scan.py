@@ -9,10 +9,10 @@ import pandas as pd
 import torch
 
 from carscope.api.calls import Call, Reading, finished
+from carscope.concepts.concept import Concept, Data, ScanMembers, per_example
 from carscope.config.params import Action
 from carscope.errors import InputError
 from carscope.flows.scan import ScanPlan, run_scan
-from carscope.intake.concepts import Concept, Data, ScanMembers, per_example
 from carscope.results.scan import ScanResult
 from carscope.util.arrays import Array
 

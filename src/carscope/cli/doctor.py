@@ -51,7 +51,7 @@ def main(arguments: Namespace) -> None:
 
 
 def _device() -> str:
-    from carscope.model.devices import choose_device, describe_hardware, device_fault
+    from carscope.pytorch.devices import choose_device, describe_hardware, device_fault
 
     if fault := device_fault(device := choose_device("auto")):
         raise CarscopeError(fault)

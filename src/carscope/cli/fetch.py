@@ -3,10 +3,10 @@
 from argparse import Namespace
 from pathlib import Path
 
-from carscope.cases.case import find_case
 from carscope.config.home import home
-from carscope.data.raw_files import SourceFile, SourceFolder
 from carscope.errors import InputError
+from carscope.paper.case import find_case
+from carscope.readers.raw_files import SourceFile, SourceFolder
 from carscope.util import progress
 from carscope.util.files import digest_of, require_writable, write_atomically
 from carscope.util.terminal import terminal

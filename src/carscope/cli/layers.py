@@ -13,11 +13,11 @@ def main(arguments: Namespace) -> None:
     spec = read_spec(arguments.spec)
 
     from carscope.api.layers import layer_table
-    from carscope.intake.registry import ExampleRegistry
-    from carscope.model.head import Head
-    from carscope.model.output_kinds import REGRESSION
-    from carscope.model.tap import Network
-    from carscope.model.trial_passes import spread
+    from carscope.examples.registry import ExampleRegistry
+    from carscope.models.layers.tap import Network
+    from carscope.models.layers.trial_passes import spread
+    from carscope.outputs.head import Head
+    from carscope.outputs.kinds import REGRESSION
     from carscope.specs.build import open_spec
 
     opened = open_spec(spec, arguments.spec)

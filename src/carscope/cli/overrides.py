@@ -8,8 +8,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from carscope.config.params import KEYS, TEXT_KEYS, check_key, collect
-from carscope.data.readers.decoding import as_text
 from carscope.errors import InputError, invalid_yaml
+from carscope.readers.decoding import as_text
 
 LARGEST_FILE = 1_000_000
 

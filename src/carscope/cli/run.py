@@ -4,12 +4,12 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from carscope.cases.request import Request
 from carscope.cli import overrides
 from carscope.cli.running import conclude, run_once
 from carscope.config import environment
 from carscope.config.home import home
 from carscope.errors import InputError
+from carscope.paper.request import Request
 from carscope.storage import output_folder
 from carscope.tracking.provenance import commit_of
 from carscope.util import progress
@@ -31,7 +31,7 @@ def main(arguments: Namespace) -> None:
 
 def _plan(request: Request) -> tuple[Any, str]:
     from carscope.flows.case_plan import CasePlan
-    from carscope.model.devices import choose_device
+    from carscope.pytorch.devices import choose_device
 
     return CasePlan(request), choose_device(request.params.device)
 

@@ -25,7 +25,7 @@ PACE = {  # in seconds
     "PREFECT_WORKER_QUERY_SECONDS": "1",
 }
 FIND_DEVICE = """
-from carscope.model.devices import choose_device, device_fault
+from carscope.pytorch.devices import choose_device, device_fault
 device = choose_device("auto")
 print(device, device_fault(device))
 """

@@ -367,3 +367,8 @@ def _explain(error: ValidationError) -> InputError:
     demands = [p["msg"].removeprefix("Value error, ") for p in problems]
     demand = ", or ".join(dict.fromkeys(text[0].lower() + text[1:] for text in demands))
     return InputError(f"Parameter {key_of(first)} cannot be {first['input']!r}: {demand}.")
+
+
+def as_text(value: Any) -> str:
+    """A parameter's value as ``--set`` takes it."""
+    return ",".join(value) if isinstance(value, list) else str(value)

@@ -7,8 +7,8 @@ from typing import Annotated, ParamSpec
 
 from pydantic import Field, ValidationError, validate_call
 
+from carscope.concepts.concept import Concept
 from carscope.errors import InputError
-from carscope.intake.concepts import Concept
 
 P = ParamSpec("P")
 Share = Annotated[float, Field(gt=0, le=1)]

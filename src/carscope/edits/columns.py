@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from carscope.errors import InputError, unknown
-from carscope.model.inputs import Source
+from carscope.pytorch.batch import Source
 from carscope.util.arrays import Array, as_numpy
 
 MOST_CATEGORIES, MOST_NUMBERS = 50, 12  # values. More numbers than that are a range

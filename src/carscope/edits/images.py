@@ -10,10 +10,10 @@ import torch
 from PIL import Image, ImageColor, ImageDraw, ImageFilter, ImageFont
 from pydantic import AfterValidator, Field
 
+from carscope.concepts.concept import Concept, ReadyEdit
+from carscope.concepts.edits import Edits
 from carscope.edits.arguments import Share, Words, checked
 from carscope.errors import InputError
-from carscope.intake.concepts import Concept, ReadyEdit
-from carscope.intake.edited import Edits
 from carscope.util.arrays import as_numpy
 from carscope.util.pixels import (
     CHANNELS,

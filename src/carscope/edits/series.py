@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from pydantic import Field
 
+from carscope.concepts.concept import Concept, ReadyEdit
+from carscope.concepts.edits import Edit, Edits
 from carscope.edits.arguments import checked
 from carscope.errors import InputError
-from carscope.intake.concepts import Concept, ReadyEdit
-from carscope.intake.edited import Edit, Edits
 from carscope.util.arrays import Array, as_numpy
 
 

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 import torch
 
+from carscope.concepts.concept import Concept, Data, Definition
+from carscope.concepts.edits import Edits, RowsEdit
 from carscope.edits import columns
 from carscope.edits.arguments import checked
 from carscope.errors import InputError, unknown
-from carscope.intake.concepts import Concept, Data, Definition
-from carscope.intake.edited import Edits, RowsEdit
-from carscope.model.inputs import Source
-from carscope.model.raw_examples import copied
+from carscope.examples.raw_examples import copied
+from carscope.pytorch.batch import Source
 from carscope.util.wording import counted, listed, quoted, value_names
 
 

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from carscope.concepts.concept import Concept, ReadyEdit
+from carscope.concepts.edits import Edit, Edits
 from carscope.edits.arguments import Words, checked
 from carscope.edits.tables import in_cell
 from carscope.errors import InputError
-from carscope.intake.concepts import Concept, ReadyEdit
-from carscope.intake.edited import Edit, Edits
 from carscope.util.words import has_phrase, occurrences, with_phrase, without_words
 
 OTHER_END = {"start": "end", "end": "start"}

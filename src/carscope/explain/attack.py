@@ -12,10 +12,10 @@ from captum.robust import PGD
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from carscope.explain.attribution import NoGradientError, explained_input
-from carscope.model.activations import batches
-from carscope.model.inputs import Batch, Inputs
-from carscope.model.out_of_memory import halves_batches
-from carscope.model.tap import Network, Tap, tapped
+from carscope.models.layers.tap import Network, Tap, tapped
+from carscope.models.pytorch import batches
+from carscope.pytorch.batch import Batch, Inputs
+from carscope.pytorch.out_of_memory import halves_batches
 from carscope.util.arrays import Array, as_numpy
 
 REACH = 2.5  # the steps add up to this many radii, enough to cross the ball

@@ -11,14 +11,14 @@ import torch
 from torch import nn
 
 from carscope.errors import InputError, require_count, unknown
+from carscope.examples.kinds import as_inputs
 from carscope.explain.integrated_gradients import integrate, integrate_to_sum
-from carscope.model.activations import require_finite
-from carscope.model.inputs import Batch, Inputs, device_of, is_among
-from carscope.model.out_of_memory import halves_batches
-from carscope.model.sources import as_inputs
-from carscope.model.tap import Network, Tap, tapped
+from carscope.models.layers.tap import Network, Tap, tapped
+from carscope.models.pytorch import require_finite
 from carscope.probes.car import CAR
 from carscope.probes.density import Density
+from carscope.pytorch.batch import Batch, Inputs, device_of, is_among
+from carscope.pytorch.out_of_memory import halves_batches
 from carscope.util import progress
 from carscope.util.arrays import Array, as_numpy
 

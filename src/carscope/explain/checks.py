@@ -7,11 +7,11 @@ import torch
 from torch import nn
 
 from carscope.errors import InputError
-from carscope.model.head import Head, recognise
-from carscope.model.inputs import Inputs
-from carscope.model.modules import borrowed
-from carscope.model.out_of_memory import with_smaller_batches
-from carscope.model.output_kinds import CLASSIFICATION, MULTILABEL
+from carscope.outputs.head import Head, recognise
+from carscope.outputs.kinds import CLASSIFICATION, MULTILABEL
+from carscope.pytorch.batch import Inputs
+from carscope.pytorch.modules import borrowed
+from carscope.pytorch.out_of_memory import with_smaller_batches
 from carscope.util.arrays import Array, as_numpy
 
 

@@ -11,15 +11,15 @@ import torch
 from torch import nn
 
 from carscope.errors import InputError, unknown
+from carscope.examples.kinds import as_inputs
 from carscope.explain.checks import class_indices, classifier_head, one_label_each
-from carscope.model.activations import batches, by_length, fill, require_finite
-from carscope.model.inputs import Batch, Inputs
-from carscope.model.out_of_memory import halves_batches
-from carscope.model.sources import as_inputs
-from carscope.model.tap import Network, Tap, tapped
+from carscope.models.layers.tap import Network, Tap, tapped
+from carscope.models.pytorch import batches, by_length, fill, require_finite
 from carscope.probes.fast.stored_rows import BLOCK_VALUES
 from carscope.probes.linear import LinearProbe
 from carscope.probes.probe import Probe
+from carscope.pytorch.batch import Batch, Inputs
+from carscope.pytorch.out_of_memory import halves_batches
 from carscope.util import progress
 from carscope.util.arrays import Array, as_numpy
 from carscope.util.recall import Recall, afresh

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from carscope.effects.judging import CANNOT_TELL, NOT_USED, USED
 from carscope.report.answers import WORDS
 from carscope.results.result import Result
-from carscope.usage.verdicts import CANNOT_TELL, NOT_USED, USED
 from carscope.util.wording import effect_phrase, quoted
 
 STATES = {NOT_USED: "not used", CANNOT_TELL: "undecided", USED: "used"}  # from best to worst

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from carscope.cases.request import as_text
+from carscope.config.params import as_text
 from carscope.results.result import Result
 from carscope.util.wording import decimals, listed
 

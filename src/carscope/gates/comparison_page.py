@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from carscope.effects.groups import COLUMNS, side_by_side
 from carscope.gates.changes import changes
 from carscope.gates.comparison import Comparison
 from carscope.report.page import render
@@ -14,7 +15,6 @@ from carscope.storage import output_folder
 from carscope.storage.code_digest import versions
 from carscope.storage.memory import MemoryStore
 from carscope.studies.shared.findings import Findings
-from carscope.usage.groups import COLUMNS, side_by_side
 from carscope.util.wording import counted
 
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from carscope.effects.judging import CANNOT_TELL
 from carscope.gates.judging import COLUMNS, MET, NOT_MET
 from carscope.scanning.testing import CONFIRMED
 from carscope.scanning.texts import STOPS
 from carscope.studies.shared.findings import Findings
-from carscope.usage.verdicts import CANNOT_TELL
 from carscope.util.spelling import folded
 from carscope.util.wording import listed, quoted
 

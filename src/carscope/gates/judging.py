@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from carscope.effects.judging import CANNOT_TELL, MOST_CLASSES
 from carscope.studies.shared.findings import Findings, effect_metrics
-from carscope.usage.verdicts import CANNOT_TELL, MOST_CLASSES
 from carscope.util.wording import decimals, effect_phrase, listed
 
 GATED_STUDIES = ("verdicts", "usage", "significance")

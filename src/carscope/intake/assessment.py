@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from carscope.data.dataset import AuditDataset
 from carscope.errors import InputError
-from carscope.model.output_kinds import OutputKind
+from carscope.examples.dataset import AuditDataset
+from carscope.outputs.kinds import OutputKind
 from carscope.util.arrays import Array
 from carscope.util.wording import listed
 

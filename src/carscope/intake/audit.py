@@ -9,28 +9,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from carscope.adapters.adapt import Adapted
-from carscope.adapters.features import has_regions
-from carscope.adapters.processors import TextCollator
-from carscope.cases.request import needs_layers
+from carscope.concepts.concept import Data, Definition
+from carscope.concepts.sampling import Candidates, choose_scored, choose_sets
+from carscope.concepts.sides import Sides, comparison_table
+from carscope.concepts.truth import truth_of
 from carscope.config.params import Action, AuditParams
-from carscope.data.comparisons import Sides, comparison_table
-from carscope.data.dataset import AuditDataset
+from carscope.config.studies import needs_layers
+from carscope.effects.label_role import Premise
 from carscope.errors import InputError
+from carscope.examples.dataset import AuditDataset
+from carscope.examples.problems import Problems
+from carscope.examples.registry import ExampleRegistry
 from carscope.intake import labels as labelling
-from carscope.intake.concepts import Data, Definition
-from carscope.intake.decisions import decides, reading_remarks
-from carscope.intake.identity import definition_digest
-from carscope.intake.network import labels_of, layer_widths, settled_network, with_head
-from carscope.intake.problems import Problems
-from carscope.intake.registry import ExampleRegistry
-from carscope.intake.sampling import Candidates, choose_scored, choose_sets
-from carscope.intake.trials import Removal, RepairRows, repair_rows
-from carscope.intake.truth import truth_of
-from carscope.intake.unseen import naming_unseen, unseen_by_model
-from carscope.model.output_kinds import OutputKind
-from carscope.model.tap import Network
-from carscope.usage.label_role import Premise
+from carscope.intake.settling import labels_of, layer_widths, settled_network, with_head
+from carscope.models.decisions import decides, reading_remarks
+from carscope.models.features import has_regions
+from carscope.models.identity import definition_digest
+from carscope.models.kinds import Adapted
+from carscope.models.layers.tap import Network
+from carscope.models.processors import TextCollator
+from carscope.models.unseen import naming_unseen, unseen_by_model
+from carscope.outputs.kinds import OutputKind
+from carscope.repairing.trials import Removal, RepairRows, repair_rows
 from carscope.util import progress
 from carscope.util.arrays import Array
 from carscope.util.wording import listed

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from carscope.adapters.adapt import Adapted, is_reordering
 from carscope.errors import InputError, unknown
-from carscope.model.output_kinds import CLASSIFICATION, MULTILABEL, REGRESSION, OutputKind
+from carscope.models.kinds import Adapted, is_reordering
+from carscope.outputs.kinds import CLASSIFICATION, MULTILABEL, REGRESSION, OutputKind
 from carscope.util.arrays import Array
 from carscope.util.names import distinct
 from carscope.util.spelling import NO, YES, canonical, folded

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import pandas as pd
 
-from carscope.data.dataset import AuditDataset
-from carscope.data.examples import Activations
-from carscope.model.tap import Network
+from carscope.examples.dataset import AuditDataset
+from carscope.models.layers.tap import Network
+from carscope.outputs.activations import Activations
 from carscope.probes.fitting import ProbeKey
 from carscope.probes.probe import Probe
 from carscope.util.arrays import Array

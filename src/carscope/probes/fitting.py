@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from carscope.data.concept_sets import ConceptSet, each_set
-from carscope.data.examples import Activations
+from carscope.concepts.sets import ConceptSet, each_set
+from carscope.outputs.activations import Activations
 from carscope.probes.car import CAR
 from carscope.probes.fast.gram import Gram
 from carscope.probes.linear import CAV, MeanDifference
@@ -24,7 +24,7 @@ from carscope.util.seeds import derive_seed
 
 if TYPE_CHECKING:
     from carscope.config.params import CarParams, CavParams, TuningParams
-    from carscope.data.dataset import AuditDataset
+    from carscope.examples.dataset import AuditDataset
 
 
 KEY_COLUMNS = ["layer", "concept", "repeat", "probe"]

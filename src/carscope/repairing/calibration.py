@@ -7,9 +7,9 @@ import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from carscope.data.mixture import Mixture
 from carscope.estimators import log_of
 from carscope.repairing.design import RepairDesign
+from carscope.repairing.mixture import Mixture
 from carscope.util.arrays import Array
 
 FACTORS = 0.05, 10.0  # by which the logits may be scaled

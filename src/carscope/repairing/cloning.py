@@ -11,7 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from carscope.errors import InputError, user_code
-from carscope.model.given import Given
+from carscope.pytorch.given import Given
 from carscope.stats.folds import assign_folds
 from carscope.util.arrays import Array
 

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from carscope.data.comparisons import Sides
-from carscope.data.dataset import AuditDataset
-from carscope.data.mixture import UNKNOWN, Mixture, level_column, version_lines
-from carscope.model.output_kinds import OutputKind
+from carscope.concepts.sides import Sides
+from carscope.examples.dataset import AuditDataset
+from carscope.outputs.kinds import OutputKind
+from carscope.repairing.mixture import UNKNOWN, Mixture, level_column, version_lines
 from carscope.repairing.quality import decisions
 from carscope.stats.folds import assign_folds
 from carscope.util.arrays import Array

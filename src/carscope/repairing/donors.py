@@ -10,8 +10,8 @@ import torch
 from scipy.sparse.csgraph import connected_components
 from torch.nn.functional import adaptive_avg_pool2d
 
-from carscope.data.comparisons import Sides
-from carscope.data.dataset import AuditDataset
+from carscope.concepts.sides import Sides
+from carscope.examples.dataset import AuditDataset
 from carscope.util.arrays import Array, as_numpy
 
 MOST_PAIRS, CELLS = 2000, 16  # cells a side, in which images are compared

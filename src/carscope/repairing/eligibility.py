@@ -1,7 +1,7 @@
 """Which models and examples a repair takes."""
 
-from carscope.adapters.predictor import Predictor
 from carscope.intake.audit import CheckedAudit
+from carscope.models.predictor import Predictor
 from carscope.repairing.cloning import can_refit
 
 

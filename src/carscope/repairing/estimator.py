@@ -11,18 +11,18 @@ import pandas as pd
 import torch
 from scipy.special import softmax
 
-from carscope.adapters.predictor import Predictor
-from carscope.data.mixture import UNKNOWN, Mixture
 from carscope.errors import InputError, user_code
 from carscope.estimators import Blind, blanked, log_of
-from carscope.intake.trials import RepairRows
-from carscope.model.given import Given
-from carscope.model.inputs import Batch
-from carscope.model.tap import Network
+from carscope.models.layers.tap import Network
+from carscope.models.predictor import Predictor
+from carscope.pytorch.batch import Batch
+from carscope.pytorch.given import Given
 from carscope.repairing import cloning
 from carscope.repairing.choosing import Chosen, Remedy
 from carscope.repairing.design import RepairDesign
 from carscope.repairing.hiding import hidden_of
+from carscope.repairing.mixture import UNKNOWN, Mixture
+from carscope.repairing.trials import RepairRows
 from carscope.util.arrays import Array, as_numpy
 from carscope.util.seeds import derive_seed
 

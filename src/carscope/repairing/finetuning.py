@@ -13,9 +13,9 @@ from torch.nn.functional import cross_entropy
 
 from carscope.config.params import RepairParams
 from carscope.errors import InputError
-from carscope.model.inputs import Batch
-from carscope.model.modules import borrowed
-from carscope.model.tap import Network
+from carscope.models.layers.tap import Network
+from carscope.pytorch.batch import Batch
+from carscope.pytorch.modules import borrowed
 from carscope.repairing.calibration import taught
 from carscope.repairing.choosing import Remedy
 from carscope.repairing.design import RepairDesign

@@ -11,7 +11,7 @@ from scipy.special import softmax
 from torch import nn
 
 from carscope.errors import InputError
-from carscope.model.trial_passes import is_costly
+from carscope.models.layers.trial_passes import is_costly
 from carscope.repairing import cloning, harm, seen
 from carscope.repairing.choosing import Chosen, Limits, Remedy, choose, cross_fitted
 from carscope.repairing.design import RepairDesign

@@ -10,10 +10,10 @@ from unittest.mock import patch
 import torch
 from torch import nn
 
-from carscope.model.head import Head
-from carscope.model.inputs import Batch
-from carscope.model.nested import map_tensors, tensors_in
-from carscope.model.out_of_memory import is_out_of_memory
+from carscope.outputs.head import Head
+from carscope.pytorch.batch import Batch
+from carscope.pytorch.nested import map_tensors, tensors_in
+from carscope.pytorch.out_of_memory import is_out_of_memory
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,10 +9,10 @@ import pandas as pd
 from scipy.special import softmax
 
 from carscope.config.params import RepairParams
-from carscope.data.mixture import Mixture
-from carscope.model.output_kinds import OutputKind
+from carscope.outputs.kinds import OutputKind
 from carscope.repairing.calibration import corrected
 from carscope.repairing.design import RepairDesign
+from carscope.repairing.mixture import Mixture
 from carscope.repairing.outcomes import MET, NOT_MET, Check
 from carscope.repairing.quality import auc, brier, decisions, mean_of, recall
 from carscope.util.arrays import Array

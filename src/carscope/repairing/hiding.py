@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from carscope.concepts.edits import Edits
 from carscope.estimators import Cells, Deleted
-from carscope.intake.edited import Edits
 
 MOST_SETTINGS = 12  # that a model is averaged over
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from carscope.intake.trials import BY_ITS_COLUMN
+from carscope.effects.judging import CANNOT_TELL, NOT_USED, USED
 from carscope.repairing.reduction import Reduction
-from carscope.usage.verdicts import CANNOT_TELL, NOT_USED, USED
+from carscope.repairing.trials import BY_ITS_COLUMN
 from carscope.util.wording import effect_phrase
 
 REMOVED, REDUCED, NOT_NEEDED, FAILED = "removed", "reduced", "not_needed", "failed"

@@ -6,25 +6,25 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from carscope.concepts.sets import each_set
+from carscope.concepts.sides import Sides, comparison_table, each_comparison
 from carscope.config.params import UsageParams
-from carscope.data.comparisons import Sides, comparison_table, each_comparison
-from carscope.data.concept_sets import each_set
-from carscope.data.dataset import AuditDataset
-from carscope.data.examples import Activations
-from carscope.intake.trials import BY_ITS_COLUMN, ON_CHECK_DATA
-from carscope.model.tap import Network
+from carscope.effects.effect import Outputs
+from carscope.effects.estimates import Estimate
+from carscope.effects.judging import NOT_USED
+from carscope.effects.label_role import Premise
+from carscope.effects.on_inputs import InputReader
+from carscope.effects.sides import ObservedSides
+from carscope.examples.dataset import AuditDataset
+from carscope.models.layers.tap import Network
+from carscope.outputs.activations import Activations
 from carscope.repairing.choosing import Chosen
 from carscope.repairing.design import RepairDesign
 from carscope.repairing.donors import Donors
 from carscope.repairing.reduction import EffectOn
+from carscope.repairing.trials import BY_ITS_COLUMN, ON_CHECK_DATA
 from carscope.studies import verdicts
 from carscope.studies.shared.findings import Findings
-from carscope.usage.estimates import Estimate
-from carscope.usage.label_role import Premise
-from carscope.usage.measurement import Outputs
-from carscope.usage.on_inputs import InputReader
-from carscope.usage.sides import ObservedSides
-from carscope.usage.verdicts import NOT_USED
 from carscope.util.arrays import Array
 
 

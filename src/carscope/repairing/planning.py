@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from carscope.data.comparisons import Sides, comparison_table, each_comparison
-from carscope.data.concept_sets import ConceptSet, each_set
-from carscope.data.dataset import AuditDataset
-from carscope.data.examples import Activations
+from carscope.concepts.sets import ConceptSet, each_set
+from carscope.concepts.sides import Sides, comparison_table, each_comparison
 from carscope.errors import InputError
+from carscope.examples.dataset import AuditDataset
+from carscope.outputs.activations import Activations
 from carscope.probes.car import CAR
 from carscope.probes.fast.gram import Gram
 from carscope.probes.fitting import out_of_fold

@@ -9,21 +9,21 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from carscope.concepts.sets import each_set
+from carscope.concepts.sides import comparison_table
 from carscope.config.params import RepairParams
-from carscope.data.comparisons import comparison_table
-from carscope.data.concept_sets import each_set
-from carscope.data.examples import Activations
-from carscope.intake.trials import BY_ITS_COLUMN, ON_CHECK_DATA
+from carscope.effects.groups import side_by_side
+from carscope.effects.judging import CANNOT_TELL
+from carscope.outputs.activations import Activations
 from carscope.repairing import harm, outcomes, reduction
 from carscope.repairing.outcomes import AS_GIVEN, MET, SKIPPED, Check, Trial
 from carscope.repairing.plan import Planned, Test
 from carscope.repairing.planning import region_correct
 from carscope.repairing.quality import auc
 from carscope.repairing.seen import Seen
+from carscope.repairing.trials import BY_ITS_COLUMN, ON_CHECK_DATA
 from carscope.stats.estimates import share_interval
 from carscope.studies.shared.findings import Findings
-from carscope.usage.groups import side_by_side
-from carscope.usage.verdicts import CANNOT_TELL
 from carscope.util.arrays import Array
 from carscope.util.names import escape
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from carscope.data.mixture import Mixture
-from carscope.model.output_kinds import OutputKind
+from carscope.outputs.kinds import OutputKind
+from carscope.repairing.mixture import Mixture
 from carscope.stats import sampling_error
 from carscope.util.arrays import Array
 

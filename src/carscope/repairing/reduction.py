@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import norm
 
-from carscope.usage.estimates import Estimate
+from carscope.effects.estimates import Estimate
 from carscope.util.arrays import Array
 
 # The concept's effect on each column of some values, which have a line for each row.

@@ -14,12 +14,12 @@ import torch
 from torch import nn
 
 from carscope.errors import InputError, user_code
-from carscope.model.activations import read
-from carscope.model.inputs import Inputs
-from carscope.model.modules import unwrapped
-from carscope.model.precision import is_quantised
-from carscope.model.tap import Network, tapped
-from carscope.model.trial_passes import trial_batch, trial_rows
+from carscope.models.layers.tap import Network, tapped
+from carscope.models.layers.trial_passes import trial_batch, trial_rows
+from carscope.models.pytorch import read
+from carscope.pytorch.batch import Inputs
+from carscope.pytorch.modules import unwrapped
+from carscope.pytorch.precision import is_quantised
 from carscope.util.arrays import Array
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from carscope.effects.effect import DEFAULT_BOUND, Basis, Evidence
+from carscope.effects.judging import CANNOT_TELL, NOT_USED, RARE, USED
 from carscope.report.parts import ReportedRun, Verdict, interval, number
-from carscope.usage.measurement import DEFAULT_BOUND, Basis, Evidence
-from carscope.usage.verdicts import CANNOT_TELL, NOT_USED, RARE, USED
 from carscope.util.wording import counted, factor, listed, quoted, times_as_likely
 
 WORDS = {USED: "Used", CANNOT_TELL: "Cannot tell", NOT_USED: "Not used"}

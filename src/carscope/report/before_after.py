@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import PercentFormatter
 
+from carscope.effects.effect import Basis, Evidence
 from carscope.report.answers import WORDS, output_name
 from carscope.report.drawing import BLUE, GREY, RULE, canvas, picture
 from carscope.report.labelling import short
 from carscope.report.outcomes import on_one_class
 from carscope.report.parts import Figure, Picture, ReportedRun, Table, Verdict, interval
-from carscope.usage.measurement import Basis, Evidence
 from carscope.util.names import file_stem
 from carscope.util.wording import between_values, quoted
 

@@ -6,11 +6,11 @@ It rests on tables alone, so it also serves a run that was stored without some o
 from collections.abc import Iterable
 from typing import Any
 
+from carscope.effects.effect import Evidence
+from carscope.effects.judging import CANNOT_TELL, NOT_USED, USED
 from carscope.report.outcomes import QUALITIES, is_true, outcome_of, repair_outcome, worst_groups
 from carscope.report.parts import ReportedRun, Verdict
 from carscope.report.untested import by_reason
-from carscope.usage.measurement import Evidence
-from carscope.usage.verdicts import CANNOT_TELL, NOT_USED, USED
 from carscope.util.wording import counted, listed, quoted
 
 FOUND, SURE, UNTESTED, NEXT = "Also", "How sure", "Not tested", "What to do"

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from carscope.effects.judging import USED
 from carscope.report.outcomes import outcome_of
 from carscope.report.parts import FAIR, TO_REPAIR, Piece, ReportedRun, Snippet
 from carscope.scanning.recipes import EditRecipe
-from carscope.usage.verdicts import USED
 
 IN_SPECS_FOLDER = "in the spec's folder"
 SAME_ARGUMENTS = "Add any other argument that you gave, such as preprocess."

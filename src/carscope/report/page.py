@@ -19,7 +19,7 @@ from carscope.report.next_steps import next_steps
 from carscope.report.parts import Figure, Picture, ReportedRun, Section, Table
 from carscope.report.templates import template
 from carscope.studies.shared.findings import Findings
-from carscope.util.discovery import members
+from carscope.util.discovery import all_sections
 from carscope.util.wording import marked
 
 
@@ -76,7 +76,7 @@ def _without_examples(
 
 
 def _section(study: str, subject: ReportedRun, findings: Findings) -> Section:
-    if module := members("carscope.report.sections").get(study):
+    if module := all_sections().get(study):
         return import_module(module).section(subject, findings)
     tables = [
         Table(f"tables/{name}.csv", list(table), table.round(3).astype(str).to_numpy().tolist())

@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from carscope.cases.request import needs_layers
-from carscope.model.output_kinds import CLASSIFICATION, OUTPUT_KINDS, OutputKind
+from carscope.config.studies import needs_layers
+from carscope.outputs.kinds import CLASSIFICATION, OUTPUT_KINDS, OutputKind
 from carscope.util.wording import are_tiny, decimals
 
 LONG_TABLE = 60  # rows

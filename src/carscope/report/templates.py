@@ -2,7 +2,7 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from carscope.cases.request import as_text
+from carscope.config.params import as_text
 from carscope.report.drawing import data_uri
 from carscope.report.parts import Figure, Table
 

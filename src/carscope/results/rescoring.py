@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from carscope.adapters.adapt import ModelSettings, adapt
-from carscope.adapters.examples import source_of
 from carscope.errors import InputError
-from carscope.intake.identity import weights_digest
-from carscope.intake.network import trying
-from carscope.model.activations import read
-from carscope.model.inputs import Inputs
-from carscope.model.modules import unwrapped
-from carscope.model.sources import time_first
-from carscope.model.tap import Network
+from carscope.examples.kinds import time_first
+from carscope.intake.settling import trying
+from carscope.models.examples import source_of
+from carscope.models.identity import weights_digest
+from carscope.models.kinds import ModelSettings, adapt
+from carscope.models.layers.tap import Network
+from carscope.models.pytorch import read
+from carscope.pytorch.batch import Inputs
+from carscope.pytorch.modules import unwrapped
 from carscope.specs.build import new_examples
 from carscope.storage.codecs import encode
 from carscope.util.arrays import Array, as_numpy

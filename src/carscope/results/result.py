@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from carscope.cases.request import needs_layers
+from carscope.config.studies import needs_layers
 from carscope.errors import InputError, unknown
 from carscope.probes.fitting import ProbeKey
 from carscope.probes.probe import Probe

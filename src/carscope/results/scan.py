@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from carscope.intake.concepts import Concept, ScanMembers
+from carscope.concepts.concept import Concept, ScanMembers
 from carscope.results.result import Result
 from carscope.scanning.stored import StoredScan
 from carscope.scanning.untested import COLUMNS

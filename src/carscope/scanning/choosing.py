@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from carscope.effects.estimates import unseen_variance
 from carscope.scanning.candidates import Accuracies, Candidate, Kind, harm, natural_accuracies
 from carscope.scanning.editing import Changes, Editor
 from carscope.scanning.screening import associations
 from carscope.scanning.subject import Scanned
-from carscope.usage.estimates import unseen_variance
 from carscope.util.arrays import Array
 from carscope.util.words import has_phrase
 

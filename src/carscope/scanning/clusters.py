@@ -10,10 +10,10 @@ from sklearn.decomposition import FastICA
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.extmath import randomized_svd
 
+from carscope.effects.adjustment import indicators, residuals
 from carscope.probes.car import CAR
 from carscope.scanning.candidates import Candidate, Kind
 from carscope.scanning.subject import Scanned
-from carscope.usage.adjustment import indicators, residuals
 from carscope.util.arrays import Array
 
 COMPONENTS, STARTS, STEPS = 24, 12, 25

@@ -10,10 +10,10 @@ import pandas as pd
 from PIL import Image
 
 from carscope.errors import first_line
-from carscope.model.activations import read
-from carscope.model.inputs import Inputs, RawExamples, Source
-from carscope.model.out_of_memory import is_out_of_memory
-from carscope.model.raw_examples import copied
+from carscope.examples.raw_examples import copied
+from carscope.models.pytorch import read
+from carscope.pytorch.batch import Inputs, RawExamples, Source
+from carscope.pytorch.out_of_memory import is_out_of_memory
 from carscope.scanning.candidates import Candidate, Kind
 from carscope.scanning.subject import Scanned
 from carscope.util import progress

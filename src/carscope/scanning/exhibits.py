@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from carscope.errors import CarscopeError, first_line
+from carscope.examples.raw_examples import copied
 from carscope.explain.attribution import IntegrationPath, attribute_all
-from carscope.model.inputs import Inputs, RawExamples, Source
-from carscope.model.raw_examples import copied
+from carscope.pytorch.batch import Inputs, RawExamples, Source
 from carscope.scanning.subject import Scanned
 from carscope.scanning.testing import Tested
 from carscope.studies.shared.changed_pairs import shown_together

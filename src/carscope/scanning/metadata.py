@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
+from carscope.effects.adjustment import indicators, residuals
 from carscope.scanning.candidates import Candidate, Kind, Proposal
 from carscope.scanning.contrasts import Column, column_name, has_single_values
 from carscope.scanning.subject import FEWEST_TESTED, Scanned
 from carscope.scanning.tables import NOT_SINGLE, best_by_subject, features_of
 from carscope.scanning.untested import Untested
-from carscope.usage.adjustment import indicators, residuals
 from carscope.util.arrays import Array
 from carscope.util.spelling import canonical
 

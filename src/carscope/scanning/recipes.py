@@ -11,8 +11,8 @@ import torch
 from PIL import Image
 
 from carscope import edits
+from carscope.concepts.concept import Concept
 from carscope.errors import InputError
-from carscope.intake.concepts import Concept
 from carscope.util.arrays import Array, as_numpy
 from carscope.util.pixels import Limits, changed_by, repainted
 

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from carscope.config.params import ScanParams, UsageParams
-from carscope.data.dataset import AuditDataset
-from carscope.data.examples import Activations
-from carscope.model.tap import Network
+from carscope.effects.effect import Outputs
+from carscope.examples.dataset import AuditDataset
+from carscope.models.layers.tap import Network
+from carscope.outputs.activations import Activations
 from carscope.scanning import clusters, metadata
 from carscope.scanning.candidates import Candidate
 from carscope.scanning.choosing import Lead, by_members, merged, race
@@ -20,7 +21,6 @@ from carscope.scanning.subject import Scanned
 from carscope.scanning.testing import CONFIRMED, SUSPECTED, Tested, held_out, judged
 from carscope.scanning.untested import Untested, untested_table
 from carscope.studies.shared.findings import Findings
-from carscope.usage.measurement import Outputs
 from carscope.util.wording import counted, listed
 
 RACING = 0.5  # of the edited examples go to choosing, and the rest to testing

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from carscope.concepts.concept import Concept
 from carscope.errors import InputError
-from carscope.intake.concepts import Concept
 from carscope.scanning.recipes import EditRecipe
 
 STAMPS = "stamps.safetensors"

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from carscope.config.params import UsageParams
+from carscope.effects.pairs import mean_change
 from carscope.scanning.editing import Changes, Editor
 from carscope.scanning.search import tried
 from carscope.scanning.sources import propose_from_inputs
 from carscope.scanning.subject import Scanned
 from carscope.scanning.testing import CONFIRMED, Tested
 from carscope.scanning.untested import untested_table
-from carscope.usage.pairs import mean_change
 
 FINDINGS = 6
 COLUMNS = ["finding", "label", "effect_before", "effect", "effect_low", "effect_high", "stronger"]

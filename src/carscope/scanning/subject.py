@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from carscope.effects.adjustment import residuals
+from carscope.effects.effect import Outputs
 from carscope.errors import InputError
-from carscope.model.inputs import Source
-from carscope.model.output_kinds import OutputKind
+from carscope.outputs.kinds import OutputKind
+from carscope.pytorch.batch import Source
 from carscope.stats.folds import assign_folds
-from carscope.usage.adjustment import residuals
-from carscope.usage.measurement import Outputs
 from carscope.util.arrays import Array
 from carscope.util.seeds import derive_seed
 

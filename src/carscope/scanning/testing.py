@@ -6,16 +6,16 @@ import numpy as np
 import pandas as pd
 from scipy.stats import false_discovery_control
 
+from carscope.effects.adjustment import Adjustment
+from carscope.effects.effect import Evidence
+from carscope.effects.estimates import Estimate
+from carscope.effects.pairs import between_logits
 from carscope.scanning.candidates import Accuracies, accuracies, harm, natural_accuracies
 from carscope.scanning.choosing import OBSERVED, Lead, most_moved
 from carscope.scanning.editing import Changes, Editor
 from carscope.scanning.subject import FEWEST_TESTED, FEWEST_TESTED_GROUPS, Scanned
 from carscope.scanning.untested import Untested
 from carscope.stats.estimates import p_share_above
-from carscope.usage.adjustment import Adjustment
-from carscope.usage.estimates import Estimate
-from carscope.usage.measurement import Evidence
-from carscope.usage.pairs import between_logits
 
 CONFIRMED, SUSPECTED = "confirmed", "suspected"
 TOO_FEW = (

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from carscope.adapters.structured import ReadyScore
 from carscope.errors import InputError
+from carscope.models.structured import ReadyScore
 
 
 def tokens(*classes: str | int) -> ReadyScore:

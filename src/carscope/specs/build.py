@@ -9,16 +9,16 @@ from typing import Any
 import pandas as pd
 from torch import nn
 
-from carscope.adapters.adapt import Adapted, adapt
-from carscope.cases.request import audit_studies
 from carscope.config.params import AUDIT_KEYS, Action, collect, resolve_audit
+from carscope.config.studies import audit_studies
 from carscope.edits.tables import with_its_column
 from carscope.errors import InputError
+from carscope.examples.problems import Problems
 from carscope.intake.audit import CheckedAudit, prepare
-from carscope.intake.problems import Problems
-from carscope.intake.trials import Removal
-from carscope.model.devices import choose_device, moved_to
-from carscope.model.inputs import Source, UnreadableError
+from carscope.models.kinds import Adapted, adapt
+from carscope.pytorch.batch import Source, UnreadableError
+from carscope.pytorch.devices import choose_device, moved_to
+from carscope.repairing.trials import Removal
 from carscope.specs import definitions
 from carscope.specs.models import build_model, model_settings
 from carscope.specs.paths import SpecFolder

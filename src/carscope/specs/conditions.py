@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from carscope.data.readers.tables import DataTable, NotNumericError
 from carscope.errors import InputError, unknown
+from carscope.readers.tables import DataTable, NotNumericError
 from carscope.util.arrays import Array
 from carscope.util.spelling import NO, YES, canonical, folded
 from carscope.util.wording import listed

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from carscope.concepts.concept import Definition, Side
 from carscope.errors import InputError
-from carscope.intake.concepts import Definition, Side
-from carscope.intake.problems import Problems
+from carscope.examples.problems import Problems
 from carscope.specs import conditions, schema
 from carscope.specs.edit_specs import edit_of
 from carscope.specs.reader import LoadedExamples, Reader

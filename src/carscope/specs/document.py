@@ -8,8 +8,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, ScalarNode
 
-from carscope.data.readers.decoding import as_text, read_bytes
 from carscope.errors import InputError, invalid_yaml
+from carscope.readers.decoding import as_text, read_bytes
 
 LARGEST, DEEPEST, MOST_VALUES = 2_000_000, 20, 200_000
 

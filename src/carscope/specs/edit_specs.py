@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 
 from carscope import edits
-from carscope.data.readers.tables import MISSING
+from carscope.concepts.concept import Concept
 from carscope.edits.columns import one_hot_groups
 from carscope.errors import InputError, unknown
-from carscope.intake.concepts import Concept
-from carscope.model.inputs import Source
+from carscope.pytorch.batch import Source
+from carscope.readers.tables import MISSING
 from carscope.specs.paths import SpecFolder
 from carscope.specs.schema import ConceptSpec
 from carscope.specs.user_code import find_function

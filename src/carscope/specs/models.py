@@ -11,9 +11,9 @@ import torch
 from torch import nn
 
 from carscope import scores
-from carscope.adapters.adapt import ModelSettings
-from carscope.adapters.predictor import METHODS
 from carscope.errors import InputError, unknown, user_code
+from carscope.models.kinds import ModelSettings
+from carscope.models.predictor import METHODS
 from carscope.specs import schema, weights
 from carscope.specs.paths import SpecFolder, files_under
 from carscope.specs.preprocessing import Preparation

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from carscope.data.readers.images import read_image, to_tensor
 from carscope.errors import InputError
-from carscope.model.sources import Preprocess
+from carscope.examples.kinds import Preprocess
+from carscope.readers.images import read_image, to_tensor
 from carscope.specs.schema import Preprocessing
 
 

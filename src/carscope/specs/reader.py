@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 import torch
 
-from carscope.adapters.adapt import Adapted
-from carscope.data.readers.audio import AudioReader, is_audio
-from carscope.data.readers.decoding import as_text, read_bytes, split_lines
-from carscope.data.readers.table_files import LARGEST, NAME_ENCODING, read_table
-from carscope.data.readers.tables import DataTable
+from carscope.concepts.concept import Data
 from carscope.errors import InputError
-from carscope.intake.concepts import Data
-from carscope.intake.problems import Problems
-from carscope.model.inputs import Source, UnreadableError
-from carscope.model.sources import from_arrays, from_media, from_table, from_texts, time_first
+from carscope.examples.kinds import from_arrays, from_media, from_table, from_texts, time_first
+from carscope.examples.problems import Problems
+from carscope.models.kinds import Adapted
+from carscope.pytorch.batch import Source, UnreadableError
+from carscope.readers.audio import AudioReader, is_audio
+from carscope.readers.decoding import as_text, read_bytes, split_lines
+from carscope.readers.table_files import LARGEST, NAME_ENCODING, read_table
+from carscope.readers.tables import DataTable
 from carscope.specs import schema, series
 from carscope.specs.paths import SpecFolder, files_under, plain
 from carscope.specs.preprocessing import Preparation

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from carscope.data.readers.tables import DataTable
+from carscope.concepts.concept import Data, Definition
 from carscope.errors import InputError, unknown
-from carscope.intake.concepts import Data, Definition
+from carscope.readers.tables import DataTable
 from carscope.scanning.stored import StoredScan
 from carscope.specs.paths import SpecFolder, plain
 from carscope.specs.reader import LoadedExamples, Reader

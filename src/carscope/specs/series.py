@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.lib import format as npy
 
-from carscope.data.readers.tables import DataTable
 from carscope.errors import InputError, unknown
+from carscope.readers.tables import DataTable
 from carscope.util.arrays import Array
 from carscope.util.spelling import folded
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from torch import nn
 
-from carscope.adapters.adapt import ModelSettings, adapt
 from carscope.errors import InputError
-from carscope.intake.problems import Problems
+from carscope.examples.problems import Problems
+from carscope.models.kinds import ModelSettings, adapt
 from carscope.specs import definitions, weights
 from carscope.specs.models import declared_files
 from carscope.specs.paths import SpecFolder

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from carscope.errors import InputError, first_line
-from carscope.model.modules import unwrapped
+from carscope.pytorch.modules import unwrapped
 from carscope.specs.exported import exported_weights, is_exported
 from carscope.util.wording import listed
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from carscope.data.raw_files import SourceFile, SourceFolder
+from carscope.readers.raw_files import SourceFile, SourceFolder
 from carscope.storage.code_digest import code_digest
 from carscope.storage.store import Ref
 from carscope.util.discovery import Code

@@ -6,9 +6,9 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
+from carscope.concepts.sets import with_holdouts
 from carscope.config.params import CarParams, CavParams, TuningParams
-from carscope.data.concept_sets import with_holdouts
-from carscope.data.examples import Activations
+from carscope.outputs.activations import Activations
 from carscope.probes.fast.gram import Gram
 from carscope.probes.fitting import (
     KEY_COLUMNS,

@@ -7,7 +7,7 @@ from carscope.config.memory import Budget
 from carscope.config.params import AdversarialParams
 from carscope.explain.attack import attack
 from carscope.explain.attribution import NoGradientError
-from carscope.model.trial_passes import is_costly
+from carscope.models.layers.trial_passes import is_costly
 from carscope.probes.fitted import FittedAudit
 from carscope.studies.shared.class_scores import agreement, class_cells, regions_of
 from carscope.studies.shared.findings import Findings, not_run

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from carscope.config.params import AttributionParams
-from carscope.data.dataset import AuditDataset
-from carscope.data.examples import Activations
 from carscope.errors import unknown
+from carscope.examples.dataset import AuditDataset
 from carscope.explain.attribution import Attributions, NoGradientError, attribute_all, incomplete
-from carscope.model.inputs import Inputs
-from carscope.model.tap import Network
+from carscope.models.layers.tap import Network
+from carscope.outputs.activations import Activations
 from carscope.probes.car import CAR
 from carscope.probes.fitting import ProbeKey
+from carscope.pytorch.batch import Inputs
 from carscope.stats.estimates import pearson
 from carscope.studies.shared.attribution_plan import plan_attribution
 from carscope.studies.shared.display import as_arrays, example_values, tokens_of

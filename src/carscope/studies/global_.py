@@ -7,9 +7,9 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from carscope.data.concept_sets import ConceptSet, each_set
+from carscope.concepts.sets import ConceptSet, each_set
 from carscope.explain.scores import sensitivities, share_by_label
-from carscope.model.trial_passes import is_costly
+from carscope.models.layers.trial_passes import is_costly
 from carscope.probes.fitted import FittedAudit
 from carscope.probes.fitting import ProbeKey, inside_region
 from carscope.probes.linear import LinearProbe

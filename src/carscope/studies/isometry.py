@@ -5,11 +5,11 @@ import pandas as pd
 from scipy.fft import dct
 from sklearn.base import clone
 
+from carscope.concepts.sets import each_set
 from carscope.config.memory import Budget
 from carscope.config.params import CarParams, CavParams
-from carscope.data.concept_sets import each_set
-from carscope.data.dataset import AuditDataset
-from carscope.data.examples import Activations
+from carscope.examples.dataset import AuditDataset
+from carscope.outputs.activations import Activations
 from carscope.probes.car import CAR, BoundedCAR
 from carscope.probes.fast.gram import Gram
 from carscope.probes.fitting import unfitted_probes

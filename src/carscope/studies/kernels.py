@@ -3,7 +3,7 @@
 import pandas as pd
 
 from carscope.config.params import CarParams
-from carscope.data.examples import Activations
+from carscope.outputs.activations import Activations
 from carscope.probes.car import BoundedCAR
 from carscope.probes.fast.gram import Gram
 from carscope.probes.kernels import FORMULAS

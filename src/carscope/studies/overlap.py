@@ -6,8 +6,8 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from carscope.data.dataset import AuditDataset
-from carscope.data.examples import Activations
+from carscope.examples.dataset import AuditDataset
+from carscope.outputs.activations import Activations
 from carscope.probes.fitting import ProbeKey
 from carscope.probes.probe import Probe
 from carscope.studies.shared.class_scores import KNOWN, agreement, regions_of

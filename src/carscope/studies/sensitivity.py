@@ -8,13 +8,13 @@ import torch
 
 from carscope.config.memory import Budget
 from carscope.explain.scores import gradients
-from carscope.model.activations import batches
-from carscope.model.out_of_memory import halves_batches
-from carscope.model.tap import Network, tapped
+from carscope.models.layers.tap import Network, tapped
+from carscope.models.pytorch import batches
 from carscope.probes.car import CAR
 from carscope.probes.density import Density
 from carscope.probes.fitted import FittedAudit
 from carscope.probes.fitting import ProbeKey
+from carscope.pytorch.out_of_memory import halves_batches
 from carscope.studies.shared.class_scores import agreement, class_cells
 from carscope.studies.shared.findings import Findings, not_run
 from carscope.util.arrays import as_numpy

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.stats import t as student
 
-from carscope.data.dataset import AuditDataset
-from carscope.model.activations import read
+from carscope.examples.dataset import AuditDataset
+from carscope.models.pytorch import read
 from carscope.probes.fast.gram import Gram
 from carscope.probes.fitted import FittedAudit
 from carscope.probes.fitting import unfitted_probes

@@ -6,9 +6,9 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
+from carscope.concepts.sets import ConceptSet, each_set
 from carscope.config.params import CarParams, CavParams, SignificanceParams
-from carscope.data.concept_sets import ConceptSet, each_set
-from carscope.data.examples import Activations
+from carscope.outputs.activations import Activations
 from carscope.probes.fast.gram import Gram
 from carscope.probes.fitting import unfitted_probes
 from carscope.probes.permutation import PermutationTest, corrected

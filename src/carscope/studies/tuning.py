@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from carscope.config.params import CarParams, CavParams, TuningParams
-from carscope.data.examples import Activations
+from carscope.outputs.activations import Activations
 from carscope.probes.fast.gram import Gram
 from carscope.probes.fitting import KEY_COLUMNS, ProbeKey, TuningSearch, keyed, unfitted_probes
 from carscope.probes.tuning import convergence

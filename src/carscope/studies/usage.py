@@ -7,14 +7,14 @@ from scipy.stats import false_discovery_control
 
 from carscope.config.memory import Budget
 from carscope.config.params import CarParams, CavParams, UsageParams
-from carscope.model.trial_passes import is_costly
+from carscope.effects.layers import by_layer, with_layer_verdicts
+from carscope.effects.raw import WIDEST
+from carscope.models.layers.trial_passes import is_costly
 from carscope.probes.fitted import FittedAudit
 from carscope.probes.fitting import unfitted_probes
 from carscope.studies.shared.controls import MOST_SCORED, controls
 from carscope.studies.shared.exemplars import exemplars
 from carscope.studies.shared.findings import Findings, effect_metrics
-from carscope.usage.layers import by_layer, with_layer_verdicts
-from carscope.usage.raw import WIDEST
 from carscope.util import progress
 from carscope.util.recall import Recall
 

@@ -7,23 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from carscope.concepts.sets import each_set
+from carscope.concepts.sides import Sides, each_comparison
 from carscope.config.params import UsageParams
-from carscope.data.comparisons import Sides, each_comparison
-from carscope.data.concept_sets import each_set
-from carscope.data.dataset import AuditDataset
-from carscope.data.examples import Activations
-from carscope.model.tap import Network
-from carscope.stats.estimates import q_values_of
-from carscope.studies.shared.changed_pairs import changed_pairs
-from carscope.studies.shared.findings import Findings, effect_metrics
-from carscope.usage.groups import group_accuracy
-from carscope.usage.label_role import Premise
-from carscope.usage.measurement import DEFAULT_BOUND, Evidence, Measurement, Outputs
-from carscope.usage.observed import observed_effect
-from carscope.usage.on_inputs import InputReader
-from carscope.usage.pairs import within_pairs
-from carscope.usage.spread import observed_spread, spread_by_edits
-from carscope.usage.verdicts import (
+from carscope.effects.effect import DEFAULT_BOUND, Evidence, Measurement, Outputs
+from carscope.effects.groups import group_accuracy
+from carscope.effects.judging import (
     CANNOT_TELL,
     MOST_CLASSES,
     RARE,
@@ -32,6 +21,17 @@ from carscope.usage.verdicts import (
     Standard,
     judge,
 )
+from carscope.effects.label_role import Premise
+from carscope.effects.observed import observed_effect
+from carscope.effects.on_inputs import InputReader
+from carscope.effects.pairs import within_pairs
+from carscope.effects.spread import observed_spread, spread_by_edits
+from carscope.examples.dataset import AuditDataset
+from carscope.models.layers.tap import Network
+from carscope.outputs.activations import Activations
+from carscope.stats.estimates import q_values_of
+from carscope.studies.shared.changed_pairs import changed_pairs
+from carscope.studies.shared.findings import Findings, effect_metrics
 from carscope.util import progress
 from carscope.util.arrays import Array
 from carscope.util.names import escape

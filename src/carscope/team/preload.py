@@ -5,11 +5,10 @@ from contextlib import suppress
 from importlib import import_module
 
 from carscope.storage.code_digest import code_digest
-from carscope.util.discovery import members
+from carscope.util.discovery import all_sections, all_studies
 
 OURS = ["carscope.flows.deployed", "carscope.team.flow_process"]
-for package in ("carscope.studies", "carscope.report.sections"):
-    OURS += members(package).values()
+OURS += [*all_studies().values(), *all_sections().values()]
 
 for module in OURS:
     import_module(module)

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
-from carscope.data.raw_files import SourceFile, SourceFolder, Sources
 from carscope.errors import CarscopeError, InputError
+from carscope.readers.raw_files import SourceFile, SourceFolder, Sources
 from carscope.storage.disk import DiskStore
 from carscope.storage.keys import key_of
 from carscope.storage.store import CHUNK

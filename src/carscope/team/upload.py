@@ -12,8 +12,8 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 from rich import filesize
 
-from carscope.data.readers.decoding import as_text, read_bytes
 from carscope.errors import InputError
+from carscope.readers.decoding import as_text, read_bytes
 from carscope.specs.paths import plain
 from carscope.util.file_reads import FileReads, absolute
 from carscope.util.model_files import files_of_model

@@ -14,8 +14,8 @@ import torch
 from torch import nn
 
 from carscope.errors import CarscopeError, first_line
-from carscope.model.inputs import Batch
-from carscope.model.nested import tensors_in
+from carscope.pytorch.batch import Batch
+from carscope.pytorch.nested import tensors_in
 
 
 def package_estimator(model: Any, examples: Any, file: Path, folder: Path) -> None:

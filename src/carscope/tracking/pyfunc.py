@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from carscope.adapters.signatures import Signed, signature_types
+from carscope.models.signatures import Signed, signature_types
 
 
 def flavours_of(folder: Path) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, Metric, Param
 from mlflow.exceptions import MlflowException
 
-from carscope.cases.request import as_text
+from carscope.config.params import as_text
 from carscope.config.privacy import is_per_example
 from carscope.errors import CarscopeError
 from carscope.storage import output_folder

@@ -22,11 +22,15 @@ class Code:
 
 
 def all_cases() -> dict[str, str]:
-    return members("carscope.cases", folders=True)
+    return members("carscope.paper.cases", folders=True)
 
 
 def all_studies() -> dict[str, str]:
-    return members("carscope.studies")
+    return dict(sorted((members("carscope.studies") | members("carscope.paper.studies")).items()))
+
+
+def all_sections() -> dict[str, str]:
+    return members("carscope.report.sections") | members("carscope.paper.sections")
 
 
 def members(package: str, *, folders: bool = False) -> dict[str, str]:

@@ -5,6 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from carscope.effects.effect import Evidence
+from carscope.effects.judging import NOT_USED
 from carscope.report.answers import WORDS
 from carscope.report.before_after import both_accuracies, group_blocks, percentages, verdict_card
 from carscope.report.first_screen import REPAIR_BADGES
@@ -12,8 +14,6 @@ from carscope.report.outcomes import MEASURES, QUALITIES, reduction_phrase
 from carscope.report.parts import ReportedRun, Section, Table, Verdict, interval
 from carscope.report.sections.verdicts import by_value, changed_most
 from carscope.studies.shared.findings import Findings
-from carscope.usage.measurement import Evidence
-from carscope.usage.verdicts import NOT_USED
 from carscope.util.wording import listed, quoted
 
 TITLES, MOST_CLASSES = ("Before", "After"), 30

@@ -4,6 +4,8 @@ from typing import Any
 
 import pandas as pd
 
+from carscope.effects.effect import Basis
+from carscope.effects.judging import CANNOT_TELL, NOT_USED, USED
 from carscope.report.answers import output_name
 from carscope.report.drawing import BLUE, GREY, ORANGE, RULE, canvas, picture
 from carscope.report.galleries import strip
@@ -19,8 +21,6 @@ from carscope.report.parts import (
 )
 from carscope.report.sections.verdicts import ranked
 from carscope.studies.shared.findings import Findings
-from carscope.usage.measurement import Basis
-from carscope.usage.verdicts import CANNOT_TELL, NOT_USED, USED
 from carscope.util.names import file_stem
 
 COLOURS = {USED: "#b2182b", CANNOT_TELL: ORANGE, NOT_USED: BLUE}

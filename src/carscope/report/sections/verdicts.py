@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from carscope.effects.effect import Basis, Evidence
+from carscope.effects.judging import CANNOT_TELL, NOT_USED
 from carscope.report.answers import WORDS, answer, output_name
 from carscope.report.galleries import before_and_after
 from carscope.report.labelling import excerpts, short
 from carscope.report.parts import Picture, ReportedRun, Section, Table, Verdict, interval, number
 from carscope.studies.shared.findings import Findings
-from carscope.usage.measurement import Basis, Evidence
-from carscope.usage.verdicts import CANNOT_TELL, NOT_USED
 from carscope.util.names import file_stem
 from carscope.util.wording import factor, follows_class, quoted
 

@@ -8,12 +8,12 @@ import pandas as pd
 from scipy.ndimage import gaussian_filter
 
 from carscope.config.params import AttributionParams
-from carscope.data.dataset import AuditDataset
 from carscope.errors import InputError
+from carscope.examples.dataset import AuditDataset
 from carscope.explain.attribution import IntegrationPath
-from carscope.model.inputs import Inputs
-from carscope.model.tap import Network
-from carscope.model.trial_passes import is_costly
+from carscope.models.layers.tap import Network
+from carscope.models.layers.trial_passes import is_costly
+from carscope.pytorch.batch import Inputs
 from carscope.studies.shared.display import COLOURS, example_values, kind_of
 from carscope.util.arrays import Array
 from carscope.util.seeds import derive_seed

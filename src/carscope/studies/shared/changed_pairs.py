@@ -10,9 +10,9 @@ from PIL import Image
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
-from carscope.model.inputs import Inputs
+from carscope.effects.effect import Outputs
+from carscope.pytorch.batch import Inputs
 from carscope.studies.shared.display import as_arrays, example_values, kind_of, tokens_of
-from carscope.usage.measurement import Outputs
 from carscope.util.arrays import Array
 from carscope.util.pixels import as_seen
 from carscope.util.wording import listed

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from carscope.data.concept_sets import each_set
-from carscope.data.dataset import AuditDataset
-from carscope.data.examples import Activations
+from carscope.concepts.sets import each_set
+from carscope.examples.dataset import AuditDataset
 from carscope.explain.scores import share_by_label
+from carscope.outputs.activations import Activations
 from carscope.probes.fitting import ProbeKey, inside_region
 from carscope.probes.probe import Probe
 from carscope.stats.estimates import pearson

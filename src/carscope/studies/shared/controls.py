@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from carscope.effects.controls import RAW, control_accuracies, control_regions, control_views
 from carscope.explain.scores import share_by_label
 from carscope.probes.fitted import FittedAudit
 from carscope.stats.estimates import pearson
 from carscope.studies.shared.findings import Findings
-from carscope.usage.controls import RAW, control_accuracies, control_regions, control_views
 from carscope.util.names import escape
 from carscope.util.recall import Recall
 from carscope.util.seeds import derive_seed

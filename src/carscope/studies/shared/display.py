@@ -4,7 +4,7 @@ import numpy as np
 from torch import nn
 
 from carscope.explain.attribution import explained_input
-from carscope.model.inputs import Inputs
+from carscope.pytorch.batch import Inputs
 from carscope.util.arrays import Array, as_numpy
 
 COLOURS = (1, 3)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from carscope.data.concept_sets import each_set
+from carscope.concepts.sets import each_set
 from carscope.probes.fitted import FittedAudit
 from carscope.probes.fitting import ProbeKey
 from carscope.studies.shared.display import as_arrays, example_values, kind_of, tokens_of

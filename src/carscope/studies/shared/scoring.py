@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from carscope.data.concept_sets import ConceptSet, with_holdouts
+from carscope.concepts.sets import ConceptSet, with_holdouts
 from carscope.probes.fast.gram import Gram
 from carscope.probes.probe import Probe
 from carscope.stats.folds import splits

@@ -1,1 +1,0 @@
-"""Examples, concept sets and the readers of users' files."""

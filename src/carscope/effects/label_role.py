@@ -1,0 +1,94 @@
+"""Judging from the data whether a concept causes the label, or only goes with it.
+
+If it only goes with the label, sides must be compared within each label. If it is a cause, they
+must not be: among patients with one outcome, those with one risk factor have fewer of the others.
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+
+from carscope.effects.adjustment import Adjustment, residuals
+from carscope.stats.folds import assign_folds, splits
+from carscope.util.arrays import Array
+
+CLEAR = 3.0  # standard errors
+OWN_INPUT = 1.0  # standard deviations between the sides, beyond which an input is the concept's own
+MOST_FITTED = 1500  # examples a fold
+# Whether a concept causes the label: the user's word, or why carscope takes it not to, or unknown.
+Premise = bool | str | None
+BY_SCAN, BY_REPAIR = "as the scan that found it assumes", "as a repair assumes"
+
+
+class Role(Enum):
+    CAUSE = auto()
+    NO_CAUSE = auto()
+    UNKNOWN = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Readings:
+    """The two ways to compare one set of labelled examples."""
+
+    within: Adjustment  # adjusted for the labels
+    across: Adjustment  # not
+    has_concept: Array
+    groups: Array
+    others: Array  # a constant, and the other concepts
+    labels: Array  # as columns of a regression
+
+
+def role_by_inputs(readings: Readings, inputs: Array) -> Role:
+    """The rest of the input predicts the label too. A fair comparison leaves that rest equal."""
+    within, across = readings.within, readings.across
+    design = np.column_stack([readings.others, readings.has_concept])
+    rest = residuals(inputs, design)
+    gaps = [abs(reading.weights.astype(inputs.dtype) @ inputs) for reading in (within, across)]
+    own = np.minimum(*gaps) > OWN_INPUT * rest.std(axis=0)
+    if own.all():
+        return Role.UNKNOWN
+    # How much each example's label goes with the concept.
+    labels = residuals(readings.labels, readings.others)
+    leaning = labels @ np.linalg.lstsq(labels, readings.has_concept.astype(float))[0]
+    target = residuals(leaning, design)
+    score, fitting = _score(inputs[:, ~own], rest[:, ~own], target, readings.groups, within.weights)
+    left, plain = within.weights @ score, across.weights @ score
+    error = np.sqrt(within.variance(score[:, None])[0][0] + fitting)
+    if left < -CLEAR * error and abs(plain) < -left / 2:
+        return Role.CAUSE
+    # A cause would have left about as much, with the opposite sign, as adjusting took away.
+    return Role.NO_CAUSE if abs(left) < 2 * error < plain / 2 else Role.UNKNOWN
+
+
+def role_by_logits(readings: Readings, logits: Array) -> Role:
+    """A model that used a cause would be surer, within a label, of the examples that have it."""
+    direction = readings.across.weights @ logits
+    margins = (logits @ direction)[:, None]
+    before, after = (
+        residuals(margins, design).var()
+        for design in (readings.others, np.column_stack([readings.others, readings.labels]))
+    )
+    # The part of the plain difference that such a model would keep within the labels.
+    expected = (direction @ direction) * after / (before or 1)
+    found = readings.within.estimate(margins, 0.05)
+    return Role.NO_CAUSE if found.most[0] < expected else Role.UNKNOWN
+
+
+def _score(
+    inputs: Array, rest: Array, target: Array, groups: Array, weights: Array
+) -> tuple[Array, float]:
+    """Ridge predictions out of fold, and the variance that fitting adds to their weighted sum."""
+    score, slopes = np.zeros(len(target)), np.zeros(weights.shape)
+    centred = inputs - inputs.mean(axis=0)
+    for train, test in splits(assign_folds(target > 0, groups, 3)):
+        train = train[:: -(-len(train) // MOST_FITTED)]
+        gram = (rest[train] @ rest[train].T).astype(np.float64)
+        ridge = np.eye(len(train)) * (np.trace(gram) / len(train) or 1)
+        cross = centred[test] @ rest[train].T
+        wanted = np.column_stack([target[train], weights[test] @ cross])
+        fitted, slope = np.linalg.solve(gram + ridge, wanted).T
+        score[test] = cross @ fitted
+        slopes[train] += slope
+    errors = residuals(target, np.column_stack([np.ones(len(score)), score]))
+    return score, float(slopes**2 @ errors**2)

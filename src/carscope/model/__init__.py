@@ -1,1 +1,0 @@
-"""Running any PyTorch model: its inputs, outputs, layers, pooling and device."""

@@ -1,0 +1,87 @@
+"""A case's examples and splits, and a model's activations for some of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from carscope.util.arrays import Array
+
+
+class Split(IntEnum):
+    TRAIN = 0
+    VALIDATION = 1
+    TEST = 2
+    CONCEPTS = 3  # if there is one, concept sets are fitted on it and not on the training split
+    RESAMPLED = 4  # made from training rows to balance the classes, and used only for training
+    CONCEPT_TEST = 5  # if there is one, it and not the test split gives the hold-out sets
+    EDITED = 6  # versions of test examples, which only verdicts use
+
+
+NO_LABEL = -1
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Facts about a case's data that are known only after reading it. They override the case's."""
+
+    title: str = ""
+    credit: str = ""
+    marks: tuple[str, ...] = ()  # "simulated" or "subset", shown wherever the results are
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class CaseData:
+    """Labelled examples, each identified by its row."""
+
+    values: Any  # an array as stored, often of bytes or token ids; or Photographs
+    full_scale: float  # the stored value that the model sees as 1
+    labels: Array
+    splits: Array
+    classes: tuple[str, ...]
+    groups: Array | None = None  # a number for each row, shared by a patient's rows
+    kind: str = ""  # "series", "table" or "text", where the shape does not say
+    features: tuple[str, ...] = ()  # a table's columns, or a text's vocabulary
+    network_arguments: Mapping[str, Any] = field(default_factory=dict)
+    # The rest is stored apart, and is set only as a case returns it.
+    origin: Origin = Origin()
+    start: Mapping[str, Array] = field(default_factory=dict)  # weights to start training from
+    scenery: Any = None
+    pairs: Mapping[str, Array] = field(
+        default_factory=dict
+    )  # by concept: rows with it, and without
+
+    def rows(self, *splits: Split) -> Array:
+        return np.flatnonzero(np.isin(self.splits, splits))
+
+    def concept_rows(self) -> Array:
+        """The rows that concept sets are drawn from."""
+        own = self.rows(Split.CONCEPTS)
+        return own if len(own) else self.rows(Split.TRAIN)
+
+    def holdout_rows(self) -> Array:
+        own = self.rows(Split.CONCEPT_TEST)
+        return own if len(own) else self.rows(Split.TEST)
+
+    def inputs(self, rows: Array, *, augmented: bool = False) -> Array:
+        """As the model takes them. Only photographs are ever ``augmented``."""
+        varies = augmented and hasattr(self.values, "augmented")
+        values = self.values.augmented(rows) if varies else self.values[rows]
+        if self.kind == "text":
+            return values[:, : (values != 0).sum(axis=1).max()].astype(np.int64)
+        return values.astype(np.float32) / np.float32(self.full_scale)
+
+    def with_resampled(self, values: Array, labels: Array) -> "CaseData":
+        groups = self.groups
+        if groups is not None:
+            groups = np.concatenate([groups, groups.max() + 1 + np.arange(len(labels))])
+        return replace(
+            self,
+            values=np.concatenate([self.values, values.astype(self.values.dtype)]),
+            labels=np.concatenate([self.labels, labels]),
+            splits=np.concatenate([self.splits, np.full(len(labels), Split.RESAMPLED, np.int8)]),
+            groups=groups,
+        )

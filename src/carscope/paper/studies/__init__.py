@@ -1,0 +1,1 @@
+"""The studies that need a case's training data or outlines."""

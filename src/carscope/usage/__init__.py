@@ -1,1 +1,0 @@
-"""Whether a model's output depends on a concept. docs/usage.md sets out the method."""
