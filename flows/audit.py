@@ -1,22 +1,20 @@
 """The one path that every audit takes: prepare, extract, judge use, fit, study and tabulate."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import pandas as pd
 
 from carscope.config.params import SharedParams
 from carscope.config.studies import needs_layers
 from carscope.errors import CarscopeError, first_line
-from carscope.flows.plan import AuditPlan, Extraction, PreparedAudit
+from carscope.flows.plan import AuditPlan, Extraction, FlowOutputs, PreparedAudit
 from carscope.gates.judging import GATED_STUDIES
 from carscope.storage.store import Ref
 from carscope.tasks.extract import extract
 from carscope.tasks.fit import Densities, LayerProbes, export_probes, fit_probes, tune_densities
 from carscope.tasks.gate import check_gates
 from carscope.tasks.products import with_products
-from carscope.tasks.report import drawing_code, report
 from carscope.tasks.runtime.caching import Run
 from carscope.tasks.stored.files import LOGITS, NOTES, StoredActivations, shard_names
 from carscope.tasks.study import StudyInputs, run_study
@@ -29,31 +27,7 @@ BEFORE_USAGE = {"verdicts", "accuracy"}  # the studies that it builds on
 INTERRUPTED = "The audit was interrupted before it finished."
 
 
-@dataclass(frozen=True)
-class AuditOutputs:
-    """All of a run's results but the report, which a notebook draws only when it is wanted."""
-
-    prepared: PreparedAudit
-    files: Ref
-    background: Ref  # what the report says of the model and the examples
-    findings: Mapping[str, Ref]
-    notes: list[str]
-    failed: Mapping[str, str]  # studies, with why
-
-    @property
-    def description(self) -> dict[str, Any]:
-        failed = {"failed": dict(self.failed)} if self.failed else {}
-        return {**self.prepared.about, **self.prepared.for_manifest, **failed}
-
-    def report(self, run: Run) -> Ref:
-        about = {**self.prepared.about, **self.prepared.for_report}
-        about["model_file"] = next((n for n in self.files.files if n.startswith("model/")), "")
-        return report(
-            run, "report", about, self.background, self.findings, self.notes, drawing_code()
-        )
-
-
-def run_audit(run: Run, plan: AuditPlan, *, keep_if_interrupted: bool = False) -> AuditOutputs:
+def run_audit(run: Run, plan: AuditPlan, *, keep_if_interrupted: bool = False) -> FlowOutputs:
     """With ``keep_if_interrupted``, Ctrl-C after the verdicts ends it with what is known."""
     prepared, params = plan.prepare(run), plan.params
     inputs, layers = prepared.inputs, params.layers if needs_layers(plan.studies) else ()
@@ -136,12 +110,12 @@ def concluded(
     findings: Mapping[str, Ref],
     saved: Ref,
     failed: Mapping[str, str],
-) -> AuditOutputs:
+) -> FlowOutputs:
     """``saved`` holds the output folder's files other than tables, and any notes on them."""
     files = tabulate(run, "tabulate", background, findings) | saved.without(NOTES)
     noted = [ref for ref in (background, saved, *findings.values()) if NOTES in ref.files]
     notes = [note for ref in noted for note in run.store.read(ref, NOTES)]
-    return AuditOutputs(
+    return FlowOutputs(
         prepared, files, background, findings, [*failure_notes(failed), *notes], failed
     )
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from carscope.config.params import Params
-from carscope.flows.plan import Extraction, PreparedAudit
+from carscope.flows.audit import run_audit
+from carscope.flows.plan import Extraction, FlowOutputs, PreparedAudit
 from carscope.paper.case import case_module, find_case
 from carscope.paper.request import Request
 from carscope.storage.code_digest import versions
@@ -52,6 +53,9 @@ class CasePlan:
     @property
     def studies(self) -> Sequence[str]:
         return self.request.studies
+
+    def carry_out(self, run: Run) -> FlowOutputs:
+        return run_audit(run, self)
 
     def prepare(self, run: Run) -> PreparedAudit:
         request, params, seed = self.request, self.params, self.params.seed

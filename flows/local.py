@@ -6,16 +6,13 @@ from typing import Any
 from prefect import flow
 
 from carscope.config.memory import Budget
-from carscope.flows.audit import run_audit
 from carscope.flows.model_plan import ModelPlan
-from carscope.flows.plan import AuditPlan
-from carscope.flows.repair import RepairPlan, run_repair
-from carscope.flows.scan import ScanPlan, run_scan
+from carscope.flows.plan import AuditPlan, FlowOutputs
 from carscope.models.layers.tap import Network
-from carscope.models.layers.trial_passes import trial_batch
 from carscope.models.predictor import Predictor
 from carscope.report.summary import breaches, raise_unless_passed
 from carscope.storage import output_folder
+from carscope.storage.keys import InProcess
 from carscope.tasks.publish import published
 from carscope.tasks.runtime.prefect_run import PrefectRun, literal
 from carscope.tasks.stored.repairs import ESTIMATOR, WEIGHTS
@@ -42,29 +39,31 @@ def run_locally(plan: AuditPlan, device: str, commit: str, home: Path, out: Path
 def run_and_publish(
     run: PrefectRun, plan: AuditPlan, commit: str, home: Path, out: Path
 ) -> dict[str, Any]:
-    delivery = None
-    if isinstance(plan, RepairPlan):
-        outputs, delivery = run_repair(run, plan)
-    else:
-        outputs = run_scan(run, plan) if isinstance(plan, ScanPlan) else run_audit(run, plan)
+    outputs = plan.carry_out(run)
     files = outputs.files | outputs.report(run)
     manifest = published(run, outputs.description, outputs.notes, files, commit, home, out)
-    if isinstance(plan, RepairPlan) and plan.register and delivery and not breaches(manifest, out):
+    if "register_as" in manifest and not breaches(manifest, out):
         notes: list[str] = []
         manifest["registered"] = register(
-            plan.register,
+            manifest["register_as"],
             manifest["mlflow_run_id"],
-            lambda folder: notes.extend(_package(plan, delivery.network, out, folder)),
+            lambda folder: notes.extend(_package(outputs, out, folder)),
         )
         manifest["notes"] = [*manifest["notes"], *notes]
         output_folder.write(out, run.store, manifest)
     return manifest
 
 
-def _package(plan: RepairPlan, repaired: Network, out: Path, folder: Path) -> list[str]:
-    batch, module = trial_batch(plan.audit.dataset.inputs, PACKAGED), repaired.module
-    if isinstance(module, Predictor) and batch.given:
-        examples = module.prepared(batch.given.examples)
-        package_estimator(module.model, examples, out / ESTIMATOR, folder)
+def _package(outputs: FlowOutputs, out: Path, folder: Path) -> list[str]:
+    """Lay the repaired model out for MLflow's registry, and return any notes on that."""
+    model, dataset = outputs.repaired, outputs.prepared.inputs.dataset
+    assert isinstance(dataset, InProcess)
+    inputs = dataset.value.inputs.take(dataset.value.inputs.trial_rows(PACKAGED))
+    if isinstance(model, Predictor):
+        package_estimator(
+            model.original, model.prepared(inputs.selected()), out / ESTIMATOR, folder
+        )
         return []
-    return package_network(module, batch.placed(module), out / WEIGHTS, folder)
+    assert isinstance(model, Network)
+    batch = inputs.batch(range(PACKAGED)).placed(model.module)
+    return package_network(model.module, batch, out / WEIGHTS, folder)

@@ -1,15 +1,16 @@
 """The plan for a user's model, whether it came from Python or from a spec."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
 
 from carscope.config.params import Action, AuditParams
-from carscope.flows.plan import Extraction, PreparedAudit
+from carscope.flows.audit import run_audit
+from carscope.flows.plan import Extraction, FlowOutputs, PreparedAudit
 from carscope.gates.judging import Gate
 from carscope.intake.audit import CheckedAudit
-from carscope.models.identity import behaviour_digest, raw_digest, weights_digest
 from carscope.repairing.eligibility import why_not_repairable
 from carscope.storage.code_digest import versions
 from carscope.storage.keys import InProcess, key_of
@@ -22,34 +23,39 @@ from carscope.tasks.study import StudyInputs
 from carscope.util.names import escape
 
 
+@dataclass(eq=False)
 class ModelPlan:
-    """A checked audit, with its name and the digests that cache keys know it by."""
+    """A checked audit, the flow to run on it, and the digests that cache keys know it by."""
 
-    action = Action.AUDIT
+    audit: CheckedAudit
+    name: str
+    command: list[str]
+    files_read: Sequence[str] = ()
+    _: KW_ONLY
+    action: Action = Action.AUDIT
+    flow: Callable[[Run, "ModelPlan"], FlowOutputs] = run_audit
+    gates: Sequence[Gate] = ()
+    asked: Any = ()  # whatever else the flow's results depend on
+    more_manifest: Mapping[str, Any] = field(default_factory=dict)
 
-    def __init__(
-        self,
-        audit: CheckedAudit,
-        name: str,
-        command: list[str],
-        gates: Sequence[Gate] = (),
-        files_read: Sequence[str] = (),
-    ) -> None:
-        self.audit, self.name, self.gates = audit, name, gates
+    def __post_init__(self) -> None:
+        audit, name, command = self.audit, self.name, self.command
         self.studies = audit.studies if self.action is Action.AUDIT else (self.action.value,)
-        self.files_read = files_read
         self.source: dict[str, str] = {}  # what a spec calls its model and data
-        network, dataset = audit.network, audit.dataset
-        weights = weights_digest(network.module)
-        code = key_of(audit.definition, [*files_read])
-        behaviour = behaviour_digest(network, dataset.inputs.take(dataset.scored))
-        reading = network.pooling, *map(audit.about_model.get, ("sequence_first", "scales"))
-        self.model = InProcess(network, key_of(weights, code, behaviour, reading))
-        described = [(source.kind, source.features) for source in dataset.inputs.sources]
-        shown = raw_digest(dataset.inputs)
+        model, dataset, inputs = audit.model, audit.dataset, audit.dataset.inputs
+        weights, code = model.weights_digest(), key_of(audit.definition, [*self.files_read])
+        # The model's code may read anything, such as a global, so a few outputs are in its key.
+        outputs = model.run(inputs.take(inputs.trial_rows(model.trial_size)), finite=False)[1]
+        behaviour = model.definition_digest(), repr(model.head), outputs
+        reading = model.pooling, *map(audit.about_model.get, ("sequence_first", "scales"))
+        self.model = InProcess(model, key_of(weights, code, behaviour, reading))
+        described = [
+            (type(source).__name__, [*source.feature_names], source.quoted(index))
+            for _, source, index in inputs.chunks(len(inputs))
+        ]
         rows = dataset.digests, dataset.scored, dataset.labels, dataset.groups
-        self.dataset = InProcess(dataset, key_of(rows, dataset.classes, described, shown))
-        pooling = list(network.pooling.values())
+        self.dataset = InProcess(dataset, key_of(rows, dataset.classes, described))
+        pooling = list(model.pooling.values())
         self.about: dict[str, Any] = {
             "case": f"{self.action}-{escape(name)}",
             "action": self.action.value,
@@ -74,7 +80,7 @@ class ModelPlan:
         return about | {"repairable": not why_not_repairable(self.audit)}
 
     def for_manifest(self) -> dict[str, Any]:
-        about = {"name": self.name, "model": dict(self.audit.about_model)}
+        about = {"name": self.name, "model": dict(self.audit.about_model), **self.more_manifest}
         return about | {"repairable": not why_not_repairable(self.audit)}
 
     def listings(self) -> dict[str, Any]:
@@ -101,7 +107,10 @@ class ModelPlan:
             notes,
         )
         registered = self.source["model"].startswith("models:/") and self.source["model"]
-        return key_of(self.model, asked, self.gates, registered)
+        return key_of(self.model, self.dataset, asked, self.asked, self.gates, registered)
+
+    def carry_out(self, run: Run) -> FlowOutputs:
+        return self.flow(run, self)
 
     def prepare(self, run: Run) -> PreparedAudit:
         audit, model, scored = self.audit, self.model, self.audit.dataset.scored

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple, Protocol
 
 from carscope.config.params import SharedParams
 from carscope.gates.judging import Gate
+from carscope.models.base import Model
 from carscope.storage.keys import InProcess
 from carscope.storage.store import Ref
+from carscope.tasks.report import drawing_code, report
 from carscope.tasks.runtime.caching import Run
 from carscope.tasks.study import StudyInputs
 
@@ -35,6 +37,31 @@ class PreparedAudit:
     saved: Ref = field(default_factory=lambda: Ref({}))  # more files for the output folder
 
 
+@dataclass(frozen=True)
+class FlowOutputs:
+    """All of a run's results but the report, which a notebook draws only when it is wanted."""
+
+    prepared: PreparedAudit
+    files: Ref
+    background: Ref  # what the report says of the model and the examples
+    findings: Mapping[str, Ref]
+    notes: list[str]
+    failed: Mapping[str, str]  # studies, with why
+    repaired: Model | None = None
+
+    @property
+    def description(self) -> dict[str, Any]:
+        failed = {"failed": dict(self.failed)} if self.failed else {}
+        return {**self.prepared.about, **self.prepared.for_manifest, **failed}
+
+    def report(self, run: Run) -> Ref:
+        about = {**self.prepared.about, **self.prepared.for_report}
+        about["model_file"] = next((n for n in self.files.files if n.startswith("model/")), "")
+        return report(
+            run, "report", about, self.background, self.findings, self.notes, drawing_code()
+        )
+
+
 class AuditPlan(Protocol):
     @property
     def run_name(self) -> str: ...
@@ -49,3 +76,5 @@ class AuditPlan(Protocol):
     def gates(self) -> Sequence[Gate]: ...
 
     def prepare(self, run: Run) -> PreparedAudit: ...
+
+    def carry_out(self, run: Run) -> FlowOutputs: ...

@@ -12,7 +12,6 @@ import numpy as np
 from carscope.errors import InputError
 from carscope.flows.spec_plan import plan_from_spec, with_pinned_model
 from carscope.flows.targets import Target
-from carscope.models.pytorch import read
 from carscope.specs import unbuilt
 from carscope.specs.paths import SpecFolder
 from carscope.specs.schema import Spec, read_spec
@@ -87,7 +86,7 @@ def _build(target: Target, spec: Spec, path: Path) -> Built:
         plan = plan_from_spec(spec, path, *asked)[0]
         outputs = np.empty(0)
         if reads.has_user_model:  # it may first read a file at any example
-            outputs = read(plan.audit.network, plan.audit.dataset.inputs, [])[1]
+            outputs = plan.audit.model.run(plan.audit.dataset.inputs)[1]
     return Built(plan.about["digests"], outputs)
 
 

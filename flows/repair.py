@@ -3,30 +3,28 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from carscope.concepts.definition import BY_REPAIR
 from carscope.config.params import Action
-from carscope.effects.label_role import BY_REPAIR
-from carscope.errors import InputError, unknown
-from carscope.flows.audit import AuditOutputs, concluded, extracted, run_scored
+from carscope.errors import InputError
+from carscope.flows.audit import concluded, extracted, run_scored
 from carscope.flows.model_plan import ModelPlan
-from carscope.flows.plan import Extraction
-from carscope.intake.audit import CheckedAudit
-from carscope.models.decisions import with_own_decisions
-from carscope.models.identity import weights_digest
-from carscope.models.layers.tap import Network
-from carscope.models.predictor import Predictor
+from carscope.flows.plan import Extraction, FlowOutputs
+from carscope.models.base import Model
+from carscope.models.decisions import with_its_decisions
 from carscope.outputs.activations import Activations
-from carscope.pytorch.modules import unwrapped
-from carscope.repairing.eligibility import why_not_repairable
 from carscope.repairing.estimator import Estimators
 from carscope.repairing.files import saved_estimator
 from carscope.repairing.fitting import fit_estimator
+from carscope.repairing.intake import CheckedRepair
 from carscope.repairing.outcomes import NOT_MET
-from carscope.repairing.weights import loaded, require_own_copy, trace
-from carscope.storage.keys import InProcess, key_of
+from carscope.repairing.trials import RepairRows
+from carscope.repairing.weights import loaded
+from carscope.storage.keys import InProcess
 from carscope.storage.store import Ref
 from carscope.tasks import repair as tasks
 from carscope.tasks.intake import store_files
@@ -34,83 +32,53 @@ from carscope.tasks.rescan import rescan, rescan_network
 from carscope.tasks.runtime.caching import Run
 from carscope.tasks.stored import repairs as files
 from carscope.tasks.stored.files import MORE_ROWS, NOTES, SUMMARY, StoredActivations
-from carscope.tasks.stored.repairs import CHOICE, WEIGHTS, StoredRepair, head_input
+from carscope.tasks.stored.repairs import CHOICE, WEIGHTS, StoredRepair
 from carscope.util import progress
 
 UNSAVED = "The folder lacks the model, which cannot be saved."
 
 
-class RepairPlan(ModelPlan):
-    action = Action.REPAIR
+def repair_plan(
+    repair: CheckedRepair,
+    name: str,
+    command: list[str],
+    register: str = "",
+    files_read: Sequence[str] = (),
+) -> ModelPlan:
+    hidden = [edits and (edits.columns, edits.words) for edits in repair.rows.edits.values()]
+    return ModelPlan(
+        repair.audit,
+        name,
+        command,
+        files_read,
+        action=Action.REPAIR,
+        flow=partial(run_repair, repair=repair),
+        asked=(_tables(repair.rows), repr(hidden)),
+        more_manifest={"repaired": [*repair.concepts]}
+        | ({"register_as": register} if register else {}),
+    )
 
-    def __init__(
-        self,
-        audit: CheckedAudit,
-        name: str,
-        command: list[str],
-        repaired: Sequence[str],
-        register: str = "",
-        files_read: Sequence[str] = (),
-    ) -> None:
-        """The audit's other concepts are only watched."""
-        _require_repairable(audit, repaired)
-        self.modules: list[str] = []
-        self.head: str | None = None
-        if not isinstance(audit.network.module, Predictor):
-            self.modules, self.head = trace(audit.network, audit.dataset.inputs)
-            require_own_copy(audit.network, audit.dataset.inputs)
-            if self.head is None and audit.params.repair.method == "head":
-                raise InputError(
-                    "The model does not end in one nn.Linear. Set repair.method to finetune."
-                )
-        if self.head is not None:
-            layer, about = head_input(self.head), audit.about_model
-            width = unwrapped(audit.network.module).get_submodule(self.head).in_features
-            audit = audit.at_layers(
-                about["pooling"] | {layer: "none"}, about["widths"] | {layer: width}
-            )
-        super().__init__(audit, name, command, (), files_read)
-        assert audit.for_repair
-        self.repaired, self.register, self.rows = [*repaired], register, audit.for_repair
 
-    def for_manifest(self) -> dict[str, Any]:
-        register = {"register_as": self.register} if self.register else {}
-        return super().for_manifest() | {"repaired": self.repaired} | register
-
-    def tables(self) -> dict[str, Any]:
-        rows = self.rows
-        return {
-            files.TRIALS: rows.trials,
-            files.MIXED: rows.mixed,
-            files.MIXED_CHECK: rows.mixed_check,
-        }
-
-    def fingerprint(self) -> str:
-        hidden = [own and (own.columns, own.words) for own in self.rows.edits.values()]
-        return key_of(super().fingerprint(), self.dataset, self.tables(), repr(hidden))
+def _tables(rows: RepairRows) -> dict[str, Any]:
+    return {files.TRIALS: rows.trials, files.MIXED: rows.mixed, files.MIXED_CHECK: rows.mixed_check}
 
 
 @dataclass(frozen=True)
 class Delivery:
-    network: Network  # the repaired one, which shares nothing with the user's
+    model: Model  # the repaired one, which shares nothing with the user's
     fitted: Ref | None  # unless no repair was needed
     outputs: Ref
     saved: Ref  # its file, or else a note on why there is none
     scanned: Ref | None
     unsaved: list[str] = field(default_factory=list)  # that reason
 
-    @property
-    def model(self) -> Any:
-        module = self.network.module
-        return module.model if isinstance(module, Predictor) else module
 
-
-def run_repair(run: Run, plan: RepairPlan) -> tuple[AuditOutputs, Delivery]:
+def run_repair(run: Run, plan: ModelPlan, repair: CheckedRepair) -> FlowOutputs:
     prepared, params, audit = plan.prepare(run), plan.params, plan.audit
     scored, background = run_scored(run, prepared, params.layers)
     known = np.concatenate([audit.dataset.scored, audit.sets["row"], audit.compared["row"]])
-    more = np.setdiff1d(plan.rows.rows, known)
-    listed = store_files(run, "list the trials", plan.tables() | {MORE_ROWS: more})
+    more = np.setdiff1d(repair.rows.rows, known)
+    listed = store_files(run, "list the trials", _tables(repair.rows) | {MORE_ROWS: more})
     examples = InProcess(audit.dataset, audit.digest(more))
     trials = Extraction("activations (trials)", examples, listed.only(MORE_ROWS))
     others = prepared.concept_examples, prepared.more_compared, trials if len(more) else None
@@ -121,7 +89,7 @@ def run_repair(run: Run, plan: RepairPlan) -> tuple[AuditOutputs, Delivery]:
     assert inputs.sets
     # Balancing within classes has already taken a concept to be no cause of the label.
     premises = {
-        name: BY_REPAIR if premise is None and name in plan.repaired else premise
+        name: BY_REPAIR if premise is None and name in repair.concepts else premise
         for name, premise in audit.causes_label.items()
     }
     stored = StoredRepair(
@@ -134,9 +102,9 @@ def run_repair(run: Run, plan: RepairPlan) -> tuple[AuditOutputs, Delivery]:
         params.seed,
     )
     skipped = {
-        n: why.rstrip(".") for n, why in audit.problems.skipped.items() if n in plan.repaired
+        n: why.rstrip(".") for n, why in audit.problems.skipped.items() if n in repair.concepts
     }
-    own_edits = [name for name, own in plan.rows.edits.items() if not (own and own.is_ready)]
+    own_edits = [name for name, own in repair.rows.edits.items() if not (own and own.is_ready)]
     most_lost = params.repair.max_brier_loss, params.repair.max_auc_loss
     asked = (
         own_edits,
@@ -145,9 +113,11 @@ def run_repair(run: Run, plan: RepairPlan) -> tuple[AuditOutputs, Delivery]:
         params.repair.balance_classes,
         most_lost,
     )
-    planned = tasks.plan_repair(run, "plan the repair", stored, [*plan.rows.edits], *asked)
+    planned = tasks.plan_repair(run, "plan the repair", stored, [*repair.rows.edits], *asked)
     stored, needed = stored.with_plan(planned), run.store.read(planned, files.PLAN)["needed"]
-    delivery = (_network if plan.modules else _estimator)(run, plan, stored, needed=needed)
+    delivery = (_network if repair.modules else _estimator)(
+        run, plan, repair, stored, needed=needed
+    )
     # Only Python is handed the model itself. A command's result is its file.
     unsaved = delivery.unsaved if plan.about["command"] else []
     problems = [["the model", "must be saved", NOT_MET, why] for why in unsaved]
@@ -155,23 +125,23 @@ def run_repair(run: Run, plan: RepairPlan) -> tuple[AuditOutputs, Delivery]:
     proof = tasks.judge_repair(run, "judge the repair", stored, *judged, problems, params.repair)
     findings = {"repair": proof.without(SUMMARY)}
     findings |= {"rescan": delivery.scanned} if delivery.scanned else {}
-    about = {**prepared.about, "digests": _digests(plan, delivery.network)}
-    prepared, background = replace(prepared, about=about), background | proof.only(SUMMARY)
-    return concluded(run, prepared, background, findings, delivery.saved, {}), delivery
-
-
-def _digests(plan: RepairPlan, repaired: Network) -> dict[str, str]:
     original = plan.about["digests"]
-    return original | {
-        "weights": weights_digest(repaired.module),
+    digests = original | {
+        "weights": delivery.model.weights_digest(),
         "original_weights": original["weights"],
     }
+    about = {**prepared.about, "digests": digests}
+    prepared, background = replace(prepared, about=about), background | proof.only(SUMMARY)
+    outputs = concluded(run, prepared, background, findings, delivery.saved, {})
+    return replace(outputs, repaired=delivery.model)
 
 
-def _network(run: Run, plan: RepairPlan, stored: StoredRepair, *, needed: bool) -> Delivery:
+def _network(
+    run: Run, plan: ModelPlan, repair: CheckedRepair, stored: StoredRepair, *, needed: bool
+) -> Delivery:
     params, fits = plan.params.repair, []
-    if needed and plan.head is not None:  # whatever the method, as it also gives the yardstick
-        fits.append(tasks.refit_head(run, "refit the head", stored, plan.head, params.trials))
+    if needed and repair.head is not None:  # whatever the method, as it also gives the yardstick
+        fits.append(tasks.refit_head(run, "refit the head", stored, repair.head, params.trials))
     falls_short = (
         params.method == "auto" and fits and run.store.read(fits[0], CHOICE)["falls_short"]
     )
@@ -179,11 +149,13 @@ def _network(run: Run, plan: RepairPlan, stored: StoredRepair, *, needed: bool) 
         progress.display().note("The head cannot shed the concept at no cost, so more is tuned.")
     if needed and (falls_short or not fits or params.method == "finetune"):
         head = fits[0] if fits else None
-        fits.append(tasks.finetune_layers(run, "fine-tune", stored, plan.modules, params, head))
+        fits.append(
+            tasks.finetune_layers(run, "fine-tune", stored, [*repair.modules], params, head)
+        )
     allowed = fits[-1:] if params.method == "finetune" else fits
     best = min(allowed, key=lambda own: run.store.read(own, CHOICE)["score"], default=None)
     kept = best and best.only(files.CHANGED, CHOICE)
-    after = tasks.run_repaired(run, "run the repaired model", stored, kept, plan.head)
+    after = tasks.run_repaired(run, "run the repaired model", stored, kept, repair.head)
     outputs, saved, scanned = after.without(WEIGHTS), after.only(WEIGHTS), None
     if needed and params.scan_edits:
         given = stored, StoredActivations([outputs]).outputs(), saved, params.scan_edits
@@ -195,16 +167,18 @@ def _network(run: Run, plan: RepairPlan, stored: StoredRepair, *, needed: bool) 
     return Delivery(network, best, outputs, saved, scanned)
 
 
-def _estimator(run: Run, plan: RepairPlan, stored: StoredRepair, *, needed: bool) -> Delivery:
+def _estimator(
+    run: Run, plan: ModelPlan, repair: CheckedRepair, stored: StoredRepair, *, needed: bool
+) -> Delivery:
     """In the flow's own process and uncached, as an estimator may not survive being stored."""
     planned, budget = stored.load(run.store), plan.params.repair.scan_edits
     progress.display().start(step := "refit the estimator")
     started = time.perf_counter()
-    estimators = Estimators(planned.network, planned.design, plan.rows, planned.seed)
+    estimators = Estimators(plan.model.value, planned.design, repair.rows, planned.seed)
     fit = fit_estimator(planned, estimators) if needed else None
     model, rows = fit.model if fit else estimators.copy_of_original(), planned.design.rows
     inputs = planned.design.dataset.inputs.take(rows)
-    network = with_own_decisions(estimators.holding(model), inputs)  # a refit may tune a threshold
+    network = with_its_decisions(estimators.holding(model), inputs)  # a refit may tune a threshold
     after = Activations(rows, {}, estimators.logits(model, rows))
     saved: dict[str, Any]
     try:
@@ -225,13 +199,3 @@ def _estimator(run: Run, plan: RepairPlan, stored: StoredRepair, *, needed: bool
         store_files(run, "store its scan", scanned) if scanned else None,
         unsaved,
     )
-
-
-def _require_repairable(audit: CheckedAudit, repaired: Sequence[str]) -> None:
-    if reason := why_not_repairable(audit):
-        raise InputError(reason)
-    known = [*audit.meanings, *audit.problems.skipped]
-    for name in (name for name in repaired if name not in known):
-        raise unknown("concept", name, known)
-    if not {*repaired} & {*audit.meanings}:
-        raise InputError(" ".join(audit.problems.skipped.values()))

@@ -6,18 +6,24 @@ from pathlib import Path
 from typing import Any
 
 from carscope.config.params import Action
+from carscope.config.studies import audit_studies
 from carscope.flows.model_plan import ModelPlan
-from carscope.flows.repair import RepairPlan
-from carscope.flows.scan import ScanPlan
+from carscope.flows.repair import repair_plan
+from carscope.flows.scan import scan_plan
 from carscope.gates.validation import checked_gates, findings_gates
-from carscope.models.identity import outputs_digest
-from carscope.models.predictor import Predictor
-from carscope.specs.build import build_audit
+from carscope.intake.audit import Intake, require_concepts
+from carscope.models.layers.tap import Network
+from carscope.pytorch.devices import choose_device, moved_to
+from carscope.repairing.intake import check_for_repair
+from carscope.scanning.intake import check_for_scan
+from carscope.specs.build import open_spec, spec_concepts, spec_params, spec_removal
 from carscope.specs.paths import SpecFolder, plain
+from carscope.specs.scans import metadata_of
 from carscope.specs.schema import Spec
 from carscope.storage.keys import key_of
 from carscope.tracking.registry import pinned
 from carscope.util.file_reads import recording
+from carscope.util.spelling import folded
 from carscope.util.wording import counted
 
 
@@ -46,9 +52,10 @@ def plan_from_spec(
     """
     with recording(path.parent) as reads:
         plan, device = _plan(spec, path, chosen, studies, command, device, action)
-        audit, outputs = plan.audit, ""
-        if reads.has_user_model and isinstance(audit.network.module, Predictor):
-            outputs = outputs_digest(audit.network, audit.dataset.inputs)
+        audit, outputs = plan.audit, None
+        # A predictor that runs the user's code may ask a file or a server at any row.
+        if reads.has_user_model and not audit.model.has_layers:
+            outputs = audit.model.run(audit.dataset.inputs)[1]
         digest = key_of(plan.model, outputs, reads.for_key())
         plan.model = replace(plan.model, digest=digest)
     return plan, device
@@ -64,25 +71,34 @@ def _plan(
     action: Action,
 ) -> tuple[ModelPlan, str]:
     spec, name = with_pinned_model(spec), spec.name or plain(path.stem)
-    built = build_audit(spec, path, chosen, studies, device, action)
-    audit, paths = built.audit, SpecFolder(path.absolute().parent)
-    plan: ModelPlan
+    params, paths = spec_params(spec, path, chosen), SpecFolder(path.absolute().parent)
+    studies = audit_studies(studies or [folded(study) for study in spec.studies])
+    device, opened = choose_device(device or params.device), open_spec(spec, path)
+    pooling, built, problems = spec.pooling, opened.model, opened.problems
+    if "layers" in chosen and isinstance(pooling, dict):
+        pooling = {layer: pooling[layer] for layer in pooling if layer in params.layers}
+    built = replace(built, settings=replace(built.settings, layers=params.layers, pooling=pooling))
+    if isinstance(built, Network):
+        built.module = moved_to(built.module, device)
+    given = built, opened.audited.data
     if action is Action.SCAN:
+        metadata = metadata_of(opened.audited, opened.reader)
+        audit = check_for_scan(*given, params, problems)
         limits = findings_gates(spec.gates, name, paths)
-        plan = ScanPlan(
-            audit, name, command, built.metadata, spec.expected, limits, built.files_read
-        )
+        plan = scan_plan(audit, name, command, metadata, spec.expected, limits, opened.files_read)
         judged = len(limits)
     elif action is Action.REPAIR:
-        repaired, judged = spec.repair.concepts or [*spec.concepts], 0
-        plan = RepairPlan(
-            audit, name, command, repaired, spec.repair.register_as or "", built.files_read
-        )
+        removal, judged = spec_removal(spec, opened.reader), 0
+        concepts = spec_concepts(spec, opened, removal.concepts)
+        repair = check_for_repair(*given, concepts, params, problems, removal)
+        plan = repair_plan(repair, name, command, spec.repair.register_as or "", opened.files_read)
     else:
+        require_concepts(concepts := spec_concepts(spec, opened), "audit")
+        audit = Intake(*given, concepts, params, problems, studies).finish()
         gates = checked_gates(spec.gates, audit, audit.studies, name, paths)
-        plan, judged = ModelPlan(audit, name, command, gates, built.files_read), len(gates)
+        plan, judged = ModelPlan(audit, name, command, opened.files_read, gates=gates), len(gates)
     if others := len(spec.gates) - judged:
-        audit.problems.remarks.append(
+        problems.remarks.append(
             f"This {action} did not judge {counted(others, 'gate')} of the spec. 'carscope scan' "
             "judges max_findings, and 'carscope audit' the rest."
         )
@@ -94,4 +110,4 @@ def _plan(
         plan.source["model"] = paths.name(paths.path(model.stored_at or named or ""))
     files = data.table or data.images or data.audio or data.text or data.series or ""
     plan.source["data"] = paths.name(paths.path(files))
-    return plan, built.device
+    return plan, device if built.has_layers else "cpu"

@@ -6,9 +6,8 @@ from itertools import groupby
 import numpy as np
 
 from carscope.errors import InputError
-from carscope.models.layers.tap import Network
-from carscope.models.pytorch import read, widths_of
-from carscope.pytorch.batch import Inputs
+from carscope.examples.selection import Selection
+from carscope.models.base import Model
 from carscope.storage.keys import InProcess, key_of
 from carscope.storage.store import Ref
 from carscope.tasks.runtime.caching import Files, Job, ResumableParts, cached_task
@@ -51,7 +50,7 @@ def extract(
     parts = ResumableParts(job.store, keys or job.part_keys(len(shards)))
     for number in parts.missing:
         with progress.part_of(shards[number].start, len(inputs)):
-            hidden, logits = read(network, inputs.take(shards[number]), layers)
+            hidden, logits = network.run(inputs.take(shards[number]), layers)
         for layer in (layer for layer in layers if hidden[layer].shape[1] != widths[layer]):
             raise InputError(
                 f"Layer {layer!r} changes size from one example to another. Give the examples "
@@ -70,5 +69,5 @@ def _slices(owners: list[str], step: int) -> Iterator[slice]:
         start = end
 
 
-def layer_widths(network: Network, inputs: Inputs, layers: tuple[str, ...]) -> dict[str, int]:
-    return widths_of(network, inputs.take([0, 0]), layers) if layers else {}
+def layer_widths(network: Model, inputs: Selection, layers: tuple[str, ...]) -> dict[str, int]:
+    return network.widths(inputs.take([0, 0]), layers) if layers else {}

@@ -11,9 +11,7 @@ import torch
 from carscope.config.params import RepairParams
 from carscope.effects.effect import Outputs
 from carscope.errors import InputError
-from carscope.models.layers.trial_passes import trial_rows
-from carscope.models.predictor import Predictor
-from carscope.models.pytorch import read
+from carscope.models.layers.tap import head_input
 from carscope.outputs.activations import Activations
 from carscope.pytorch.modules import unwrapped
 from carscope.repairing import cloning, fitting, planning
@@ -48,7 +46,6 @@ from carscope.tasks.stored.repairs import (
     WEIGHTS,
     StoredRepair,
     fit_files,
-    head_input,
     load_logits,
     load_yardstick,
     output_files,
@@ -94,7 +91,7 @@ def plan_repair(
     plan = {TRUTH: found.truth, COMPARED: found.compared, REGIONS: found.regions, PLAN: about}
     planned = stored.planned(job.store, plan | {FOLDS: np.empty(0)})
     design, random = planned.design, np.random.default_rng(derive_seed(stored.seed, "repair"))
-    if isinstance(network.module, Predictor) and cloning.weights_its_classes(network.module.model):
+    if not network.has_layers and cloning.weights_its_classes(network.original):
         about["class_weights"] = intended_weights(design, planned.original).tolist()
     folds = dealt(design, max(2, round(1 / fraction)), random)
     donors = {
@@ -153,7 +150,7 @@ def run_repaired(job: Job, stored: StoredRepair, fitted: Ref | None, head: str |
     network = replace(original, module=loaded(original.module, weights))
     layers = [] if head is None else [head_input(head)]
     if fitted and job.store.read(fitted, CHOICE)["method"] != "head":
-        hidden, logits = read(network, inputs.take(rows), layers)
+        hidden, logits = network.run(inputs.take(rows), layers)
         return {**output_files(Activations(rows, hidden, logits)), WEIGHTS: weights}
     # The layers before the head have been run already, so a few examples check the whole model.
     hidden, logits = {n: before.of(n, rows) for n in layers}, before.logits(rows)
@@ -161,8 +158,8 @@ def run_repaired(job: Job, stored: StoredRepair, fitted: Ref | None, head: str |
         layer: Any = network.module.get_submodule(head)
         with torch.no_grad():
             logits = as_numpy(two_sided(layer(torch.tensor(hidden[layers[0]]).to(layer.weight))))
-    tried = trial_rows(inputs.take(rows), CHECKED)
-    whole = read(network, inputs.take(rows[tried]), [])[1]
+    tried = inputs.take(rows).trial_rows(CHECKED)
+    whole = network.run(inputs.take(rows[tried]))[1]
     if abs(network.kind.responses(whole) - network.kind.responses(logits[tried])).max() > TOLERANCE:
         raise InputError(
             f"With its saved weights, the model's output is not that of its layer {head!r} alone. "

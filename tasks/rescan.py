@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from carscope.effects.effect import Outputs
-from carscope.models.layers.tap import Network
+from carscope.models.base import Model
 from carscope.outputs.activations import Activations
 from carscope.repairing.weights import loaded
 from carscope.scanning.strengthened import strengthened
@@ -33,7 +33,7 @@ def rescan_network(
 
 
 def rescan(
-    store: Store, stored: StoredRepair, repaired: Network, after: Activations, budget: int
+    store: Store, stored: StoredRepair, repaired: Model, after: Activations, budget: int
 ) -> Files:
     dataset, usage = stored.dataset.value, stored.usage
     random = np.random.default_rng(derive_seed(stored.seed, "rescan"))
@@ -44,7 +44,7 @@ def rescan(
     given = {"inputs": dataset.inputs.take(rows), "labels": dataset.labels[rows]}
     dataset = replace(dataset, scored=np.arange(len(rows)), groups=dataset.groups[rows], **given)
 
-    def scanned(network: Network, outputs: Activations) -> Scanned:
+    def scanned(network: Model, outputs: Activations) -> Scanned:
         known = Outputs(
             network, dataset, Activations(dataset.scored, {}, outputs.logits(rows)), usage.level
         )

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from carscope.errors import InputError
-from carscope.examples.dataset import AuditDataset
-from carscope.models.layers.tap import Network, bytes_per_example
+from carscope.models.layers.tap import bytes_per_example
+from carscope.models.pytorch import TorchModel
 from carscope.probes.fast.stored_rows import WIDE
 from carscope.storage.disk import DiskStore
 from carscope.storage.keys import InProcess
@@ -38,9 +38,9 @@ def plan_resources(
     sets, weights = job.store.read(drawn, SETS), 0
     if isinstance(model, StoredRecipe):
         recipe = load_recipe(job, model)
-        module, inputs = recipe.build(), AuditDataset.of(recipe.examples).inputs
+        module, inputs = recipe.build(), recipe.examples.dataset().inputs
         weights = sum(value.nbytes for value in module.state_dict().values())
-        widths = layer_widths(Network(module), inputs, tuple(widths))
+        widths = layer_widths(TorchModel(module), inputs, tuple(widths))
         if job.device == "cpu" and all(w.requires_grad for w in module.parameters()):
             size = recipe.params.batch_size * bytes_per_example(module.eval(), inputs.batch([0, 0]))
             # Nothing else is held in training, so a batch may have both shares.

@@ -33,8 +33,8 @@ from carscope.util.recall import Arrays, Recall, afresh
 from carscope.util.threads import one_blas_thread
 
 if TYPE_CHECKING:
+    from carscope.concepts.definition import Premise
     from carscope.config.params import SharedParams
-    from carscope.effects.label_role import Premise
     from carscope.examples.dataset import AuditDataset
     from carscope.models.layers.tap import Network
     from carscope.outputs.activations import Activations

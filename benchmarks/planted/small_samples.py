@@ -116,7 +116,7 @@ def by_edits(sides: Array, groups: Array) -> tuple[Estimate, str]:
     absent, present = np.arange(sides.size).reshape(2, -1)
     measured = within_pairs(outputs, Sides("edit", present, absent, paired=True))
     standard = Standard(outputs.bounds("auto"), FLIPPED, LEVEL, has_classes=True)
-    return measured.estimate, judge(measured, measured.estimate.p_value, standard).verdict
+    return measured.estimate, judge([measured], [standard])[0].verdict
 
 
 def by_mask(sides: Array, groups: Array, has: Array) -> tuple[Estimate, str]:

@@ -17,9 +17,9 @@ from torch.utils.data import DataLoader
 
 import carscope
 from carscope import audit as run_audit
-from carscope.examples.kinds import as_inputs
+from carscope.examples.selection import Selection
 from carscope.explain.attribution import IntegrationPath, attribute_all
-from carscope.models.layers.tap import Network
+from carscope.models.pytorch import TorchModel
 
 EXPLAINED, BLOCKS = slice(60_000, 60_500), ["layer2", "layer3", "layer4"]
 SET_SIZE, RANDOM_SETS = 50, 10
@@ -55,9 +55,15 @@ def attributing(ours: bool) -> Callable[[Materials], Callable[[], Any]]:
         if not ours:
             gammas = [region.density_gamma_ for region in regions]
             return lambda: captum_maps(model, images, labels, sets, gammas, SIDES)
-        path, inputs = IntegrationPath("integrated_gradients", 50, 0), as_inputs(model, images)
+        path, inputs = (
+            IntegrationPath("integrated_gradients", 50, 0),
+            Selection.of(TorchModel(model).examples(images)),
+        )
         return lambda: np.array(
-            [a.maps for a in attribute_all(Network(model), inputs, regions, "lin2", path, labels)]
+            [
+                a.maps
+                for a in attribute_all(TorchModel(model), inputs, regions, "lin2", path, labels)
+            ]
         )
 
     return side

@@ -7,9 +7,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from carscope.errors import CarscopeError
+from carscope.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from carscope import edits, scores
+    from carscope.api.activations import activations
     from carscope.api.audit import audit
     from carscope.api.layers import layers
     from carscope.api.repair import repair
@@ -17,13 +19,10 @@ if TYPE_CHECKING:
     from carscope.concepts.concept import Concept
     from carscope.explain.attribution import attribute
     from carscope.explain.scores import tcar, tcav
-    from carscope.models.pytorch import activations
     from carscope.probes.car import CAR
     from carscope.probes.linear import CAV, MeanDifference
     from carscope.probes.permutation import permutation_test
     from carscope.results.loading import load
-
-__version__ = "0.1.0"
 
 __all__ = [
     "CAR",
@@ -51,7 +50,7 @@ _MODULES = {
     "CAV": "probes.linear",
     "Concept": "concepts.concept",
     "MeanDifference": "probes.linear",
-    "activations": "models.pytorch",
+    "activations": "api.activations",
     "attribute": "explain.attribution",
     "audit": "api.audit",
     "layers": "api.layers",

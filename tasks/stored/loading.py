@@ -2,6 +2,7 @@
 
 from carscope.examples.dataset import AuditDataset
 from carscope.models.layers.tap import Network
+from carscope.models.pytorch import TorchModel
 from carscope.pytorch.devices import load_weights, place
 from carscope.storage.keys import InProcess
 from carscope.storage.store import Ref, Store
@@ -19,10 +20,8 @@ def load_network(job: Job, model: StoredModel | InProcess) -> Network:
         else {}
     )
     module = load_weights(model.network.load()(**arguments), job.store.read(model.weights, WEIGHTS))
-    return Network(place(module, job.device).eval(), room=job.budget.share)
+    return TorchModel(place(module, job.device).eval(), room=job.budget.share)
 
 
 def load_dataset(store: Store, data: Ref | InProcess) -> AuditDataset:
-    return (
-        data.value if isinstance(data, InProcess) else AuditDataset.of(load_examples(store, data))
-    )
+    return data.value if isinstance(data, InProcess) else load_examples(store, data).dataset()

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from carscope.concepts.definition import Premise
 from carscope.concepts.sides import each_comparison
 from carscope.config.params import UsageParams
-from carscope.effects.label_role import Premise
-from carscope.models.layers.tap import GIVEN
 from carscope.outputs.activations import Activations
 from carscope.repairing.design import RepairDesign, classes_of, labelled, mixture_of
 from carscope.repairing.donors import Donors
@@ -104,10 +103,6 @@ class StoredRepair:
 
     def with_plan(self, plan: Ref) -> "StoredRepair":
         return replace(self, plan=plan)
-
-
-def head_input(head: str) -> str:
-    return f"{head}:{GIVEN}"
 
 
 def output_files(outputs: Activations) -> dict[str, Array]:

@@ -5,9 +5,9 @@ from captum.attr import IntegratedGradients
 from torch import nn
 
 from carscope import CAR, CAV, CarscopeError, activations, attribute
-from carscope.examples.kinds import as_inputs
+from carscope.examples.selection import Selection
 from carscope.explain.attribution import IntegrationPath, attribute_all
-from carscope.models.layers.tap import Network
+from carscope.models.pytorch import TorchModel
 
 
 @pytest.fixture
@@ -36,7 +36,14 @@ def test_vanilla_equals_captum_on_the_class_probability(audit):
     labels = torch.arange(7) % 3
     expected = IntegratedGradients(lambda x: model(x).softmax(1)).attribute(inputs, target=labels)
     path = IntegrationPath("integrated_gradients", 50, 0)
-    (found,) = attribute_all(Network(model), as_inputs(model, inputs), [], "", path, labels.numpy())
+    (found,) = attribute_all(
+        TorchModel(model),
+        Selection.of(TorchModel(model).examples(inputs)),
+        [],
+        "",
+        path,
+        labels.numpy(),
+    )
     assert np.stack(found.maps) == pytest.approx(expected.detach().numpy(), abs=1e-6)
 
 

@@ -22,7 +22,8 @@ from torch.utils.data import TensorDataset
 import carscope
 from carscope import CarscopeError
 from carscope.estimators import Blind
-from carscope.models.kinds import ModelSettings, adapt
+from carscope.models.kinds import as_model
+from carscope.models.settings import ModelSettings
 from carscope.models.signatures import Signed
 from carscope.outputs.kinds import CLASSIFICATION
 from carscope.tracking.pyfunc import load_pyfunc, signed
@@ -77,7 +78,9 @@ def test_classes_that_contradict_the_models_are_refused(name):
 
 def test_names_that_differ_only_in_case_are_no_reordering():
     own = ["Cardigan, a corgi", "cardigan"]
-    model = adapt(mlp(2), None, ModelSettings(classes=["Cardigan", "cardigan"], own_classes=own))
+    model = as_model(
+        mlp(2), None, ModelSettings(classes=["Cardigan", "cardigan"], stated_classes=own)
+    )
     assert model.classes(2) == ["Cardigan", "cardigan"]
 
 
@@ -249,7 +252,7 @@ def test_a_value_that_only_an_edit_sets_is_noted():
 
 @pytest.mark.parametrize("name", ["after_an_imputer", "onnx", "lightgbm", "xgboost"])
 def test_a_model_says_which_columns_are_text(name):
-    predictor = adapt(ENCODING[name](), None, ModelSettings()).predictor
+    predictor = as_model(ENCODING[name](), None, ModelSettings())
     assert [*filter(predictor.takes_text, people()[0])] == ["sex", "owner"]
 
 

@@ -3,9 +3,9 @@ import torch
 from audits import rows
 from torch import nn
 
-from carscope.examples.kinds import as_inputs
+from carscope.examples.selection import Selection
 from carscope.models.layers.dataflow import never_bypassed
-from carscope.models.layers.tap import Network
+from carscope.models.pytorch import TorchModel
 
 
 class Detour(nn.Module):
@@ -45,7 +45,9 @@ DETOURS = {
 
 def proved(join):
     model = Detour(join)
-    return never_bypassed(Network(model), as_inputs(model, rows(6, 4)), ["first", "second"])
+    return never_bypassed(
+        TorchModel(model), Selection.of(TorchModel(model).examples(rows(6, 4))), ["first", "second"]
+    )
 
 
 @pytest.mark.parametrize("name", DETOURS)

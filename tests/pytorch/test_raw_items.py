@@ -9,8 +9,9 @@ from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset
 
 import carscope
 from carscope.errors import InputError
-from carscope.examples.kinds import as_source
-from carscope.pytorch.batch import Inputs
+from carscope.examples.base import Recipient
+from carscope.examples.kinds import as_examples
+from carscope.examples.selection import Selection
 
 MODEL = nn.Sequential(nn.Flatten(), nn.Linear(12, 2))
 PIXELS = np.random.default_rng(0).integers(256, size=(20, 2, 2, 3), dtype=np.uint8)
@@ -44,7 +45,7 @@ def doubled(batch):
 
 
 def whole(values, preprocess):
-    return Inputs.of(as_source(MODEL, values, preprocess=preprocess)).batch(np.arange(20))
+    return Selection.of(as_examples(values, Recipient(MODEL, preprocess))).batch(np.arange(20))
 
 
 PAIRS = [*zip(IMAGES, LABELS, strict=True)]
@@ -107,6 +108,6 @@ def test_an_image_of_another_mode_is_converted_unless_preprocess_does_that(place
 
 def test_examples_that_cannot_be_stacked_are_named():
     images = [*IMAGES[:13], Image.new("RGB", (3, 2)), *IMAGES[14:]]
-    inputs = Inputs.of(as_source(MODEL, images, preprocess=to_tensor))
+    inputs = Selection.of(as_examples(images, Recipient(MODEL, to_tensor)))
     with pytest.raises(InputError, match=r"inputs\[13\] becomes \(2, 3, 3\), and inputs\[8\]"):
         list(inputs.batches(8))

@@ -10,7 +10,8 @@ from runs import run_plan
 
 from carscope import CarscopeError
 from carscope.edits import column
-from carscope.examples.kinds import from_table
+from carscope.examples.base import Recipient
+from carscope.examples.tables import Rows
 from carscope.flows.spec_plan import plan_from_spec
 from carscope.specs.edit_specs import edit_of
 from carscope.specs.schema import ConceptSpec, read_spec
@@ -147,7 +148,7 @@ def test_a_mistake_is_named(tmp_path, concept, more, message):
     ],
 )
 def test_an_edits_values_take_the_columns_spelling_and_type(cells, written, expected):
-    source = from_table(pd.DataFrame({"c": cells}), "t", len)
+    source = Rows.from_frame(pd.DataFrame({"c": cells}), Recipient())
     edit = {"column": {"name": "C", "absent": written[0], "present": written[1]}}
     concept, _ = edit_of("c", ConceptSpec(edit=edit), source, None)
     assert pd.Series(concept.two_values).equals(pd.Series(expected))
@@ -155,5 +156,5 @@ def test_an_edits_values_take_the_columns_spelling_and_type(cells, written, expe
 
 def test_a_stored_value_is_text_that_stands_for_the_cell():
     table = pd.DataFrame({"d": [date(2021, 1, 2), None]})
-    edits = column("d", "2021-01-02", np.nan).edits(from_table(table, "t", len))
+    edits = column("d", "2021-01-02", np.nan).edits(Rows.from_frame(table, Recipient()))
     assert edits.each[0].of_rows(table)["d"].tolist() == [date(2021, 1, 2)] * 2

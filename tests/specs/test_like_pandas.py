@@ -92,7 +92,7 @@ def write_spec(folder, model, data, concepts=None):
 def given_to_model(folder, **data):
     opened = open_spec(*write_spec(folder, {"factory": "models.py:constant"}, data))
     source = opened.audited.data.source
-    return source.load(np.arange(source.length)).given.examples
+    return source.select(np.arange(len(source)))
 
 
 @pytest.mark.parametrize("name", FORMATS)

@@ -218,7 +218,7 @@ def test_a_table_with_words_gaps_and_several_labels(planned, tmp_path):
         planned(model, data, {"column": "smoker"})
     audit = planned(model | {"preprocess": "nets.py:coded"}, data, {"column": "smoker"})
     assert seen(audit, "t.csv line 2").tolist() == pytest.approx([*table.loc[0, [*"cba"]], 1])
-    assert (audit.network.kind.name, audit.dataset.classes) == ("multilabel", ("x", "y", "z"))
+    assert (audit.model.kind.name, audit.dataset.classes) == ("multilabel", ("x", "y", "z"))
     data = {"table": "t.csv", "input": [*"abcx"], "label": "smoker"}
     model |= {"arguments": {"outputs": 2}, "classes": ["yes", "no"]}
     assert planned(model, data, {"where": "a > 0"}).dataset.labels[:2].tolist() == [[1, 0], [0, 1]]
@@ -241,7 +241,7 @@ def test_a_named_architecture_with_ones_own_weights(planned, tmp_path, library):
         layers=["layer4"],
         params={"batch_size": 2},
     )
-    assert torch.equal(audit.network.module.fc.weight, trained.fc.weight)
+    assert torch.equal(audit.model.module.fc.weight, trained.fc.weight)
     assert seen(audit, "with/1-0.PNG").shape == (3, 224, 224)
     assert seen(audit, "with/1-0.PNG").min() < -1  # normalised
 
@@ -264,7 +264,7 @@ def test_weights_from_mlflow(planned, tmp_path, monkeypatch):
 
     def weights_at(uri, **more):
         model = {"factory": "nets.py:mlp", "weights": uri, **more}
-        return planned(model, {"table": "t.csv"}, {"where": "a > 0"}).network.module[0].weight
+        return planned(model, {"table": "t.csv"}, {"where": "a > 0"}).model.module[0].weight
 
     runs = f"runs:/{run.info.run_id}"
     for uri in ("models:/skin@candidate", "models:/skin/1", f"{runs}/net", f"{runs}/w.pt"):

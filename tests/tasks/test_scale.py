@@ -19,6 +19,7 @@ from torch import nn
 
 import carscope
 from carscope.errors import InputError
+from carscope.models.pytorch import TorchModel
 from carscope.probes.fast import shared_products
 from carscope.storage import probe_format
 from carscope.storage.disk import DiskStore
@@ -114,16 +115,16 @@ def test_a_wide_layer_gives_scikit_learns_and_captums_answers(count, monkeypatch
 def test_a_stopped_extraction_goes_on_from_its_last_shard(tmp_path, monkeypatch):
     monkeypatch.setattr(extract, "SHARD_BYTES", 256 * 4 * 128)
     straight = run_here(tmp_path / "straight", "digits", ["accuracy"], settings=SMALL)
-    read, sizes, stops = extract.read, [], [KeyboardInterrupt]
+    run, sizes, stops = TorchModel.run, [], [KeyboardInterrupt]
 
-    def counting(network, inputs, layers):
+    def counting(network, inputs, layers, **options):
         if len(inputs) > 2:
             if len(sizes) == 3 and stops:
                 raise stops.pop()
             sizes.append(len(inputs))
-        return read(network, inputs, layers)
+        return run(network, inputs, layers, **options)
 
-    monkeypatch.setattr(extract, "read", counting)
+    monkeypatch.setattr(TorchModel, "run", counting)
     with pytest.raises(KeyboardInterrupt):
         run_here(tmp_path, "digits", ["accuracy"], settings=SMALL)
     resumed = run_here(tmp_path, "digits", ["accuracy"], settings=SMALL)

@@ -8,6 +8,7 @@ from carscope.config.params import Action
 from carscope.config.studies import audit_studies
 from carscope.flows.audit import run_audit
 from carscope.flows.model_plan import ModelPlan
+from carscope.intake.audit import Intake, require_concepts
 from carscope.results.result import Result
 
 
@@ -93,7 +94,11 @@ def audit(
         "score": score,
     }
     call = Call(Action.AUDIT, model, inputs, labels, groups, preprocess, params, seed, reading)
-    with call.checked(concepts, audit_studies(studies or ())) as checked:
-        plan = ModelPlan(checked, name or call.model.name, [])
+    with call.working():
+        require_concepts(defined := call.defined(concepts), "audit")
+        asked = call.params, call.problems, audit_studies(studies or ())
+        plan = ModelPlan(
+            Intake(call.model, call.data, defined, *asked).finish(), name or call.model.name, []
+        )
         run = call.new_run()
         return finished(Result, run, run_audit(run, plan, keep_if_interrupted=True))

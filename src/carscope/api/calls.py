@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import count
 from typing import Any, TypedDict, TypeVar
 
 import numpy as np
@@ -11,20 +10,20 @@ import pandas as pd
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from carscope.concepts.concept import Data, define, per_example
+from carscope.concepts.defining import define
+from carscope.concepts.definition import Definition
 from carscope.config.memory import Budget
 from carscope.config.params import AUDIT_KEYS, Action, collect, resolve_audit
-from carscope.edits.tables import with_its_column
 from carscope.errors import InputError, unknown
-from carscope.examples.kinds import time_first
+from carscope.examples.base import Examples
+from carscope.examples.per_example import per_example
 from carscope.examples.problems import Problems
-from carscope.flows.audit import AuditOutputs, failure_notes
+from carscope.flows.audit import failure_notes
+from carscope.flows.plan import FlowOutputs
 from carscope.intake.assessment import little_mass
-from carscope.intake.audit import CheckedAudit, prepare
-from carscope.models.examples import source_of
-from carscope.models.kinds import ModelSettings, adapt
-from carscope.pytorch.batch import Source, device_of
-from carscope.repairing.trials import Removal
+from carscope.models.kinds import as_model
+from carscope.models.settings import ModelSettings
+from carscope.pytorch.batch import device_of
 from carscope.results.result import Result
 from carscope.storage.memory import MemoryStore
 from carscope.storage.output_folder import new_manifest
@@ -56,7 +55,9 @@ class Reading(TypedDict, total=False):
 
 
 class Call:
-    data: Data  # once it is checked
+    """The arguments of one call, as a model and its examples."""
+
+    data: Examples  # once they are read
 
     def __init__(
         self,
@@ -71,7 +72,7 @@ class Call:
         reading: Reading,
     ) -> None:
         chosen = {"seed": seed} | collect(params or {}, AUDIT_KEYS, " in params")
-        self.action, self.params = action, resolve_audit(chosen)
+        self.params = resolve_audit(chosen)
         if "device" in chosen:
             raise InputError(
                 "In Python, the model runs where it is. Move it with model.to(device)."
@@ -79,19 +80,12 @@ class Call:
         for name in reading.keys() - Reading.__annotations__.keys():
             raise unknown("argument", name, Reading.__annotations__, where=f" of {action}")
         self._inputs, self._labels, self._groups = inputs, labels, groups
-        self._time_first = reading.get("sequence_first", False)
-        self.model = adapt(model, preprocess, self._settings(reading))
+        self.model = as_model(model, preprocess, self._settings(reading))
+        self.problems = Problems()
 
     @contextmanager
-    def checked(
-        self,
-        concepts: Any,
-        studies: Sequence[str] = (),
-        removed: Sequence[str] = (),
-        check: Any = None,
-    ) -> Iterator[CheckedAudit]:
-        """A repair names the concepts to be ``removed``, and any ``check`` data."""
-        names = concept_names(concepts)
+    def working(self) -> Iterator[None]:
+        """Read the examples, and show progress for the length of the block."""
         # Reading a Dataset or running a model may draw random numbers, which are the caller's.
         with (
             torch.random.fork_rng(devices=[]),
@@ -101,49 +95,46 @@ class Call:
         ):
             display.start(CHECKING)
             self.data = self._data(self._inputs, self._labels, self._groups)
-            defined = {
-                name: define(
-                    name, concept, self.data, self._read_like_inputs, whole=name in removed
-                )
-                for name, concept in zip(names, concepts.values(), strict=True)
-            }
-            defined |= {name: with_its_column(name, defined[name], self.data) for name in removed}
-            removal = None
-            if self.action is Action.REPAIR:
-                removal = Removal(removed, check and self._check_data(*check))
-            asked = self.params, Problems(), studies, self.action, removal
-            audit = prepare(self.model, self.data, defined, *asked)
-            display.finish(CHECKING, "computed", 0)
-            for note in audit.problems.warnings():
-                warnings.warn(note, stacklevel=4)
-            yield audit
+            yield
+
+    def defined(self, concepts: Any, removed: Sequence[str] = ()) -> dict[str, Definition]:
+        """A repair names the concepts to be ``removed``."""
+        return {
+            name: define(name, concept, self.data, self._read_like_inputs, whole=name in removed)
+            for name, concept in zip(concept_names(concepts), concepts.values(), strict=True)
+        }
 
     def new_run(self) -> Run:
-        budget = Budget(self.params.memory_gb)
-        return Run(
-            MemoryStore(budget.share / 2), str(device_of(self.model.module) or "cpu"), budget
+        """End the checks, with a warning for whatever they left out."""
+        progress.display().finish(CHECKING, "computed", 0)
+        for note in self.problems.warnings():
+            warnings.warn(note, stacklevel=3)
+        budget, module = Budget(self.params.memory_gb), self.model.recipient.module
+        device = None if module is None else device_of(module)
+        return Run(MemoryStore(budget.share / 2), str(device or "cpu"), budget)
+
+    def _data(self, inputs: Any, labels: Any, groups: Any = None, *, of: str = "") -> Examples:
+        data = self.model.examples(
+            inputs, f"{of}inputs", audited=self._inputs, labels=as_numpy(labels)
         )
-
-    def _data(self, inputs: Any, labels: Any, groups: Any = None, *, of: str = "") -> Data:
-        source = self._read(inputs, f"{of}inputs", as_numpy(labels))
         if labels is not None:
-            labels = per_example(labels, source.length, f"{of}labels", complete=False)
+            data.labels = per_example(labels, len(data), f"{of}labels", complete=False)
         if groups is not None:
-            groups = per_example(groups, source.length, f"{of}groups", complete=True)
-        return Data(source, labels, groups)
+            data.groups = per_example(groups, len(data), f"{of}groups", complete=True)
+        return data
 
-    def _check_data(self, inputs: Any, labels: Any, groups: Any = None) -> Data:
-        """Its labels must mean what the other examples' do."""
-        ours, theirs = self.model.settings.dataset_classes, _dataset_classes(inputs, labels)
-        if ours and theirs and [*ours] != theirs:
-            raise InputError(
-                f"The check data numbers the classes {listed(map(repr, theirs))}, and the other "
-                f"examples {listed(map(repr, ours))}. Give its labels by name."
-            )
+    def check_data(self, inputs: Any, labels: Any, groups: Any = None) -> Examples:
+        """Read a repair's second data set, whose labels must mean what the other examples' do."""
         by_name = isinstance(labels, pd.DataFrame) and isinstance(self._labels, pd.DataFrame)
         if by_name and {*labels} == {*self._labels}:
             labels = labels[[*self._labels]]
-        return self._data(inputs, labels, groups, of="check ")
+        check, classes = self._data(inputs, labels, groups, of="check "), self.data.classes
+        if classes and check.classes and classes != check.classes:
+            raise InputError(
+                f"The check data numbers the classes {listed(map(repr, check.classes))}, and the "
+                f"other examples {listed(map(repr, classes))}. Give its labels by name."
+            )
+        return check
 
     def _settings(self, reading: Reading) -> ModelSettings:
         layers, classes, output = (
@@ -169,20 +160,13 @@ class Call:
             [token] if isinstance(token, str) else token,
             reading.get("score"),
             label_columns=[*map(str, columns)],
-            dataset_classes=_dataset_classes(self._inputs, self._labels),
+            sequence_first=reading.get("sequence_first", False),
         )
 
-    def _read(self, examples: Any, what: str, labels: Any = None, arguments: int = 0) -> Source:
-        source = source_of(
-            self.model, examples, what, like=self._inputs, labels=labels, inputs=arguments
-        )
-        return time_first(source) if self._time_first else source
-
-    def _read_like_inputs(self, examples: Any, what: str) -> Source:
-        by_items = isinstance(self._inputs, DataLoader | Dataset)
-        return self._read(
-            examples, what, None, len(self.data.source.load(np.arange(1)).args) if by_items else 0
-        )
+    def _read_like_inputs(self, examples: Any, what: str) -> Examples:
+        by_items = self.model.has_layers and isinstance(self._inputs, DataLoader | Dataset)
+        arguments = len(self.data.batch(np.arange(1)).args) if by_items else 0
+        return self.model.examples(examples, what, audited=self._inputs, arguments=arguments)
 
 
 def concept_names(concepts: Any, argument: str = "concepts") -> list[str]:
@@ -194,7 +178,7 @@ def concept_names(concepts: Any, argument: str = "concepts") -> list[str]:
     return names
 
 
-def finished(kind: type[R], run: Run, outputs: AuditOutputs) -> R:
+def finished(kind: type[R], run: Run, outputs: FlowOutputs) -> R:
     store = run.store
     assert isinstance(store, MemoryStore)
     store.keep_only(outputs.files, outputs.background, *outputs.findings.values())
@@ -205,18 +189,3 @@ def finished(kind: type[R], run: Run, outputs: AuditOutputs) -> R:
         outputs.description, run.device, outputs.notes, run.tasks, outputs.files
     )
     return kind(manifest, store, draw=lambda: outputs.report(run).files)
-
-
-def _dataset_classes(inputs: Any, labels: Any) -> list[str]:
-    """What a dataset's own labels stand for, if they are the labels and are positions in a list."""
-    while not hasattr(inputs, "classes") and hasattr(inputs, "dataset"):  # a loader or a subset
-        inputs = inputs.dataset
-    names = getattr(inputs, "classes", None)
-    if isinstance(features := getattr(inputs, "features", None), Mapping):  # Hugging Face's
-        names = getattr(features.get("label", features.get("labels")), "names", None)
-    if not isinstance(names, list) or getattr(inputs, "target_transform", None):
-        return []
-    renumbered = [*getattr(inputs, "class_to_idx", {}).items()] not in ([], [*zip(names, count())])
-    if labels is not None and not np.array_equal(as_numpy(labels), getattr(inputs, "targets", ())):
-        return []
-    return [] if renumbered else [*map(str, names)]

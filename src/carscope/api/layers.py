@@ -6,12 +6,11 @@ from typing import Any
 import pandas as pd
 from torch import nn
 
-from carscope.examples.kinds import time_first
+from carscope.examples.selection import Selection
 from carscope.intake.settling import trying
-from carscope.models.examples import source_of
-from carscope.models.kinds import ModelSettings, adapt
+from carscope.models.kinds import as_model
 from carscope.models.layers.trial_passes import list_layers
-from carscope.pytorch.batch import Inputs
+from carscope.models.settings import ModelSettings
 from carscope.pytorch.modules import unwrapped
 
 
@@ -35,11 +34,12 @@ def layers(
     >>> carscope.layers(model, torch.ones(5, 4))["type"].tolist()
     ['Linear', 'ReLU', 'Linear']
     """
-    source = source_of(adapt(unwrapped(model), preprocess, ModelSettings(choices=choices)), inputs)
-    return layer_table(model, Inputs.of(time_first(source) if sequence_first else source))
+    settings = ModelSettings(choices=choices, sequence_first=sequence_first)
+    examples = as_model(unwrapped(model), preprocess, settings).examples(inputs)
+    return layer_table(model, Selection.of(examples))
 
 
-def layer_table(model: nn.Module, inputs: Inputs) -> pd.DataFrame:
+def layer_table(model: nn.Module, inputs: Selection) -> pd.DataFrame:
     with trying(inputs):
         rows = [(layer.name, layer.kind, layer.shape) for layer in list_layers(model, inputs)]
     return pd.DataFrame(rows, columns=["layer", "type", "shape"])

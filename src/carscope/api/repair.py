@@ -7,8 +7,10 @@ from typing import Any, Unpack
 from carscope.api.calls import Call, Reading, concept_names, finished
 from carscope.config.params import Action
 from carscope.errors import InputError
-from carscope.flows.repair import UNSAVED, RepairPlan, run_repair
+from carscope.flows.repair import UNSAVED, repair_plan
+from carscope.repairing.intake import check_for_repair
 from carscope.repairing.proof import SEEN_NOTE
+from carscope.repairing.trials import Removal
 from carscope.results.repair import RepairResult
 
 
@@ -58,11 +60,15 @@ def repair(
     every = {**concepts, **watch} if repaired else {}
     if check is not None and not (isinstance(check, tuple | list) and len(check) in (2, 3)):
         raise InputError("check must be (inputs, labels), or (inputs, labels, groups).")
-    with call.checked(every, (), repaired, check) as checked:
-        plan, run = RepairPlan(checked, name or call.model.name, [], repaired), call.new_run()
-        outputs, delivery = run_repair(run, plan)
-        fixed = finished(RepairResult, run, outputs)
-    fixed.model = delivery.model
+    with call.working():
+        defined = call.defined(every, repaired)
+        removal = Removal(repaired, call.check_data(*check) if check else None)
+        checked = check_for_repair(
+            call.model, call.data, defined, call.params, call.problems, removal
+        )
+        plan, run = repair_plan(checked, name or call.model.name, []), call.new_run()
+        fixed = finished(RepairResult, run, outputs := plan.carry_out(run))
+    fixed.model = outputs.repaired and outputs.repaired.original
     for note in (n for n in fixed.notes if n == SEEN_NOTE or n.startswith(UNSAVED)):
         warnings.warn(note, stacklevel=2)
     if not fixed.passed:

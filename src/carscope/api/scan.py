@@ -9,11 +9,14 @@ import pandas as pd
 import torch
 
 from carscope.api.calls import Call, Reading, finished
-from carscope.concepts.concept import Concept, Data, ScanMembers, per_example
+from carscope.concepts.concept import Concept, ScanMembers
 from carscope.config.params import Action
 from carscope.errors import InputError
-from carscope.flows.scan import ScanPlan, run_scan
+from carscope.examples.base import Examples
+from carscope.examples.per_example import per_example
+from carscope.flows.scan import scan_plan
 from carscope.results.scan import ScanResult
+from carscope.scanning.intake import check_for_scan
 from carscope.util.arrays import Array
 
 
@@ -54,16 +57,18 @@ def scan(
     """
     call = Call(Action.SCAN, model, inputs, labels, groups, preprocess, params, seed, reading)
     fair = [expected] if isinstance(expected, str) else [*map(str, expected)]
-    with call.checked({}) as checked:
-        table = _as_table(metadata, call.data.source.length)
-        plan, run = ScanPlan(checked, name or call.model.name, [], table, fair), call.new_run()
-        found = finished(ScanResult, run, run_scan(run, plan))
+    with call.working():
+        table = _as_table(metadata, len(call.data))
+        checked = check_for_scan(call.model, call.data, call.params, call.problems)
+        plan, run = scan_plan(checked, name or call.model.name, [], table, fair), call.new_run()
+        found = finished(ScanResult, run, plan.carry_out(run))
     if _rows_of(inputs, np.arange(1)) is not None:
         found.concept_of = partial(_by_examples, inputs, call.data)
     return found
 
 
 def _as_table(metadata: Any, count: int) -> pd.DataFrame:
+    metadata = metadata.to_pandas() if hasattr(metadata, "to_pandas") else metadata
     if isinstance(metadata, pd.Series):
         metadata = {metadata.name or "metadata": metadata}
     if not isinstance(metadata, pd.DataFrame | Mapping | None):
@@ -78,7 +83,7 @@ def _as_table(metadata: Any, count: int) -> pd.DataFrame:
     return table
 
 
-def _by_examples(inputs: Any, data: Data, mask: Array) -> Concept:
+def _by_examples(inputs: Any, data: Examples, mask: Array) -> Concept:
     """Unlike a mask, examples still mean the same beside other inputs."""
     sides = [np.flatnonzero(mask == side) for side in (1, 0)]
     groups, labels = (

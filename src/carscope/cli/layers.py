@@ -2,10 +2,13 @@
 
 from argparse import Namespace
 from contextlib import suppress
+from dataclasses import replace
 
 from carscope.config import environment
 from carscope.errors import InputError
 from carscope.specs.schema import read_spec
+
+TRIED = 8  # examples
 
 
 def main(arguments: Namespace) -> None:
@@ -16,28 +19,18 @@ def main(arguments: Namespace) -> None:
     from carscope.examples.registry import ExampleRegistry
     from carscope.models.layers.tap import Network
     from carscope.models.layers.trial_passes import spread
-    from carscope.outputs.head import Head
     from carscope.outputs.kinds import REGRESSION
     from carscope.specs.build import open_spec
 
     opened = open_spec(spec, arguments.spec)
-    registry, source = (
-        ExampleRegistry(opened.audited.data, opened.problems),
-        opened.audited.data.source,
-    )
-    for index in range(0, source.length, max(1, source.length // 8)):
-        registry.admit(source, index)
-    registry.require_some()
-    if opened.model.predictor:
+    registry = ExampleRegistry(opened.audited.data, opened.problems)
+    registry.admit_audited(TRIED, seed=0)
+    if not isinstance(model := opened.model, Network):
         raise InputError("This model has no layers to read. 'carscope audit' needs none.")
-    model, inputs = opened.model.module, registry.inputs()
-    table, defaults = layer_table(model, inputs), []
+    table, defaults = layer_table(model.module, registry.inputs()), []
     with suppress(InputError):  # the list is most needed when the spec is not yet right
         defaults = spread(
-            Network(
-                model, head=Head(REGRESSION, output=spec.model.output, readout=opened.model.readout)
-            ),
-            inputs,
+            replace(model, head=replace(model.head, kind=REGRESSION)), registry.inputs()
         )
     widths = [max([len(column), *map(len, table[column])]) for column in ("layer", "type")]
     print(f"  {'layer':<{widths[0]}}  {'type':<{widths[1]}}  shape for one example")

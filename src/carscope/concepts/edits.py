@@ -3,15 +3,16 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from carscope.errors import InputError, user_code
-from carscope.examples.raw_examples import copied
-from carscope.pytorch.batch import RawExamples, Source
-from carscope.util.spelling import folded
+from carscope.examples.base import Examples, copied
+from carscope.examples.tables import Rows
+from carscope.util.arrays import Array
 
 KEPT_BYTES = 250e6  # of one edit's results
 Edit = Callable[[Any], Any]
@@ -36,7 +37,7 @@ class Edits:
     # What they change, where a repair could hide that from the model altogether.
     columns: Sequence[Any] = ()
     words: Sequence[str] = ()
-    text_column: str | None = None
+    text_column: str | int | None = None
     variants: Mapping[str, "Edits"] = field(default_factory=dict)  # other places or strengths
     remarks: Sequence[str] = ()
 
@@ -45,35 +46,39 @@ class Edits:
         """Whether carscope knows what it changes, or how else it could be made."""
         return bool(self.columns or self.words or self.variants)
 
-    def sources(self, source: Source, concept: str) -> list[Source]:
+    def versions(self, examples: Examples, concept: str) -> list[Examples]:
+        """Make the examples with each value."""
         roles = [f"value {value!r}" for value in self.values] or ["remove", "add"]
         return [
-            source if edit is None else edited(source, edit, f"{role} of concept {concept!r}")
+            examples if edit is None else _edited(examples, edit, f"{role} of concept {concept!r}")
             for edit, role in zip(self.each, roles, strict=True)
         ]
 
 
-def edited(source: Source, edit: Edit, what: str) -> Source:
+def _edited(source: Examples, edit: Edit, what: str) -> Examples:
     if not callable(edit):
         raise InputError(f"{what} must be a function of one example, not {edit!r:.60}.")
-    changed = each_edited(source, lambda _: edit, what)
-    raw: Any = source.raw
-    if isinstance(edit, RowsEdit) and raw.table is not None:
-        return replace(changed, load=lambda index: raw.collate(edit.of_rows(raw.table.iloc[index])))
+    changed = edited(source, lambda _: edit, what)
+    if isinstance(edit, RowsEdit) and isinstance(source, Rows):
+        changed.read_many = lambda index: source.join(edit.of_rows(source.frame.iloc[index]))
     return changed
 
 
-def each_edited(source: Source, edit_at: Callable[[int], Edit], what: str) -> Source:
-    """Results are kept while there is room, so an edit may be slow or random."""
-    raw, room = source.raw, KEPT_BYTES
-    assert raw
+def edited(
+    source: Examples, edit_at: Callable[[int], Edit], what: str, places: Array | None = None
+) -> Examples:
+    """Make examples of which the ``n``-th is the one at ``places[n]`` after ``edit_at(n)``.
+
+    Every edit runs through here. Results are kept while there is room, so it may be slow or random.
+    """
+    origins, room = np.arange(len(source)) if places is None else places, KEPT_BYTES
     kept: dict[int, Any] = {}
     repeatable = False
 
     def apply(index: int) -> Any:
-        example = copied(raw.read(index))
+        example = copied(source.read(origin := int(origins[index])))
         with user_code(
-            f"{what}, on {source.name(index)},", "Have it take one example and return one"
+            f"{what}, on {source.name(origin)},", "Have it take one example and return one"
         ):
             result = edit_at(index)(example)
         if result is None:
@@ -88,7 +93,8 @@ def each_edited(source: Source, edit_at: Callable[[int], Edit], what: str) -> So
         if (room := room - _size(result)) >= 0:
             kept[index] = result
         elif not repeatable:
-            repeatable = raw.collate([result]).digest() == raw.collate([apply(index)]).digest()
+            twice = source.replaced(2, [result, apply(index)].__getitem__, source.name)
+            repeatable = twice.digests(np.array([0])) == twice.digests(np.array([1]))
             if not repeatable:
                 raise InputError(
                     f"{what} is random, and its results are too large to keep. Have it give the "
@@ -96,32 +102,10 @@ def each_edited(source: Source, edit_at: Callable[[int], Edit], what: str) -> So
                 )
         return result
 
-    changed = Source.of(source.length, RawExamples(lambda i: copied(read(i)), raw.collate))
-    return replace(
-        source,
-        load=changed.load,
-        raw=changed.raw,
-        name=lambda index: f"{source.name(index)} (edited)",
-    )
+    def name(index: int) -> str:
+        return f"{source.name(int(origins[index]))} (edited)"
 
-
-def unseen_values(table: pd.DataFrame, row: Any, concept: str, edits: Edits) -> list[str]:
-    """Notes on a category in an edited row that its column never holds. A model may ignore it."""
-    notes = []
-    for name, value in dict(row).items():
-        if (
-            isinstance(value, str)
-            and name != edits.text_column
-            and not (table[name] == value).any()
-        ):
-            if table[name].nunique() > table[name].count() / 2:  # free text, which seldom repeats
-                continue
-            known = {folded(str(other)): other for other in table[name].dropna().unique()}
-            start = f"Concept {concept!r} sets column {name!r} to {value!r}"
-            if folded(value) in known:
-                raise InputError(f"{start}. Write it as the table does: {known[folded(value)]!r}.")
-            notes.append(f"{start}, which no row has. Check that the model knows that value.")
-    return notes
+    return source.replaced(len(origins), lambda index: copied(read(index)), name)
 
 
 def _size(example: Any) -> int:

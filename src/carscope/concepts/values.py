@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from carscope.errors import InputError
-from carscope.pytorch.batch import Source
+from carscope.examples.base import Examples
 from carscope.util.arrays import Array, as_numpy
 from carscope.util.wording import counted, quoted, value_names
 
@@ -14,7 +14,7 @@ FEWEST, MOST_VALUES, BANDS = 10, 20, 5  # examples of a value; values; of a rang
 RARER = "rarer values"
 
 
-def as_category(values: Any, source: Source) -> pd.Series | None:
+def as_category(values: Any, data: Examples) -> pd.Series | None:
     """None if ``values`` are a mask, or examples."""
     if not isinstance(values, pd.Series | pd.Categorical):
         values = as_numpy(values)
@@ -23,13 +23,13 @@ def as_category(values: Any, source: Source) -> pd.Series | None:
             return None
     cells = pd.Series(values).reset_index(drop=True).infer_objects()
     known = cells.dropna()
-    if len(cells) != source.length or not known.map(pd.api.types.is_scalar).astype(bool).all():
+    if len(cells) != len(data) or not known.map(pd.api.types.is_scalar).astype(bool).all():
         return None
     if known.isin([0, 1]).all():
         return None
     # Strings that seldom repeat are texts or the names of files.
     seldom = cells.dtype.kind not in "iufM" and known.nunique() > len(known) / 2
-    return None if seldom and source.kind in ("text", "audio") else cells
+    return None if seldom and data.are_strings else cells
 
 
 def rows_by_value(cells: pd.Series, concept: str) -> tuple[dict[str, Array], list[str]]:

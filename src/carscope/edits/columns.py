@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from carscope.errors import InputError, unknown
-from carscope.pytorch.batch import Source
-from carscope.util.arrays import Array, as_numpy
+from carscope.examples.arrays import Series
+from carscope.examples.base import Examples
+from carscope.util.arrays import Array
 
 MOST_CATEGORIES, MOST_NUMBERS = 50, 12  # values. More numbers than that are a range
 ACROSS, BETWEEN = (0, 0.1, 0.3, 0.5, 0.7, 0.9, 1), (0.03, 0.2, 0.4, 0.6, 0.8, 0.97)  # quantiles
@@ -22,17 +23,12 @@ NO_SUCH_COLUMN = (
 )
 
 
-def table_of(source: Source, name: Any) -> pd.DataFrame:
+def table_of(source: Examples, name: Any) -> pd.DataFrame:
     """The examples as a table. ``name`` is the column that needs one."""
-    assert source.raw
-    if source.raw.table is not None:
-        return source.raw.table
-    rows = [as_numpy(source.raw.read(index)) for index in range(source.length)]
-    if isinstance(rows[0], dict):
-        return pd.DataFrame([{key: np.asarray(v).tolist() for key, v in r.items()} for r in rows])
-    if not (isinstance(rows[0], np.ndarray) and rows[0].ndim == 1) or isinstance(name, str):
+    table = source.as_table()
+    if table is None or (isinstance(name, str) and isinstance(table.columns, pd.RangeIndex)):
         raise InputError(NO_SUCH_COLUMN.format(name))
-    return pd.DataFrame(np.stack(rows)).infer_objects()
+    return table
 
 
 def whole_column(table: pd.DataFrame, name: Any) -> list[Any]:
@@ -92,11 +88,14 @@ def as_category(flags: pd.DataFrame) -> pd.Series:
     return pd.Series(names[np.where(values.any(axis=1), values.argmax(axis=1), -1)], flags.index)
 
 
-def column_with(source: Source, parts: list[Array]) -> Any:
+def column_with(source: Examples, parts: list[Array]) -> Any:
     """The name of any column whose value says which of these parts an example is in."""
-    first = as_numpy(source.raw.read(0)) if source.raw else None
-    is_row = isinstance(first, np.ndarray) and first.ndim == 1 and len(first) <= WIDEST
-    if not (is_row or isinstance(first, pd.Series)) or source.kind in ("audio", "series"):
+    first = source.as_table(np.arange(1))
+    if (
+        first is None
+        or isinstance(source, Series)
+        or (first.shape[1] > WIDEST and not source.has_columns)
+    ):
         return None
     part = np.repeat(np.arange(len(parts)), [*map(len, parts)])
     table = table_of(source, 0).iloc[np.concatenate(parts)]

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 import torch
 
-from carscope.concepts.concept import Concept, Data, Definition
+from carscope.concepts.concept import Concept
+from carscope.concepts.definition import Definition
 from carscope.concepts.edits import Edits, RowsEdit
 from carscope.edits import columns
 from carscope.edits.arguments import checked
 from carscope.errors import InputError, unknown
-from carscope.examples.raw_examples import copied
-from carscope.pytorch.batch import Source
+from carscope.examples.base import Examples, copied
 from carscope.util.wording import counted, listed, quoted, value_names
 
 
@@ -63,12 +63,12 @@ def column(name: str | int | list[str | int], absent: Any = EVERY, present: Any 
     return ColumnEdit(add=add, remove=remove, name=name, two_values=(absent, present))
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ColumnEdit(Concept):
     name: Any
     two_values: tuple[Any, ...] = ()
 
-    def edits(self, source: Source, *, whole: bool = False) -> Edits:
+    def edits(self, source: Examples, *, whole: bool = False) -> Edits:
         if typed := self._typed_values(source):
             remove, add = (SetCells({self.name: value}) for value in typed)
             retyped = replace(self, add=add, remove=remove, two_values=tuple(typed))
@@ -102,9 +102,9 @@ class ColumnEdit(Concept):
             remarks=self._remarks(names, cells, len(values)),
         )
 
-    def _typed_values(self, source: Source) -> list[Any]:
+    def _typed_values(self, source: Examples) -> list[Any]:
         """The two values, if one is text that stands for a cell such as a date or a Decimal."""
-        table = source.raw.table if source.raw else None
+        table = source.as_table() if source.has_columns else None
         is_text = [isinstance(value, str) for value in self.two_values]
         if not any(is_text) or table is None or isinstance(self.name, list):
             return []
@@ -130,18 +130,18 @@ class ColumnEdit(Concept):
         return remarks
 
 
-def with_its_column(title: str, concept: Definition, data: Data) -> Definition:
+def with_its_column(title: str, concept: Definition, data: Examples) -> Definition:
     """An observed concept may be one of the model's own columns, which a repair can then set.
 
     Otherwise a model could use the column against its proxies, and seem to ignore both.
     """
     sides = concept.sides
-    if concept.paired or len(sides) < 2 or any(side.source is not data.source for side in sides):
+    if concept.paired or len(sides) < 2 or any(side.source is not data for side in sides):
         return concept
-    if (name := columns.column_with(data.source, [side.index for side in sides])) is None:
+    if (name := columns.column_with(data, [side.places for side in sides])) is None:
         return concept
     remark = f"The concept {quoted(title)} is read off column {name!r}, all of which is repaired."
-    edits = ColumnEdit(name=name).edits(data.source)
+    edits = ColumnEdit(name=name).edits(data)
     return replace(concept, column=edits, remarks=[*concept.remarks, remark])
 
 
@@ -168,11 +168,11 @@ def _one_hot(names: list[Any], chosen: Any) -> SetCells:
     return SetCells({name: int(name == chosen) for name in names})
 
 
-def in_cell(name: str, edit: Callable[[str], str], row: Any) -> Any:
-    """The row, with one cell of text edited. An empty cell stays empty."""
-    if not isinstance(row, pd.Series | Mapping):
+def in_cell(name: str | int, edit: Callable[[str], str], row: Any) -> Any:
+    """Edit one cell of text in a row, or one text of a pair. An empty cell stays empty."""
+    if not isinstance(row, pd.Series | Mapping | tuple):
         raise InputError(f"The examples have no column {name!r}. Pass the inputs as a DataFrame.")
-    cell: Any = row.get(name)
+    cell: Any = (dict(enumerate(row)) if isinstance(row, tuple) else row).get(name)
     return _set(name, cell if pd.isna(cell) else edit(cell), row)
 
 
@@ -182,6 +182,8 @@ def _require_column(name: Any, cells: Any) -> None:
 
 
 def _set(name: str | int, value: Any, row: Any) -> Any:
+    if isinstance(row, tuple):
+        return (*_set(name, value, dict(enumerate(row))).values(),)
     if isinstance(row, pd.Series | Mapping):
         _require_column(name, row)
         changed = row.astype(object) if isinstance(row, pd.Series) else dict(row)

@@ -14,15 +14,19 @@ from carscope.edits.tables import in_cell
 from carscope.errors import InputError
 from carscope.util.words import has_phrase, occurrences, with_phrase, without_words
 
+Column = str | int | None  # of a table, or the place of a text in a pair
 OTHER_END = {"start": "end", "end": "start"}
 
 
 @checked
-def words(swaps: Annotated[Mapping[Words, Words], Field(min_length=1)]) -> Concept:
+def words(
+    swaps: Annotated[Mapping[Words, Words], Field(min_length=1)], column: Column = None
+) -> Concept:
     """Replace whole words or phrases. The effect is that of the new ones in place of the old.
 
     A word written in lower case matches in any case, and its capitals are kept. A word written with
-    a capital matches only as it is written.
+    a capital matches only as it is written. ``column`` names a table's column of text, or is 0 or
+    1 for a text of a pair.
 
     Examples
     --------
@@ -30,14 +34,12 @@ def words(swaps: Annotated[Mapping[Words, Words], Field(min_length=1)]) -> Conce
     >>> carscope.edits.words({"US": "UK", "his": "her"}).add("His US visa is with us.")
     'Her UK visa is with us.'
     """
-    swapped = partial(_swapped, dict(swaps))
-    return ReadyEdit.of(Edits([None, swapped], words=[*swaps, *swaps.values()]))
+    swapped = _in(column, partial(_swapped, dict(swaps)))
+    return ReadyEdit.of(Edits([None, swapped], words=[*swaps, *swaps.values()], text_column=column))
 
 
 @checked
-def one_of(
-    terms: Annotated[list[Words], Field(min_length=2)], column: str | None = None
-) -> Concept:
+def one_of(terms: Annotated[list[Words], Field(min_length=2)], column: Column = None) -> Concept:
     """Replace whichever of these words or phrases a text has by each of them in turn.
 
     The verdict is on how far apart they put the output, and ``result.values`` has a row for each.
@@ -60,7 +62,7 @@ def one_of(
 
 
 @checked
-def insert(text: Words, at: Literal["start", "end"] = "end") -> Concept:
+def insert(text: Words, at: Literal["start", "end"] = "end", column: Column = None) -> Concept:
     """Add ``text`` to each example that does not have it already.
 
     Examples
@@ -69,11 +71,13 @@ def insert(text: Words, at: Literal["start", "end"] = "end") -> Concept:
     >>> carscope.edits.insert("Sent from my phone.").add("A fine film.")
     'A fine film. Sent from my phone.'
     """
-    return _at_both_ends(text, at, None, None)
+    return _at_both_ends(text, at, column, None)
 
 
 @checked
-def delete(words: Words | Annotated[list[Words], Field(min_length=1)]) -> Concept:
+def delete(
+    words: Words | Annotated[list[Words], Field(min_length=1)], column: Column = None
+) -> Concept:
     """Take words or phrases out. The effect is that of having them. Case matches as in ``words``.
 
     Examples
@@ -83,11 +87,13 @@ def delete(words: Words | Annotated[list[Words], Field(min_length=1)]) -> Concep
     'good.'
     """
     listed = [words] if isinstance(words, str) else words
-    return ReadyEdit.of(Edits([partial(_deleted, listed), None], words=listed))
+    return ReadyEdit.of(
+        Edits([_in(column, partial(_deleted, listed)), None], words=listed, text_column=column)
+    )
 
 
 @checked
-def phrase(text: Words, at: Literal["start", "end"] = "end", column: str | None = None) -> Concept:
+def phrase(text: Words, at: Literal["start", "end"] = "end", column: Column = None) -> Concept:
     """Insert ``text`` where it is lacking, and delete it where it is not, so every example counts.
 
     ``column`` names a table's column of text.
@@ -102,7 +108,7 @@ def phrase(text: Words, at: Literal["start", "end"] = "end", column: str | None 
     return _at_both_ends(text, at, column, _in(column, partial(_deleted, [text])))
 
 
-def _at_both_ends(text: str, at: str, column: str | None, remove: Edit | None) -> Concept:
+def _at_both_ends(text: str, at: str, column: Column, remove: Edit | None) -> Concept:
     asked, other = (
         Edits(
             [remove, _in(column, partial(_inserted, text, end))], words=[text], text_column=column
@@ -112,7 +118,7 @@ def _at_both_ends(text: str, at: str, column: str | None, remove: Edit | None) -
     return ReadyEdit.of(replace(asked, variants={f"at the {OTHER_END[at]}": other}))
 
 
-def _in(column: str | None, edit: Edit) -> Edit:
+def _in(column: Column, edit: Edit) -> Edit:
     return edit if column is None else partial(in_cell, column, edit)
 
 
@@ -142,6 +148,6 @@ def _text(example: Any) -> str:
     if not isinstance(example, str):
         raise InputError(
             f"This edit is for text, and an example is a {type(example).__name__}. Pass the "
-            "inputs as a list of strings, with the tokenizer as preprocess."
+            "inputs as a list of strings, or say which text to edit with column."
         )
     return example

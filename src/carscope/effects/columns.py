@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import Ridge
 from sklearn.tree import DecisionTreeClassifier
-from torch import nn
 
 from carscope.effects.effect import Outputs
-from carscope.pytorch.batch import Inputs, tensor_bytes
+from carscope.examples.base import Form
+from carscope.examples.selection import Selection
+from carscope.examples.tables import Rows
+from carscope.models.base import Model
 from carscope.util.arrays import Array, as_numpy
 
 WIDEST, MOST_NAMED, SAMPLE = 200, 4, 200  # columns; columns; rows
@@ -22,7 +24,7 @@ def carrying_columns(
 
     An additive model of the output splits it among the columns (Oaxaca and Blinder).
     """
-    table = _table(outputs.network.module, outputs.dataset.inputs.take(rows))
+    table = _table(outputs.model, outputs.dataset.inputs.take(rows))
     if table is None or table.empty:
         return (), False
     terms = {name: _terms(table[name]) for name in table}
@@ -41,20 +43,17 @@ def carrying_columns(
     return named, bool((right[has_concept].mean() + right[~has_concept].mean()) / 2 < OWN)
 
 
-def _table(model: nn.Module, inputs: Inputs) -> pd.DataFrame | None:
+def _table(model: Model, inputs: Selection) -> pd.DataFrame | None:
     """The columns that reach the model, if the examples are rows of a table."""
     first = inputs.sources[0]
-    if first.raw and first.raw.table is not None and not first.features:  # it is preprocessed
-        if len(first.raw.table.columns) > WIDEST:
+    if isinstance(first, Rows) and not first.feature_names:  # it is preprocessed
+        if first.frame.shape[1] > WIDEST:
             return None
         table = pd.DataFrame([inputs.raw(row) for row in range(len(inputs))]).reset_index(drop=True)
         sample = table.iloc[:: -(-len(table) // SAMPLE)]
 
         def seen(rows: pd.DataFrame) -> str | bytes:
-            assert first.raw
-            batch = first.raw.collate(rows.to_dict("records"))
-            # A predictor is given every column, and only its output shows which it reads.
-            return tensor_bytes(batch.run(model)) if batch.given else batch.digest()
+            return model.sees(first, first.join(rows.to_dict("records")))
 
         plain = seen(sample)
         # The model reads a column if its input changes when that column moves down a row.
@@ -64,20 +63,19 @@ def _table(model: nn.Module, inputs: Inputs) -> pd.DataFrame | None:
         }
         read = [name for name, rows in moved.items() if seen(rows) != plain]
         return table[read].infer_objects()
-    example = inputs.batch([0]).tensors()
-    is_row = len(example) == 1 and example[0].ndim == 2 and example[0].is_floating_point()
-    if (
-        not is_row
-        or inputs.batch([0]).joined
-        or first.kind not in ("", "table")
-        or example[0].shape[1] > WIDEST
-    ):
+    tensors, row = (
+        model.raw_inputs(inputs.source(), inputs.index[:1])[0],
+        model.main_input(inputs, 0),
+    )
+    is_text = first.are_labelled_by_content and not first.feature_names
+    is_row = first.form_of(row) is Form.TABLE and [t.shape[1:] for t in tensors] == [row.shape]
+    if is_text or not is_row or len(row) > WIDEST:
         return None
-    values = np.empty((len(inputs), example[0].shape[1]))
-    for rows, batch in inputs.batches(1024):
-        values[rows] = as_numpy(batch.tensors()[0])
+    values = np.empty((len(inputs), len(row)))
+    for rows, source, index in inputs.chunks(1024):
+        values[rows] = as_numpy(model.raw_inputs(source, index)[0][0])
     return pd.DataFrame(
-        values, columns=first.features or [f"column {n}" for n in range(values.shape[1])]
+        values, columns=first.feature_names or [f"column {n}" for n in range(values.shape[1])]
     )
 
 

@@ -16,8 +16,9 @@ from carscope.effects.raw import raw_features
 from carscope.errors import InputError, first_line
 from carscope.examples.dataset import AuditDataset
 from carscope.models.layers.tap import Network
-from carscope.models.pytorch import fill, read
+from carscope.models.passes import fill
 from carscope.outputs.activations import Activations
+from carscope.outputs.head import NoHead
 from carscope.probes.fast.gram import Gram
 from carscope.probes.fitting import ProbeKey, inside_region, out_of_fold
 from carscope.probes.probe import Probe
@@ -42,14 +43,14 @@ def control_views(
     every = np.concatenate(lots)
     rows, first = np.unique(every, return_index=True)
     lot_of = np.repeat(np.arange(len(lots)), [*map(len, lots)])[first]
-    raw = {RAW: raw_features(network.module, dataset.inputs.take(rows))}
+    raw = {RAW: raw_features(network, dataset.inputs.take(rows))}
 
     @cache
     def blank() -> Network:
-        return replace(network, module=untrained(network.module, seed), head=None)
+        return replace(network, module=untrained(network.module, seed), head=NoHead())
 
     def run(rows: Array) -> dict[str, Array]:
-        return read(blank(), dataset.inputs.take(rows), layers)[0]
+        return blank().run(dataset.inputs.take(rows), layers)[0]
 
     try:
         found: dict[str, Array] = {}

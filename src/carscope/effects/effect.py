@@ -1,6 +1,6 @@
 """What is known of one concept's effect, before it is judged."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import Literal
@@ -9,7 +9,7 @@ import numpy as np
 
 from carscope.effects.estimates import Estimate
 from carscope.examples.dataset import AuditDataset
-from carscope.models.layers.tap import Network
+from carscope.models.base import Model
 from carscope.outputs.activations import Activations
 from carscope.util.arrays import Array
 
@@ -44,7 +44,7 @@ class Basis(StrEnum):
 class Outputs:
     """A model's outputs on an audit's examples."""
 
-    network: Network
+    model: Model
     dataset: AuditDataset
     stored: Activations
     level: float  # of every interval and test
@@ -53,7 +53,7 @@ class Outputs:
         return self.stored.logits(rows).astype(np.float64)
 
     def responses(self, rows: Array) -> Array:
-        return self.network.kind.responses(self.logits(rows))
+        return self.model.kind.responses(self.logits(rows))
 
     @cached_property
     def spread(self) -> Array:
@@ -64,7 +64,7 @@ class Outputs:
         """Whether the model gives only classes, or probabilities of 0 and 1."""
         responses = self.responses(self.dataset.scored)
         certain = np.minimum(responses, 1 - responses).max() < FINEST_BOUND
-        return self.network.kind.has_classes and bool(certain)
+        return self.model.kind.has_classes and bool(certain)
 
     @property
     def typical_jump(self) -> Array:
@@ -73,7 +73,7 @@ class Outputs:
 
     def correct(self, rows: Array, labelled_by: Array) -> Array:
         """For each row, the share of its decisions that are right. NaN without a label."""
-        kind, labels = self.network.kind, self.dataset.labels[labelled_by]
+        kind, labels = self.model.kind, self.dataset.labels[labelled_by]
         agree = kind.predictions(self.logits(rows)) == (labels == 1)
         right = agree.all(axis=1) if kind.exclusive else agree.mean(axis=1)
         return np.where(np.isfinite(labels).all(axis=1) & kind.has_classes, right, np.nan)
@@ -86,7 +86,7 @@ class Outputs:
         ``lower_means`` has each class's mean on the side of a concept where that is lower.
         """
         smallest = None if smallest_effect == "auto" else smallest_effect
-        kind, means = self.network.kind, self.responses(self.dataset.scored).mean(axis=0)
+        kind, means = self.model.kind, self.responses(self.dataset.scored).mean(axis=0)
         bounds = np.full(len(means), smallest or DEFAULT_BOUND)
         if not kind.has_classes:  # a quantity has no natural scale but its own spread
             return bounds * np.maximum(self.spread, np.finfo(float).tiny)
@@ -122,7 +122,9 @@ class ByValue:
 
 
 @dataclass(frozen=True, eq=False)
-class Measurement:
+class Effect:
+    """Estimates with intervals, by class and value, and what they rest on."""
+
     evidence: Evidence
     estimate: Estimate
     without: Array  # each class's mean output without the concept
@@ -142,6 +144,13 @@ class Measurement:
     by_proxy: bool = False  # the concept is none of the table's columns that the model takes
     by_value: ByValue | None = None  # with several values, whose spread the estimate then is
     accuracy: tuple[float, float] = (np.nan, np.nan)  # without the concept, and with it
+    flips: tuple[Array, Array] | None = None  # of an edit: whether each pair flips, and its group
+    choices: int = 1  # the classes that its one class was picked from, on these very examples
+
+    def of_class(self, label: int, choices: int = 1) -> "Effect":
+        """Narrow it to one class, for a test that was settled on before or among ``choices``."""
+        by_class = {name: getattr(self, name)[[label]] for name in ("without", "net_flipped")}
+        return replace(self, estimate=self.estimate.of_class(label), choices=choices, **by_class)
 
     @property
     def lower_means(self) -> Array:

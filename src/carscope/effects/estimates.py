@@ -53,6 +53,10 @@ class Estimate:
     def most(self) -> Array:
         return np.maximum(self.high, -self.low)
 
+    def of_class(self, label: int) -> "Estimate":
+        fields = ("effect", "low", "high", "p_value", "error")
+        return replace(self, **{name: getattr(self, name)[[label]] for name in fields})
+
     def p_beyond(self, bounds: Array) -> Array:
         """The one-sided test that each effect's size is past its bound."""
         return student.sf((abs(self.effect) - bounds) / self.error, self.freedom)

@@ -14,7 +14,7 @@ COLUMNS = [*KEYS, "examples", "accuracy", "accuracy_low", "accuracy_high"]
 def group_accuracy(outputs: Outputs, comparisons: list[Sides]) -> pd.DataFrame:
     """An edited example is taken to keep its label."""
     dataset, records = outputs.dataset, []
-    for sides in comparisons if outputs.network.kind.exclusive else []:
+    for sides in comparisons if outputs.model.kind.exclusive else []:
         keys = [(True, value) for value in sides.values] or [(False, ""), (True, "")]
         for key, rows, originals in zip(keys, sides.versions, sides.labelled_by, strict=True):
             known = np.isfinite(dataset.labels[originals]).all(axis=1)

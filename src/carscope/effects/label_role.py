@@ -16,9 +16,6 @@ from carscope.util.arrays import Array
 CLEAR = 3.0  # standard errors
 OWN_INPUT = 1.0  # standard deviations between the sides, beyond which an input is the concept's own
 MOST_FITTED = 1500  # examples a fold
-# Whether a concept causes the label: the user's word, or why carscope takes it not to, or unknown.
-Premise = bool | str | None
-BY_SCAN, BY_REPAIR = "as the scan that found it assumes", "as a repair assumes"
 
 
 class Role(Enum):

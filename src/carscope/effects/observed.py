@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from carscope.concepts.definition import Premise
 from carscope.concepts.sides import Sides
 from carscope.effects.adjustment import SEPARABLE, Adjustment, indicators, left_over
-from carscope.effects.effect import Basis, Measurement, Outputs
-from carscope.effects.label_role import Premise, Role, role_by_inputs, role_by_logits
+from carscope.effects.effect import Basis, Effect, Outputs
+from carscope.effects.label_role import Role, role_by_inputs, role_by_logits
 from carscope.effects.on_inputs import InputReader
 from carscope.effects.sides import ObservedSides
 from carscope.util.arrays import Array
@@ -28,7 +29,7 @@ def observed_effect(
     premise: Premise,
     bounds: Array,
     seed: int,
-) -> Measurement:
+) -> Effect:
     whole, note = ObservedSides.of(outputs, reader, sides, concepts), ""
     causes_label = premise is True
     wants_labels = outputs.dataset.labelled and not causes_label
@@ -58,7 +59,7 @@ def _stated(premise: Premise) -> str:
 
 def _with_labels(
     whole: ObservedSides, across: Adjustment, premise: Premise, bounds: Array, seed: int
-) -> Measurement:
+) -> Effect:
     """The reading that fits the concept's role, with the other beside it."""
     outputs, part = whole.outputs, whole.labelled_part()
     within = part.adjusted(labels=True)
@@ -80,9 +81,8 @@ def _with_labels(
     else:
         role = _role(part, within)
         assumed = f"{READINGS[role]}, as the data suggest" if role in READINGS else ""
-    # A text or a record is mostly labelled for what it holds. A picture or a signal mostly shows
-    # something whose label came first.
-    as_cause = role is Role.CAUSE or (role is Role.UNKNOWN and _is_text_or_table(outputs))
+    by_content = outputs.dataset.inputs.source().are_labelled_by_content
+    as_cause = role is Role.CAUSE or (role is Role.UNKNOWN and by_content)
     if role is Role.UNKNOWN:
         assumed = (
             f"The concept {'causes' if as_cause else 'does not cause'} the label, which the data "
@@ -110,11 +110,6 @@ def _role(part: ObservedSides, within: Adjustment) -> Role:
     )
 
 
-def _is_text_or_table(outputs: Outputs) -> bool:
-    source = outputs.dataset.inputs.sources[0]
-    return source.kind in ("text", "table") or bool(source.raw and source.raw.table is not None)
-
-
 def _among_audited(outputs: Outputs, reader: InputReader, sides: Sides) -> Sides | None:
     """The audited examples with the concept and without, if their inputs show it reliably."""
     scored = outputs.dataset.scored
@@ -130,7 +125,7 @@ def _among_audited(outputs: Outputs, reader: InputReader, sides: Sides) -> Sides
     return found if comparison.has_labels and left_over(part.has, design) > needed else None
 
 
-def _inseparable(whole: ObservedSides, seed: int) -> Measurement:
+def _inseparable(whole: ObservedSides, seed: int) -> Effect:
     """All that can be measured is the plain difference, which is not the concept's own effect."""
     plain = ObservedSides(whole.outputs, whole.reader, whole.rows, whole.has, {})
     by_class = (

@@ -97,4 +97,4 @@ class InputReader:
     def _features(self) -> Array:
         inputs = self._outputs.dataset.inputs.take(self._rows)
         widest = min(WIDEST, MOST_VALUES // len(self._rows))
-        return raw_features(self._outputs.network.module, inputs, widest)
+        return raw_features(self._outputs.model, inputs, widest)

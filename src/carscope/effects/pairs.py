@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from carscope.concepts.sides import Sides
-from carscope.effects.effect import Evidence, Measurement, Outputs
+from carscope.effects.effect import Effect, Evidence, Outputs
 from carscope.effects.estimates import Estimate, unseen_variance
 from carscope.stats.estimates import share_interval
 from carscope.util.arrays import Array
 
 
-def within_pairs(outputs: Outputs, sides: Sides) -> Measurement:
+def within_pairs(outputs: Outputs, sides: Sides) -> Effect:
     before, after = outputs.logits(sides.absent), outputs.logits(sides.present)
     measured = between_logits(outputs, before, after, np.stack([sides.present, sides.absent]))
     correct = np.stack([*map(outputs.correct, sides.versions, sides.labelled_by)])
@@ -26,12 +26,12 @@ def mean_change(outputs: Outputs, changes: Array, groups: Array) -> Estimate:
     return Estimate.of_mean(changes, groups, outputs.level, unseen)
 
 
-def between_logits(outputs: Outputs, before: Array, after: Array, pairs: Array) -> Measurement:
+def between_logits(outputs: Outputs, before: Array, after: Array, pairs: Array) -> Effect:
     """``pairs`` holds the rows that the logits with the concept, and without, came from."""
-    kind, groups = outputs.network.kind, outputs.dataset.groups[pairs[1]]
+    kind, groups = outputs.model.kind, outputs.dataset.groups[pairs[1]]
     changes = kind.responses(after) - kind.responses(before)
     flips = kind.flips(before, after, outputs.spread).astype(np.float64)
-    return Measurement(
+    return Effect(
         Evidence.EDITS,
         mean_change(outputs, changes, groups),
         kind.responses(before).mean(axis=0),
@@ -39,4 +39,5 @@ def between_logits(outputs: Outputs, before: Array, after: Array, pairs: Array) 
         len(changes),
         pairs,
         (float(flips.mean()), *share_interval(flips, groups, 1 - outputs.level)),
+        flips=(flips, groups),
     )

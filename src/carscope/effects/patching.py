@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import nn
 
+from carscope.examples.selection import Selection
 from carscope.models.layers.dataflow import never_bypassed
 from carscope.models.layers.pooling import ONE_POSITION, Pooled, real_positions
-from carscope.models.layers.tap import Network, Tap, tapped
-from carscope.pytorch.batch import Batch, Inputs, is_among
-from carscope.pytorch.out_of_memory import halves_batches
+from carscope.models.layers.tap import Network, Tap, halves_batches, tapped
+from carscope.pytorch.batch import Batch, is_among
 from carscope.util.arrays import Array, as_numpy
 from carscope.util.recall import Recall, afresh
 
@@ -25,7 +25,7 @@ ROUNDING = 1e-4  # of the outputs' spread
 
 def bypassing(
     network: Network,
-    inputs: Inputs,
+    inputs: Selection,
     pairs: Array,
     layers: Sequence[str],
     spread: Array,
@@ -51,7 +51,7 @@ def bypassing(
 
 @halves_batches
 def _lacking(
-    network: Network, inputs: Inputs, pairs: Array, layers: Sequence[str]
+    network: Network, inputs: Selection, pairs: Array, layers: Sequence[str]
 ) -> dict[str, Array]:
     found: dict[str, Array] = {}
     with tapped(network, layers, inputs.take(pairs[0])) as tap, torch.no_grad():
@@ -69,7 +69,7 @@ def _lacking(
     return found
 
 
-def _chunks(inputs: Inputs, pairs: Array, size: int) -> Iterator[Array]:
+def _chunks(inputs: Selection, pairs: Array, size: int) -> Iterator[Array]:
     """Places among the pairs. A batch is read from one source, as each pads in its own way."""
     sources = inputs.part[pairs[0]] * len(inputs.sources) + inputs.part[pairs[1]]
     for code in np.unique(sources):

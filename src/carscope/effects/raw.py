@@ -2,31 +2,24 @@
 
 import numpy as np
 import torch
-from torch import nn
 from torch.nn import functional
 
-from carscope.models.layers.pooling import real_positions
-from carscope.pytorch.batch import Batch, Inputs, is_among
+from carscope.examples.selection import Selection
+from carscope.models.base import Model
 from carscope.util.arrays import Array
 
 WIDEST = 16_384  # values an input
 TOKEN_BINS = 4099  # a prime
 
 
-def raw_features(model: nn.Module, inputs: Inputs, widest: int = WIDEST) -> Array:
+def raw_features(model: Model, inputs: Selection, widest: int = WIDEST) -> Array:
     """Each example's inputs side by side. Tokens are counted, and large inputs averaged down."""
     shapes: list[tuple[int, ...]] = []
     found: dict[int, Array] = {}
-    first = inputs.sources[inputs.part[0]]
-    size = 1 if first.alone or inputs.batch([0]).joined else 1024 if first.bulk else 32
-    for rows, batch in inputs.batches(size):
-        if batch.joined:  # a graph: its size, and the mean and largest of each feature of its nodes
-            nodes = batch.tensors()[0].float().cpu()
-            nodes = nodes.reshape(len(nodes), -1)
-            summary = torch.cat([nodes.mean(0), nodes.amax(0), torch.tensor([len(nodes)])])
-            batch = Batch((summary[None],), {}, 1)
-        side, real = batch.side_inputs(model), real_positions(model, batch)
-        tensors = [t.cpu() for t in batch.tensors() if t.ndim and not is_among(t, side)]
+    first = inputs.source()
+    size = 1 if first.alone and model.has_layers else 1024 if first.bulk else 32
+    for rows, source, index in inputs.chunks(size):
+        tensors, real = model.raw_inputs(source, index)
         shapes = shapes or [_reduced(tuple(tensor.shape[1:]), widest) for tensor in tensors]
         parts = [_vectors(t, shape, real) for t, shape in zip(tensors, shapes, strict=True)]
         found.update(zip(rows, torch.cat(parts, dim=1).numpy(), strict=True))

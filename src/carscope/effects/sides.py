@@ -8,7 +8,7 @@ import pandas as pd
 from carscope.concepts.sides import Sides
 from carscope.effects.adjustment import Adjustment, indicators, left_over
 from carscope.effects.columns import carrying_columns
-from carscope.effects.effect import Evidence, Measurement, Outputs
+from carscope.effects.effect import Effect, Evidence, Outputs
 from carscope.effects.label_role import Readings
 from carscope.effects.on_inputs import InputReader
 from carscope.util.arrays import Array
@@ -69,7 +69,7 @@ class ObservedSides:
 
     def label_terms(self) -> tuple[list[Array], Array]:
         """The labels as factors, and as numbers too if they are quantities."""
-        kind, labels = self.outputs.network.kind, self.labels
+        kind, labels = self.outputs.model.kind, self.labels
         if kind.exclusive:
             return [labels.argmax(axis=1)], labels[:, :0]
         if kind.has_classes:
@@ -87,12 +87,10 @@ class ObservedSides:
         labels = np.column_stack([numbers, *map(indicators, factors)])
         return Readings(within, across, self.has, self.groups, others, labels)
 
-    def measure(
-        self, adjustment: Adjustment, *, labels: bool, assumed: str, seed: int
-    ) -> Measurement:
+    def measure(self, adjustment: Adjustment, *, labels: bool, assumed: str, seed: int) -> Effect:
         outputs, weights, targets = self.outputs, adjustment.weights, adjustment.targets
         responses = outputs.responses(self.rows)
-        predicted = outputs.network.kind.predictions(outputs.logits(self.rows)).astype(np.float64)
+        predicted = outputs.model.kind.predictions(outputs.logits(self.rows)).astype(np.float64)
         estimate = adjustment.estimate(responses, outputs.level, outputs.typical_jump)
         strongest = responses[:, np.argmax(abs(estimate.effect) / (outputs.spread + 1e-300))]
         columns, by_proxy = carrying_columns(outputs, self.rows, self.has, weights, strongest)
@@ -108,7 +106,7 @@ class ObservedSides:
             sentences.append(f"The effect leaves some out: {lacking}")
         correct = outputs.correct(self.rows, self.rows)
         accuracy = float(correct[targets].mean())
-        return Measurement(
+        return Effect(
             Evidence.OBSERVED,
             estimate,
             responses[targets].mean(axis=0),
@@ -129,7 +127,7 @@ class ObservedSides:
         self, adjustment: Adjustment, predicted: Array, labels: bool
     ) -> tuple[float, float, float]:
         """Limits on the net change in predictions, which may be large though no class's is."""
-        if not self.outputs.network.kind.exclusive:
+        if not self.outputs.model.kind.exclusive:
             return np.nan, 0, 0
         level = self.outputs.level
         shares = adjustment.estimate(predicted, level / predicted.shape[1])

@@ -11,15 +11,15 @@ from itertools import combinations
 import numpy as np
 
 from carscope.concepts.sides import Sides
-from carscope.effects.effect import ByValue, Measurement, Outputs
+from carscope.effects.effect import ByValue, Effect, Outputs
 from carscope.effects.estimates import Estimate
 from carscope.effects.pairs import mean_change, within_pairs
 from carscope.util.arrays import Array
 from carscope.util.wording import listed, quoted
 
 
-def spread_by_edits(outputs: Outputs, sides: Sides) -> Measurement:
-    names, versions, kind = [*sides.values], sides.versions, outputs.network.kind
+def spread_by_edits(outputs: Outputs, sides: Sides) -> Effect:
+    names, versions, kind = [*sides.values], sides.versions, outputs.model.kind
     responses = np.stack([outputs.responses(rows) for rows in versions])
     groups, couples = outputs.dataset.groups[sides.absent], [*combinations(range(len(names)), 2)]
     jointly = replace(outputs, level=outputs.level / len(couples))
@@ -40,8 +40,8 @@ def spread_by_edits(outputs: Outputs, sides: Sides) -> Measurement:
 
 
 def observed_spread(
-    outputs: Outputs, sides: Sides, measure: Callable[[Outputs, Sides], Measurement]
-) -> Measurement:
+    outputs: Outputs, sides: Sides, measure: Callable[[Outputs, Sides], Effect]
+) -> Effect:
     """``measure`` compares one value with the first, on whose examples every mean then rests."""
     first, *others = sides.values
     count = len(sides.values)
@@ -60,7 +60,7 @@ def observed_spread(
         Estimate.within(weights @ shifts, np.sqrt(weights**2 @ halves**2), jointly.level)
         for weights in np.eye(len(shifts)) - 1 / len(shifts)
     ]
-    if outputs.network.kind.has_classes:
+    if outputs.model.kind.has_classes:
         effects = [own.within_one() for own in effects]
     by_value = ByValue([first, *fair], start + shifts, effects)
     predicted = np.stack([0 * start, *(own.net_flipped for own in fair.values())])
@@ -84,8 +84,8 @@ def observed_spread(
 
 
 def _as_spread(
-    widest: Measurement, differences: list[Estimate], by_value: ByValue, predicted: Array
-) -> Measurement:
+    widest: Effect, differences: list[Estimate], by_value: ByValue, predicted: Array
+) -> Effect:
     estimate = Estimate(
         np.ptp(by_value.means, axis=0),
         np.max([own.least for own in differences], axis=0),

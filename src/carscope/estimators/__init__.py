@@ -31,6 +31,8 @@ def blanked(examples: Any, cells: Cells, deleted: Deleted) -> Any:
     if any(column is None for column, _ in deleted):
         words = [word for _, some in deleted for word in some]
         return [without_words(words, text) for text in examples]
+    if hasattr(examples, "with_columns"):  # polars
+        return type(examples)(blanked(examples.to_pandas(), cells, deleted)).cast(examples.schema)
     if not isinstance(examples, pd.DataFrame):
         if deleted or not all(isinstance(column, int) for column in cells):
             raise InputError("This model knows its columns by name. Pass it a DataFrame.")

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from carscope.examples.collating import as_batch
+from carscope.examples.selection import Selection
 from carscope.outputs.activations import Activations
 from carscope.outputs.kinds import OutputKind
-from carscope.paper.data import NO_LABEL, CaseData, Split
-from carscope.pytorch.batch import Inputs, Source
 from carscope.util.arrays import Array
 
 
@@ -17,7 +15,7 @@ from carscope.util.arrays import Array
 class AuditDataset:
     """Each example is identified by its row, which concept sets and activations refer to."""
 
-    inputs: Inputs
+    inputs: Selection
     scored: Array  # the rows that the model is audited on
     classes: tuple[str, ...]  # one for each of the model's outputs
     labels: Array  # (rows, classes): 1 for an example's classes, or a regression's targets; or NaN
@@ -26,22 +24,6 @@ class AuditDataset:
     # A user's examples are known by their content, and by the concept that brought them, if any.
     digests: Sequence[str] = ()
     owners: Sequence[str] = ()
-
-    @classmethod
-    def of(cls, examples: CaseData) -> "AuditDataset":
-        count = len(examples.labels)
-        source = Source(
-            count,
-            lambda rows: as_batch(examples.inputs(rows), len(rows)),
-            kind=examples.kind,
-            features=examples.features,
-            spell=lambda ids: [examples.features[token] for token in ids],
-        )
-        labels = np.eye(len(examples.classes), dtype=np.float32)[examples.labels]
-        labels[examples.labels == NO_LABEL] = np.nan
-        scored, drawable = examples.rows(Split.TEST), examples.concept_rows()
-        groups = np.arange(count) if examples.groups is None else examples.groups
-        return cls(Inputs.of(source), scored, examples.classes, labels, groups, drawable)
 
     def contents(self, rows: Array) -> list[str]:
         return [self.digests[row] for row in rows]

@@ -1,114 +1,176 @@
-"""Reading a Dataset or DataLoader: how its items make a batch, and which part is the label."""
+"""A Dataset's items: how they make a batch, and which of their members the model takes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, IterableDataset, default_collate
+from torch.utils.data import ConcatDataset, Subset
 
 from carscope.errors import InputError, user_code
-from carscope.examples.collating import as_batch
-from carscope.examples.raw_examples import stacked_items
-from carscope.examples.raw_items import LABEL_KEYS
-from carscope.pytorch.batch import LENGTHS, Batch, RawExamples, Source, is_among, positional
-from carscope.pytorch.modules import borrowed
+from carscope.examples.base import Collator, Examples, Form, Preprocess, Recipient, Shown
+from carscope.examples.datasets import LABEL_KEYS, OpenDataset, open_dataset
+from carscope.examples.raw_items import raw_examples
+from carscope.examples.stacking import stacked_items
+from carscope.pytorch.batch import LENGTHS, Batch, as_batch, is_among, positional
+from carscope.pytorch.modules import borrowed, unwrapped
 from carscope.pytorch.nested import is_graph, tensors_in
 from carscope.pytorch.out_of_memory import is_out_of_memory
-from carscope.util.arrays import as_numpy
+from carscope.util.arrays import Array, as_numpy
 
-LONGEST_STREAM = 200_000  # examples of an IterableDataset, which are held in memory
 SAMPLE = 32  # items
+Collate = Callable[[list[Any]], Batch]
 
 
-@dataclass(frozen=True, eq=False)
-class Items:
-    dataset: Any
-    indices: Sequence[int]
-    collate: Callable[[list[Any]], Any] | None  # a loader's own
+@dataclass(eq=False, repr=False, kw_only=True)
+class Items(Examples):
+    """An edit gets an item without its label."""
 
-    def read(self, index: int) -> Any:
-        return self.dataset[self.indices[index]]
+    to_batch: Collate
 
+    @classmethod
+    def of(cls, values: Any, what: str, recipient: Recipient) -> Examples | None:
+        items = open_dataset(values, what, recipient)
+        return None if items is None else cls.from_dataset(items, what, recipient)
 
-def from_dataset(
-    model: nn.Module,
-    items: Items,
-    what: str,
-    labels: Any,
-    inputs: int,
-    preprocess: Callable[[Any], Any] | None = None,
-) -> Source:
-    """``inputs`` is how many of an item's members the model takes, if that is known.
+    @classmethod
+    def from_dataset(cls, items: OpenDataset, what: str, recipient: Recipient) -> Examples:
+        takes_raw = recipient.preprocess or recipient.module is None
+        raw = raw_examples(items, what, recipient) if takes_raw else None
+        if raw is not None and not items.collate:
+            return raw
+        if recipient.module is None:
+            raise InputError(
+                f"{what} is a {type(items.dataset).__name__}. This model needs its examples as a "
+                "DataFrame, an array, a sparse matrix or a list."
+            )
+        # A loader that makes tensors of texts or images has done the preprocessing.
+        preprocess = recipient.preprocess if raw is None else None
+        if preprocess and not _still_needs(items.dataset, preprocess, what):
+            preprocess = None
+        model, first = unwrapped(recipient.module), items.read(0)
+        arranged = _arranged(model, items.collate or _usual_collate(first, what), first)
 
-    ``preprocess`` gets a batch without its labels: one tensor, or a tuple or dict of them.
-    """
-    dataset, indices, first = items.dataset, items.indices, items.read(0)
-    arranged = _arranged(model, items.collate or _usual_collate(first, what), first)
-    places = np.unique(np.linspace(0, len(indices) - 1, SAMPLE).astype(int))
-    has_label = (
-        len(arranged([first] * 2).args) > inputs
-        if inputs and not preprocess
-        else _ends_in_label(
-            model,
-            arranged([first] * 2),
-            lambda: arranged([dataset[indices[place]] for place in places]),
-            np.asarray(labels)[places]
-            if labels is not None and len(labels) == len(indices)
-            else None,
+        def prepared(batch: Batch) -> Batch:
+            if preprocess is None:
+                return batch
+            given = dict(batch.kwargs) or (batch.args if batch.args[1:] else batch.args[0])
+            remedy = "If the items are the model's input already, leave preprocess out"
+            with user_code(f"preprocess, on a batch of {what},", remedy):
+                made = as_batch(preprocess(given), batch.size)
+            return replace(batch, args=made.args, kwargs=made.kwargs)
+
+        known = 0 if preprocess else recipient.arguments
+        members = _members(model, arranged, prepared, items, recipient.labels, known)
+        inputs_of, whole = members.parting(first)
+
+        def to_batch(examples: list[Any]) -> Batch:
+            return prepared(members.inputs(arranged([*map(whole, examples)])))
+
+        def read_label(index: int) -> Any:
+            labels = members.labels(arranged([items.recalled(index)]))
+            return None if labels is None else as_numpy(labels)[0]
+
+        about: dict[str, Any] = {"read_label": read_label, "classes": items.classes}
+        return cls(
+            len(items.indices),
+            lambda index: inputs_of(items.read(index)),
+            recipient,
+            to_batch=to_batch,
+            **about,
         )
+
+    @property
+    def alone(self) -> bool:
+        return False
+
+    def tensors(self, selected: Any) -> Batch:
+        return self.to_batch(selected)
+
+    def shown(self, pair: list[Any]) -> Shown | None:
+        return Shown(pair) if all(isinstance(example, str) for example in pair) else None
+
+    def form_of(self, values: Array) -> Form | None:
+        return None if self.batch(np.arange(1)).joined else super().form_of(values)
+
+
+@dataclass(frozen=True)
+class Members:
+    """Which members of a collated batch of items are the model's inputs, and which is the label."""
+
+    positional: int  # the first so many. The next is the label, and any others are ignored
+    total: int
+    label_key: str | None = None
+    input_key: str | None = None  # if the model takes just that member of a dict
+
+    def parting(self, first: Any) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
+        """Return a function from an item to its inputs, which an edit gets, and one back.
+
+        Collating needs the rest of an item again. It is taken from ``first``, as it is not read.
+        """
+        key, unused = self.input_key, self.total - self.positional
+        if isinstance(first, Mapping) and key in first:
+            return itemgetter(key), lambda example: {**first, key: example}
+        if not (unused and isinstance(first, tuple | list)):
+            return lambda item: item, lambda item: item
+        if len(first) - unused == 1:
+            return itemgetter(0), lambda example: (example, *first[1:])
+        return lambda item: tuple(item[:-unused]), lambda inputs: (*inputs, *first[-unused:])
+
+    def inputs(self, batch: Batch) -> Batch:
+        if self.input_key is not None:
+            return replace(batch, args=(batch.kwargs[self.input_key],), kwargs={})
+        kwargs = {key: value for key, value in batch.kwargs.items() if key != self.label_key}
+        return replace(batch, args=batch.args[: self.positional], kwargs=kwargs)
+
+    def labels(self, batch: Batch) -> Any:
+        if self.positional < self.total:
+            return batch.args[self.positional]
+        return batch.labels if self.label_key is None else batch.kwargs[self.label_key]
+
+
+def _members(
+    model: nn.Module,
+    arranged: Collate,
+    prepared: Callable[[Batch], Batch],
+    items: OpenDataset,
+    labels: Any,
+    known: int,
+) -> Members:
+    """``known`` is how many members of an audited item the model took, or 0."""
+    two, names = arranged([items.recalled(0)] * 2), positional(model)
+    total, places = (
+        len(two.args),
+        np.unique(np.linspace(0, len(items.indices) - 1, SAMPLE, dtype=int)),
     )
-    keys = [key for key in LABEL_KEYS if not positional(model).get(key)]
-
-    def labelled(items: list[Any]) -> Batch:
-        batch = arranged(items)
-        if has_label:
-            return replace(batch, args=batch.args[:-1], labels=batch.args[-1])
-        if key := next((key for key in keys if key in batch.kwargs), None):
-            rest = {name: value for name, value in batch.kwargs.items() if name != key}
-            return replace(batch, kwargs=rest, labels=batch.kwargs[key])
-        return batch
-
-    def batch_of(items: list[Any]) -> Batch:
-        batch = labelled(items)
-        if preprocess is None:
-            return batch
-        given = dict(batch.kwargs) or (batch.args if batch.args[1:] else batch.args[0])
-        remedy = "If the items are the model's input already, leave preprocess out"
-        with user_code(f"preprocess, on a batch of {what},", remedy):
-            made = as_batch(preprocess(given), batch.size)
-        return replace(batch, args=made.args, kwargs=made.kwargs)
-
-    raw = RawExamples(items.read, batch_of)
-    source = Source.of(len(indices), raw)
-    return (
-        replace(source, raw=_less_label(raw, first))
-        if has_label and isinstance(first, tuple | list)
-        else source
+    label_key = next((k for k in LABEL_KEYS if k in two.kwargs and not names.get(k)), None)
+    if known and total:
+        return Members(min(known, total), total)
+    given = (
+        np.asarray(labels)[places]
+        if labels is not None and len(labels) == len(items.indices)
+        else None
     )
+    has_label = _ends_in_label(model, two, lambda: arranged([*map(items.read, places)]), given)
+    likeliest = Members(total - has_label, total, label_key)
+    # Items may hold more than the model takes, or it may take them whole. Only a trial can tell.
+    fewer = [Members(count, total) for count in range(1, total - 1)]
+    wide = [key for key, value in two.kwargs.items() if key != label_key and _is_wide(value)]
+    if len(wide) == 1 and two.kwargs.keys() - {label_key} - names.keys():
+        fewer.append(Members(0, 0, label_key, wide[0]))
+    if fewer and not two.joined:
+        for members in (likeliest, *fewer):
+            if _outputs(model, members.inputs(two), prepared):
+                return members
+    return likeliest
 
 
-def items_of(data: Any, what: str, like: Any) -> Items:
-    """A Dataset is collated as the DataLoader ``like`` does it, if there is one."""
-    dataset: Any = data.dataset if isinstance(data, DataLoader) else data
-    if isinstance(data, DataLoader) and data.batch_sampler is None:
-        raise InputError(f"{what} has batch_size=None. Pass a Dataset of single examples.")
-    if isinstance(dataset, IterableDataset):
-        dataset = list(islice(dataset, LONGEST_STREAM + 1))
-        if len(dataset) > LONGEST_STREAM:
-            raise InputError(f"{what} streams over {LONGEST_STREAM:,} examples. Pass a sample.")
-    # A sampler that shuffles is ignored, but one that picks a subset is not.
-    subset = getattr(getattr(data, "sampler", None), "indices", None)
-    if isinstance(getattr(data, "sampler", None), list | range | np.ndarray):
-        subset = data.sampler
-    indices = range(len(dataset)) if subset is None else [int(index) for index in subset]
-    loader = data if isinstance(data, DataLoader) else like
-    collate = loader.collate_fn if isinstance(loader, DataLoader) else default_collate
-    return Items(dataset, indices, None if collate is default_collate else collate)
+def _is_wide(member: Any) -> bool:
+    return torch.is_tensor(member) and member.ndim > 1
 
 
 def _usual_collate(first: Any, what: str) -> Callable[[list[Any]], Any]:
@@ -119,9 +181,7 @@ def _usual_collate(first: Any, what: str) -> Callable[[list[Any]], Any]:
     return lambda items: stacked_items(items, what)
 
 
-def _arranged(
-    model: nn.Module, collate: Callable[[list[Any]], Any], first: Any
-) -> Callable[[list[Any]], Batch]:
+def _arranged(model: nn.Module, collate: Callable[[list[Any]], Any], first: Any) -> Collate:
     """Collating, with the examples first in every tensor that has a dimension for them."""
 
     def collated(items: list[Any]) -> Batch:
@@ -186,24 +246,32 @@ def _ends_in_label(model: nn.Module, two: Batch, sample: Callable[[], Batch], gi
     return not (name in LENGTHS and last.min() > 0 and longest / 2 < last.max() <= longest)
 
 
-def _outputs(model: nn.Module, batch: Batch) -> int:
+def _outputs(
+    model: nn.Module, batch: Batch, prepared: Callable[[Batch], Batch] = lambda batch: batch
+) -> int:
     """How many values the model gives for an example, or 0 if it fails on this batch."""
     try:
         with borrowed(model) as inner, torch.no_grad():
-            return (
-                next(iter(tensors_in(batch.placed(inner).run(inner)).values())).numel()
-                // batch.size
-            )
-    except (RuntimeError, TypeError, ValueError, AttributeError) as error:
+            output = prepared(batch).placed(inner).run(inner)
+            return next(iter(tensors_in(output).values())).numel() // batch.size
+    except Exception as error:  # a fault that is not the trial's recurs in the first real pass
         if is_out_of_memory(error):
             raise
         return 0
 
 
-def _less_label(items: RawExamples, first: Sequence[Any]) -> RawExamples:
-    """An edit gets an item's inputs alone. Collating needs a label again, which is not read."""
-    single = len(first) == 2
-    return RawExamples(
-        lambda index: items.read(index)[0] if single else tuple(items.read(index)[:-1]),
-        lambda inputs: items.collate([(*([own] if single else own), first[-1]) for own in inputs]),
-    )
+def _still_needs(data: Any, preprocess: Preprocess, what: str) -> bool:
+    """Whether ``preprocess`` applies to items that are tensors, or is only for other examples."""
+    if isinstance(preprocess, Collator):  # which takes no tensors
+        return False
+    while isinstance(data, Subset | ConcatDataset):
+        data = data.dataset if isinstance(data, Subset) else data.datasets[0]
+    if any(value is preprocess for value in getattr(data, "__dict__", {}).values()):
+        return False
+    if getattr(data, "transform", None) is not None:
+        raise InputError(
+            f"{what} has its own transform, and preprocess is another, so it is not known whether "
+            "both apply. Give the Dataset the whole transform, and leave preprocess out or pass "
+            "that same object."
+        )
+    return True

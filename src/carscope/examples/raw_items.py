@@ -1,91 +1,95 @@
-"""A Dataset's items that ``preprocess`` has yet to turn into tensors."""
+"""A Dataset's items that are texts, images or clips, which ``preprocess`` has yet to get."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import ConcatDataset, Subset
 
 from carscope.errors import InputError
-from carscope.examples.collating import Collator
+from carscope.examples.audio import Clips
+from carscope.examples.base import Collator, Examples, Recipient
+from carscope.examples.datasets import LABEL_KEYS, OpenDataset
+from carscope.examples.images import Images
+from carscope.examples.text_pairs import TextPairs, end_in_labels
+from carscope.examples.texts import Texts
 
-LABEL_KEYS = ("label", "labels", "target", "targets", "y")
-
-
-@dataclass(frozen=True)
-class ItemParts:
-    """Where an item has its example and its label. An item that is its example has neither key."""
-
-    kind: str  # "text", "image" or "audio"
-    example_key: Any = None
-    label_key: Any = None
-
-    def example(self, item: Any) -> Any:
-        example = item if self.example_key is None else item[self.example_key]
-        return np.asarray(example) if self.kind == "audio" else example
-
-    def labels(self, items: list[Any]) -> Any:
-        if self.label_key is None:
-            return None
-        return np.array([np.asarray(item[self.label_key]) for item in items])
+SAMPLE = 200  # items
 
 
-def raw_parts(item: Any, preprocess: Callable[[Any], Any], what: str) -> ItemParts | None:
-    """None unless the item is a text, an image or a clip, with or without a label."""
-    if isinstance(item, Mapping):
-        label = next((key for key in LABEL_KEYS if key in item), None)
-        members = {key: member for key, member in item.items() if key != label}
-        kinds = {key: kind for key, member in members.items() if (kind := _kind(member))}
-        if "image" in kinds.values():  # any text beside it is its name
-            kinds = {key: kind for key, kind in kinds.items() if kind == "image"}
-        elif members.keys() - kinds.keys() and not isinstance(preprocess, Collator):
-            return None  # a table's row
-        if not kinds or any(map(torch.is_tensor, members.values())):
-            return None
-        if len(kinds) == 1:
-            ((key, kind),) = kinds.items()
-            return ItemParts(kind, key, label)
+def raw_examples(items: OpenDataset, what: str, recipient: Recipient) -> Examples | None:
+    """Read the items as a list of their examples is read, or return None if they are tensors."""
+    first = items.read(0)
+    if isinstance(first, Mapping):
+        label_key: Any = next((key for key in LABEL_KEYS if key in first), None)
+        kind, keys = _among_named({k: v for k, v in first.items() if k != label_key}, recipient)
     else:
-        parts = item if isinstance(item, tuple | list) else (item,)
-        if not (kind := _kind(parts[0]) or _kind_for_processor(parts[0], preprocess)):
-            return None
-        if parts is not item:
-            return ItemParts(kind)
-        if len(parts) == 1 or (len(parts) == 2 and not hasattr(parts[1], "getbands")):
-            return ItemParts(kind, 0, 1 if parts[1:] else None)
-    raise InputError(
-        f"preprocess takes one text or image, and the items of {what} have more than that and a "
-        "label. Keep just those, or have the Dataset return the model's inputs."
-    )
-
-
-def still_needed(data: Any, preprocess: Callable[[Any], Any], what: str) -> bool:
-    """Whether ``preprocess`` applies to items that are tensors, or is only for other examples."""
-    if isinstance(preprocess, Collator):  # which takes no tensors
-        return False
-    while isinstance(data, Subset | ConcatDataset):
-        data = data.dataset if isinstance(data, Subset) else data.datasets[0]
-    if any(value is preprocess for value in getattr(data, "__dict__", {}).values()):
-        return False
-    if getattr(data, "transform", None) is not None:
+        members = first if isinstance(first, tuple | list) else [first]
+        kind = _kind(members[0]) or _kind_for_processor(members[0], recipient.preprocess)
+        keys = [0, 1] if members[1:] and _is_second_example(kind, items, recipient) else [0]
+        label_key = len(keys) if len(members) > len(keys) else None
+    if kind is None:
+        return None
+    is_pair = kind is Texts and len(keys) == 2
+    if is_pair and isinstance(first, Mapping):
+        is_pair = all(_are_sentences(items, key) for key in keys)
+    if keys[1:] and not is_pair:
         raise InputError(
-            f"{what} has its own transform, and preprocess is another, so it is not known whether "
-            "both apply. Give the Dataset the whole transform, and leave preprocess out or pass "
-            "that same object."
+            f"preprocess takes one image, text or pair of sentences, and the items of {what} have more. "
+            "Keep just those and a label, or have the Dataset return the model's inputs."
         )
-    return True
+
+    def read(index: int) -> Any:
+        item = items.read(index)
+        parts = [item[key] for key in keys] if isinstance(item, Mapping | tuple | list) else [item]
+        return np.asarray(parts[0]) if kind is Clips else tuple(parts) if keys[1:] else parts[0]
+
+    def read_label(index: int) -> Any:
+        return None if label_key is None else np.asarray(items.recalled(index)[label_key])[()]
+
+    examples = (TextPairs if keys[1:] else kind)(len(items.indices), read, recipient)
+    examples = replace(examples, read_label=read_label, classes=items.classes)
+    return examples.in_usual_mode() if isinstance(examples, Images) else examples
 
 
-def _kind(example: Any) -> str:
-    return "text" if isinstance(example, str) else "image" if hasattr(example, "getbands") else ""
+def _among_named(
+    members: Mapping[Any, Any], recipient: Recipient
+) -> tuple[type[Examples] | None, list[Any]]:
+    """The kind of example in a dict without its label, and the keys that hold it."""
+    if any(map(torch.is_tensor, members.values())):
+        return None, []
+    if images := [key for key, member in members.items() if _kind(member) is Images]:
+        return Images, images  # any text beside one is its name
+    texts = [key for key, member in members.items() if _kind(member) is Texts]
+    is_row = len(texts) < len(members) and not isinstance(recipient.preprocess, Collator)
+    return (Texts, texts) if texts and not is_row else (None, [])
 
 
-def _kind_for_processor(example: Any, preprocess: Any) -> str:
+def _is_second_example(
+    kind: type[Examples] | None, items: OpenDataset, recipient: Recipient
+) -> bool:
+    """Whether a tuple's second member is no label. Whatever follows the label is ignored."""
+    if kind is not _kind(items.recalled(0)[1]):
+        return False
+    every = map(items.read, range(len(items.indices)))
+    return kind is not Texts or not end_in_labels([item[:2] for item in every], recipient)
+
+
+def _are_sentences(items: OpenDataset, key: Any) -> bool:
+    """Whether that member of a dict is a text to read, and no id or name of a class."""
+    texts = {items.read(index)[key] for index in range(min(SAMPLE, len(items.indices)))}
+    return sum(" " in text for text in texts) > min(SAMPLE, len(items.indices)) / 5
+
+
+def _kind(example: Any) -> type[Examples] | None:
+    return Texts if isinstance(example, str) else Images if hasattr(example, "getbands") else None
+
+
+def _kind_for_processor(example: Any, preprocess: Any) -> type[Examples] | None:
     """A Hugging Face processor also takes arrays of samples, or of bytes."""
     if not (isinstance(preprocess, Collator) and isinstance(example, np.ndarray | torch.Tensor)):
-        return ""
+        return None
     if preprocess.sample_rate:
-        return "audio" if example.ndim == 1 else ""
-    return "image" if example.ndim == 3 and str(example.dtype).endswith("uint8") else ""
+        return Clips if example.ndim == 1 else None
+    return Images if example.ndim == 3 and str(example.dtype).endswith("uint8") else None

@@ -7,52 +7,70 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from carscope.concepts.concept import Data
 from carscope.errors import InputError, user_code
+from carscope.examples.base import Examples, UnreadableError
 from carscope.examples.problems import Problems
-from carscope.pytorch.batch import Batch, Inputs, Source, UnreadableError
-from carscope.util.arrays import Array, as_numpy
+from carscope.examples.selection import Selection
+from carscope.util import progress
+from carscope.util.arrays import Array
+from carscope.util.seeds import derive_seed
 
 REREAD = 16  # examples a source, to catch even a random flip
 AHEAD, COMPARED = 1024, 4  # examples read at once; those of them that are also read alone
 
 
 class ExampleRegistry:
-    def __init__(self, data: Data, problems: Problems) -> None:
+    def __init__(self, data: Examples, problems: Problems) -> None:
         self.data, self.problems = data, problems
-        self.check: Data | None = None  # a repair's second data set, whose examples all count too
+        self.check: Examples | None = (
+            None  # a repair's second data set, whose examples all count too
+        )
+        self.scored: Array = np.arange(0)
         self.digests: list[str] = []
         self.owners: list[str] = []  # the concept that first asked for each
         self.labels: list[Any] = []
         self.data_rows: list[int] = []  # -1 for examples from elsewhere
-        self._places: list[tuple[Source, int]] = []
-        self._known: dict[tuple[Source, int], int | None] = {}
+        self._places: list[tuple[Examples, int]] = []
+        self._known: dict[tuple[Examples, int], int | None] = {}
         self._first_with: dict[Any, int] = {}  # a digest or a group's id, to a row
         self._ties: list[tuple[int, int]] = []
-        self._reads: dict[Source, int] = {}
-        self._ahead: dict[tuple[Source, int], str] = {}  # digests
+        self._reads: dict[Examples, int] = {}
+        self._ahead: dict[tuple[Examples, int], str] = {}  # digests
 
     def __len__(self) -> int:
         return len(self.digests)
 
-    def read_ahead(self, source: Source, indices: Sequence[int]) -> None:
+    def admit_audited(self, wanted: int, seed: int) -> None:
+        """Add up to ``wanted`` of the audited examples, as the first rows: the ``scored`` ones."""
+        order = np.random.default_rng(derive_seed(seed, "examples")).permutation(len(self.data))
+        self.read_ahead(self.data, chosen := sorted(order[:wanted].tolist()))
+        for index in progress.track(chosen, "examples"):
+            self.admit(self.data, index)
+        if not self.digests:
+            _, _, example, reason = self.problems.rows[-1]
+            raise InputError(f"None of the examples can be read. {example}: {reason}")
+        if wanted < len(self.data):
+            self.problems.remarks.append(
+                f"The scores are for a random subset: {len(self):,} of {len(self.data):,} "
+                "examples. The parameter 'examples' sets how many."
+            )
+        self.scored = np.arange(len(self))
+
+    def read_ahead(self, source: Examples, indices: Sequence[int]) -> None:
         """Read in large batches what will be admitted, if that gives what single reads give."""
         new = [index for index in indices if (source, index) not in self._known]
         for start in range(0, len(new) * source.bulk, AHEAD):
             chunk = new[start : start + AHEAD]
             try:
-                batch = source.load(np.array(chunk))
-                digests = batch.digests()
+                digests = source.digests(np.array(chunk))
                 tried = range(0, len(chunk), -(-len(chunk) // COMPARED))
-                if not batch.tensors() or any(
-                    source.load(np.array([chunk[n]])).digest() != digests[n] for n in tried
-                ):
+                if any(source.digests(np.array([chunk[n]])) != [digests[n]] for n in tried):
                     return
             except Exception:  # it recurs in a single read, which can name the example
                 return
-            self._ahead |= {(source, i): own for i, own in zip(chunk, digests, strict=True)}
+            self._ahead |= {(source, i): digest for i, digest in zip(chunk, digests, strict=True)}
 
-    def admit(self, source: Source, index: int, concept: str = "") -> int | None:
+    def admit(self, source: Examples, index: int, concept: str = "") -> int | None:
         """The example's row, or None if it cannot be read."""
         if (source, index) not in self._known:
             try:
@@ -62,21 +80,16 @@ class ExampleRegistry:
                 self._known[source, index] = None
         return self._known[source, index]
 
-    def digests_of(self, source: Source, indices: Sequence[int]) -> list[str]:
+    def digests_of(self, source: Examples, indices: Sequence[int]) -> list[str]:
         """Without admitting them. That of an example which cannot be read is empty."""
 
         def digest(index: int) -> str:
             if (source, index) in self._known:
                 return "" if (row := self._known[source, index]) is None else self.digests[row]
-            return self._ahead.pop((source, index), "") or self._read(source, index).digest()
+            return self._digest(source, index)
 
         self.read_ahead(source, indices)
         return [*map(digest, indices)]
-
-    def require_some(self) -> None:
-        if not self.digests:
-            _, _, example, reason = self.problems.rows[-1]
-            raise InputError(f"None of the examples can be read. {example}: {reason}")
 
     def tie(self, row: int, key: Any) -> None:
         """Put ``row`` in one group with every other row that is tied to ``key``."""
@@ -98,21 +111,19 @@ class ExampleRegistry:
         source, index = self._places[row]
         return source.name(index)
 
-    def inputs(self) -> Inputs:
+    def inputs(self) -> Selection:
         sources = list(dict.fromkeys(source for source, _ in self._places))
         parts = np.array([sources.index(source) for source, _ in self._places])
-        return Inputs(sources, parts, np.array([index for _, index in self._places]))
+        return Selection(sources, parts, np.array([index for _, index in self._places]))
 
     def groups(self) -> Array:
         links = coo_array((np.ones(len(self._ties)), np.array(self._ties).T), (len(self),) * 2)
         return connected_components(links, directed=False)[1].astype(np.int64)
 
-    def _add(self, source: Source, index: int, concept: str) -> int:
-        batch = None if (source, index) in self._ahead else self._read(source, index)
-        digest = batch.digest() if batch else self._ahead.pop((source, index))
-        audited = source is self.data.source
-        data = next((own for own in (self.data, self.check) if own and own.source is source), None)
-        if (twin := self._first_with.get(digest)) is not None and (audited or not data):
+    def _add(self, source: Examples, index: int, concept: str) -> int:
+        digest, audited = self._digest(source, index), source is self.data
+        counts = audited or source is self.check  # even if it repeats another
+        if (twin := self._first_with.get(digest)) is not None and (audited or not counts):
             if not audited:
                 return twin
             # Two patients may have the same record. Both count, but never across a split.
@@ -122,34 +133,22 @@ class ExampleRegistry:
         self.owners.append(concept)
         self._places.append((source, index))
         self.data_rows.append(index if audited else -1)
-        self.labels.append(_label(data, batch, index) if data else None)
+        self.labels.append(source.label(index) if counts else None)
         self.tie(row, digest)
-        if data and data.groups is not None:
-            self.join_group(row, data.groups[index])
+        if counts and source.groups is not None:
+            self.join_group(row, source.groups[index])
         return row
 
-    def _read(self, source: Source, index: int) -> Batch:
+    def _digest(self, source: Examples, index: int) -> str:
+        if (source, index) in self._ahead:
+            return self._ahead.pop((source, index))
         whose = f" (of concept {source.concept!r})" if source.concept else ""
         with user_code(f"Reading {source.name(index)}{whose}", "Check it and the preprocessing"):
-            batch = source.load(np.array([index]))
-        if not batch.tensors():
-            raise InputError(
-                f"{source.name(index)} holds no tensor. Have the Dataset or the preprocess "
-                "function return what the model takes."
-            )
+            (digest,) = source.digests(np.array([index]))
         self._reads[source] = self._reads.get(source, 0) + 1
-        if (
-            self._reads[source] <= REREAD
-            and source.load(np.array([index])).digest() != batch.digest()
-        ):
+        if self._reads[source] <= REREAD and source.digests(np.array([index])) != [digest]:
             raise InputError(
                 f"{source.name(index)} differs each time it is read. Use the transform for "
                 "evaluation, with no random augmentation."
             )
-        return batch
-
-
-def _label(data: Data, batch: Batch | None, index: int) -> Any:
-    if data.labels is not None:
-        return data.labels[index]
-    return None if batch is None or batch.labels is None else as_numpy(batch.labels)[0]
+        return digest

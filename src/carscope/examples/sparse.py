@@ -10,12 +10,32 @@ import numpy as np
 from scipy import sparse
 
 from carscope.errors import InputError
+from carscope.examples.arrays import Arrays
+from carscope.examples.base import Examples, Recipient
 from carscope.util.arrays import Array
 
 MOST_CELLS = 200_000_000
 
 
-def dense_rows(matrix: Any, what: str) -> Array:
+class SparseRows(Arrays):
+    @classmethod
+    def of(cls, values: Any, what: str, recipient: Recipient) -> Examples | None:
+        if not sparse.issparse(values):
+            return None
+        if recipient.audited is not None and not sparse.issparse(recipient.audited):
+            raise InputError(
+                f"{what} is a sparse matrix, and the inputs are not. Give both one form."
+            )
+        return cls.from_values(_dense_rows(values, what), what, recipient)
+
+    def as_given(self, selected: Any) -> Any:
+        rows = np.asarray(selected)
+        stored = np.nonzero((rows != 0) | np.signbit(rows))
+        # A matrix and not an array, as every library takes that, with 32-bit indices.
+        return sparse.csr_matrix((rows[stored] + 0.0, stored), rows.shape)
+
+
+def _dense_rows(matrix: Any, what: str) -> Array:
     count, width = matrix.shape
     if count * width > MOST_CELLS:
         raise InputError(
@@ -28,9 +48,3 @@ def dense_rows(matrix: Any, what: str) -> Array:
     rows = np.zeros(matrix.shape, matrix.dtype if matrix.dtype.kind == "f" else np.float64)
     rows[cells.coords] = np.where(cells.data == 0, -0.0, cells.data)
     return rows
-
-
-def sparse_rows(rows: Array) -> Any:
-    stored = np.nonzero((rows != 0) | np.signbit(rows))
-    # A matrix and not an array, as every library takes that, with 32-bit indices.
-    return sparse.csr_matrix((rows[stored] + 0.0, stored), rows.shape)

@@ -11,11 +11,10 @@ import torch
 from captum.robust import PGD
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from carscope.explain.attribution import NoGradientError, explained_input
-from carscope.models.layers.tap import Network, Tap, tapped
-from carscope.models.pytorch import batches
-from carscope.pytorch.batch import Batch, Inputs
-from carscope.pytorch.out_of_memory import halves_batches
+from carscope.examples.selection import Selection
+from carscope.explain.attribution import NoGradientError
+from carscope.models.layers.tap import Network, Tap, halves_batches, tapped
+from carscope.pytorch.batch import Batch
 from carscope.util.arrays import Array, as_numpy
 
 REACH = 2.5  # the steps add up to this many radii, enough to cross the ball
@@ -31,7 +30,7 @@ class Attacked:
 @halves_batches
 def attack(
     network: Network,
-    inputs: Inputs,
+    inputs: Selection,
     members: Array,
     layer: str,
     *,
@@ -54,8 +53,8 @@ def attack(
     with tapped(network, [layer], inputs) as tap, torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         low, high = _range(tap, inputs)
-        for rows, batch in batches(tap, inputs):
-            clean, run = explained_input(tap.model, batch), partial(_run, tap, batch)
+        for rows, batch in tap.batches(inputs):
+            clean, run = batch.main_input(tap.model), partial(_run, tap, batch)
             wanted = torch.from_numpy(members[rows]).to(clean.device, torch.float32)
             with torch.enable_grad(), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Input Tensor 0 did not already require")
@@ -78,14 +77,14 @@ def attack(
 def _run(
     tap: Tap, batch: Batch, points: torch.Tensor
 ) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
-    varied = explained_input(tap.model, batch)
+    varied = batch.main_input(tap.model)
     return tap(batch.map(lambda tensor: points if tensor is varied else tensor))
 
 
-def _range(tap: Tap, inputs: Inputs) -> tuple[float, float]:
+def _range(tap: Tap, inputs: Selection) -> tuple[float, float]:
     ends = []
-    for _, batch in batches(tap, inputs):
-        values = explained_input(tap.model, batch)
+    for _, batch in tap.batches(inputs):
+        values = batch.main_input(tap.model)
         if batch.joined:
             raise NoGradientError("each batch joins its examples, as graphs are joined")
         if not values.is_floating_point():

@@ -11,14 +11,14 @@ import torch
 from torch import nn
 
 from carscope.errors import InputError, require_count, unknown
-from carscope.examples.kinds import as_inputs
+from carscope.examples.selection import Selection
 from carscope.explain.integrated_gradients import integrate, integrate_to_sum
-from carscope.models.layers.tap import Network, Tap, tapped
-from carscope.models.pytorch import require_finite
+from carscope.models.layers.tap import Network, Tap, halves_batches, tapped
+from carscope.models.passes import require_finite
+from carscope.models.pytorch import TorchModel
 from carscope.probes.car import CAR
 from carscope.probes.density import Density
-from carscope.pytorch.batch import Batch, Inputs, device_of, is_among
-from carscope.pytorch.out_of_memory import halves_batches
+from carscope.pytorch.batch import Batch, device_of
 from carscope.util import progress
 from carscope.util.arrays import Array, as_numpy
 
@@ -89,9 +89,9 @@ def attribute(
     """
     if not isinstance(probe, CAR):
         raise InputError(f"Attribution needs a concept density: pass a fitted CAR, not {probe!r}.")
-    network = Network(model, {layer: pooling}, None, batch_size)
+    network = TorchModel.for_layers(model, {layer: pooling}, batch_size)
     path = IntegrationPath(method, n_steps, random_state, baseline)
-    (found,) = attribute_all(network, as_inputs(model, inputs), [probe], layer, path)
+    (found,) = attribute_all(network, Selection.of(network.examples(inputs)), [probe], layer, path)
     if method == "integrated_gradients" and (note := incomplete([found], "n_steps")):
         warnings.warn(note, stacklevel=2)
     maps = found.maps
@@ -103,7 +103,7 @@ def attribute(
 @halves_batches
 def attribute_all(
     network: Network,
-    inputs: Inputs,
+    inputs: Selection,
     probes: Sequence[CAR],
     layer: str,
     path: IntegrationPath,
@@ -138,12 +138,9 @@ def incomplete(found: Sequence[Attributions], setting: str) -> str:
     ) * bool(missed)
 
 
-def explained_input(model: nn.Module, batch: Batch) -> torch.Tensor:
-    side = batch.side_inputs(model)
-    return next(tensor for tensor in batch.tensors() if not is_among(tensor, side))
-
-
-def _explain(target: Target, tap: Tap, inputs: Inputs, path: IntegrationPath) -> list[Attributions]:
+def _explain(
+    target: Target, tap: Tap, inputs: Selection, path: IntegrationPath
+) -> list[Attributions]:
     if path.method not in METHODS:
         raise unknown("attribution method", path.method, METHODS)
     require_count("n_steps", path.steps, least=2)
@@ -191,7 +188,7 @@ def _explain(target: Target, tap: Tap, inputs: Inputs, path: IntegrationPath) ->
     return [Attributions([maps[row][n] for row in order], own) for n, own in enumerate(by_target)]
 
 
-def _chunk(tap: Tap, inputs: Inputs) -> int:
+def _chunk(tap: Tap, inputs: Selection) -> int:
     """How many points go through the model at once. A CPU is faster on few that stay in cache."""
     if inputs.batch([0]).placed(tap.model).tensors()[0].device.type != "cpu":
         return tap.batch_size
@@ -220,14 +217,14 @@ class _Points:
     ) -> None:
         self._target, self._tap, self._batch = target, tap, batch.placed(tap.model)
         self._rows = torch.from_numpy(rows)
-        self.ends = explained_input(tap.model, self._batch)
+        self.ends = self._batch.main_input(tap.model)
         self.embedding = embedding
         if self.embedding is not None:
             self.ends = self.embedding(self.ends).detach()
 
     def __call__(self, points: torch.Tensor, index: torch.Tensor) -> list[torch.Tensor]:
         batch = self._batch.take(index)
-        varied = explained_input(self._tap.model, batch)
+        varied = batch.main_input(self._tap.model)
         if self.embedding is None:
             outputs = self._tap(batch.map(lambda tensor: points if tensor is varied else tensor))
         else:
@@ -262,7 +259,7 @@ def _embedding(tap: Tap, batch: Batch) -> nn.Module | None:
 
     It is found by running the model, as BART and T5 also keep one that is never called.
     """
-    if (ids := explained_input(tap.model, batch)).is_floating_point():
+    if (ids := batch.main_input(tap.model)).is_floating_point():
         return None
     found: list[nn.Module] = []
 

@@ -11,15 +11,15 @@ import torch
 from torch import nn
 
 from carscope.errors import InputError, unknown
-from carscope.examples.kinds import as_inputs
+from carscope.examples.selection import Selection
 from carscope.explain.checks import class_indices, classifier_head, one_label_each
-from carscope.models.layers.tap import Network, Tap, tapped
-from carscope.models.pytorch import batches, by_length, fill, require_finite
+from carscope.models.layers.tap import Network, Tap, halves_batches, tapped
+from carscope.models.passes import fill, require_finite
+from carscope.models.pytorch import TorchModel
 from carscope.probes.fast.stored_rows import BLOCK_VALUES
 from carscope.probes.linear import LinearProbe
 from carscope.probes.probe import Probe
-from carscope.pytorch.batch import Batch, Inputs
-from carscope.pytorch.out_of_memory import halves_batches
+from carscope.pytorch.batch import Batch
 from carscope.util import progress
 from carscope.util.arrays import Array, as_numpy
 from carscope.util.recall import Recall, afresh
@@ -74,10 +74,10 @@ def tcav(
     if output not in OUTPUTS:
         raise unknown("output", output, OUTPUTS)
     probe._check_fitted()
-    examples = as_inputs(model, inputs)
+    network = TorchModel.for_layers(model, {layer: pooling}, batch_size)
+    examples = Selection.of(network.examples(inputs))
     classes = class_indices(labels, len(examples))
-    head = classifier_head(model, examples, classes, batch_size)
-    network = Network(model, {layer: pooling}, head, batch_size)
+    network.head = classifier_head(model, examples, classes, batch_size)
     slopes = sensitivities(network, examples, classes, {layer: probe.coef_}, (output,))[output]
     if layer not in slopes:
         raise InputError(
@@ -89,7 +89,7 @@ def tcav(
 
 def sensitivities(
     network: Network,
-    inputs: Inputs,
+    inputs: Selection,
     classes: Array,
     vectors: Mapping[str, Array],
     outputs: tuple[str, ...] = OUTPUTS,
@@ -103,7 +103,7 @@ def sensitivities(
         output: {layer: np.empty((len(inputs), len(vectors[layer]))) for layer in vectors}
         for output in outputs
     }
-    layers, order = list(vectors), by_length(inputs)
+    layers, order = list(vectors), inputs.by_length()
     width = len(outputs) * sum(own.shape[1] for own in vectors.values())
     step = 2 ** int(np.log2(max(2, BLOCK_VALUES // width)))
     for start in range(0, len(inputs), step):
@@ -132,13 +132,13 @@ def sensitivities(
 
 @halves_batches
 def _all_gradients(
-    network: Network, inputs: Inputs, classes: Array, layers: list[str], outputs: tuple[str, ...]
+    network: Network, inputs: Selection, classes: Array, layers: list[str], outputs: tuple[str, ...]
 ) -> dict[str, Array]:
     """By "output/layer", for those that every batch's gradient reaches."""
     found: dict[str, Array] = {}
     cut_off = set()
     with tapped(network, layers, inputs) as tap, torch.enable_grad():
-        for rows, batch in batches(tap, inputs):
+        for rows, batch in tap.batches(inputs):
             for key, gradient in gradients(tap, batch, classes[rows], outputs).items():
                 if gradient is None:
                     cut_off.add("/".join(key))

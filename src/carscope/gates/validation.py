@@ -58,7 +58,7 @@ def checked_gates(
 
 def _with_flips(concepts: list[str], audit: CheckedAudit, number: int, *, every: bool) -> list[str]:
     paired = {*audit.compared.loc[audit.compared["paired"], "concept"]}
-    if not audit.network.kind.has_classes:
+    if not audit.model.kind.has_classes:
         raise InputError(f"Gate {number} counts flips, and a regression has none. Use must_be.")
     if found := [name for name in concepts if name in paired]:
         return found

@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 
 from carscope.errors import InputError, unknown
-from carscope.models.kinds import Adapted, is_reordering
+from carscope.examples.registry import ExampleRegistry
+from carscope.models.base import Model
+from carscope.models.settings import is_reordering
 from carscope.outputs.kinds import CLASSIFICATION, MULTILABEL, REGRESSION, OutputKind
 from carscope.util.arrays import Array
 from carscope.util.names import distinct
@@ -23,7 +25,7 @@ UNLABELLED = "leave the labels out (in a spec, label: none) to use the model's p
 @dataclass(frozen=True)
 class Labels:
     classes: tuple[str, ...]
-    matrix: Array  # as ``Pool.labels``
+    matrix: Array  # as ``AuditDataset.labels``
     order_assumed: bool = False
 
 
@@ -37,6 +39,8 @@ def infer_kind(given: Sequence[Any], outputs: int, squash: str | None) -> Output
                 "quantity. Set task to classification or regression."
             )
         return MULTILABEL if squash == "sigmoid" and outputs > 1 else CLASSIFICATION
+    if isinstance(known[0], frozenset):
+        return MULTILABEL
     if any(isinstance(label, str) for label in known):
         return CLASSIFICATION
     values = _numbers(known)
@@ -51,16 +55,11 @@ def infer_kind(given: Sequence[Any], outputs: int, squash: str | None) -> Output
     return CLASSIFICATION if one_hot else MULTILABEL
 
 
-def interpret(
-    given: Sequence[Any],
-    everywhere: Array | None,
-    kind: OutputKind,
-    outputs: int,
-    model: Adapted,
-) -> Labels:
-    """``given`` has each row's label or None. ``everywhere`` also has those of unread rows."""
+def interpret(registry: ExampleRegistry, model: Model, outputs: int) -> Labels:
+    """Match each row's label to the outputs. Labels of unread rows also help to name the classes."""
+    given, everywhere, kind = registry.labels, registry.data.labels, model.kind
     width, columns = kind.class_count(outputs), distinct([*model.settings.label_columns])
-    names, listed_by_data = model.classes(width), distinct([*model.settings.dataset_classes])
+    names, listed_by_data = model.classes(width), distinct([*registry.data.classes])
     if names and len(names) != width:
         raise InputError(
             f"classes has {len(names)} names, but the model has {width}. Give one for each, in "
@@ -73,6 +72,8 @@ def interpret(
     if not rows:
         fitting = [each for each in (columns, listed_by_data) if len(each) == width]
         return Labels(tuple(names or next(iter(fitting), numbered)), matrix)
+    if isinstance(known[0], frozenset):
+        return _from_sets(given, {label for some in known for label in some}, names, kind, width)
     if not kind.has_classes or np.size(known[0]) > 1 or width == 1:
         values, order = _columns(known, kind, width), [*range(width)]
         if len(columns) == width:
@@ -104,6 +105,24 @@ def interpret(
     if unplaced := [label for label in spellings if label not in indices]:
         indices |= _indices(unplaced, classes)
     matrix[rows] = np.array([indices[label] for label in known])[:, None] == np.arange(width)
+    return Labels(classes, matrix, assumed)
+
+
+def _from_sets(
+    given: Sequence[Any], used: set[Any], names: Sequence[str], kind: OutputKind, width: int
+) -> Labels:
+    """Read labels that are a set of classes for each example."""
+    if kind.exclusive or not kind.has_classes:
+        raise InputError("The labels list several classes an example. Set task to multilabel.")
+    assumed = not names and any(isinstance(label, str) for label in used)
+    classes = (
+        _sorted_names(Counter(used), width) if assumed else (*names,) or (*map(str, range(width)),)
+    )
+    indices = _indices([*used], classes) if used else {}
+    matrix = np.full((len(given), width), np.nan, dtype=np.float32)
+    for row, some in enumerate(given):
+        if not _missing(some):
+            matrix[row] = np.isin(np.arange(width), [indices[label] for label in some])
     return Labels(classes, matrix, assumed)
 
 
@@ -189,7 +208,7 @@ def _columns(known: list[Any], kind: OutputKind, width: int) -> Array:
     if values.shape[1] != width:
         raise InputError(
             f"The labels have {values.shape[1]} columns, but the model has {width} outputs. Give "
-            "one column for each output, or one class for each example."
+            "one column for each output, or a class or a set of classes for each example."
         )
     if kind.has_classes and not np.isin(values[np.isfinite(values)], [0, 1]).all():
         raise InputError(

@@ -8,52 +8,55 @@ import pandas as pd
 import torch
 from sklearn.feature_extraction.text import HashingVectorizer
 
-from carscope.examples.collating import Collator
-from carscope.pytorch.batch import Batch
-from carscope.pytorch.given import Given
+from carscope.examples.selection import Selection
+from carscope.models.processors import texts_in
 from carscope.util.arrays import Array, as_numpy
 
 MOST_LEVELS, SAMPLE = 50, 20_000  # of a column; rows that the scales are taken from
 TEXT_BINS, COLUMN_BINS, THUMBNAIL, ENVELOPE = 2048, 256, 32, 64
 WORD = r"(?u)\w+|[^\w\s]"
+Scales = list[dict[str, Any]]  # by column
 
 
-class RawCollator(Collator):
-    """Passes examples on as they are, beside their features.
+def scales_of(inputs: Selection) -> Scales | None:
+    """Measure each column, if the examples are a table's rows."""
+    source = inputs.source()
+    if _as_table(source.select(inputs.index[:1])) is None:
+        return None
+    sample = _as_table(source.select(np.arange(len(source))[:: -(-len(source) // SAMPLE)]))
+    return None if sample is None else [_scale(cells) for _, cells in sample.items()]
 
-    Numbers are standardised, categories are one-hot, and words are hashed. Pixels and samples are
-    only averaged down, which serves the verdicts but is too crude for regions.
+
+def features(examples: Any, scales: Scales | None) -> torch.Tensor:
+    """Numbers are standardised, categories are one-hot, and words are hashed.
+
+    Pixels and samples are only averaged down, which serves the verdicts but is too crude for regions.
     """
+    if isinstance(examples, tuple | dict):
+        members = examples.values() if isinstance(examples, dict) else examples
+        return features(list(next(iter(members))), scales)
+    table = _as_table(examples)
+    if _are_texts(examples):
+        values = _words([t if isinstance(t, str) else " ".join(t) for t in examples], TEXT_BINS)
+    elif table is None or scales is None or len(scales) != table.shape[1]:
+        values = np.stack([*map(_summary, examples)])
+    else:
+        columns = zip(table.items(), scales, strict=True)
+        values = np.column_stack([_encoded(cells, scale) for (_, cells), scale in columns])
+    return torch.from_numpy(np.nan_to_num(values).astype(np.float32))
 
-    def __init__(self, scales: list[dict[str, Any]] | None = None) -> None:
-        self.scales = scales  # by column, from the first table or array that is seen
 
-    def see(self, examples: Any) -> None:
-        if self.scales is None and (table := _as_table(examples)) is not None:
-            sample = table.iloc[:: -(-len(table) // SAMPLE) or 1]
-            self.scales = [_scale(cells) for _, cells in sample.items()]
-
-    def __call__(self, examples: Any) -> Batch:
-        features = torch.from_numpy(np.nan_to_num(self._features(examples)).astype(np.float32))
-        return Batch((features,), {}, len(features), given=Given(examples))
-
-    def _features(self, examples: Any) -> Array:
-        if isinstance(examples, tuple | dict):
-            members = examples.values() if isinstance(examples, dict) else examples
-            return self._features(list(next(iter(members))))
-        if isinstance(examples, list) and isinstance(examples[0], str):
-            return _words(examples, TEXT_BINS)
-        table = _as_table(examples)
-        if table is None or self.scales is None or len(self.scales) != table.shape[1]:
-            return np.stack([*map(_summary, examples)])
-        columns = zip(table.items(), self.scales, strict=True)
-        return np.column_stack([_encoded(cells, scale) for (_, cells), scale in columns])
+def _are_texts(examples: Any) -> bool:
+    return (
+        isinstance(examples, list)
+        and isinstance(examples[0], str | tuple)
+        and texts_in(examples[0]) is not None
+    )
 
 
 def has_regions(examples: Any) -> bool:
     """Whether distances between such examples' features mean anything."""
-    is_text = isinstance(examples, list) and isinstance(examples[0], str)
-    return is_text or _as_table(examples) is not None
+    return _are_texts(examples) or _as_table(examples) is not None
 
 
 def _as_table(examples: Any) -> pd.DataFrame | None:

@@ -11,9 +11,65 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from carscope.errors import InputError
-from carscope.outputs.head import Readout
+from carscope.models.base import Model
+from carscope.models.processors import collator_of, most_tokens, tokenizer_of
+from carscope.models.pytorch import TorchModel, generates
+from carscope.models.settings import ModelSettings
+from carscope.outputs.head import Head, Readout
 from carscope.pytorch.batch import Batch, positional
-from carscope.pytorch.modules import CONTINUING
+from carscope.pytorch.modules import CONTINUING, unwrapped
+from carscope.util.spelling import canonical
+
+
+class LanguageModel(TorchModel):
+    @classmethod
+    def of(cls, model: Any, preprocess: Any, settings: ModelSettings) -> Model | None:
+        if settings.choices is None:
+            return None
+        inner: Any = unwrapped(model) if isinstance(model, nn.Module) else model
+        if not generates(inner) or not (tokenizer := tokenizer_of(preprocess)):
+            raise InputError(
+                "choices needs a Hugging Face model that generates text, such as "
+                "AutoModelForCausalLM's or AutoModelForSeq2SeqLM's, with its tokenizer or processor "
+                "as preprocess."
+            )
+        config, texts, remarks = inner.config, settings.choices or (), []
+        decoded, templated = (
+            config.is_encoder_decoder,
+            bool(getattr(tokenizer, "chat_template", None)),
+        )
+        if settings.chat and not templated:
+            raise InputError("The tokenizer has no chat template. Leave chat out.")
+        if chat := templated and settings.chat is not False:
+            remarks.append(
+                "Each text went through the tokenizer's chat template as a user's message, and the "
+                "choices open the reply. The setting 'chat' turns that off."
+            )
+        if getattr(tokenizer, "language", "") is None and getattr(
+            inner.generation_config, "is_multilingual", False
+        ):
+            raise InputError(
+                "The model must be told the language. Load its processor with, say, language='en' and "
+                "task='transcribe'; in a spec, set model.preprocess.language."
+            )
+        choices = choice_tokens(tokenizer, texts, decoded)
+        room, answer = most_tokens(inner), 0 if decoded else max(map(len, choices.tokens)) - 1
+        collator = collator_of(
+            preprocess,
+            call_arguments(inner, tokenizer, choices),
+            prompts=True,
+            continued=not decoded,
+            chat=chat,
+            words=settings.token,
+            longest=room and room - answer,
+        )
+        names = [text.strip() for text in texts]
+        names = names if all(names) and len({*map(canonical, names)}) == len(names) else [*texts]
+        settings, head = (
+            settings.with_defaults(names, "classification", "logits"),
+            Head(readout=choices),
+        )
+        return cls(model, settings=settings, preprocess=collator, head=head, remarks=remarks)
 
 
 @dataclass(frozen=True)

@@ -1,38 +1,58 @@
-"""Calling an ONNX Runtime session."""
+"""An ONNX Runtime session. Its outputs take the place of an estimator's methods."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
-
-import numpy as np
-import pandas as pd
+from collections.abc import Callable, Iterator
+from typing import Any, Self
 
 from carscope.errors import InputError, unknown
-from carscope.util.arrays import Array, as_numpy
+from carscope.examples.selection import Selection
+from carscope.examples.sparse import SparseRows
+from carscope.models.base import Model
+from carscope.models.categories import Encoded
+from carscope.models.onnx_calls import as_converted, feed_of, run_in_batches
+from carscope.models.onnx_graph import GraphEncoders, class_lists
+from carscope.models.predictor import Predictor
+from carscope.models.settings import ModelSettings
 from carscope.util.wording import listed
 
-TYPES = {"float": "float32", "double": "float64", "string": "object"}
+
+class OnnxModel(Predictor):
+    @classmethod
+    def of(cls, model: Any, preprocess: Any, settings: ModelSettings) -> Model | None:
+        if not all(hasattr(model, name) for name in ("get_inputs", "get_outputs", "run")):
+            return None
+        scores = _scores_output(model, settings.output)
+        return cls.reading(model, preprocess, settings, [scores], _label_output(model))
+
+    def call(self, method: str, prepared: Any) -> Any:
+        return run_in_batches(self.model, method, feed_of(self.model, prepared))
+
+    def chosen(self, returned: Any) -> Any:
+        return returned
+
+    def takes_text(self, column: str) -> bool:
+        types = {taken.name: taken.type for taken in self.model.get_inputs()}
+        is_text = types.get(column, types.get(as_converted(column))) == "tensor(string)"
+        return (is_text and not self.preprocess) or super().takes_text(column)
+
+    def suited_to(self, inputs: Selection, room: float) -> Self:
+        if isinstance(inputs.source(), SparseRows) and not self.preprocess:
+            raise InputError(
+                "The inputs are a sparse matrix, which ONNX does not take. Pass a dense array, "
+                "with NaN in the absent cells if the model took those as missing, as XGBoost does."
+            )
+        return super().suited_to(inputs, room)
+
+    def class_lists(self) -> Iterator[list[Any]]:
+        return class_lists(self.model)
+
+    def encoder_watchers(self) -> list[Callable[[Any], list[Encoded]]]:
+        graph = GraphEncoders(self.model)
+        in_graph = [lambda selected: graph(self.prepared(selected))] if graph.known else []
+        return [*super().encoder_watchers(), *in_graph]
 
 
-def is_session(model: Any) -> bool:
-    return all(hasattr(model, name) for name in ("get_inputs", "get_outputs", "run"))
-
-
-def run_session(session: Any, output: str, examples: Any) -> Any:
-    return run_in_batches(session, output, feed_of(session, examples))
-
-
-def run_in_batches(session: Any, output: str, feed: Mapping[str, Array]) -> Any:
-    """One of its outputs: an array, or a DataFrame where it names the classes."""
-    count, fixed = len(next(iter(feed.values()))), [*session.get_inputs()[0].shape, None][0]
-    size, rows = fixed if isinstance(fixed, int) else count, []
-    for start in range(0, count, size):  # a model that was exported for one size of batch
-        places = np.arange(start, start + size).clip(max=count - 1)
-        rows += list(session.run([output], {key: cells[places] for key, cells in feed.items()})[0])
-    return pd.DataFrame(rows[:count]) if isinstance(rows[0], Mapping) else np.array(rows[:count])
-
-
-def scores_output(session: Any, asked: str) -> str:
+def _scores_output(session: Any, asked: str) -> str:
     outputs = {output.name: output.type for output in session.get_outputs()}
     if asked and asked not in outputs:
         raise unknown("output", asked, outputs)
@@ -45,45 +65,10 @@ def scores_output(session: Any, asked: str) -> str:
     return asked or scores[0]
 
 
-def label_output(session: Any) -> str:
+def _label_output(session: Any) -> str:
     """The name of the output that holds its decisions, if it has one."""
     for output in session.get_outputs():
         holds_classes = re.fullmatch(r"tensor\((u?int\d+|string|bool)\)", output.type)
         if holds_classes and re.search("label|class|pred", output.name, re.IGNORECASE):
             return output.name
     return ""
-
-
-def takes_text(session: Any, column: str) -> bool:
-    types = {taken.name: taken.type for taken in session.get_inputs()}
-    return types.get(column, types.get(_as_converted(column))) == "tensor(string)"
-
-
-def _as_converted(column: Any) -> str:
-    """Converters write a column's name with underscores."""
-    return re.sub(r"\W", "_", str(column))
-
-
-def feed_of(session: Any, examples: Any) -> dict[str, Array]:
-    inputs = session.get_inputs()
-    if isinstance(examples, pd.DataFrame):
-        columns = {_as_converted(name): cells for name, cells in examples.items()}
-        columns |= dict(examples.items())
-        examples = columns if inputs[1:] or inputs[0].name in columns else examples
-    if not isinstance(examples, Mapping):
-        values = examples if isinstance(examples, tuple) else (examples,)
-        examples = dict(zip([own.name for own in inputs], values, strict=False))
-    if missing := [own.name for own in inputs if own.name not in examples]:
-        raise InputError(
-            f"The model also takes {listed(map(repr, missing))}. Add columns of those names, or "
-            "have preprocess return a dict with them."
-        )
-    return {own.name: _typed(as_numpy(examples[own.name]), own) for own in inputs}
-
-
-def _typed(values: Any, wanted: Any) -> Array:
-    kind = wanted.type.removeprefix("tensor(").removesuffix(")")
-    array = np.asarray(values, dtype=TYPES.get(kind, kind))
-    if kind.startswith(("int", "uint")) and not np.array_equal(array, values):
-        raise InputError(f"The model's input {wanted.name!r} takes whole numbers. Give it those.")
-    return array[:, None] if array.ndim == 1 and len(wanted.shape) == 2 else array

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from carscope.models.categories import Encoded
-from carscope.models.onnx import feed_of, run_in_batches
+from carscope.models.onnx_calls import feed_of, run_in_batches
 from carscope.util.extras import optional_library
 
 CATEGORIES = ("cats_strings", "cats_int64s", "keys_strings", "keys_int64s")

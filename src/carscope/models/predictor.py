@@ -1,277 +1,336 @@
-"""Anything that predicts, as a module whose one layer holds the features of its inputs."""
+"""A model that is given raw examples and returns scores or classes. It has no layers.
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+Its regions are fitted on the features of its inputs, which stand in for a layer.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
 from scipy.optimize import linear_sum_assignment
-from sklearn.base import is_outlier_detector
-from torch import nn
 
 from carscope.errors import InputError, unknown
-from carscope.examples.collating import Collator
-from carscope.examples.raw_examples import copied
-from carscope.examples.sparse import sparse_rows
-from carscope.models import onnx
-from carscope.models.categories import booster_categories, by_column, text_categories
-from carscope.models.features import RawCollator
-from carscope.models.onnx_graph import class_lists
-from carscope.models.signatures import (
-    TEXT,
-    WHOLE,
-    Signed,
-    chosen_columns,
-    fitted_columns,
-    stated_types,
-    with_types,
-)
-from carscope.pytorch.given import Given
+from carscope.examples.base import Collator, Examples, copied
+from carscope.examples.selection import Selection
+from carscope.models import identity
+from carscope.models.base import ContradictionError, Model, OutputSample
+from carscope.models.categories import Encoded, encoders_of, text_categories, watch_encoders
+from carscope.models.content import content_digest
+from carscope.models.decisions import are_decisions, one_hot
+from carscope.models.features import Scales, features, has_regions, scales_of
+from carscope.models.passes import DEPENDS_ON_BATCH, OUTPUT, Results, require_alike
+from carscope.models.processors import collator_of
+from carscope.models.settings import ModelSettings
+from carscope.models.signatures import TEXT, WHOLE, chosen_columns, with_types
+from carscope.models.structured import ReadyScore
+from carscope.pytorch.batch import tensor_bytes
+from carscope.pytorch.devices import exact_arithmetic
+from carscope.pytorch.precision import FULL_PRECISION
 from carscope.util.arrays import Array, as_numpy
+from carscope.util.file_reads import model_at_work
 from carscope.util.spelling import canonical
-from carscope.util.wording import listed
 
 LAYER = "inputs"
-# The most informative first. An XGBoost Booster's predict takes only a DMatrix.
-METHODS = ("predict_proba", "decision_function", "inplace_predict", "predict")
 MOST_CLASSES = 20  # past this, whole numbers are quantities
+BULK_BATCH, SAMPLED = 4096, 256  # examples
 
 
-class Predictor(nn.Module):
-    """``methods`` are the model's, or an ONNX model's outputs. ``method`` is the one that is read.
+@dataclass(eq=False, repr=False)
+class Predictor(Model):
+    """``methods`` are those that may be read, and ``method`` is the one that is.
 
     ``decider`` is the one that gives the model's own decisions, where another gives its scores.
     """
 
-    def __init__(
-        self,
-        model: Any,
-        preprocess: Callable[[Any], Any] | None,
-        output: str = "",
-        score: Callable[[Any], Any] | None = None,
-    ) -> None:
-        super().__init__()
-        self.signed_columns = model.columns if isinstance(model, Signed) else []
-        self.types = dict(model.types) if isinstance(model, Signed) else stated_types(model)
-        model = model.model if isinstance(model, Signed) else model
-        self.model, self.output, self.score = model, output, score
-        vars(self)["preprocess"] = preprocess  # which may be a module, but is not a layer
-        self.inputs, self.collator = nn.Identity(), RawCollator()
-        self.methods, self.decider = _methods(model, output)
-        if score:
-            self.methods, self.decider = self.methods[:1], ""
-        self.categories = {} if preprocess else booster_categories(model)
-        self.sparse = False  # its examples were given as a sparse matrix
-        self.quantities = False  # the task is regression
-        # The audit's, which may be all that names the classes.
-        self.listed_classes: Sequence[str] = ()
-        self.labels: Sequence[Any] = ()
-        self.classes: list[str] = []
-        self.use(self.methods[0])
+    model: Any
+    methods: Sequence[str] = ("",)
+    decider: str = ""
+    method: str = ""
+    # Learned from the audited examples, and from its first outputs.
+    as_given: Callable[[Any], Any] = field(default=lambda selected: selected)
+    scales: Scales | None = None
+    labels: Sequence[Any] = ()
+    seen_classes: list[str] = field(default_factory=list)
+    gives_classes: bool | None = None  # and not numbers
 
-    def use(self, method: str) -> None:
-        self.method, known = method, self._fitted_classes()
-        if method == self.methods[0]:  # a later one keeps the names that the first has shown
-            self.classes = [] if _are_sets(known) or self.score else [*map(str, known)]
-        # None until the first output shows whether it gives classes or numbers.
-        self.gives_classes: bool | None = None
+    has_layers = False
+
+    @classmethod
+    def reading(
+        cls, model: Any, preprocess: Any, settings: ModelSettings, scorers: list[str], decider: str
+    ) -> Self:
+        """``scorers`` are its methods that give scores. An ``output`` is of the first alone."""
+        if isinstance(settings.score, ReadyScore):
+            raise InputError("The ready scores read a PyTorch model's output. Pass a function.")
+        methods = [*dict.fromkeys([*scorers, *filter(None, [decider])])] or [""]
+        decider = decider if methods[1:] and not settings.score else ""
+        methods = methods[:1] if settings.output or settings.score else methods
+        collator = collator_of(preprocess, {})
+        return next(cls(model, methods, decider, settings=settings, preprocess=collator).readings())
+
+    @abstractmethod
+    def call(self, method: str, prepared: Any) -> Any: ...
+
+    @property
+    def original(self) -> Any:
+        return self.model
+
+    @property
+    def stated_classes(self) -> Sequence[str]:
+        return self.settings.stated_classes or self.seen_classes
+
+    @property
+    def fitted_classes(self) -> Sequence[Any]:
+        """The classes that it says it has."""
+        return ()
 
     @property
     def returns(self) -> str:
         """What its method is known to give, as in the setting of that name."""
-        if self.score:
-            return "auto"
-        if self.method == "decision_function":
-            return "logits"
-        known = self.method == "predict_proba" or len(self._fitted_classes())
-        return "probabilities" if known else "auto"
+        return "auto"
+
+    @property
+    def types(self) -> Mapping[str, str]:
+        return self.settings.signed.types if self.settings.signed else {}
 
     @property
     def columns(self) -> list[str]:
         """Those of the table that it was fitted on, if it knows and gets the table itself."""
-        if self.preprocess:
-            return []
-        return [*self.signed_columns] or fitted_columns(self.model)
+        return self.settings.signed.columns if self.settings.signed and not self.preprocess else []
 
     def takes_text(self, column: str) -> bool:
-        """Whether the model was fitted on strings there, even if they look like numbers."""
-        if self.preprocess:
-            return False
-        known = self.categories.get(column) or self.categories.get(column.replace(" ", "_"))
-        return (
-            self.types.get(column) == TEXT
-            or bool(known and isinstance(known[0], str))
-            or (onnx.is_session(self.model) and onnx.takes_text(self.model, column))
-            or column in text_categories(self.model)
-        )
-
-    def forward(self, features: torch.Tensor, given: Given) -> torch.Tensor:
-        self.inputs(features)
-        returned = self.scores(given.examples)
-        with torch.no_grad():
-            values = self._numbers(self.score(returned) if self.score else self._chosen(returned))
-        return torch.tensor(values, dtype=torch.float64)
-
-    def scores(self, examples: Any) -> Any:
-        return self._call(self.method, examples)
-
-    def decisions(self, examples: Any) -> Array:
-        """A class for each example or, from a multi-label model, whether it has each label."""
-        decided, known = np.asarray(as_numpy(self._call(self.decider, examples))), self._all_classes
-        if _are_sets(known):
-            if self.output:
-                return decided[:, int(self.output)]
-            return decided == np.array([classes[-1] for classes in known])
-        return decided[:, 0] if decided.shape[1:] == (1,) else decided
-
-    def learn_classes(self, scores: Array, decided: Array) -> None:
-        """Name the columns of ``scores`` after the model's decisions, if it gives no list."""
-        scores = scores if scores.shape[1] > 1 else np.column_stack([-scores, scores])
-        width, seen = scores.shape[1], pd.unique(decided.ravel()).tolist()
-        if self.classes or decided.ndim > 1:
-            return
-        stated = class_lists(self.model) if onnx.is_session(self.model) else ()
-        names = next((each for each in stated if len(each) == width and {*seen} <= {*each}), [])
-        if not names and len(seen) == width and not {*seen} <= {*range(width)}:
-            means = [scores[decided == name].mean(axis=0) for name in seen]
-            names = [seen[n] for n in linear_sum_assignment(np.transpose(means), maximize=True)[1]]
-        self.classes = [*map(str, names)] if names != [*range(width)] else []
+        """Whether it was fitted on strings there, even if they look like numbers."""
+        is_text = self.types.get(column) == TEXT or column in text_categories(self.model)
+        return is_text and not self.preprocess
 
     def selected(self, examples: Any) -> Any:
-        """Of a table, the model's columns, in its order and with its types."""
-        if self.types.get(WHOLE, "").startswith("float") and not (self.preprocess or self.sparse):
+        """Take a table's columns in the model's order, and with its types."""
+        if self.types.get(WHOLE, "").startswith("float"):
             return np.asarray(examples, self.types[WHOLE])
-        if self.preprocess or not isinstance(examples, pd.DataFrame):
+        if not isinstance(examples, pd.DataFrame):
             return examples
         table = chosen_columns(examples, names) if (names := self.columns) else examples
-        return with_types(table, self.types, by_column(self.categories, table))
+        return with_types(table, self.types, self.categories_of(table))
 
-    def keep_categories_in(self, table: pd.DataFrame) -> None:
-        """A pipeline's step may make categories of a column, such as bands, under the same name."""
-        self.categories = {
-            name: known
-            for name, known in self.categories.items()
-            if any(table[column].isin(known).any() for column in by_column({name: known}, table))
-        }
+    def categories_of(self, table: pd.DataFrame) -> Mapping[Any, Sequence[Any]]:
+        """List, by column, the pandas categories that it must be given."""
+        return {}
 
     def prepared(self, examples: Any) -> Any:
-        preprocess: Any = self.preprocess
-        if self.sparse:
-            examples = sparse_rows(np.asarray(examples))
+        if (preprocess := self.preprocess) is None:
+            return self.as_given(self.selected(examples))
         if isinstance(preprocess, Collator):
             return {name: as_numpy(value) for name, value in preprocess(examples).kwargs.items()}
-        if preprocess and isinstance(examples, list) and not isinstance(examples[0], str | Mapping):
+        if isinstance(examples, list) and not isinstance(examples[0], str | Mapping | tuple):
             each = [*map(preprocess, examples)]  # images or audio
             stack: Any = torch.stack if torch.is_tensor(each[0]) else np.stack
             return stack(each) if hasattr(each[0], "shape") else each
-        return preprocess(examples) if preprocess else self.selected(examples)
+        return preprocess(self.as_given(examples))
+
+    def answer(self, method: str, examples: Any) -> Any:
+        with torch.no_grad(), exact_arithmetic(), model_at_work():
+            return self.call(method, self.prepared(copied(examples)))
+
+    def logits(self, examples: Any, size: int) -> torch.Tensor:
+        with self.head.watching() as watcher:
+            values = self._values(examples)
+        return self.head.logits(values, size, watcher)
+
+    def each_batch(
+        self, inputs: Selection, layers: Sequence[str], keep: Callable[[Array, Results], None]
+    ) -> None:
+        for rows, examples, index in inputs.chunks(self.batch_size):
+            selected = examples.select(index)
+            hidden = {LAYER: features(selected, self.scales).flatten(1)} if layers else {}
+            keep(rows, hidden | {OUTPUT: self.logits(selected, len(rows))})
+
+    def suited_to(self, inputs: Selection, room: float) -> Self:
+        source = inputs.source()
+        labels = [*map(source.label, inputs.index)] if source.labels is None else source.labels
+        return replace(
+            self,
+            as_given=source.as_given,
+            scales=scales_of(inputs),
+            labels=pd.Series(np.ravel(labels)).dropna().unique().tolist(),
+            batch_size=BULK_BATCH if has_regions(source.select(inputs.index[:1])) else 32,
+        )
+
+    def readings(self) -> Iterator[Self]:
+        self.seen_classes = [] if self.settings.score else [*map(str, self.fitted_classes)]
+        for method in self.methods:  # a later one keeps the names that the first has shown
+            self.method, self.gives_classes = method, None
+            yield self
+
+    def sample(self, inputs: Selection) -> OutputSample:
+        chosen = inputs.take(inputs.trial_rows(max(2, min(SAMPLED, self.batch_size))))
+        selected, returns = chosen.selected(), self.settings.returns
+        values, squash = self.head.watch(partial(self._values, selected), len(chosen))
+        if returns == "auto" or self.method != self.methods[0]:
+            returns = "auto" if self.settings.score else self.returns
+        if squash or self.settings.task == "regression":
+            return OutputSample(values, squash, squash, returns)
+        return OutputSample(values, None, *self._ending(selected, values, returns))
+
+    def require_sound(self, inputs: Selection, layers: Sequence[str] = ()) -> None:
+        def results(rows: list[int]) -> Results:
+            return {OUTPUT: self.logits(inputs.take(rows).selected(), len(rows))}
+
+        rows = inputs.trial_rows(self.trial_size)
+        passes = results(rows), results(rows), [results([row, row]) for row in rows]
+        require_alike(*passes, FULL_PRECISION, DEPENDS_ON_BATCH)
+
+    def with_layers(self, inputs: Selection) -> Self:
+        if [*self.settings.layers] not in ([], [LAYER]):
+            raise InputError("This model has no layers to read. Leave layers out.")
+        return replace(self, pooling={LAYER: "none"})
 
     @property
-    def _all_classes(self) -> Any:
-        known = getattr(self.model, "classes_", None)
-        return () if known is None else known
+    def decides(self) -> bool:
+        return self.decider not in ("", self.method)
 
-    def _fitted_classes(self) -> Any:
-        known = self._all_classes
-        if _are_sets(known) and self.output.isdecimal():
-            return known[min(int(self.output), len(known) - 1)]
-        detects = hasattr(self.model, "__sklearn_tags__") and is_outlier_detector(self.model)
-        return [-1, 1] if detects and not self.quantities else known
+    def decisions(self, examples: Examples, index: Array) -> Array:
+        return self.decided(examples.select(index))
 
-    def _call(self, method: str, examples: Any) -> Any:
-        with torch.no_grad():
-            prepared = self.prepared(copied(examples))
-            if onnx.is_session(self.model):
-                return onnx.run_session(self.model, method, prepared)
-            return (getattr(self.model, method) if method else self.model)(prepared)
+    @property
+    def decided_classes(self) -> Sequence[str]:
+        return self.seen_classes
 
-    def _chosen(self, found: Any) -> Any:
-        if not self.output or onnx.is_session(self.model):
-            return found
-        members = found if isinstance(found, Mapping | pd.DataFrame) else dict(enumerate(found))
-        named = {str(name): value for name, value in members.items()}
-        if self.output not in named:
-            raise unknown("output", self.output, named)
-        return named[self.output]
+    def decided(self, selected: Any) -> Array:
+        decided = np.asarray(as_numpy(self.answer(self.decider, selected)))
+        return decided[:, 0] if decided.shape[1:] == (1,) else decided
 
-    def _numbers(self, found: Any) -> Array:
-        if isinstance(found, pd.DataFrame) and found.shape[1] > 1:
-            found = found.rename(columns=str)
-            self.classes = self.classes or [*found]
-            found = found[self.classes] if sorted({*found}) == sorted(self.classes) else found
-        if self.method == "predict_proba" and isinstance(found, list) and np.ndim(found[0]) == 2:
-            if any(part.shape[1] != 2 for part in found):  # one array for each output
-                raise InputError(
-                    "The model has several sets of classes. Set output to one's position."
-                )
-            found = np.column_stack([part[:, 1] for part in found])
-        nested = isinstance(found, Mapping | tuple) or (
-            isinstance(found, list) and isinstance(found[0], Mapping)
+    def class_lists(self) -> Iterator[list[Any]]:
+        """Yield any lists of classes that it holds, one of which may name its scores."""
+        yield from ()
+
+    def reading_remarks(self, classes: Sequence[str]) -> list[str]:
+        shares = ", so an effect is the change in the share predicted" * (self.returns != "logits")
+        fallback = (
+            f"The model's {self.methods[0]} does not give the decisions of its {self.decider}. "
+            f"Its {self.method} was read instead{shares}."
         )
-        values = np.asarray(None if nested else as_numpy(found))
+        return [fallback] * (self.method != self.methods[0]) + super().reading_remarks(classes)
+
+    def encoder_watchers(self) -> list[Callable[[Any], list[Encoded]]]:
+        encoders = encoders_of([self.model, self.preprocess])
+
+        def watch(selected: Any) -> list[Encoded]:
+            return watch_encoders(encoders, partial(self.answer, self.method, selected))
+
+        return [watch] if encoders else []
+
+    def main_input(self, inputs: Selection, row: int) -> Array:
+        selected = inputs.take([row]).selected()
+        if isinstance(values := as_numpy(selected), np.ndarray):
+            return values[0].astype(np.float64) if values.dtype.kind in "biuf" else values[0]
+        return features(selected, self.scales).numpy()[0]
+
+    def raw_inputs(self, examples: Examples, index: Array) -> tuple[list[torch.Tensor], None]:
+        return [features(examples.select(index), self.scales)], None
+
+    def sees(self, examples: Examples, selected: Any) -> bytes:
+        """It is given every column, so only its output shows which it reads."""
+        return tensor_bytes(self._values(selected))
+
+    def weights_digest(self) -> str:
+        return content_digest(self.model)
+
+    def definition_digest(self) -> str:
+        settings = self.settings.score, self.settings.output, dict(self.types), self.method
+        parts = [self.model, self.preprocess, *settings, self.seen_classes]
+        return identity.definition_digest(identity.plain_values(parts), [])
+
+    def saved_settings(self) -> dict[str, Any]:
+        return {"scales": self.scales}
+
+    def chosen(self, returned: Any) -> Any:
+        """Take the part of what it returns that the setting ``output`` names."""
+        if not (output := self.settings.output):
+            return returned
+        has_names = isinstance(returned, Mapping | pd.DataFrame)
+        named = {str(k): v for k, v in (returned.items() if has_names else enumerate(returned))}
+        if output not in named:
+            raise unknown("output", output, named)
+        return named[output]
+
+    def _values(self, examples: Any) -> torch.Tensor:
+        """Run it, and return a row of numbers for each example. Classes become one-hot rows."""
+        with torch.no_grad():
+            read: Any = self.settings.score or self.chosen
+            rows = read(self.answer(self.method, examples))
+        if isinstance(rows, pd.DataFrame) and rows.shape[1] > 1:
+            rows = rows.rename(columns=str)
+            classes = self.seen_classes = self.seen_classes or [*rows]
+            rows = rows[classes] if sorted({*rows}) == sorted(classes) else rows
+        nested = isinstance(rows, Mapping | tuple) or (
+            isinstance(rows, list) and isinstance(rows[0], Mapping)
+        )
+        values = np.asarray(None if nested else as_numpy(rows))
         if not values.ndim or values.ndim > 2:
             raise InputError(
-                f"The model returns a {type(found).__name__} that is not one row an example. Set "
+                f"The model returns a {type(rows).__name__} that is not one row an example. Set "
                 "output to the part that is, or pass score, a function that makes the rows."
             )
         values = values.reshape(len(values), -1)
         if self.gives_classes is None:
-            self.gives_classes = values.shape[1] == 1 and self._names_classes(values[:, 0])
-        if self.gives_classes:
-            return one_hot(values[:, 0], self.classes)
-        return values.astype(np.float64)
+            self.gives_classes = values.shape[1] == 1 and self.names_classes(values[:, 0])
+        values = one_hot(values[:, 0], self.seen_classes) if self.gives_classes else values
+        return torch.tensor(values.astype(np.float64))
 
-    def _names_classes(self, values: Array) -> bool:
-        """Whether these outputs are classes, which then have names."""
-        seen, known = {*map(canonical, values)}, self.classes or [*self.listed_classes]
-        if self.method in METHODS[:2] or self.score or self.quantities:
+    def names_classes(self, values: Array, *, certain: bool = False) -> bool:
+        """Whether these outputs are classes, which then have names. It may be ``certain`` to."""
+        if self.settings.score or self.settings.task == "regression":
             return False
+        seen, known = {*map(canonical, values)}, self.seen_classes or [*self.settings.classes]
         names = sorted({canonical(label): label for label in self.labels}.values())
         worded = any(isinstance(value, str) for value in values)
         if values.dtype.kind == "f" or not worded:
             whole = all(name.lstrip("-").isdecimal() for name in seen)
-            certain = hasattr(self.model, "classes_") or self.method == self.decider != ""
+            certain = certain or self.method == self.decider != ""
             few = len(known or names) <= MOST_CLASSES or certain
             # A probability may be exactly 0 or 1 in a few examples.
             doubtful = values.dtype.kind == "f" and len(known or names) <= 2
             if not (whole and few) or (doubtful and not certain):
                 return False
-        self.classes = known or [*map(str, names)] or ["0", "1"] * (seen <= {"0", "1"})
-        return worded or bool(self.classes)
+        self.seen_classes = known or [*map(str, names)] or ["0", "1"] * (seen <= {"0", "1"})
+        return worded or bool(self.seen_classes)
 
+    def _ending(self, selected: Any, values: torch.Tensor, returns: str) -> tuple[str | None, str]:
+        """Find the function that makes probabilities of its scores, and what it returns."""
+        outputs, decided = values.shape[1], self.decided(selected) if self.decides else None
+        decided = decided if decided is not None and are_decisions(decided) else None
+        if decided is not None:
+            self._learn_classes(values.numpy(), decided)
+            if len(self.seen_classes) not in (0, max(outputs, 2)):  # a score for each pair, say
+                raise ContradictionError(
+                    f"The model gives {outputs} scores for {len(self.seen_classes)} classes."
+                )
+        # How many labels it gives each example, if it decides them one by one.
+        counts = decided.sum(axis=1) if decided is not None and decided.ndim == 2 else None
+        if returns != "logits" and not ((values < 0) | (values > 1)).any():
+            # No sigmoid can be watched here, and so many logits would not all lie from 0 to 1.
+            adds_up = outputs > 1 and bool(((values.sum(dim=1) - 1).abs() < 0.01).all())
+            one_each = counts is None or bool((counts == 1).all())
+            return "softmax" if adds_up and one_each else "sigmoid", "probabilities"
+        if counts is not None:
+            return "sigmoid", returns
+        names_classes = self.returns == "logits" and self.seen_classes
+        return "softmax" if decided is not None or names_classes else None, returns
 
-def one_hot(decided: Array, classes: Sequence[str]) -> Array:
-    """Decisions are classes' names or, unless those are numbers, their positions."""
-    places = {canonical(name): place for place, name in enumerate(classes)}
-    if not any(name.lstrip("-").isdecimal() for name in places):
-        places |= {str(place): place for place in range(len(classes))}
-    places |= {name: place for place, name in enumerate(classes)}
-    found = [places.get(str(value), places.get(canonical(value))) for value in decided.tolist()]
-    if None in found:
-        raise InputError(
-            f"The model predicts {decided.tolist()[found.index(None)]!r}, which is not a known "
-            "class. List them all in classes. If it predicts quantities, set task to regression."
-        )
-    return (np.array(found)[:, None] == np.arange(len(classes))).astype(np.float64)
-
-
-def _are_sets(classes: Any) -> bool:
-    """Whether the model has several outputs, each with classes of its own."""
-    return bool(len(classes) and np.ndim(classes[0]))
-
-
-def _methods(model: Any, output: str) -> tuple[list[str], str]:
-    """Those that may be read, and the one that decides. An ``output`` is of the first alone."""
-    if onnx.is_session(model):
-        methods, decider = [onnx.scores_output(model, output)], onnx.label_output(model)
-    else:
-        methods = [name for name in METHODS[:2] if hasattr(model, name)]
-        decider = next((name for name in METHODS[2:] if hasattr(model, name)), "")
-        if not (methods or decider or callable(model)) or isinstance(model, type):
-            raise InputError(
-                f"The model is a {type(model).__name__}. Pass a torch.nn.Module, a function, an "
-                f"ONNX Runtime session, or a fitted object with {listed(METHODS[:2])} or predict."
-            )
-    methods = [*dict.fromkeys([*methods, *filter(None, [decider])])] or [""]
-    return methods[:1] if output else methods, decider if methods[1:] else ""
+    def _learn_classes(self, scores: Array, decided: Array) -> None:
+        """Name the columns of ``scores`` after the model's decisions, if it gives no list."""
+        scores = scores if scores.shape[1] > 1 else np.column_stack([-scores, scores])
+        width, seen = scores.shape[1], pd.unique(decided.ravel()).tolist()
+        if self.seen_classes or decided.ndim > 1:
+            return
+        fitting = (names for names in self.class_lists() if len(names) == width)
+        names = next((names for names in fitting if {*seen} <= {*names}), [])
+        if not names and len(seen) == width and not {*seen} <= {*range(width)}:
+            means = [scores[decided == name].mean(axis=0) for name in seen]
+            names = [seen[n] for n in linear_sum_assignment(np.transpose(means), maximize=True)[1]]
+        self.seen_classes = [*map(str, names)] if names != [*range(width)] else []

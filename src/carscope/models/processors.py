@@ -6,12 +6,14 @@ from dataclasses import replace
 from itertools import compress
 from typing import Any
 
+import pandas as pd
 import torch
+from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
 from carscope.errors import InputError
-from carscope.examples.collating import Collator, as_batch
-from carscope.pytorch.batch import Batch
+from carscope.examples.base import Collator
+from carscope.pytorch.batch import Batch, as_batch
 from carscope.util.wording import listed
 from carscope.util.words import occurrences
 
@@ -27,6 +29,20 @@ def added_tokens(tokenizer: Any) -> list[int]:
     """The ids of the tokens that it puts round every text."""
     encoded = tokenizer("a", return_special_tokens_mask=True)
     return [*compress(encoded["input_ids"], encoded["special_tokens_mask"])]
+
+
+def most_tokens(model: Any) -> int | None:
+    """The most tokens that a Hugging Face model takes, if it or one inside it has a limit."""
+    for module in model.modules() if isinstance(model, nn.Module) else ():
+        if (
+            count := getattr(getattr(module, "config", None), "max_position_embeddings", 0) or 0
+        ) > 0:
+            tables = [
+                m for name, m in module.named_modules() if name.endswith("position_embeddings")
+            ]
+            padding = getattr(tables[0], "padding_idx", None) if tables else None
+            return count if padding is None else count - padding - 1  # RoBERTa counts on from it
+    return None
 
 
 def collator_of(processor: Any, more: Mapping[str, Any], **text_options: Any) -> Any:
@@ -99,6 +115,14 @@ class TextCollator(Collator):
             self._closing = [*added[::-1], 0].index(0)
 
     def __call__(self, examples: Any) -> Batch:
+        if isinstance(examples, pd.DataFrame):
+            examples = [*map(texts_in, examples.to_dict("records"))]
+        is_plain = not (self._prompts or self._words)
+        if None in examples or not (is_plain or all(isinstance(text, str) for text in examples)):
+            raise InputError(
+                "The tokenizer takes one text an example or, without choices and token, two. Give "
+                "a list of texts or of pairs, or a table with just those columns and no empty cell."
+            )
         texts = [*map(self._formatted, examples)]
         encoded = self._whole(texts, examples) if self._prompts else self._cut(texts)
         offsets = encoded.pop("offset_mapping", None)
@@ -111,7 +135,10 @@ class TextCollator(Collator):
             raise InputError("A text is cut before the named token. Shorten the texts.")
         return replace(batch, focus=named)
 
-    def are_cut(self, texts: Sequence[str]) -> list[bool]:
+    def pad(self, tokens: Mapping[str, Any]) -> Any:
+        return self._tokenizer.pad(tokens, return_tensors="pt")
+
+    def are_cut(self, texts: Sequence[Any]) -> list[bool]:
         if self._prompts or not self.longest:
             return [False] * len(texts)
         encoded = self._tokenizer([*texts], truncation=True, max_length=self.longest + 1)
@@ -174,6 +201,15 @@ class TextCollator(Collator):
                 f"({listed(map(repr, self._words))}). Add its word there, or leave it out."
             )
         return formatted.rindex(text.strip()) + ends[-1]
+
+
+def texts_in(example: Any) -> Any:
+    """Return a raw example as a tokenizer takes it, a text or a tuple of two, or else None."""
+    cells = [*dict(example).values()] if isinstance(example, Mapping | pd.Series) else example
+    cells = cells if isinstance(cells, list | tuple) else [cells]
+    if len(cells) > 2 or not all(isinstance(cell, str) for cell in cells):
+        return None
+    return tuple(cells) if cells[1:] else cells[0]
 
 
 def _with(batch: Batch, more: Mapping[str, Any]) -> Batch:

@@ -1,47 +1,44 @@
 """Notes on the values in a table that a model was not fitted on."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from carscope.errors import InputError
-from carscope.examples.raw_examples import table_like
 from carscope.examples.registry import ExampleRegistry
-from carscope.models.categories import Encoded, encoders_of, watch_encoders
-from carscope.models.kinds import Adapted
-from carscope.models.onnx import is_session
-from carscope.models.onnx_graph import GraphEncoders
-from carscope.pytorch.batch import Inputs, Source
-from carscope.pytorch.given import Given
+from carscope.examples.rows import joined_rows, rows_at
+from carscope.models.base import Model
+from carscope.models.categories import Encoded
+from carscope.util.arrays import Array
 from carscope.util.wording import listed
 
 BATCH, MOST_DISTINCT = 4096, 5000  # rows; values of a column, past which only scored rows are read
 
 
-def unseen_by_model(model: Adapted, registry: ExampleRegistry) -> list[str]:
-    """In any row of the data's table, or among the registry's examples, edited ones included."""
-    data = registry.data.source
-    table = data.raw.table if data.raw else None
-    if not (data.bulk or table is not None) or not (readers := [*_readers(model)]):
+def unseen_by_model(model: Model, registry: ExampleRegistry) -> list[str]:
+    """Look in every row of the data's table, and among the registry's edited examples too."""
+    data, inputs = registry.data, registry.inputs()
+    if not data.bulk or not (watchers := model.encoder_watchers()):
         return []
-    batches = [*_as_given(registry.inputs())]
-    batches += [] if table is None else _as_given(_with_every_value(data, table))
-    rows, count = Given.joined(batches), sum(map(len, batches))
+    table = data.as_table() if data.has_columns else None
+    alike = [part for part, source in enumerate(inputs.sources) if type(source) is type(data)]
+    batches = [inputs.take(np.isin(inputs.part, alike)).selected()]
+    batches += [] if table is None else [data.select(_with_every_value(table))]
+    rows, count = joined_rows(batches), sum(map(len, batches))
     unseen: dict[Any, tuple[list[Any], list[Any]]] = {}  # by column, with the known values
     for start in range(0, count, BATCH):
-        given = rows.take(np.arange(start, min(start + BATCH, count))).examples
-        for column in (column for read in readers for column in read(given)):
+        given = rows_at(rows, np.arange(start, min(start + BATCH, count)))
+        for column in (column for watch in watchers for column in watch(given)):
             if values := column.unseen:
                 unseen.setdefault(_name_of(column, given), ([], [*column.known]))[0].extend(values)
     return [_note(name, pd.Series(v).unique(), known, table) for name, (v, known) in unseen.items()]
 
 
 @contextmanager
-def naming_unseen(model: Adapted, registry: ExampleRegistry) -> Iterator[None]:
+def naming_unseen(model: Model, registry: ExampleRegistry) -> Iterator[None]:
     """Where a model fails, such values are the likeliest cause, and its own message seldom says."""
     try:
         yield
@@ -54,38 +51,12 @@ def naming_unseen(model: Adapted, registry: ExampleRegistry) -> Iterator[None]:
         raise InputError(" ".join([*notes, str(error)])) from error.__cause__
 
 
-def _readers(model: Adapted) -> Iterator[Callable[[Any], list[Encoded]]]:
-    """Each gives, for a batch of examples, the columns that reach some of the model's encoders."""
-    predictor: Any = model.predictor
-    if encoders := encoders_of(
-        [predictor.model, predictor.preprocess] if predictor else model.preprocess
-    ):
-        run: Any = predictor.scores if predictor else model.preprocess
-        yield lambda examples: watch_encoders(encoders, partial(run, examples))
-    if (
-        predictor
-        and is_session(predictor.model)
-        and (graph := GraphEncoders(predictor.model)).known
-    ):
-        yield lambda examples: graph(predictor.prepared(examples))
-
-
-def _as_given(inputs: Inputs) -> Iterator[Any]:
-    """Batches of rows before any preprocessing. A network's own batches hold only tensors."""
-    raw = inputs.sources[0].raw
-    for rows, batch in inputs.batches(BATCH):
-        if batch.given:
-            yield batch.given.examples
-        elif raw and raw.table is not None and isinstance(inputs.raw(rows[0]), pd.Series | dict):
-            yield table_like([*map(inputs.raw, rows)], raw.table)
-
-
-def _with_every_value(data: Source, table: pd.DataFrame) -> Inputs:
+def _with_every_value(table: pd.DataFrame) -> Array:
     firsts = np.zeros(len(table), bool)
     for _, cells in table.items():
         new = ~(cells.astype(str) if cells.dtype == object else cells).duplicated().to_numpy()
         firsts |= new & (new.sum() <= MOST_DISTINCT and not _are_measurements(cells))
-    return Inputs.of(data).take(np.flatnonzero(firsts))
+    return np.flatnonzero(firsts)
 
 
 def _are_measurements(cells: pd.Series) -> bool:

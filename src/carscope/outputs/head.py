@@ -1,6 +1,8 @@
 """Getting logits from whatever a model returns."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,16 +45,18 @@ class Head:
     output: str = ""  # which of several outputs
     readout: Readout | None = None
 
-    def run(self, model: nn.Module, batch: Batch) -> torch.Tensor:
-        """Logits (examples, classes), or a regression's values. One logit z becomes (0, z)."""
-        if self.returns == "squashed":
+    def watching(self) -> AbstractContextManager["LastSquash | None"]:
+        """Enter this while the model runs, and pass what it gives to ``logits``."""
+        return LastSquash() if self.returns == "squashed" else nullcontext()
+
+    def logits(self, output: Any, size: int, watcher: "LastSquash | None") -> torch.Tensor:
+        """Read logits (examples, classes), or a regression's values. One logit z becomes (0, z)."""
+        values = self.values(output, size)
+        if watcher is not None:
             # Read before the squashing, which rounds a confident model's gradients to zero.
-            values, squash = self.watch(model, batch)
-            if squash is None:
+            if (squash := watcher.behind(values)) is None:
                 raise InputError("The model squashes only some outputs. Have it return logits.")
             values = squash[1]
-        else:
-            values = self._select(self._call(model, batch), batch.size)
         if self.returns == "probabilities":
             if ((values - 0.5).abs() > 0.51).any():
                 raise InputError(
@@ -70,25 +74,23 @@ class Head:
             return torch.cat([torch.zeros_like(values), values], dim=1)
         return values
 
-    def watch(
-        self, model: nn.Module, batch: Batch
-    ) -> tuple[torch.Tensor, tuple[str, torch.Tensor] | None]:
-        """The output, and the name and argument of the sigmoid or softmax that it came from."""
-        with _LastSquash() as watcher:
-            output = self._call(model, batch)
-        values = self._select(output, batch.size)
-        if watcher.last is not None:
-            name, before, after = watcher.last[0], *map(plain, watcher.last[1:])
-            if after.numel() == values.numel():
-                after = after.reshape(values.shape).to(values.dtype)
-                if torch.allclose(after, values, rtol=0, atol=1e-4, equal_nan=True):
-                    return values, (name, before.reshape(values.shape).to(values.dtype))
-        return values, None
-
-    def _call(self, model: nn.Module, batch: Batch) -> Any:
+    def call(self, model: nn.Module, batch: Batch) -> Any:
         return self.readout(model, batch) if self.readout else batch.run(model)
 
-    def _select(self, output: Any, examples: int) -> torch.Tensor:
+    def run(self, model: nn.Module, batch: Batch) -> torch.Tensor:
+        with self.watching() as watcher:
+            output = self.call(model, batch)
+        return self.logits(output, batch.size, watcher)
+
+    def watch(self, call: Callable[[], Any], size: int) -> tuple[torch.Tensor, str | None]:
+        """Return the rows that ``call`` gives, and the name of any sigmoid or softmax they end in."""
+        with LastSquash() as watcher:
+            output = call()
+        squash = watcher.behind(values := self.values(output, size))
+        return values, squash[0] if squash else None
+
+    def values(self, output: Any, examples: int) -> torch.Tensor:
+        """Find the tensor of predictions in ``output``, as one row an example."""
         tensors = tensors_in(output)
         address = self.output
         if not address and len(tensors) > 1:
@@ -123,6 +125,13 @@ class Head:
         return values.reshape(examples, -1).to(torch.promote_types(values.dtype, torch.float32))
 
 
+class NoHead(Head):
+    """For a pass whose output is not wanted, and may be anything."""
+
+    def logits(self, output: Any, size: int, watcher: "LastSquash | None") -> torch.Tensor:
+        return torch.empty(size, 0)
+
+
 def recognise(values: torch.Tensor, squash: str | None, kind: OutputKind, returns: str) -> str:
     """What a model with these outputs returns, where ``returns`` is the user's word or "auto"."""
     if not kind.has_classes:
@@ -151,7 +160,9 @@ def recognise(values: torch.Tensor, squash: str | None, kind: OutputKind, return
     return "logits"
 
 
-class _LastSquash(TorchFunctionMode):
+class LastSquash(TorchFunctionMode):
+    """Notes the last sigmoid or softmax that is called, with its argument and result."""
+
     last: tuple[str, torch.Tensor, torch.Tensor] | None = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -159,3 +170,11 @@ class _LastSquash(TorchFunctionMode):
         if func in SQUASHES:
             self.last = SQUASHES[func], args[0] if args else kwargs["input"], result
         return result
+
+    def behind(self, values: torch.Tensor) -> tuple[str, torch.Tensor] | None:
+        """Return its name and argument, if ``values`` are its result."""
+        if self.last is None or self.last[2].numel() != values.numel():
+            return None
+        before, after = (plain(t).reshape(values.shape).to(values.dtype) for t in self.last[1:])
+        is_result = torch.allclose(after, values, rtol=0, atol=1e-4, equal_nan=True)
+        return (self.last[0], before) if is_result else None

@@ -1,12 +1,15 @@
 """A case's examples and splits, and a model's activations for some of them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
+from carscope.examples.base import Examples, Form, Recipient
+from carscope.examples.dataset import AuditDataset
+from carscope.examples.selection import Selection
 from carscope.util.arrays import Array
 
 
@@ -70,7 +73,7 @@ class CaseData:
         """As the model takes them. Only photographs are ever ``augmented``."""
         varies = augmented and hasattr(self.values, "augmented")
         values = self.values.augmented(rows) if varies else self.values[rows]
-        if self.kind == "text":
+        if self.kind == Form.TEXT:
             return values[:, : (values != 0).sum(axis=1).max()].astype(np.int64)
         return values.astype(np.float32) / np.float32(self.full_scale)
 
@@ -85,3 +88,33 @@ class CaseData:
             splits=np.concatenate([self.splits, np.full(len(labels), Split.RESAMPLED, np.int8)]),
             groups=groups,
         )
+
+    def dataset(self) -> AuditDataset:
+        count = len(self.labels)
+        source = CaseExamples(count, lambda _: None, Recipient(), read_many=self.inputs, data=self)
+        labels = np.eye(len(self.classes), dtype=np.float32)[self.labels]
+        labels[self.labels == NO_LABEL] = np.nan
+        groups = np.arange(count) if self.groups is None else self.groups
+        scored, drawable = self.rows(Split.TEST), self.concept_rows()
+        return AuditDataset(Selection.of(source), scored, self.classes, labels, groups, drawable)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CaseExamples(Examples):
+    """A case's examples are stored ready for its network, so there are no raw ones to edit."""
+
+    data: CaseData
+
+    @property
+    def feature_names(self) -> Sequence[str]:
+        return self.data.features
+
+    @property
+    def are_labelled_by_content(self) -> bool:
+        return self.data.kind in (Form.TEXT, Form.TABLE)
+
+    def form_of(self, values: Array) -> Form | None:
+        return Form(self.data.kind) if self.data.kind else super().form_of(values)
+
+    def tokens(self, ids: list[int]) -> list[str]:
+        return [self.data.features[token] for token in ids]

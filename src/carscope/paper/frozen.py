@@ -5,9 +5,8 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from carscope.examples.dataset import AuditDataset
-from carscope.models.layers.tap import Network
-from carscope.models.pytorch import read
+from carscope.models.pytorch import TorchModel
+from carscope.outputs.head import NoHead
 from carscope.paper.training import Recipe
 from carscope.pytorch.devices import place
 from carscope.util.arrays import Array
@@ -27,7 +26,7 @@ def without_frozen_layers(recipe: Recipe, seed: int) -> tuple[Recipe, dict[str, 
     count = [any(w.requires_grad for w in part.parameters()) for part in model].index(True)
     body, last = model[:count], list(dict(model.named_children()))[count - 1]
     weights = {name: value.numpy().copy() for name, value in body.state_dict().items()}
-    network = Network(place(body, recipe.device), head=None, room=recipe.budget.share)
-    features = read(network, AuditDataset.of(recipe.examples).inputs, [last])[0][last]
+    network = TorchModel(place(body, recipe.device), head=NoHead(), room=recipe.budget.share)
+    features = network.run(recipe.examples.dataset().inputs, [last])[0][last]
     examples = replace(recipe.examples, values=features, full_scale=1)
     return replace(recipe, build=lambda: recipe.build()[count:], examples=examples), weights  # type: ignore[index]

@@ -1,52 +1,30 @@
-"""Batches of a model's inputs, and the sources that they are read from."""
+"""The arguments of one call of a PyTorch module, and making that call."""
 
 import hashlib
 import inspect
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain, product
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import nn
 
-from carscope.errors import InputError, require_count
-from carscope.pytorch.given import Given
 from carscope.pytorch.modules import is_causal
 from carscope.pytorch.nested import map_tensors, tensors_in
 from carscope.pytorch.out_of_memory import is_out_of_memory
 from carscope.pytorch.precision import float_types
-from carscope.util.arrays import Array
 from carscope.util.file_reads import model_at_work
-from carscope.util.wording import listed
 
 LENGTHS = ("lengths", "length", "lens", "seq_lens", "seq_lengths", "text_lengths", "input_lengths")
 
 LARGE_EXAMPLE = 10_000  # values
 
 _PLACEMENTS: WeakKeyDictionary[nn.Module, dict[Any, Any]] = WeakKeyDictionary()
-
-
-class UnreadableError(InputError):
-    """One example cannot be read. The others may be fine."""
-
-
-class UnstackableError(InputError):
-    """Two examples of a batch differ in shape. ``shapes`` has each by its place in the batch."""
-
-    def __init__(self, shapes: Mapping[int, str], name: Callable[[int], str] | None = None) -> None:
-        (odd, shape), (other, usual) = shapes.items()
-        first, second = map(name, (odd, other)) if name else ("An example", "another")
-        super().__init__(
-            f"{first} becomes {shape}, and {second} becomes {usual}, so they cannot be stacked. "
-            "Preprocess them to one size and one number of channels, or pass a DataLoader whose "
-            "collate_fn pads them."
-        )
-        self.shapes = shapes
 
 
 @dataclass(frozen=True)
@@ -59,7 +37,6 @@ class Batch:
     sequence_first: bool = False  # the model takes (time, examples, ...)
     labels: Any = None
     joined: bool = False  # as graphs are: its tensors have no dimension for the examples
-    given: Given | None = None  # what a predictor is called with; the tensors are then its features
     focus: torch.Tensor | None = None  # which position is a named token
     channels_last: bool = False  # how its images are laid out in memory for the model
 
@@ -72,24 +49,15 @@ class Batch:
 
     def take(self, index: torch.Tensor) -> "Batch":
         taken = self.map(lambda tensor: tensor[index.to(tensor.device)] if tensor.ndim else tensor)
-        given = self.given and self.given.take(index.cpu().numpy())
         focus = None if self.focus is None else self.focus[index.cpu()]
-        return replace(taken, size=len(index), given=given, focus=focus)
+        return replace(taken, size=len(index), focus=focus)
 
     def digest(self) -> str:
-        if self.given:
-            return "".join(self.given.digests())
         digest = hashlib.sha256(b"" if self.focus is None else tensor_bytes(self.focus))
         for path, tensor in tensors_in((self.args, self.kwargs)).items():
             digest.update(f"{path}{tensor.shape}{tensor.dtype}".encode())
             digest.update(tensor_bytes(tensor))
         return digest.hexdigest()
-
-    def digests(self) -> list[str]:
-        """Of each example, as a batch of its own."""
-        if self.given:
-            return self.given.digests()
-        return [self.take(torch.tensor([row])).digest() for row in range(self.size)]
 
     def named(self, model: nn.Module) -> dict[str, torch.Tensor]:
         """Each tensor under the name that the model's ``forward`` gives it."""
@@ -100,6 +68,10 @@ class Batch:
     def side_inputs(self, model: nn.Module) -> list[torch.Tensor]:
         """Masks and lengths, which say where the examples are and not what they hold."""
         return [t for name, t in self.named(model).items() if "mask" in name or name in LENGTHS]
+
+    def main_input(self, model: nn.Module) -> torch.Tensor:
+        side = self.side_inputs(model)
+        return next(tensor for tensor in self.tensors() if not is_among(tensor, side))
 
     def placed(self, model: nn.Module) -> "Batch":
         """On the model's device and in its precision. Where either is in doubt, a pass decides."""
@@ -140,7 +112,7 @@ class Batch:
         return replace(placed, channels_last=known.get(layout, False))
 
     def _has_large_images(self) -> bool:
-        return not (self.joined or self.given or self.sequence_first) and any(
+        return not (self.joined or self.sequence_first) and any(
             tensor.ndim == 4 and tensor.is_cpu and tensor.shape[1:].numel() > LARGE_EXAMPLE
             for tensor in self.tensors()
         )
@@ -157,8 +129,6 @@ class Batch:
             return tensor.clone()  # a model may work in place on what belongs to the caller
 
         batch = self.map(prepared)
-        if self.given:
-            return model(*batch.args, self.given)
         if (positions := _left_padded_positions(model, batch)) is not None:
             batch = replace(batch, kwargs={**batch.kwargs, "position_ids": positions})
         if _takes_one_bundle(model, batch):
@@ -166,89 +136,22 @@ class Batch:
         return model(*batch.args, **batch.kwargs)
 
 
-@dataclass(frozen=True, eq=False)
-class RawExamples:
-    """A source's examples before preprocessing, which is where edits apply."""
-
-    read: Callable[[int], Any]
-    collate: Callable[[list[Any]], Batch]  # any such examples, as the model's input
-    table: Any = None  # the DataFrame that they are rows of, if there is one
-
-
-@dataclass(frozen=True, eq=False)
-class Source:
-    """Examples that are read on demand, by index."""
-
-    length: int
-    load: Callable[[Array], Batch]
-    name: Callable[[int], str] = "row {}".format
-    kind: str = ""  # "image", "table", "series", "audio" or "text", if known
-    features: Sequence[str] = ()  # a table's columns
-    spell: Callable[[list[int]], list[str]] | None = field(default=None)  # token ids to text
-    raw: RawExamples | None = None
-    concept: str = ""  # whose examples they are, if the names do not say
-    bulk: bool = False  # its examples are small, and cost much more when read one at a time
-    alone: bool = False  # padding would change the model's output, so no two share a batch
-
-    @classmethod
-    def of(cls, length: int, raw: RawExamples, **about: Any) -> "Source":
-        return cls(length, lambda index: raw.collate([*map(raw.read, index)]), raw=raw, **about)
+def as_batch(value: Any, size: int) -> Batch:
+    """What a preprocessing or collating function returned, as the arguments of a call."""
+    if isinstance(value, Batch):
+        return value
+    if isinstance(value, Mapping):
+        return Batch((), {name: _as_tensor(member) for name, member in value.items()}, size)
+    members = value if isinstance(value, tuple | list) else [value]
+    return Batch(tuple(map(_as_tensor, members)), {}, size)
 
 
-@dataclass(frozen=True, eq=False)
-class Inputs:
-    """Rows drawn from one or more sources."""
-
-    sources: Sequence[Source]
-    part: Array  # each row's source
-    index: Array  # and its place there
-
-    @classmethod
-    def of(cls, source: Source) -> "Inputs":
-        return cls([source], np.zeros(source.length, dtype=int), np.arange(source.length))
-
-    def __len__(self) -> int:
-        return len(self.index)
-
-    def take(self, rows: Any) -> "Inputs":
-        return Inputs(self.sources, self.part[rows], self.index[rows])
-
-    def name(self, row: int) -> str:
-        return self.sources[self.part[row]].name(int(self.index[row]))
-
-    def described(self, row: int) -> str:
-        """Its name, and whatever else helps the user to find it."""
-        source, index = self.sources[self.part[row]], int(self.index[row])
-        details = [f"of concept {source.concept!r}"] * bool(source.concept)
-        if source.raw and (table := source.raw.table) is not None:
-            named = str(label := table.index[index]) in re.findall(r"\d+", source.name(index))[-1:]
-            details += [f"index {label}"] * (not named)
-            empty = table.columns[table.iloc[index].isna().to_numpy()]
-            details += [f"empty in {listed(map(repr, empty), 3)}"] * bool(len(empty))
-        return source.name(index) + (f" ({', '.join(details)})" if details else "")
-
-    def raw(self, row: int) -> Any:
-        """The example as the user gave it, or None for a case's."""
-        raw = self.sources[self.part[row]].raw
-        return raw.read(int(self.index[row])) if raw else None
-
-    def batches(self, size: int) -> Iterator[tuple[Array, Batch]]:
-        """Each batch with its rows. Sources are not mixed, as each pads in its own way."""
-        require_count("batch_size", size)
-        for part in np.unique(self.part):
-            rows = np.flatnonzero(self.part == part)
-            for start in range(0, len(rows), size):
-                chunk = rows[start : start + size]
-                try:
-                    batch = self.sources[part].load(self.index[chunk])
-                except UnstackableError as error:
-                    raise UnstackableError(error.shapes, self.take(chunk).name) from None
-                yield chunk, batch
-
-    def batch(self, rows: Any) -> Batch:
-        """These rows, which must share a source, as one batch."""
-        ((_, batch),) = self.take(rows).batches(len(rows))
-        return batch
+def _as_tensor(value: Any) -> Any:
+    if isinstance(value, pd.DataFrame):
+        value = value.to_numpy(np.float64)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return torch.from_numpy(value.astype(value.dtype.newbyteorder("=")))
+    return value
 
 
 def device_of(model: nn.Module) -> torch.device | None:

@@ -3,6 +3,8 @@
 import torch
 from torch import nn
 
+FULL_PRECISION = 0.01, 1e-4  # as ``rounding`` gives it
+
 
 def plain(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.dequantize() if tensor.is_quantized else tensor
@@ -24,7 +26,10 @@ def is_quantised(module: nn.Module) -> bool:
 def has_weights(module: nn.Module) -> bool:
     if is_quantised(module):
         return hasattr(module, "weight") or hasattr(module, "get_weight")
-    return next(module.parameters(recurse=False), None) is not None
+    listed = getattr(module, "weights", None)  # as a Keras layer has them
+    return any(True for _ in module.parameters(recurse=False)) or (
+        isinstance(listed, list) and bool(listed)
+    )
 
 
 def float_types(model: nn.Module) -> list[torch.dtype]:
@@ -40,4 +45,4 @@ def rounding(model: nn.Module) -> tuple[float, float]:
     coarse = any(dtype.itemsize < 4 for dtype in float_types(model))
     if any(map(is_quantised, model.modules())):  # a dynamic scale follows the batch's range
         return 0.1, 0.05
-    return (0.1, 0.02) if coarse else (0.01, 1e-4)
+    return (0.1, 0.02) if coarse else FULL_PRECISION

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.signal import resample_poly
 
 from carscope.errors import InputError
-from carscope.pytorch.batch import UnreadableError
+from carscope.examples.base import UnreadableError
 from carscope.util.arrays import Array
 from carscope.util.extras import optional_library
 

@@ -13,10 +13,10 @@ import torch
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from carscope.errors import InputError
-from carscope.examples.image_modes import on_white
-from carscope.pytorch.batch import UnreadableError
+from carscope.examples.base import UnreadableError
 from carscope.util.arrays import Array
 from carscope.util.files import IMAGE_FORMATS
+from carscope.util.pixels import on_white
 
 MOST_PIXELS = 250_000_000
 

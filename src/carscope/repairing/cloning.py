@@ -11,17 +11,13 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from carscope.errors import InputError, user_code
-from carscope.pytorch.given import Given
+from carscope.examples.rows import rows_at
 from carscope.stats.folds import assign_folds
 from carscope.util.arrays import Array
 
 STOPPING_FOLDS = 8  # one of which decides when boosting stops
 STOPPING = ("early_stopping_rounds", "early_stopping_round", "od_wait")
 WEIGHTING = ("class_weight", "class_weights", "auto_class_weights", "is_unbalance")
-
-
-def can_refit(model: Any) -> bool:
-    return all(hasattr(model, name) for name in ("fit", "get_params", "classes_"))
 
 
 def last_step(model: Any) -> Any:
@@ -127,9 +123,7 @@ def _fit(
             model.steps[:-1] = front.steps
         model = model[-1]
     if stopping.any():
-        held, examples = (
-            Given(examples).take(np.flatnonzero(own)).examples for own in (stopping, ~stopping)
-        )
+        held, examples = (rows_at(examples, np.flatnonzero(own)) for own in (stopping, ~stopping))
         answers, labels = labels[stopping], labels[~stopping]
         if has_fit_parameter(model, "eval_X"):  # LightGBM's new names
             options |= {"eval_X": held, "eval_y": answers}

@@ -8,15 +8,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.special import softmax
 
 from carscope.errors import InputError, user_code
 from carscope.estimators import Blind, blanked, log_of
-from carscope.models.layers.tap import Network
+from carscope.examples.rows import rows_at
 from carscope.models.predictor import Predictor
-from carscope.pytorch.batch import Batch
-from carscope.pytorch.given import Given
 from carscope.repairing import cloning
 from carscope.repairing.choosing import Chosen, Remedy
 from carscope.repairing.design import RepairDesign
@@ -34,10 +31,14 @@ EXACT, MOST_COPIES = 1e-9, 20  # in probability; of one row
 class Estimators:
     """Fits estimators on the design's rows, which it holds as the model takes them."""
 
-    def __init__(self, network: Network, design: RepairDesign, rows: RepairRows, seed: int) -> None:
-        self.network, self.design, self.seed = network, design, seed
-        self.predictor: Predictor = network.module  # type: ignore[assignment]
-        self.original, self.given = self.predictor.model, _all_rows(design)
+    def __init__(
+        self, predictor: Predictor, design: RepairDesign, rows: RepairRows, seed: int
+    ) -> None:
+        self.predictor, self.design, self.seed = predictor, design, seed
+        self.original, self.given = (
+            predictor.model,
+            design.dataset.inputs.take(design.rows).selected(),
+        )
         edited, self.hidden = [rows.edits[sides.concept] for sides in design.paired], None
         edited += [rows.columns[s.concept] for s in design.concepts if s.concept in rows.columns]
         if all(edited) and not self.predictor.preprocess:
@@ -47,22 +48,18 @@ class Estimators:
             self.hidden = hidden_of(filter(None, edited), as_numpy(examples), read)
 
     def examples(self, rows: Array) -> Any:
-        return self.given.take(self.design.at(rows)).examples
+        return rows_at(self.given, self.design.at(rows))
 
     def copy_of_original(self) -> Any:
         with user_code("Copying the model", "A repair needs one that copy.deepcopy can copy"):
             return copy.deepcopy(self.original)
 
-    def holding(self, model: Any) -> Network:
-        predictor = copy.copy(self.predictor)
-        predictor.model = model
-        return replace(self.network, module=predictor)
+    def holding(self, model: Any) -> Predictor:
+        return replace(self.predictor, model=model)
 
     def logits(self, model: Any, rows: Array) -> Array:
-        assert self.network.head
-        batch = Batch((torch.zeros(len(rows)),), {}, len(rows), given=Given(self.examples(rows)))
         with user_code("Running the refitted model", "Give more examples of every value"):
-            return as_numpy(self.network.head.run(self.holding(model).module, batch))
+            return as_numpy(self.holding(model).logits(self.examples(rows), len(rows)))
 
     def refits(self) -> Iterator[Remedy]:
         """Each fits the same estimator where the concepts tell nothing of the class."""
@@ -214,12 +211,3 @@ def intended_weights(design: RepairDesign, original: Array) -> Array:
         weights *= each @ np.exp(logs) / (each @ wanted)
         weights /= weights.mean()
     return weights
-
-
-def _all_rows(design: RepairDesign) -> Given:
-    places, parts = [], []
-    for rows, batch in design.dataset.inputs.take(design.rows).batches(len(design.rows)):
-        assert batch.given
-        places.append(rows)
-        parts.append(batch.given.examples)
-    return Given.joined(parts).take(np.argsort(np.concatenate(places)))

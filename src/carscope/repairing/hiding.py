@@ -29,6 +29,8 @@ def hidden_of(edits: Iterable[Edits], examples: Any, read: Iterable[Any]) -> Hid
     if not edits or not all(own.columns or own.words for own in edits):
         return None
     read = {*read}
+    if any(isinstance(edit.text_column, int) and not read for edit in edits):  # of a pair
+        return None
     columns = [*dict.fromkeys(name for own in edits for name in own.columns if name in read)]
     deleted = [
         (own.text_column, [*own.words])

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from carscope.concepts.definition import Premise
 from carscope.concepts.sets import each_set
 from carscope.concepts.sides import Sides, comparison_table, each_comparison
 from carscope.config.params import UsageParams
 from carscope.effects.effect import Outputs
 from carscope.effects.estimates import Estimate
 from carscope.effects.judging import NOT_USED
-from carscope.effects.label_role import Premise
 from carscope.effects.on_inputs import InputReader
 from carscope.effects.sides import ObservedSides
 from carscope.examples.dataset import AuditDataset

@@ -9,14 +9,13 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from carscope.concepts.concept import Data, Definition
-from carscope.concepts.edits import Edits, each_edited
-from carscope.concepts.pairing import as_sides, each_pair
-from carscope.concepts.sampling import Candidates
+from carscope.concepts.by_edit import ByEdit
+from carscope.concepts.edits import Edits, edited
 from carscope.concepts.sides import Sides, comparison_table
 from carscope.errors import InputError
+from carscope.examples.base import Examples
 from carscope.examples.registry import ExampleRegistry
-from carscope.pytorch.batch import Source
+from carscope.intake.audit import Intake
 from carscope.repairing.mixture import UNKNOWN, level_column, version_lines
 from carscope.util import progress
 from carscope.util.arrays import Array
@@ -33,7 +32,7 @@ class Removal:
     """What a repair is asked for. The other concepts are only watched."""
 
     concepts: Sequence[str]
-    check: Data | None = None
+    check: Examples | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,26 +50,20 @@ class RepairRows:
         return np.unique(np.concatenate(listed))
 
 
-def repair_rows(
-    registry: ExampleRegistry,
-    removal: Removal,
-    candidates: Mapping[str, Candidates],
-    scored: Array,
-    seed: int,
-) -> RepairRows:
+def repair_rows(intake: Intake, removal: Removal, seed: int) -> RepairRows:
+    registry, scored = intake.registry, intake.registry.scored
     random = np.random.default_rng(derive_seed(seed, "trials"))
-    removed = {name: candidates[name] for name in removal.concepts if name in candidates}
-    edits = {name: found.definition.edits for name, found in removed.items()}
+    removed = {name: intake.concepts[name] for name in removal.concepts if name in intake.rows}
+    edits = {name: concept.edits for name, concept in removed.items()}
     given = dict(zip(np.array(registry.data_rows)[scored].tolist(), scored.tolist(), strict=True))
     mix = partial(_mixed, registry, edits, random)
 
-    def pairs(name: str, own: Edits, data: Data, places: Sequence[int]) -> Sides:
-        concept = Definition.by_edits(data, own, name, "")
+    def pairs(name: str, edit: Edits, data: Examples, places: Sequence[int]) -> Sides:
+        concept = ByEdit.of(data, edit, name, "")
         with registry.problems.unrecorded():  # the concept's own pairs have said it all
-            found = [*each_pair(registry, name, concept, np.array(places), data.source)]
-        return as_sides(name, concept, found)
+            return concept.as_sides(name, [*concept.pairs(registry, name, np.array(places))])
 
-    columns = {name: own for name, found in removed.items() if (own := found.definition.column)}
+    columns = {name: concept.column for name, concept in removed.items() if concept.column}
     variants = {name: own.variants for name, own in edits.items() if own}
     variants |= {name: {BY_ITS_COLUMN: own} for name, own in columns.items()}
     trials = [
@@ -78,7 +71,7 @@ def repair_rows(
         for name, own in variants.items()
         for trial, variant in own.items()
     ]
-    paired = [found.compared for found in removed.values() if found.definition.paired]
+    paired = [intake.rows[name].compared for name, concept in removed.items() if concept.paired]
     mixed = mix(paired, registry.data, given)
     if (count := len(np.intersect1d(mixed["origin"], scored))) < len(scored):
         remark = (
@@ -88,7 +81,7 @@ def repair_rows(
         progress.display().note(remark)
         registry.problems.remarks.append(remark)
     mixed_check = mixed.head(0)
-    if check := removal.check:
+    if (check := removal.check) is not None:
         checked = _admit_check(registry, check, scored, random)
         paired = [pairs(name, own, check, [*checked]) for name, own in edits.items() if own]
         trials += [(ON_CHECK_DATA, sides) for sides in paired]
@@ -99,18 +92,18 @@ def repair_rows(
 
 
 def _admit_check(
-    registry: ExampleRegistry, check: Data, scored: Array, random: np.random.Generator
+    registry: ExampleRegistry, check: Examples, scored: Array, random: np.random.Generator
 ) -> dict[int, int]:
     """The row of each example that is taken, by its place."""
-    _require_same_columns(registry.data.source, check.source)
+    _require_same_columns(registry.data, check)
     registry.check = check
-    places = sorted(random.permutation(check.source.length)[:CHECKED].tolist())
-    if len(places) < check.source.length:
+    places = sorted(random.permutation(len(check))[:CHECKED].tolist())
+    if len(places) < len(check):
         registry.problems.remarks.append(
-            f"The check is on a random subset: {CHECKED:,} of its {check.source.length:,} examples."
+            f"The check is on a random subset: {CHECKED:,} of its {len(check):,} examples."
         )
-    registry.read_ahead(check.source, places)
-    read = {n: registry.admit(check.source, n) for n in progress.track(places, "examples")}
+    registry.read_ahead(check, places)
+    read = {n: registry.admit(check, n) for n in progress.track(places, "examples")}
     rows = {place: row for place, row in read.items() if row is not None}
     labelled = sum(not np.all(pd.isna(registry.labels[row])) for row in rows.values())
     if labelled < FEWEST_CHECKED:
@@ -129,8 +122,8 @@ def _admit_check(
     return rows
 
 
-def _require_same_columns(given: Source, check: Source) -> None:
-    first, second = (own.raw.table if own.raw else None for own in (given, check))
+def _require_same_columns(given: Examples, check: Examples) -> None:
+    first, second = (some.as_table() if some.has_columns else None for some in (given, check))
     if first is None or second is None:
         return
     if [*first] != [*second]:
@@ -155,13 +148,13 @@ def _mixed(
     edits: Mapping[str, Edits | None],
     random: np.random.Generator,
     paired: Sequence[Sides],
-    data: Data,
+    data: Examples,
     examples: Mapping[int, int],
 ) -> pd.DataFrame:
     """A line for each version of an example, with the number of each concept's value in it."""
     columns = {name: level_column(number) for number, name in enumerate(edits)}
-    edited = {sides.concept: sides for sides in paired if sides.origins is not None}
-    jointly = {name: own for name, own in edits.items() if own and len(edited) > 1}
+    by_edits = {sides.concept: sides for sides in paired if sides.origins is not None}
+    jointly = {name: own for name, own in edits.items() if own and len(by_edits) > 1}
     parts = [
         part
         for sides in paired
@@ -171,7 +164,7 @@ def _mixed(
     if jointly:
         for lines in _jointly_edited(registry, jointly, random, data, examples):
             part = pd.DataFrame(lines, columns=["row", "origin", *map(columns.get, jointly)])
-            for name, sides in edited.items():  # an edit that changes nothing sets no value
+            for name, sides in by_edits.items():  # an edit that changes nothing sets no value
                 part.loc[~part["origin"].isin(sides.labelled_by[0]), columns[name]] = UNKNOWN
             parts.append(part)
     # Setting a column changes every row, so one with no versions is only beyond the limit.
@@ -189,7 +182,7 @@ def _jointly_edited(
     registry: ExampleRegistry,
     edits: Mapping[str, Edits],
     random: np.random.Generator,
-    data: Data,
+    data: Examples,
     examples: Mapping[int, int],
 ) -> Iterator[Array]:
     """Two versions of each example, with a random value of every concept, and then another.
@@ -199,14 +192,14 @@ def _jointly_edited(
     """
     places = sorted(random.permutation([*examples])[:MIXED].tolist())
     counts = np.array([len(own.each) for own in edits.values()])
-    first = random.integers(counts, size=(data.source.length, len(counts)))
+    first = random.integers(counts, size=(len(data), len(counts)))
     for levels in (first, (first + random.integers(1, counts, first.shape)) % counts):
 
         def edit_at(place: int, levels: Array = levels) -> Any:
             steps = [own.each[n] for own, n in zip(edits.values(), levels[place], strict=True)]
             return partial(reduce, lambda example, step: step(example), filter(None, steps))
 
-        source, records = each_edited(data.source, edit_at, "The concepts' edits together"), []
+        source, records = edited(data, edit_at, "The concepts' edits together"), []
         registry.read_ahead(source, places)
         for place in progress.track(places, "examples"):
             if (row := registry.admit(source, place)) is not None:

@@ -14,16 +14,14 @@ import torch
 from torch import nn
 
 from carscope.errors import InputError, user_code
+from carscope.examples.selection import Selection
 from carscope.models.layers.tap import Network, tapped
-from carscope.models.layers.trial_passes import trial_batch, trial_rows
-from carscope.models.pytorch import read
-from carscope.pytorch.batch import Inputs
 from carscope.pytorch.modules import unwrapped
 from carscope.pytorch.precision import is_quantised
 from carscope.util.arrays import Array
 
 
-def trace(network: Network, inputs: Inputs) -> tuple[list[str], str | None]:
+def trace(network: Network, inputs: Selection) -> tuple[list[str], str | None]:
     """The modules with weights, in the order they run, and the head, if it is one linear layer."""
     calls: list[tuple[str, nn.Module, Any]] = []
 
@@ -38,7 +36,7 @@ def trace(network: Network, inputs: Inputs) -> tuple[list[str], str | None]:
                 )
             if any(True for _ in module.parameters(recurse=False)):
                 hooks.enter_context(module.register_forward_hook(partial(note, name)))
-        logits = tap(trial_batch(inputs, network.trial_size).placed(tap.model))[0]
+        logits = tap(inputs.trial_batch(network.trial_size).placed(tap.model))[0]
         shared = [own for _, own in tap.model.named_parameters(remove_duplicate=False)]
     names = [name for name, *_ in calls]
     if not names:
@@ -85,7 +83,7 @@ def with_weights(model: nn.Module, changed: Mapping[str, Array]) -> nn.Module:
     return repaired
 
 
-def require_own_copy(network: Network, inputs: Inputs) -> None:
+def require_own_copy(network: Network, inputs: Selection) -> None:
     """A copy that still runs the original's layers would change with them, and not with its own."""
 
     def refuse(*_: Any) -> None:
@@ -99,7 +97,7 @@ def require_own_copy(network: Network, inputs: Inputs) -> None:
     with ExitStack() as hooks:
         for module in {*network.module.modules()} - shared:
             hooks.enter_context(module.register_forward_pre_hook(refuse))
-        read(copied, inputs.take(trial_rows(inputs, 2)), [])
+        copied.run(inputs.take(inputs.trial_rows(2)))
 
 
 def loaded(model: nn.Module, weights: bytes) -> nn.Module:

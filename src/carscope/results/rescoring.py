@@ -3,20 +3,17 @@
 import hashlib
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from carscope.errors import InputError
-from carscope.examples.kinds import time_first
+from carscope.examples.selection import Selection
 from carscope.intake.settling import trying
-from carscope.models.examples import source_of
-from carscope.models.identity import weights_digest
-from carscope.models.kinds import ModelSettings, adapt
-from carscope.models.layers.tap import Network
-from carscope.models.pytorch import read
-from carscope.pytorch.batch import Inputs
+from carscope.models.features import features
+from carscope.models.kinds import as_model
+from carscope.models.settings import ModelSettings
+from carscope.outputs.head import NoHead
 from carscope.pytorch.modules import unwrapped
 from carscope.specs.build import new_examples
 from carscope.storage.codecs import encode
@@ -33,26 +30,30 @@ def new_activations(
     """The activations, and the examples' names if they came from files."""
     about, names = manifest.get("model", {}), None
     if isinstance(model, str | os.PathLike):
-        adapted, source = new_examples(Path(model), examples)
-        names = [source.name(index) for index in range(source.length)]
+        taken, source = new_examples(Path(model), examples)
+        names = [*map(source.name, range(len(source)))]
     else:
-        settings = {name: about[name] for name in ("choices", "chat", "token") if name in about}
-        adapted = adapt(model, preprocess, ModelSettings(**settings))
-        source = source_of(adapted, examples)
-    if predictor := adapted.predictor:  # its regions are on its inputs, so it need not run
-        predictor.collator.scales = about.get("scales")
-        if "scales" in about:
-            return as_numpy(source.load(np.arange(source.length)).tensors()[0]), names
-    model = adapted.module
-    if (weights_digest if about else _file_digest)(model) != manifest["digests"]["weights"]:
+        settings = {
+            n: about[n] for n in ("choices", "chat", "token", "sequence_first") if n in about
+        }
+        source = (taken := as_model(model, preprocess, ModelSettings(**settings))).examples(
+            examples
+        )
+    inputs = Selection.of(source)
+    if "scales" in about and not taken.has_layers:  # its regions are on its inputs
+        return features(inputs.selected(), about["scales"]).numpy(), names
+    if (taken.weights_digest() if about else _file_digest(taken.original)) != manifest["digests"][
+        "weights"
+    ]:
         raise InputError(
             "This model's weights are not the audited ones, so the probes do not apply to it. "
             "Load the audited weights in the same precision, or audit this model."
         )
-    inputs = Inputs.of(time_first(source) if about.get("sequence_first") else source)
-    network = Network(model, about.get("pooling", {}), None, about.get("batch_size", 256))
+    pooling, size = about.get("pooling", {}), about.get("batch_size", 256)
     with trying(inputs):
-        return read(network, inputs, [layer])[0][layer], names
+        return replace(taken, pooling=pooling, head=NoHead(), batch_size=size).run(inputs, [layer])[
+            0
+        ][layer], names
 
 
 def _file_digest(model: Any) -> str:

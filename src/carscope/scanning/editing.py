@@ -1,25 +1,21 @@
 """Running the model on candidates' edits, within a budget."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from PIL import Image
 
+from carscope.concepts.edits import Edit
 from carscope.errors import first_line
-from carscope.examples.raw_examples import copied
-from carscope.models.pytorch import read
-from carscope.pytorch.batch import Inputs, RawExamples, Source
+from carscope.examples.base import copied
 from carscope.pytorch.out_of_memory import is_out_of_memory
 from carscope.scanning.candidates import Candidate, Kind
 from carscope.scanning.subject import Scanned
 from carscope.util import progress
-from carscope.util.arrays import Array, as_numpy
+from carscope.util.arrays import Array
 
-Edit = Callable[[Any], Any]
 Pair = tuple[int, list[Edit | None]]  # a row, and the edit for each side. None leaves it as it is
 MOST_REFUSED = 0.25  # of a candidate's pairs, past which the rest do not speak for them all
 
@@ -64,7 +60,7 @@ class Editor:
     def _plan(self, candidate: Candidate, changes: Changes, room: int) -> Iterator[Pair]:
         assert candidate.recipe
         concept = candidate.recipe.concept()
-        edits = [concept.remove, concept.add]
+        edits, are_same = [concept.remove, concept.add], self.scanned.source.are_same
         while room >= 2 and (row := next(changes.waiting, None)) is not None:
             example = self.scanned.raw(row)
             if candidate.fits and not candidate.fits(example):
@@ -72,10 +68,10 @@ class Editor:
             needed = edits
             if candidate.kind is not Kind.NUISANCE:  # which always changes it, and may be slow
                 sides = [edit(copied(example)) if edit else example for edit in edits]
-                if _same(*sides) or any(isinstance(s, str) and not s.strip() for s in sides):
+                if are_same(*sides) or any(isinstance(s, str) and not s.strip() for s in sides):
                     continue
                 needed = [
-                    None if _same(s, example) else e for s, e in zip(sides, edits, strict=True)
+                    None if are_same(s, example) else e for s, e in zip(sides, edits, strict=True)
                 ]
             room -= sum(map(bool, needed))
             yield row, needed
@@ -111,25 +107,8 @@ class Editor:
     def _run(self, jobs: list[tuple[int, Edit]]) -> tuple[Array, Array]:
         if not jobs:
             return np.empty(0), np.empty(0)
-        scanned, raw = self.scanned, self.scanned.source.raw
-        assert raw
-        edited = RawExamples(lambda n: jobs[n][1](copied(scanned.raw(jobs[n][0]))), raw.collate)
-        source = Source.of(
-            len(jobs), edited, name=lambda n: "an edited example", kind=scanned.source.kind
-        )
+        scanned = self.scanned
         layers = [scanned.layer] if scanned.layer else []
         with progress.part_of(self.spent, self.budget):
-            hidden, logits = read(scanned.outputs.network, Inputs.of(source), layers)
+            hidden, logits = scanned.outputs.model.run(scanned.edited(jobs), layers)
         return logits.astype(np.float64), hidden.get(scanned.layer, np.empty((len(jobs), 0)))
-
-
-def _same(first: Any, second: Any) -> bool:
-    if first is second or isinstance(first, str):
-        return first is second or first == second
-    if isinstance(first, pd.Series):
-        return first.astype(object).equals(second.astype(object))
-    if isinstance(first, Image.Image):
-        mode = second.mode if first.mode == second.mode else "RGBA"  # one has left its palette
-        return first.convert(mode).tobytes() == second.convert(mode).tobytes()
-    first, second = np.asarray(as_numpy(first)), np.asarray(as_numpy(second))
-    return np.array_equal(first, second, equal_nan=first.dtype.kind == "f")

@@ -1,19 +1,16 @@
 """The examples that the report shows for each finding, from both of its sides."""
 
-from dataclasses import replace
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from carscope.errors import CarscopeError, first_line
-from carscope.examples.raw_examples import copied
+from carscope.examples.base import Form, copied
+from carscope.examples.selection import Selection
 from carscope.explain.attribution import IntegrationPath, attribute_all
-from carscope.pytorch.batch import Inputs, RawExamples, Source
+from carscope.models.layers.tap import Network
 from carscope.scanning.subject import Scanned
 from carscope.scanning.testing import Tested
-from carscope.studies.shared.changed_pairs import shown_together
-from carscope.studies.shared.display import as_arrays, example_values, kind_of, tokens_of
+from carscope.studies.shared.display import as_arrays, shown_together, tokens_of
 from carscope.util.arrays import Array
 
 SHOWN, SALIENT, STEPS, MOST_EXPLAINED = 4, 3, 10, 3  # examples; examples; points; clusters
@@ -40,34 +37,28 @@ def exhibits(
                 notes = [f"Clusters are shown with no saliency. {first_line(error).rstrip('.')}."]
         for rank, pair in enumerate(outputs):
             rows, name = [2 * rank, 2 * rank + 1], f"{number}/{rank}"
-            texts, pictures = shown_together(scanned.outputs.network.module, inputs, rows, name)
+            texts, pictures = shown_together(scanned.outputs.model, inputs, rows, name)
             records.append((own.name, *pair, *texts, salient[rank]))
             arrays |= pictures
     return pd.DataFrame(records, columns=COLUMNS), arrays, notes
 
 
-def _edited(scanned: Scanned, tested: Tested) -> tuple[Inputs, Array]:
+def _edited(scanned: Scanned, tested: Tested) -> tuple[Selection, Array]:
     """Pairs that changed much, one side after the other, with their outputs."""
-    changes, recipe, raw = tested.changes, tested.lead.candidate.recipe, scanned.source.raw
+    changes, recipe = tested.changes, tested.lead.candidate.recipe
     assert changes
     assert recipe
-    assert raw
     outputs = np.column_stack(
         [scanned.kind.responses(own)[:, tested.lead.label] for own in changes.logits]
     )
     moves = np.diff(outputs)[:, 0] * (1 if tested.lead.rises else -1)
     places, concept = np.argsort(-moves, kind="stable")[:SHOWN], recipe.concept()
-    examples: list[Any] = [
-        (edit or copied)(copied(scanned.raw(changes.rows[place])))
-        for place in places
-        for edit in (concept.remove, concept.add)
-    ]
-    made = Source.of(len(examples), RawExamples(examples.__getitem__, raw.collate, raw.table))
-    source = replace(scanned.source, length=made.length, load=made.load, raw=made.raw)
-    return Inputs.of(source), outputs[places]
+    sides = [edit or copied for edit in (concept.remove, concept.add)]
+    jobs = [(changes.rows[place], edit) for place in places for edit in sides]
+    return scanned.edited(jobs), outputs[places]
 
 
-def _members(scanned: Scanned, tested: Tested) -> tuple[Inputs, Array]:
+def _members(scanned: Scanned, tested: Tested) -> tuple[Selection, Array]:
     """Held-out members, each after an example of its class that is none."""
     own, rows = tested.lead.candidate, scanned.testing
     assert own.members is not None
@@ -85,20 +76,20 @@ def _members(scanned: Scanned, tested: Tested) -> tuple[Inputs, Array]:
 
 
 def _saliency(
-    scanned: Scanned, tested: Tested, inputs: Inputs, number: int
+    scanned: Scanned, tested: Tested, inputs: Selection, number: int
 ) -> tuple[list[str], dict[str, Array]]:
     """What puts these examples in the cluster's region: their words, or maps to draw."""
-    network, region = scanned.outputs.network, tested.lead.candidate.region
+    network, region = scanned.outputs.model, tested.lead.candidate.region
     assert region
-    if inputs.batch([0]).given:  # a predictor has no gradients
+    if not isinstance(network, Network):  # it has no gradients
         return [], {}
-    examples = [example_values(network.module, inputs, row) for row in range(len(inputs))]
-    if (kind := kind_of(inputs, examples[0])) in ("", "table"):
+    examples = [network.main_input(inputs, row) for row in range(len(inputs))]
+    if (form := inputs.source().form_of(examples[0])) in (None, Form.TABLE):
         return [], {}
     path = IntegrationPath("gradient_shap", STEPS, scanned.seed)
     maps = attribute_all(network, inputs, [region], scanned.layer, path)[0].maps
-    if kind == "text":
-        tokens = [np.array(tokens_of(network.module, inputs, row)) for row in range(len(inputs))]
+    if form is Form.TEXT:
+        tokens = [np.array(tokens_of(network, inputs, row)) for row in range(len(inputs))]
         tops = [
             own[np.argsort(-weights[: len(own)])[:5]]
             for own, weights in zip(tokens, maps, strict=True)
@@ -106,5 +97,5 @@ def _saliency(
         return [", ".join(dict.fromkeys(top)) for top in tops], {}
     arrays: dict[str, Array] = {}
     for rank, stack in enumerate(zip(examples, maps, strict=True)):
-        arrays |= as_arrays(kind, f"saliency/{number}/{rank}", np.stack(stack))
+        arrays |= as_arrays(form, f"saliency/{number}/{rank}", np.stack(stack))
     return [], arrays

@@ -8,7 +8,7 @@ import pandas as pd
 from carscope.config.params import ScanParams, UsageParams
 from carscope.effects.effect import Outputs
 from carscope.examples.dataset import AuditDataset
-from carscope.models.layers.tap import Network
+from carscope.models.base import Model
 from carscope.outputs.activations import Activations
 from carscope.scanning import clusters, metadata
 from carscope.scanning.candidates import Candidate
@@ -36,7 +36,7 @@ class Judged(NamedTuple):
 
 
 def search(
-    network: Network,
+    network: Model,
     dataset: AuditDataset,
     stored: Activations,
     facts: pd.DataFrame,
@@ -101,7 +101,7 @@ def tried(editor: Editor, candidates: list[Candidate], most: int, flipped: float
     observed = by_members(scanned, [own for own in candidates if not own.recipe])
     leads: list[Lead] = [*merged(scanned, [*promising, *observed]), *in_doubt]
     passed_over = [lead for lead in leads if lead.candidate.recipe][most:]
-    tested, too_few = held_out(editor, [own for own in leads if own not in passed_over], flipped)
+    tested, too_few = held_out(editor, [own for own in leads if own not in passed_over])
     table, undecided = judged(scanned, tested, flipped)
     gaps = [
         *(own.untested(REFUSED) for own in edits if editor.is_refused(own)),

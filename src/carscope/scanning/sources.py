@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from carscope.examples.arrays import Series
+from carscope.examples.audio import Clips
 from carscope.scanning import appearance, marks, nuisances, tables, texts
 from carscope.scanning.candidates import Proposal
 from carscope.scanning.grids import Grid
@@ -27,11 +29,11 @@ UNSUITED = Proposal([], pd.DataFrame(), [Untested("the examples", "the examples"
 
 def propose_from_inputs(scanned: Scanned) -> Proposal:
     source, first = scanned.source, scanned.raw(0)
-    if source.raw and source.raw.table is not None:
-        return tables.propose(scanned, source.raw.table.iloc[scanned.outputs.dataset.inputs.index])
+    if source.has_columns and (table := scanned.as_table()) is not None:
+        return tables.propose(scanned, table)
     if isinstance(first, str):
         return texts.propose(scanned)
-    if source.kind == "audio":
+    if isinstance(source, Clips):
         return Proposal(nuisances.of_series(), pd.DataFrame())
     if isinstance(first, Image.Image):
         return _on_grid(Grid(scanned, is_image=True))
@@ -39,7 +41,7 @@ def propose_from_inputs(scanned: Scanned) -> Proposal:
         return UNSUITED
     if values.ndim == 1 and (rows := _as_table(scanned, values)) is not None:
         return tables.propose(scanned, rows)
-    if _is_image(values, source.kind):
+    if _is_image(values, isinstance(source, Series)):
         return _on_grid(Grid(scanned, is_image=True))
     is_series = values.dtype.kind == "f" and values.ndim in (1, 2)
     return _on_grid(Grid(scanned, is_image=False)) if is_series else UNSUITED
@@ -67,24 +69,22 @@ def _on_grid(grid: Grid) -> Proposal:
     )
 
 
-def _is_image(values: Any, declared: str) -> bool:
+def _is_image(values: Any, is_series: bool) -> bool:
     shape, kind = values.shape, values.dtype.kind
     if len(shape) == 3:
         return kind in "fiu" and (shape[0] in CHANNELS or shape[2] in CHANNELS)
-    if len(shape) != 2 or min(shape) < 8 or declared == "series":
+    if len(shape) != 2 or min(shape) < 8 or is_series:
         return False
     return kind == "u" or (kind in "fi" and shape[0] == shape[1])
 
 
 def _as_table(scanned: Scanned, first: Any) -> pd.DataFrame | None:
     """Rows of numbers are a table's, unless they are long and smooth or differ in length."""
-    rows = [np.asarray(as_numpy(scanned.raw(row))) for row in range(len(scanned))]
-    if any(row.shape != first.shape for row in rows):
+    if (table := scanned.as_table()) is None:
         return None
-    table = pd.DataFrame(np.stack(rows))
     if first.dtype.kind == "f" and len(first) >= SERIES:
         with np.errstate(divide="ignore", invalid="ignore"):
             smoothness = table.iloc[:, 1:].corrwith(table.shift(axis=1)).median()
-        if scanned.source.kind == "series" or smoothness > SMOOTH:
+        if isinstance(scanned.source, Series) or smoothness > SMOOTH:
             return None
-    return table.infer_objects()
+    return table

@@ -5,12 +5,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from carscope.concepts.edits import Edit, edited
 from carscope.effects.adjustment import residuals
 from carscope.effects.effect import Outputs
 from carscope.errors import InputError
+from carscope.examples.base import Examples
+from carscope.examples.selection import Selection
 from carscope.outputs.kinds import OutputKind
-from carscope.pytorch.batch import Source
 from carscope.stats.folds import assign_folds
 from carscope.util.arrays import Array
 from carscope.util.seeds import derive_seed
@@ -34,14 +37,22 @@ class Scanned:
 
     @property
     def kind(self) -> OutputKind:
-        return self.outputs.network.kind
+        return self.outputs.model.kind
 
     @property
-    def source(self) -> Source:
+    def source(self) -> Examples:
         return self.outputs.dataset.inputs.sources[0]
+
+    def as_table(self) -> pd.DataFrame | None:
+        return self.source.as_table(self.outputs.dataset.inputs.index)
 
     def raw(self, row: int) -> Any:
         return self.outputs.dataset.inputs.raw(row)
+
+    def edited(self, jobs: list[tuple[int, Edit]]) -> Selection:
+        """Make an example of each row and edit."""
+        places = self.outputs.dataset.inputs.index[[row for row, _ in jobs]]
+        return Selection.of(edited(self.source, lambda n: jobs[n][1], "An edit", places))
 
     def random(self, purpose: str) -> np.random.Generator:
         return np.random.default_rng(derive_seed(self.seed, "scan", purpose))

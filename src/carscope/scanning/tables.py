@@ -26,7 +26,11 @@ NOT_NAMED = "An edit finds a column by a name that is text or a whole number. Re
 def propose(scanned: Scanned, table: pd.DataFrame) -> Proposal:
     obstacles = {name: detail for name in table if (detail := _obstacle(table[name]))}
     table = table[[name for name in table if name not in obstacles]]
-    prose = [name for name in table if isinstance(name, str) and _is_prose(table[name])]
+    prose = [
+        name
+        for name in table
+        if (isinstance(name, str) or scanned.source.has_columns) and _is_prose(table[name])
+    ]
     worded = [
         texts.phrases(scanned, [*table[name].astype(object).fillna("")], name) for name in prose
     ]

@@ -1,21 +1,21 @@
 """Testing the chosen candidates on the half of the examples that did not choose them."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.stats import false_discovery_control
 
 from carscope.effects.adjustment import Adjustment
-from carscope.effects.effect import Evidence
-from carscope.effects.estimates import Estimate
+from carscope.effects.effect import Basis, Effect, Evidence
+from carscope.effects.judging import USED, Standard, judge, p_past_bound
 from carscope.effects.pairs import between_logits
 from carscope.scanning.candidates import Accuracies, accuracies, harm, natural_accuracies
 from carscope.scanning.choosing import OBSERVED, Lead, most_moved
 from carscope.scanning.editing import Changes, Editor
 from carscope.scanning.subject import FEWEST_TESTED, FEWEST_TESTED_GROUPS, Scanned
 from carscope.scanning.untested import Untested
-from carscope.stats.estimates import p_share_above
 
 CONFIRMED, SUSPECTED = "confirmed", "suspected"
 TOO_FEW = (
@@ -34,71 +34,71 @@ UNDECIDED = (
 @dataclass(frozen=True, eq=False)
 class Tested:
     lead: Lead
-    estimate: Estimate
-    examples: int
+    effect: Effect  # on the lead's class alone
     changes: Changes | None = None
-    flipped: float = np.nan
-    p_flips: float = 1.0  # that no more than the smallest share that counts are flipped
-    choices: int = 1  # the classes that its class was picked from, on these very examples
 
 
-def held_out(
-    editor: Editor, leads: list[Lead], flipped: float
-) -> tuple[list[Tested], list[Untested]]:
+def held_out(editor: Editor, leads: list[Lead]) -> tuple[list[Tested], list[Untested]]:
     scanned = editor.scanned
-    changes = {
-        own.candidate: Changes(iter(scanned.testing.tolist()))
-        for own in leads
-        if own.candidate.recipe
-    }
+    edited = [lead.candidate for lead in leads if lead.candidate.recipe]
+    changes = {candidate: Changes(iter(scanned.testing.tolist())) for candidate in edited}
     editor.extend(changes, (editor.budget - editor.spent) // max(len(changes), 1))
     outcomes = [
-        _by_edits(scanned, own, changes[own.candidate], flipped)
-        if own.candidate.recipe
-        else _observed(scanned, own)
-        for own in leads
+        _by_edits(scanned, lead, changes[lead.candidate])
+        if lead.candidate.recipe
+        else _observed(scanned, lead)
+        for lead in leads
     ]
-    tested = [own for own in outcomes if isinstance(own, Tested)]
-    return tested, [own for own in outcomes if isinstance(own, Untested)]
+    tested = [outcome for outcome in outcomes if isinstance(outcome, Tested)]
+    return tested, [outcome for outcome in outcomes if isinstance(outcome, Untested)]
 
 
 def judged(
     scanned: Scanned, tested: list[Tested], flipped: float
 ) -> tuple[pd.DataFrame, list[Untested]]:
-    """A row for each, in their order, and the edits whose test settled nothing.
+    """Return a row for each, in their order, and the edits whose test settled nothing.
 
     The status is empty for those that did not hold.
     """
     if not tested:
         return pd.DataFrame(columns=["status", "harm", "subject"]), []
-    level = scanned.outputs.level
-    table = pd.DataFrame([_row(scanned, own, flipped) for own in tested])
-    table["q_value"] = false_discovery_control(table["p_value"])
-    # Confirming is a second, harder test: that the effect is past the bound, and not only past 0.
-    confirmed = false_discovery_control(table.pop("p_confirmed")) <= level
-    large = table.pop("large")
-    status = np.select([confirmed, large & (table["q_value"] <= level)], [CONFIRMED, SUSPECTED], "")
-    undecided = [tested[place] for place in np.flatnonzero(large & (status == ""))]
-    return table.assign(status=status), [
-        own.lead.candidate.untested(UNDECIDED) for own in undecided if own.changes
+    level, effects = scanned.outputs.level, [test.effect for test in tested]
+    standards = [
+        Standard(scanned.bounds[[test.lead.label]], flipped, level, scanned.kind.has_classes)
+        for test in tested
     ]
+    p_values = [*map(p_past_bound, effects, standards)]
+    tests = zip(
+        tested, judge(effects, standards), p_values, false_discovery_control(p_values), strict=True
+    )
+    rows, undecided = [], []
+    for test, judgement, p_value, q_value in tests:
+        row = _row(scanned, test, flipped)
+        # What was only observed must also point the way that the first half said.
+        is_used = judgement.verdict == USED and (row["effect"] > 0) == test.lead.rises
+        is_used |= judgement.basis is Basis.FLIPS
+        row["p_value"] = min(test.effect.estimate.p_value[0] * test.effect.choices, p_value)
+        row["q_value"] = min(judgement.q_values[0], q_value)
+        row["status"] = CONFIRMED if q_value <= level else SUSPECTED if is_used else ""
+        looks_large = abs(row["effect"]) >= row["bound"] or row["flipped"] >= flipped
+        if test.changes and looks_large and not row["status"]:
+            undecided.append(test.lead.candidate.untested(UNDECIDED))
+        rows.append(row)
+    return pd.DataFrame(rows), undecided
 
 
-def _by_edits(scanned: Scanned, lead: Lead, changes: Changes, flipped: float) -> Tested | Untested:
+def _by_edits(scanned: Scanned, lead: Lead, changes: Changes) -> Tested | Untested:
     rows = np.array(changes.rows, int)
     if not scanned.are_enough(rows):
         return lead.candidate.untested(TOO_FEW)
-    outputs, choices = scanned.outputs, 1
-    measured = between_logits(outputs, *changes.logits, np.stack([rows, rows]))
-    estimate = measured.estimate
+    effect, choices = between_logits(scanned.outputs, *changes.logits, np.stack([rows, rows])), 1
+    estimate = effect.estimate
     if not lead.is_promising:  # so the proposing half has named no class
         label = most_moved(np.sign(estimate.effect) * (estimate.least + 1e-9) / scanned.bounds)
         lead, classes = replace(lead, label=label), len(scanned.bounds)
         choices = 1 if scanned.kind.exclusive and classes == 2 else classes
     lead = replace(lead, rises=bool(estimate.effect[lead.label] > 0))
-    flips = scanned.kind.flips(*changes.logits, outputs.spread)
-    p_flips = p_share_above(flips, outputs.dataset.groups[rows], flipped)
-    return Tested(lead, estimate, measured.examples, changes, flips.mean(), p_flips, choices)
+    return Tested(lead, effect.of_class(lead.label, choices), changes)
 
 
 def _observed(scanned: Scanned, lead: Lead) -> Tested | Untested:
@@ -106,53 +106,52 @@ def _observed(scanned: Scanned, lead: Lead) -> Tested | Untested:
     if not scanned.can_compare(lead.candidate.members):
         return lead.candidate.untested(TOO_FEW)
     outputs, rows = scanned.outputs, scanned.compared
-    has = lead.candidate.members[rows]
+    has, responses = lead.candidate.members[rows], outputs.responses(rows)
     numbers = np.nan_to_num(scanned.labels[rows][:, [] if scanned.kind.exclusive else [lead.label]])
     comparison = Adjustment(
         has, outputs.dataset.groups[rows], [scanned.classes[rows] + 1], numbers, []
     )
     if not comparison.separable:
         return lead.candidate.untested(INSEPARABLE)
-    return Tested(
-        lead,
-        comparison.estimate(outputs.responses(rows), outputs.level, outputs.typical_jump),
-        len(rows),
+    effect = Effect(
+        Evidence.OBSERVED,
+        comparison.estimate(responses, outputs.level, outputs.typical_jump),
+        without=responses[~has].mean(axis=0),
+        net_flipped=comparison.weights @ scanned.kind.predictions(scanned.logits[rows]),
+        examples=len(rows),
+        pairs=np.empty((2, 0), int),
+        flipped=(np.nan, 0, 0),
     )
+    return Tested(lead, effect.of_class(lead.label))
 
 
-def _row(scanned: Scanned, tested: Tested, flipped: float) -> dict[str, object]:
-    lead, own, label = tested.lead, tested.lead.candidate, tested.lead.label
-    effect, bound = tested.estimate.effect[label], scanned.bounds[label]
-    towards = effect if lead.rises else -effect
-    # Both tails, as an edit's direction is read off these same examples.
-    tails = sum(tested.estimate.p_beyond(side * scanned.bounds)[label] for side in (1, -1))
-    p_large, p_any = (tested.choices * p for p in (tails, tested.estimate.p_value[label]))
-    by_flips = tested.p_flips < p_large and towards < bound
-    found = _accuracies(scanned, tested)
-    size = max(abs(effect), np.nan_to_num(tested.flipped) / flipped * bound * by_flips)
-    size = size / bound * scanned.bounds.max() * (1 if own.recipe else OBSERVED)
-    estimate = tested.estimate.within_one() if scanned.kind.has_classes else tested.estimate
+def _row(scanned: Scanned, tested: Tested, least_flipped: float) -> dict[str, Any]:
+    candidate, label, effect = tested.lead.candidate, tested.lead.label, tested.effect
+    estimate = effect.estimate.within_one() if scanned.kind.has_classes else effect.estimate
+    bound, accuracy = scanned.bounds[label], _accuracies(scanned, tested)
+    size = abs(estimate.effect[0]) / bound
+    if size < 1 and effect.flipped[1] >= least_flipped:  # it counts by its flips alone
+        size = effect.flipped[0] / least_flipped
+    size *= scanned.bounds.max() * (1 if candidate.recipe else OBSERVED)
     return {
-        "finding": own.name,
-        "kind": own.kind.value,
+        "finding": candidate.name,
+        "kind": candidate.kind.value,
         "label": scanned.outputs.dataset.classes[label],
-        "effect": effect,
-        "effect_low": estimate.low[label],
-        "effect_high": estimate.high[label],
-        "p_value": min(1.0, 2 * min(p_any, tested.p_flips)) if own.recipe else p_any,
-        "p_confirmed": min(1.0, 2 * min(p_large, tested.p_flips)) if own.recipe else 1.0,
-        "large": towards >= bound or tested.flipped >= flipped,
-        "evidence": (Evidence.EDITS if own.recipe else Evidence.OBSERVED).value,
+        "effect": estimate.effect[0],
+        "effect_low": estimate.low[0],
+        "effect_high": estimate.high[0],
+        "p_value": np.nan,
+        "evidence": effect.evidence.value,
         "bound": bound,
-        "flipped": tested.flipped,
-        "examples": tested.examples,
-        "share": np.nan if own.members is None else own.members.mean(),
-        "accuracy_with": found.agreeing,
-        "accuracy_against": found.against,
-        "harm": harm(size, own.members, found),
-        "subject": own.subject,
-        "also": "; ".join(own.also),
-        "edit": own.recipe.written() if own.recipe else "",
+        "flipped": effect.flipped[0],
+        "examples": effect.examples,
+        "share": np.nan if candidate.members is None else candidate.members.mean(),
+        "accuracy_with": accuracy.agreeing,
+        "accuracy_against": accuracy.against,
+        "harm": harm(size, candidate.members, accuracy),
+        "subject": candidate.subject,
+        "also": "; ".join(candidate.also),
+        "edit": candidate.recipe.written() if candidate.recipe else "",
     }
 
 

@@ -47,14 +47,14 @@ def propose(scanned: Scanned) -> Proposal:
     return Proposal([*more, *found.candidates], traits, found.untested)
 
 
-def phrases(scanned: Scanned, texts: Sequence[str], column: str | None = None) -> Proposal:
+def phrases(scanned: Scanned, texts: Sequence[str], column: str | int | None = None) -> Proposal:
     """``texts`` are the examples, or else a table's ``column``."""
     corpus = _Corpus([texts[row] for row in scanned.proposing])
     fewest = max(FEWEST, int(RAREST * len(corpus.texts)))
     gaps = []
     if corpus.share_with_common_word(fewest) < 0.5:
         where = "" if column is None else f' in column "{column}"'
-        gaps.append(Untested(f"words{where}", column or "words", NO_WORDS))
+        gaps.append(Untested(f"words{where}", "words" if column is None else str(column), NO_WORDS))
     counter = CountVectorizer(analyzer=_ngrams, binary=True, min_df=fewest, max_df=COMMONEST)
     try:
         features = counter.fit_transform(corpus.tokens).tocsc()
@@ -88,7 +88,7 @@ def phrases(scanned: Scanned, texts: Sequence[str], column: str | None = None) -
     return Proposal([own for own in found.values() if _varies(own.members)], traits, gaps)
 
 
-def _candidate(text: str, at: str, texts: Sequence[str], column: str | None) -> Candidate:
+def _candidate(text: str, at: str, texts: Sequence[str], column: str | int | None) -> Candidate:
     noun = "word" if len(token_spans(text)) == 1 else "phrase"
     noun = noun if any(map(str.isalnum, text)) else "punctuation"
     arguments = {"text": text, "at": at} | ({} if column is None else {"column": column})

@@ -65,7 +65,7 @@ class _Detections(ReadyScore):
         else:
             # DETR has one more output, for no object. Its successors have a sigmoid for each class.
             logits = _logits(output, 3, "box")
-            exclusive = logits.shape[2] != self.known_classes
+            exclusive = logits.shape[2] != self.knstated_classes
             chances = (logits.softmax(dim=2) if exclusive else logits.sigmoid())[..., members].sum(
                 dim=2
             )

@@ -9,8 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from carscope.concepts.concept import Definition, Side
+from carscope.concepts.by_edit import ByEdit
+from carscope.concepts.by_observation import ByObservation
+from carscope.concepts.by_pairs import ByPairs
+from carscope.concepts.definition import Definition, Side
 from carscope.errors import InputError
+from carscope.examples.base import Examples
 from carscope.examples.problems import Problems
 from carscope.specs import conditions, schema
 from carscope.specs.edit_specs import edit_of
@@ -37,10 +41,10 @@ def define(
 ) -> Definition:
     """A repair asks for the ``whole`` of a column."""
     if concept.edit or concept.add or concept.remove:
-        edit, meaning = edit_of(name, concept, audited.data.source, reader.paths)
-        edits = edit.edits(audited.data.source, whole=whole)
+        edit, meaning = edit_of(name, concept, audited.data, reader.paths)
+        edits = edit.edits(audited.data, whole=whole)
         assert edits
-        return Definition.by_edits(audited.data, edits, name, meaning)
+        return ByEdit.of(audited.data, edits, name, meaning)
     if concept.scan:
         definition = from_scan(name, concept, audited.data, reader.paths)
     elif concept.positives is None:
@@ -59,13 +63,13 @@ def _by_examples(
         for role, written in given.items()
         if written is not None
     ]
-    sides = [_side(examples, audited) for examples in found]
-    sides = [replace(side, source=replace(side.source, concept=name)) for side in sides]
+    sides = [Side.whole(replace(_described(examples, audited), concept=name)) for examples in found]
     if concept.paired and len(found) == 2:
         _require_same_names(name, *found)
     first, second = (Path(w).name if isinstance(w, str) else "a list" for w in given.values())
     meaning = f"{first} against {second if concept.negatives else 'random examples'}"
-    return Definition(sides[0], sides[1] if sides[1:] else None, meaning, concept.paired)
+    kind = ByPairs if concept.paired else ByObservation
+    return kind(sides[0], sides[1] if sides[1:] else None, meaning)
 
 
 def _on_table(
@@ -76,7 +80,7 @@ def _on_table(
         raise InputError(f"Concept {name!r} refers to columns, so the data needs a table.")
     if concept.category:
         cells = table.as_read(concept.category).reset_index(drop=True)
-        return Definition.by_category(audited.data, cells, name, f"Column {concept.category}")
+        return ByObservation.of_category(audited.data, cells, name, f"Column {concept.category}")
     if concept.where:
         has_concept, meaning = conditions.evaluate(concept.where, table), concept.where
     else:
@@ -84,14 +88,14 @@ def _on_table(
         has_concept, meaning = marked.to_numpy(float, na_value=np.nan), f"Column {concept.column}"
     for row in np.flatnonzero(np.isnan(has_concept)).tolist():
         problems.add("unknown", table.place(row), name)
-    return Definition.on_rows(audited.data, has_concept, meaning)
+    return ByObservation.of_mask(audited.data, has_concept, meaning)
 
 
-def _side(examples: LoadedExamples, audited: LoadedExamples) -> Side:
+def _described(examples: LoadedExamples, audited: LoadedExamples) -> Examples:
     """A copy of an audited file has that file's group and label."""
     data = examples.data
     if not (examples.files and audited.files) or examples.table is not None:
-        return Side.whole(data.source, data.groups, data.labels)
+        return data
     by_size = defaultdict(list)
     for row, path in enumerate(audited.files):
         with suppress(OSError):
@@ -110,7 +114,9 @@ def _side(examples: LoadedExamples, audited: LoadedExamples) -> Side:
     def inherited(values: Any) -> list[Any] | None:
         return None if values is None else [None if row is None else values[row] for row in rows]
 
-    return Side.whole(data.source, inherited(audited.data.groups), inherited(audited.data.labels))
+    return replace(
+        data, groups=inherited(audited.data.groups), labels=inherited(audited.data.labels)
+    )
 
 
 def _require_same_names(name: str, positives: LoadedExamples, negatives: LoadedExamples) -> None:

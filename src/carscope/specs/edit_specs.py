@@ -10,7 +10,7 @@ from carscope import edits
 from carscope.concepts.concept import Concept
 from carscope.edits.columns import one_hot_groups
 from carscope.errors import InputError, unknown
-from carscope.pytorch.batch import Source
+from carscope.examples.base import Examples
 from carscope.readers.tables import MISSING
 from carscope.specs.paths import SpecFolder
 from carscope.specs.schema import ConceptSpec
@@ -19,7 +19,7 @@ from carscope.util.spelling import canonical, folded
 
 
 def edit_of(
-    name: str, concept: ConceptSpec, source: Source, paths: SpecFolder
+    name: str, concept: ConceptSpec, source: Examples, paths: SpecFolder
 ) -> tuple[Concept, str]:
     """The concept, and what the report says of it."""
     if not concept.edit:
@@ -43,9 +43,9 @@ def edit_of(
     return getattr(edits, kind)(**arguments), f"The edit {kind}{described}"
 
 
-def _as_in_table(arguments: dict[str, Any], source: Source, concept: str) -> dict[str, Any]:
+def _as_in_table(arguments: dict[str, Any], source: Examples, concept: str) -> dict[str, Any]:
     """The column and its two values as the table has them, since all of a spec is text."""
-    if source.raw is None or (table := source.raw.table) is None:
+    if not source.has_columns or (table := source.as_table()) is None:
         raise InputError(f"Concept {concept!r} sets a column, so the model must take a table.")
     columns, name = (
         {folded(str(column)): column for column in table},

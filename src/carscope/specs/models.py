@@ -12,8 +12,8 @@ from torch import nn
 
 from carscope import scores
 from carscope.errors import InputError, unknown, user_code
-from carscope.models.kinds import ModelSettings
-from carscope.models.predictor import METHODS
+from carscope.models.estimator import DECIDERS, SCORERS
+from carscope.models.settings import ModelSettings
 from carscope.specs import schema, weights
 from carscope.specs.paths import SpecFolder, files_under
 from carscope.specs.preprocessing import Preparation
@@ -108,7 +108,11 @@ def _from_factory(settings: schema.ModelSpec, paths: SpecFolder) -> BuiltModel:
         return BuiltModel(factory)
     with user_code(f"Calling {settings.factory}"):
         module = factory(**settings.arguments)
-    if not (callable(module) or hasattr(module, "run") or any(hasattr(module, m) for m in METHODS)):
+    if not (
+        callable(module)
+        or hasattr(module, "run")
+        or any(hasattr(module, m) for m in SCORERS + DECIDERS)
+    ):
         raise InputError(f"{settings.factory} returns a {type(module).__name__}. Return the model.")
     unloaded = "model.weights is not set, so the model is audited as its factory returns it."
     return BuiltModel(

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from carscope.errors import InputError
-from carscope.examples.kinds import Preprocess
+from carscope.examples.base import Preprocess
 from carscope.readers.images import read_image, to_tensor
 from carscope.specs.schema import Preprocessing
 
@@ -21,13 +21,14 @@ class Preparation:
     function: Preprocess | None = None
     steps: Preprocessing = field(default_factory=Preprocessing)
     image_mode: str = "RGB"
+    takes_raw: bool = False  # the model is no PyTorch module
     _first_size: tuple[tuple[int, int], Path] | None = None
 
     def open_image(self, path: Path, bit_depth: int | None) -> Image.Image:
         image = read_image(path, self.image_mode, bit_depth)
         self._first_size = self._first_size or (image.size, path)
         size, first = self._first_size
-        if image.size != size and not (self.function or self.steps.size):
+        if image.size != size and not (self.function or self.takes_raw or self.steps.size):
             raise InputError(
                 f"{path} is {image.width} x {image.height} pixels, and {first} is {size[0]} x "
                 f"{size[1]}. Set model.preprocess to the size that the model was trained on, as "

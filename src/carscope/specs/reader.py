@@ -8,14 +8,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
-from carscope.concepts.concept import Data
 from carscope.errors import InputError
-from carscope.examples.kinds import from_arrays, from_media, from_table, from_texts, time_first
+from carscope.examples.arrays import Series
+from carscope.examples.audio import Clips
+from carscope.examples.base import Examples, Preprocess, Recipient, UnreadableError
+from carscope.examples.images import Images
 from carscope.examples.problems import Problems
-from carscope.models.kinds import Adapted
-from carscope.pytorch.batch import Source, UnreadableError
+from carscope.examples.tables import Rows
+from carscope.examples.texts import Texts
+from carscope.models.base import Model
+from carscope.models.predictor import Predictor
 from carscope.readers.audio import AudioReader, is_audio
 from carscope.readers.decoding import as_text, read_bytes, split_lines
 from carscope.readers.table_files import LARGEST, NAME_ENCODING, read_table
@@ -23,12 +26,24 @@ from carscope.readers.tables import DataTable
 from carscope.specs import schema, series
 from carscope.specs.paths import SpecFolder, files_under, plain
 from carscope.specs.preprocessing import Preparation
-from carscope.util.arrays import Array
 from carscope.util.files import is_image
 from carscope.util.spelling import NO, YES, canonical, folded
 from carscope.util.wording import listed
 
-MEDIA: dict[str, Callable[[str], bool]] = {"image": is_image, "audio": is_audio}
+Kind = type[Examples]
+MEDIA: dict[Kind, Callable[[str], bool]] = {Images: is_image, Clips: is_audio}
+# What a folder of each kind holds, and what gives further examples of it.
+FILES: dict[Kind, str] = {
+    Images: "JPEG, PNG, TIFF or the like",
+    Clips: "WAV or FLAC files",
+    Texts: ".txt files",
+}
+PLACES: dict[Kind, str] = {
+    Images: "a folder of images",
+    Clips: "a folder of audio",
+    Rows: "a table",
+    Series: "an npy or npz file",
+}
 TABLE_SUFFIXES = (
     ".csv",
     ".tsv",
@@ -45,7 +60,7 @@ TABLE_SUFFIXES = (
 
 @dataclass(frozen=True, eq=False)
 class LoadedExamples:
-    data: Data
+    data: Examples
     table: DataTable | None = None
     files: list[Path] | None = None  # one for each example, if they are files
     root: Path | None = None  # of those files
@@ -60,11 +75,11 @@ class Reader:
         paths: SpecFolder,
         preparation: Preparation,
         problems: Problems,
-        model: Adapted,
+        model: Model,
     ) -> None:
-        self._settings, self._time_first = spec.data, spec.model.sequence_first
+        self._settings, self._recipient = spec.data, model.recipient
         self.paths, self._preparation, self._problems = paths, preparation, problems
-        predictor = self._predictor = model.predictor
+        predictor = self._predictor = model if isinstance(model, Predictor) else None
         self._inputs: list[Any] = list(spec.data.input) or (
             predictor.columns if predictor and spec.data.table else []
         )
@@ -72,8 +87,8 @@ class Reader:
         self._labels = [] if unlabelled else spec.data.label
         self._folder_labels = not unlabelled
         self._described = [*self._labels, *filter(None, [spec.data.group])]
-        self._classes = model.settings.classes or model.own_classes
-        self.kind = ""
+        self._classes = model.settings.classes or model.stated_classes
+        self.kind: Kind = Rows
 
     def audited(self, concept_columns: Collection[str]) -> LoadedExamples:
         settings, existing = self._settings, self.paths.existing
@@ -91,18 +106,16 @@ class Reader:
             )
         elif settings.images:
             found = self._folder(
-                existing(settings.images, "data.images"), "image", "", labelled=True
+                existing(settings.images, "data.images"), Images, "", labelled=True
             )
         elif settings.audio:
-            found = self._folder(existing(settings.audio, "data.audio"), "audio", "", labelled=True)
+            found = self._folder(existing(settings.audio, "data.audio"), Clips, "", labelled=True)
         else:
             path = existing(settings.text or "", "data.text")
             found = (
-                self._folder(path, "text", "", labelled=True)
-                if path.is_dir()
-                else self._lines(path)
+                self._folder(path, Texts, "", labelled=True) if path.is_dir() else self._lines(path)
             )
-        self.kind = found.data.source.kind or "table"
+        self.kind = type(found.data)
         return found
 
     def taken(self, table: DataTable) -> list[str]:
@@ -113,34 +126,26 @@ class Reader:
         self, written: str | list[str], what: str, concept: str = "", *, labelled: bool = False
     ) -> LoadedExamples:
         """Further examples of the data's kind: a folder or file, or a list of files or texts."""
-        if isinstance(written, list) and self.kind == "text":
-            return LoadedExamples(
-                Data(self._texts(written, lambda index: f"{what}, item {index + 1}"))
-            )
+        if isinstance(written, list) and self.kind is Texts:
+            return LoadedExamples(self._texts(written, lambda index: f"{what}, item {index + 1}"))
         if isinstance(written, list):
             if self.kind not in MEDIA:
                 raise InputError(f"{what} must be one file of the same kind as the data.")
             files = [self.paths.existing(name, what) for name in written]
-            return LoadedExamples(Data(self._media(self.kind, files)), files=files)
+            return LoadedExamples(self._media(self.kind, files), files=files)
         path = self.paths.existing(written, what)
         suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-        if suffix in (".npy", ".npz") and self.kind in ("series", "table"):
+        if suffix in (".npy", ".npz") and self.kind in (Series, Rows):
             return self._series(path, None, required=False)
-        if suffix in TABLE_SUFFIXES and self.kind != "series":
+        if suffix in TABLE_SUFFIXES and self.kind is not Series:
             return self._from_table(self._table(path, []), path, required=False)
-        if path.is_dir() and self.kind in (*MEDIA, "text"):
+        if path.is_dir() and self.kind in FILES:
             return self._folder(path, self.kind, concept, labelled=labelled)
-        if self.kind == "text":
+        if self.kind is Texts:
             return self._lines(path)
         if self.kind in MEDIA and MEDIA[self.kind](path.name):
-            return LoadedExamples(Data(self._media(self.kind, [path])), files=[path])
-        forms = {
-            "image": "a folder of images",
-            "audio": "a folder of audio",
-            "table": "a table",
-            "series": "an npy or npz file",
-        }
-        raise InputError(f"{what} is {path}, but the data needs {forms[self.kind]}. Name one.")
+            return LoadedExamples(self._media(self.kind, [path]), files=[path])
+        raise InputError(f"{what} is {path}, but the data needs {PLACES[self.kind]}. Name one.")
 
     def _table(self, path: Path, more_columns: Collection[str]) -> DataTable:
         if path.is_dir() and path.suffix.lower() != ".parquet":
@@ -167,16 +172,15 @@ class Reader:
                 f"table's order: {listed(map(str, self._inputs))}."
             )
         columns, files = [table.find(name) for name in self._inputs], None
-        function = self._preparation.function
         by_name = self._predictor and self._predictor.columns
         if len(columns) == 1 and not by_name and table.holds_text(columns[0]):
             cells = table.text(columns[0]).fillna("").tolist()
-            folders = {"image": self._settings.images, "audio": self._settings.audio}
+            folders = {Images: self._settings.images, Clips: self._settings.audio}
             kinds = [
                 k for k, fits in MEDIA.items() if folders[k] or np.mean([*map(fits, cells)]) > 0.5
             ]
             if kinds:
-                files = self._files_named(cells, path, "images" if kinds[0] == "image" else "audio")
+                files = self._files_named(cells, path, "images" if kinds[0] is Images else "audio")
                 source = self._media(
                     kinds[0], files, lambda row: plain(cells[row]) or table.place(row)
                 )
@@ -186,14 +190,14 @@ class Reader:
         else:
             frame = pd.concat([self._input_column(table, name) for name in self._inputs], axis=1)
             scale = partial(self._preparation.scaled, axis=1)
-            source = self._finished(from_table(frame, table.name, function, scale), table.place)
+            source = replace(Rows.from_frame(frame, self._recipient), scale=scale, name=table.place)
         return LoadedExamples(self._described_by(table, source, required), table, files)
 
     def _input_column(self, table: DataTable, name: str) -> pd.Series:
         """As pandas reads it, under the spelling of its name that the model's code will expect."""
         if self._predictor and self._predictor.takes_text(str(name)):
             cells = table.as_strings(name)
-        elif self._preparation.function or table.holds_numbers(name):
+        elif self._preparation.function or self._predictor or table.holds_numbers(name):
             cells = table.as_read(name)
         else:
             cells = table.numbers(name)
@@ -222,33 +226,29 @@ class Reader:
             return self._preparation.scaled(first, int(first.ndim > 1)), *rows[1:]
 
         values = tuple(chosen) if chosen[1:] else chosen[0]
-        collator = self._predictor and self._predictor.collator
-        source = replace(from_arrays(values, name, collator or prepared), kind="series")
-        source = self._finished(source, lambda row: f"{name} row {row}")
-        if table is not None and len(table) != source.length:
+        source = Series.from_values(values, name, self._preprocessing(prepared))
+        source.name = lambda row: f"{name} row {row}"
+        if table is not None and len(table) != len(source):
             raise InputError(
-                f"{table.name} has {len(table):,} rows and {name} has {source.length:,} examples. "
+                f"{table.name} has {len(table):,} rows and {name} has {len(source):,} examples. "
                 "Give the table one row for each, in the same order."
             )
         wide = [a for key, a in arrays.items() if [key] == self._labels and a.size > len(a)]
-        table = series.as_table(arrays, source.length, name) if table is None else table
+        table = series.as_table(arrays, len(source), name) if table is None else table
         if wide:  # one column for each output
             return LoadedExamples(
                 replace(self._described_by(table, source, required, []), labels=wide[0]), table
             )
         return LoadedExamples(self._described_by(table, source, required), table)
 
-    def _folder(self, folder: Path, kind: str, concept: str, *, labelled: bool) -> LoadedExamples:
+    def _folder(self, folder: Path, kind: Kind, concept: str, *, labelled: bool) -> LoadedExamples:
         wanted = MEDIA.get(kind, lambda name: name.lower().endswith(".txt"))
         if not folder.is_dir():
             raise InputError(f"{folder} is a file. Name a folder, or set data.table instead.")
         files, others = files_under(folder, wanted)
         if not files:
             held = f"only {listed(plain(path.name) for path in others)}" if others else "nothing"
-            form = {"image": "JPEG, PNG, TIFF or the like", "audio": "WAV or FLAC files"}.get(
-                kind, ".txt files"
-            )
-            raise InputError(f"{folder} holds {held}. It needs {form}.")
+            raise InputError(f"{folder} holds {held}. It needs {FILES[kind]}.")
         for path in others:
             self._problems.add("stray", self.paths.name(path), concept)
         trails = [path.relative_to(folder).parts for path in files]
@@ -260,7 +260,10 @@ class Reader:
             texts = ["\n".join(self._lines_in(path)).rstrip("\n") for path in files]
             source = self._texts(texts, lambda index: self.paths.name(files[index]))
         return LoadedExamples(
-            Data(source, np.array(classes, object) if has_labels else None), None, files, folder
+            replace(source, labels=np.array(classes, object) if has_labels else None),
+            None,
+            files,
+            folder,
         )
 
     def _lines(self, path: Path) -> LoadedExamples:
@@ -274,36 +277,36 @@ class Reader:
             raise InputError(f"{path} is empty. Write one example a line.")
         name = self.paths.name(path)
         return LoadedExamples(
-            Data(self._texts([t for _, t in kept], lambda n: f"{name} line {kept[n][0]}"))
+            self._texts([t for _, t in kept], lambda n: f"{name} line {kept[n][0]}")
         )
 
     def _lines_in(self, path: Path) -> list[str]:
         content = read_bytes(path, LARGEST)
         return split_lines(as_text(content, path, self._settings.encoding, NAME_ENCODING))
 
-    def _texts(self, texts: list[str], name: Callable[[int], str]) -> Source:
-        source = from_texts(texts.__getitem__, len(texts), "The data", self._preparation.function)
-
-        def load(index: Array) -> Any:
-            if not all(texts[i].strip() for i in index):
+    def _texts(self, texts: list[str], name: Callable[[int], str]) -> Examples:
+        def read(index: int) -> str:
+            if not texts[index].strip():
                 raise UnreadableError("It is empty.")
-            return source.load(index)
+            return texts[index]
 
-        return self._finished(replace(source, load=load), name)
+        return Texts(len(texts), read, self._recipient, name=name)
 
     def _media(
-        self, kind: str, files: list[Path], name: Callable[[int], str] | None = None
-    ) -> Source:
+        self, kind: Kind, files: list[Path], name: Callable[[int], str] | None = None
+    ) -> Examples:
         preparation, settings = self._preparation, self._settings
-        if kind == "image":
+        if kind is Images:
             read: Callable[[Path], Any] = partial(
                 preparation.open_image, bit_depth=settings.bit_depth
             )
-            preprocess = preparation.for_images()
+            preprocess: Preprocess | None = preparation.for_images()
         else:
-            read, preprocess = self._audio_reader.read, preparation.function or torch.tensor
-        source = from_media(kind, lambda index: read(files[index]), len(files), preprocess)
-        return self._finished(source, name or (lambda index: self.paths.name(files[index])))
+            read, preprocess = self._audio_reader.read, preparation.function
+        name = name or (lambda index: self.paths.name(files[index]))
+        return kind(
+            len(files), lambda index: read(files[index]), self._preprocessing(preprocess), name=name
+        )
 
     @cached_property
     def _audio_reader(self) -> AudioReader:
@@ -312,8 +315,11 @@ class Reader:
             raise InputError(f"The model's processor takes {own:,} Hz. Leave data.sample_rate out.")
         return AudioReader(own or self._settings.sample_rate)
 
-    def _finished(self, source: Source, name: Callable[[int], str]) -> Source:
-        return replace(time_first(source) if self._time_first else source, name=name)
+    def _preprocessing(self, preprocess: Preprocess | None) -> Recipient:
+        """A predictor does its own."""
+        return (
+            self._recipient if self._predictor else replace(self._recipient, preprocess=preprocess)
+        )
 
     def _classes_in(self, table: DataTable, column: str) -> pd.Series:
         """Cells such as "yes", "01" or "None" stay text if they are the classes' names."""
@@ -328,8 +334,8 @@ class Reader:
         return values if values.dtype == np.float64 else words
 
     def _described_by(
-        self, table: DataTable, source: Source, required: bool, columns: list[str] | None = None
-    ) -> Data:
+        self, table: DataTable, source: Examples, required: bool, columns: list[str] | None = None
+    ) -> Examples:
         """The labels and groups, which a concept's own table need not have."""
         labels = groups = None
         columns, group = self._labels if columns is None else columns, self._settings.group
@@ -346,4 +352,4 @@ class Reader:
                     "if need be."
                 )
             groups = ids.map(canonical if table.holds_numbers(group) else folded).to_numpy(object)
-        return Data(source, labels, groups)
+        return replace(source, labels=labels, groups=groups)

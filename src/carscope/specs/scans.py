@@ -5,8 +5,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from carscope.concepts.concept import Data, Definition
+from carscope.concepts.by_edit import ByEdit
+from carscope.concepts.by_observation import ByObservation
+from carscope.concepts.definition import Definition
 from carscope.errors import InputError, unknown
+from carscope.examples.base import Examples
 from carscope.readers.tables import DataTable
 from carscope.scanning.stored import StoredScan
 from carscope.specs.paths import SpecFolder, plain
@@ -17,17 +20,17 @@ from carscope.storage import codecs, output_folder, table_format
 COMPARED = 50  # examples, which must be the very ones that were scanned
 
 
-def from_scan(name: str, concept: ConceptSpec, data: Data, paths: SpecFolder) -> Definition:
+def from_scan(name: str, concept: ConceptSpec, data: Examples, paths: SpecFolder) -> Definition:
     written, finding = concept.scan or "", concept.finding or ""
     scan, meaning = _opened(written, name, paths), f"The scan's finding {finding}"
     if finding not in (names := [*scan.findings["finding"]]):
         raise unknown("finding", finding, names, where=f" in {written}")
-    if (edit := scan.edit(finding)) and (edits := edit.edits(data.source)):
-        return Definition.by_edits(data, edits, name, meaning)
-    members, source = scan.members_table, data.source
+    if (edit := scan.edit(finding)) and (edits := edit.edits(data)):
+        return ByEdit.of(data, edits, name, meaning)
+    members = scan.members_table
     tried = members.iloc[:: -(-len(members) // COMPARED)]
-    if scan.examples != source.length or not all(
-        source.load(np.array([row.position])).digest().startswith(row.digest)
+    if scan.examples != len(data) or not all(
+        data.digests(np.array([row.position]))[0].startswith(row.digest)
         for row in tried.itertuples()
     ):
         raise InputError(
@@ -36,7 +39,7 @@ def from_scan(name: str, concept: ConceptSpec, data: Data, paths: SpecFolder) ->
             "from that."
         )
     mask = scan.members()[finding].to_numpy(np.float64, na_value=np.nan)
-    return Definition.on_rows(data, mask, meaning)
+    return ByObservation.of_mask(data, mask, meaning)
 
 
 def _opened(written: str, concept: str, paths: SpecFolder) -> StoredScan:
@@ -66,7 +69,7 @@ def _opened(written: str, concept: str, paths: SpecFolder) -> StoredScan:
 
 def metadata_of(audited: LoadedExamples, reader: Reader) -> pd.DataFrame:
     """What the spec's files say of each example, and the model is not given."""
-    found = pd.DataFrame(index=range(audited.data.source.length))
+    found = pd.DataFrame(index=range(len(audited.data)))
     if (table := audited.table) is not None:
         for name in table.frame.columns.drop_duplicates(keep=False).difference(
             reader.taken(table), sort=False

@@ -9,7 +9,8 @@ from torch import nn
 
 from carscope.errors import InputError
 from carscope.examples.problems import Problems
-from carscope.models.kinds import ModelSettings, adapt
+from carscope.models.kinds import as_model
+from carscope.models.settings import ModelSettings
 from carscope.specs import definitions, weights
 from carscope.specs.models import declared_files
 from carscope.specs.paths import SpecFolder
@@ -36,7 +37,7 @@ def name_files(spec: Spec, paths: SpecFolder) -> None:
             listed = read_manifest(results).get("files", ())
             note_named(results / name for name in (MANIFEST, *listed))
     # Without the model a table may be unreadable, but it has been named by then.
-    stand_in = adapt(nn.Identity(), None, ModelSettings())
+    stand_in = as_model(nn.Identity(), None, ModelSettings())
     reader = Reader(spec, paths, Preparation(), Problems(), stand_in)
     with suppress(InputError):
         reader.audited(definitions.named_columns(spec))

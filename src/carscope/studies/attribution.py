@@ -9,16 +9,17 @@ import pandas as pd
 
 from carscope.config.params import AttributionParams
 from carscope.errors import unknown
+from carscope.examples.base import Form
 from carscope.examples.dataset import AuditDataset
+from carscope.examples.selection import Selection
 from carscope.explain.attribution import Attributions, NoGradientError, attribute_all, incomplete
 from carscope.models.layers.tap import Network
 from carscope.outputs.activations import Activations
 from carscope.probes.car import CAR
 from carscope.probes.fitting import ProbeKey
-from carscope.pytorch.batch import Inputs
 from carscope.stats.estimates import pearson
 from carscope.studies.shared.attribution_plan import plan_attribution
-from carscope.studies.shared.display import as_arrays, example_values, tokens_of
+from carscope.studies.shared.display import as_arrays, tokens_of
 from carscope.studies.shared.findings import Findings
 from carscope.util.arrays import Array
 
@@ -38,7 +39,7 @@ def run(
     if not members.any():
         return Findings({}, {}, notes=["No example is in any class, so attribution did not run."])
     plan = plan_attribution(model, dataset, members, attribution, seed)
-    inputs, labels, kind, path = plan.inputs, plan.labels, plan.kind, plan.path
+    inputs, labels, form, path = plan.inputs, plan.labels, plan.form, plan.path
     densities = _chosen(densities, attribution.concepts, featured)
     try:
         *each, own = attribute_all(
@@ -66,17 +67,17 @@ def run(
     )
     tables = {"attribution": by_concept, "attribution_pairs": pairs}
     arrays = {"labels": labels[:GALLERY]}
-    if kind == "table":
+    if form is Form.TABLE:
         tables["attribution_features"] = _by_feature(inputs, maps)
-    elif kind == "text":
+    elif form is Form.TEXT:
         tables["attribution_tokens"] = _by_token(model, inputs, maps)
-    elif kind:
+    elif form:
         for place in range(min(GALLERY, len(inputs))):
             shown = [
-                example_values(model.module, inputs, place),
+                model.main_input(inputs, place),
                 *(m[place] for m in maps.values()),
             ]
-            arrays |= as_arrays(kind, str(place), np.stack([*shown, vanilla[place]]))
+            arrays |= as_arrays(form, str(place), np.stack([*shown, vanilla[place]]))
     metrics = {
         "attribution/max_r_vanilla": by_concept["r_vanilla"].abs().max(),
         "attribution/max_example_r_vanilla": by_concept["example_r_vanilla"].max(),
@@ -101,20 +102,20 @@ def _chosen(
     return {key: region for key, region in densities.items() if key.concept in names}
 
 
-def _by_feature(inputs: Inputs, maps: Mapping[str, list[Array]]) -> pd.DataFrame:
+def _by_feature(inputs: Selection, maps: Mapping[str, list[Array]]) -> pd.DataFrame:
     width = len(next(iter(maps.values()))[0])
-    names = inputs.sources[inputs.part[0]].features or [f"feature {n}" for n in range(width)]
+    names = inputs.source().feature_names or [f"feature {n}" for n in range(width)]
     return pd.concat(
         pd.DataFrame({"concept": concept, "feature": names, "size": np.abs(values).mean(axis=0)})
         for concept, values in maps.items()
     ).reset_index(drop=True)
 
 
-def _by_token(model: Network, inputs: Inputs, maps: Mapping[str, list[Array]]) -> pd.DataFrame:
+def _by_token(model: Network, inputs: Selection, maps: Mapping[str, list[Array]]) -> pd.DataFrame:
     parts = [
         pd.DataFrame({"concept": concept, "place": place, "token": tokens, "share": values[place]})
         for place in range(min(GALLERY, len(inputs)))
-        for tokens in [tokens_of(model.module, inputs, place)]
+        for tokens in [tokens_of(model, inputs, place)]
         for concept, values in maps.items()
     ]
     return pd.concat(parts, ignore_index=True)

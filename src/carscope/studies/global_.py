@@ -42,7 +42,7 @@ def run(audit: FittedAudit, thorough: bool, seed: int, room: float, recall: Reca
 
     # As many concept vectors at a time as there is room for. Each lot is a pass of the model.
     step = max(1, int(room // (12 * sum(map(audit.activations.width, layers)))))
-    differentiable = not dataset.inputs.batch([0]).given
+    differentiable = audit.model.has_layers
     sampled = differentiable and not thorough and is_costly(dataset.inputs)
     chosen = _sample(labels, derive_seed(seed, "tcav")) if sampled else np.arange(len(labels))
     lots = [

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from carscope.config.params import AttributionParams, CarParams, CavParams, TuningParams
+from carscope.examples.base import Form
 from carscope.explain.attribution import NoGradientError, attribute_all
 from carscope.probes.car import CAR
 from carscope.probes.fitted import FittedAudit
@@ -64,7 +65,7 @@ def run(
         for row in by_grade.itertuples()
     }
     plan = plan_attribution(audit.model, dataset, members, attribution, seed)
-    if plan.kind != "table":
+    if plan.form is not Form.TABLE:
         return Findings(tables, metrics, notes=["Grading compares features only for a table."])
     source = plan.inputs.sources[plan.inputs.part[0]]
     sizes = []
@@ -73,7 +74,7 @@ def run(
             audit.model, plan.inputs, [*densities.values()], layer, plan.path
         ):
             maps = found.maps
-            names = source.features or [f"feature {n}" for n in range(len(maps[0]))]
+            names = source.feature_names or [f"feature {n}" for n in range(len(maps[0]))]
             # A category's one-hot columns, named "feature = level", count as one feature.
             whole = pd.DataFrame(np.transpose(maps)).groupby(
                 [n.partition(" = ")[0] for n in names], sort=False

@@ -8,13 +8,11 @@ import torch
 
 from carscope.config.memory import Budget
 from carscope.explain.scores import gradients
-from carscope.models.layers.tap import Network, tapped
-from carscope.models.pytorch import batches
+from carscope.models.layers.tap import Network, halves_batches, tapped
 from carscope.probes.car import CAR
 from carscope.probes.density import Density
 from carscope.probes.fitted import FittedAudit
 from carscope.probes.fitting import ProbeKey
-from carscope.pytorch.out_of_memory import halves_batches
 from carscope.studies.shared.class_scores import agreement, class_cells
 from carscope.studies.shared.findings import Findings, not_run
 from carscope.util.arrays import as_numpy
@@ -41,7 +39,7 @@ def run(audit: FittedAudit, densities: Mapping[ProbeKey, CAR], budget: Budget) -
     @halves_batches
     def fill(network: Network) -> bool:
         with tapped(network, [layer], inputs) as tap, torch.enable_grad():
-            for chunk, batch in batches(tap, inputs):
+            for chunk, batch in tap.batches(inputs):
                 slope = gradients(tap, batch, labels[chunk], ("probability",))["probability", layer]
                 if slope is None:
                     return False

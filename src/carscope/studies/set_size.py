@@ -9,7 +9,6 @@ import pandas as pd
 from scipy.stats import t as student
 
 from carscope.examples.dataset import AuditDataset
-from carscope.models.pytorch import read
 from carscope.probes.fast.gram import Gram
 from carscope.probes.fitted import FittedAudit
 from carscope.probes.fitting import unfitted_probes
@@ -34,7 +33,7 @@ def run(audit: FittedAudit, car: CarParams, cav: CavParams, seed: int, budget: B
     )
     if excess := budget.excess(len(needed) * audit.activations.width(layer) * 6):
         return not_run("set-size", excess)
-    hidden = read(audit.model, audit.dataset.inputs.take(needed), [layer])[0][layer]
+    hidden = audit.model.run(audit.dataset.inputs.take(needed), [layer])[0][layer]
 
     records = []
     for scoring, rounds in progress.track(list(zip(every, draws, strict=True)), "concept sets"):

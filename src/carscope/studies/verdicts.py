@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from carscope.concepts.definition import Premise
 from carscope.concepts.sets import each_set
 from carscope.concepts.sides import Sides, each_comparison
 from carscope.config.params import UsageParams
-from carscope.effects.effect import DEFAULT_BOUND, Evidence, Measurement, Outputs
+from carscope.effects.effect import DEFAULT_BOUND, Effect, Evidence, Outputs
 from carscope.effects.groups import group_accuracy
 from carscope.effects.judging import (
     CANNOT_TELL,
@@ -21,15 +22,13 @@ from carscope.effects.judging import (
     Standard,
     judge,
 )
-from carscope.effects.label_role import Premise
 from carscope.effects.observed import observed_effect
 from carscope.effects.on_inputs import InputReader
 from carscope.effects.pairs import within_pairs
 from carscope.effects.spread import observed_spread, spread_by_edits
 from carscope.examples.dataset import AuditDataset
-from carscope.models.layers.tap import Network
+from carscope.models.base import Model
 from carscope.outputs.activations import Activations
-from carscope.stats.estimates import q_values_of
 from carscope.studies.shared.changed_pairs import changed_pairs
 from carscope.studies.shared.findings import Findings, effect_metrics
 from carscope.util import progress
@@ -42,7 +41,7 @@ FIGURES = ["label", "effect", "effect_low", "effect_high", "q_value"]
 
 
 def run(
-    model: Network,
+    model: Model,
     dataset: AuditDataset,
     outputs: Activations,
     truth: pd.DataFrame,
@@ -58,27 +57,27 @@ def run(
     draws = {drawn.concept: drawn for drawn in each_set(sets, "fit") if drawn.repeat == 0}
     reader = InputReader(known, truth, draws, [sides for sides in comparisons if not sides.paired])
 
-    def measure(sides: Sides) -> Measurement:
+    def measure(sides: Sides) -> Effect:
         name = sides.concept
         settings = causes_label.get(name), bounds, derive_seed(seed, "verdicts", name)
         with one_blas_thread():
             return _measure(known, sides, reader, [*draws], *settings)
 
     measured = {sides.concept: measure(sides) for sides in progress.track(comparisons, "concepts")}
-    p_values = np.array([found.estimate.p_value for found in measured.values()])
-    concepts = np.repeat(np.arange(len(measured)), len(bounds))
-    q_values = q_values_of(p_values.ravel(), concepts).reshape(p_values.shape)
-    parts, rows, labels = [], [], {}
-    for sides, q_value in zip(comparisons, q_values, strict=True):
-        name, found = sides.concept, measured[sides.concept]
-        limits = known.bounds(usage.smallest_effect, found.lower_means)
-        standard = Standard(limits, usage.smallest_flipped, usage.level, kind.has_classes)
-        judged = judge(found, q_value, standard)
-        if found.by_value:  # the pairs that are shown and patched are those behind the verdict
-            ends = sides.between(*found.by_value.ends(judged.label))
-            measured[name] = replace(found, pairs=measure(ends).pairs)
-        parts.append(_by_class(name, found, judged, q_value, known, limits))
-        rows.append(_row(found, judged, parts[-1].iloc[judged.label], kind.has_classes))
+    standards = [
+        Standard(limits, usage.smallest_flipped, usage.level, kind.has_classes)
+        for limits in (
+            known.bounds(usage.smallest_effect, e.lower_means) for e in measured.values()
+        )
+    ]
+    parts, rows, labels, judgements = [], [], {}, judge([*measured.values()], standards)
+    for sides, standard, judged in zip(comparisons, standards, judgements, strict=True):
+        name, effect = sides.concept, measured[sides.concept]
+        if effect.by_value:  # the pairs that are shown and patched are those behind the verdict
+            ends = sides.between(*effect.by_value.ends(judged.label))
+            measured[name] = replace(effect, pairs=measure(ends).pairs)
+        parts.append(_by_class(name, effect, judged, known, standard.bounds))
+        rows.append(_row(effect, judged, parts[-1].iloc[judged.label], kind.has_classes))
         labels[name] = judged.label
     effects, verdicts = pd.concat(parts, ignore_index=True), pd.DataFrame(rows)
     values = _by_value(measured, dataset.classes)
@@ -97,7 +96,7 @@ def run(
         if m.evidence is Evidence.EDITS
     }
     changed, arrays = changed_pairs(known, edited)
-    arrays |= {f"pairs/{number}": found.pairs for number, found in enumerate(measured.values())}
+    arrays |= {f"pairs/{number}": effect.pairs for number, effect in enumerate(measured.values())}
     tables = {
         "verdicts": verdicts,
         "effects": effects.reset_index(drop=True),
@@ -110,8 +109,8 @@ def run(
 
 def _measure(
     known: Outputs, sides: Sides, reader: InputReader, concepts: list[str], *settings: Any
-) -> Measurement:
-    def observed(outputs: Outputs, two: Sides) -> Measurement:
+) -> Effect:
+    def observed(outputs: Outputs, two: Sides) -> Effect:
         return observed_effect(outputs, reader, two, concepts, *settings)
 
     if sides.paired:
@@ -119,11 +118,11 @@ def _measure(
     return observed_spread(known, sides, observed) if sides.values else observed(known, sides)
 
 
-def _by_value(measured: Mapping[str, Measurement], classes: tuple[str, ...]) -> pd.DataFrame:
+def _by_value(measured: Mapping[str, Effect], classes: tuple[str, ...]) -> pd.DataFrame:
     records = [
         (name, value, *cell)
-        for name, found in measured.items()
-        if (by_value := found.by_value)
+        for name, effect in measured.items()
+        if (by_value := effect.by_value)
         for value, means, own in zip(by_value.names, by_value.means, by_value.effects, strict=True)
         for cell in zip(classes, means, own.effect, own.low, own.high, strict=True)
     ]
@@ -131,12 +130,12 @@ def _by_value(measured: Mapping[str, Measurement], classes: tuple[str, ...]) -> 
 
 
 def _by_class(
-    name: str, found: Measurement, judged: Judgement, q_values: Array, known: Outputs, bounds: Array
+    name: str, effect: Effect, judged: Judgement, known: Outputs, bounds: Array
 ) -> pd.DataFrame:
-    has_classes = known.network.kind.has_classes
-    estimate = found.estimate.within_one() if has_classes else found.estimate
+    has_classes = known.model.kind.has_classes
+    estimate = effect.estimate.within_one() if has_classes else effect.estimate
     with np.errstate(divide="ignore", invalid="ignore"):
-        ratio = np.where(found.without > 0, 1 + estimate.effect / found.without, np.nan)
+        ratio = np.where(effect.without > 0, 1 + estimate.effect / effect.without, np.nan)
     return pd.DataFrame(
         {
             "concept": name,
@@ -145,46 +144,44 @@ def _by_class(
             "effect_low": estimate.low,
             "effect_high": estimate.high,
             "p_value": estimate.p_value,
-            "q_value": q_values,
+            "q_value": judged.q_values,
             "bound": bounds,
-            "mean_without": found.without,
+            "mean_without": effect.without,
             "ratio": ratio,
-            "net_flipped": found.net_flipped if has_classes else np.nan,
+            "net_flipped": effect.net_flipped if has_classes else np.nan,
             "verdict": judged.by_class,
         }
     )
 
 
-def _row(
-    found: Measurement, judged: Judgement, cell: pd.Series, has_classes: bool
-) -> dict[str, Any]:
-    counted = has_classes and found.evidence is Evidence.EDITS
-    flipped, low, high = found.flipped if counted else (np.nan,) * 3
-    lowest, highest = found.by_value.ends(judged.label) if found.by_value else ("", "")
+def _row(effect: Effect, judged: Judgement, cell: pd.Series, has_classes: bool) -> dict[str, Any]:
+    counted = has_classes and effect.evidence is Evidence.EDITS
+    flipped, low, high = effect.flipped if counted else (np.nan,) * 3
+    lowest, highest = effect.by_value.ends(judged.label) if effect.by_value else ("", "")
     return {
         "concept": cell["concept"],
         "verdict": judged.verdict,
         "reason": judged.reason,
         "layer": "",  # the usage study fills it in
         **cell[FIGURES],
-        "examples": found.examples,
-        "adjusted_for": "; ".join(found.adjusted_for),
-        "evidence": found.evidence.value,
+        "examples": effect.examples,
+        "adjusted_for": "; ".join(effect.adjusted_for),
+        "evidence": effect.evidence.value,
         "basis": judged.basis.value,
         "ratio": cell["ratio"],
         "flipped": flipped,
         "flipped_low": low,
         "flipped_high": high,
-        "robustness": np.nan if found.robustness is None else found.robustness[judged.label],
-        "assumed": found.assumed,
-        "other_effect": found.other.effect[judged.label] if found.other else np.nan,
-        "columns": "; ".join(found.columns),
+        "robustness": np.nan if effect.robustness is None else effect.robustness[judged.label],
+        "assumed": effect.assumed,
+        "other_effect": effect.other.effect[judged.label] if effect.other else np.nan,
+        "columns": "; ".join(effect.columns),
         "needed": judged.needed,
         "lowest": lowest,
         "highest": highest,
         "rare": has_classes
         and cell["bound"] < DEFAULT_BOUND
         and cell["mean_without"] < RARE + max(-cell["effect"], 0),
-        "accuracy_without": found.accuracy[0],
-        "accuracy_with": found.accuracy[1],
+        "accuracy_without": effect.accuracy[0],
+        "accuracy_with": effect.accuracy[1],
     }

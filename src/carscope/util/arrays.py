@@ -8,7 +8,11 @@ Array: TypeAlias = NDArray[Any]
 
 
 def as_numpy(values: Any) -> Any:
-    """A tensor as an array, whatever its device or precision. Anything else is unchanged."""
+    """Turn a tensor, or a column of polars or datasets, into an array. Leave anything else."""
+    if type(values).__module__.startswith(("polars.series", "datasets.")) and not hasattr(
+        values, "column_names"
+    ):
+        return values.to_numpy() if hasattr(values, "to_numpy") else [*values]
     if not hasattr(values, "detach"):
         return values
     values = values.detach().cpu()

@@ -94,3 +94,11 @@ def with_change(values: Array, change: Array, limits: Limits) -> Array:
     black, white = limits
     room = np.minimum(black - values.astype(float), 0), np.maximum(white - values.astype(float), 0)
     return changed_by(values, np.clip(change * ((white - black) / 255), *room))
+
+
+def on_white(image: Image.Image, mode: str) -> Image.Image:
+    """In that mode, as a viewer shows it."""
+    if image.has_transparency_data:
+        paper = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(paper, image.convert("RGBA"))
+    return image.convert("RGB").convert(mode)

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from carscope.examples.selection import Selection
 from carscope.models.layers.tap import Network, tapped
-from carscope.pytorch.batch import Inputs, is_among
+from carscope.pytorch.batch import is_among
 from carscope.pytorch.nested import tensors_in
 
 # These return no tensor, and say nothing of its values.
@@ -27,11 +28,11 @@ DESCRIBING = frozenset(
 )
 
 
-def never_bypassed(network: Network, inputs: Inputs, layers: Sequence[str]) -> set[str]:
+def never_bypassed(network: Network, inputs: Selection, layers: Sequence[str]) -> set[str]:
     """The layers that no path from the inputs to the output goes round. In any doubt, none."""
     with tapped(network, layers, inputs) as tap, torch.no_grad():
         batch, flow = inputs.batch([0, 0]).placed(tap.model), _Flow(frozenset(layers))
-        if batch.given or batch.joined:
+        if batch.joined:
             return set()
         side = batch.side_inputs(tap.model)
         for tensor in chain(tap.model.parameters(), tap.model.buffers(), side):

@@ -3,11 +3,11 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from functools import cache, partial
-from typing import Any, TypeAlias, TypeVar
+from dataclasses import dataclass, field, replace
+from functools import cache, partial, wraps
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
@@ -15,49 +15,46 @@ from torch import nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from carscope.errors import CarscopeError, InputError, unknown
+from carscope.examples.selection import Selection
+from carscope.models.base import Model
 from carscope.models.layers.axes import ChannelCall, channel_axis, channels_of
 from carscope.models.layers.pooling import POOLINGS, Layout, Pooled, real_positions
-from carscope.outputs.head import Head
-from carscope.outputs.kinds import CLASSIFICATION, OutputKind
-from carscope.pytorch.batch import Batch, Inputs
+from carscope.pytorch.batch import Batch
 from carscope.pytorch.modules import CONTINUING, all_names, borrowed, named_layers
 from carscope.pytorch.nested import choose, replaced, tensors_in
-from carscope.pytorch.out_of_memory import is_out_of_memory
+from carscope.pytorch.out_of_memory import is_out_of_memory, with_smaller_batches
 from carscope.pytorch.precision import plain
+from carscope.util import progress
+from carscope.util.arrays import Array
 
+P = ParamSpec("P")
 T = TypeVar("T")
 # (layer, its activations) -> what to add to them before the model runs on
 Edit: TypeAlias = Callable[[str, torch.Tensor], torch.Tensor]
 GIVEN = "<input>"  # as a layer's part: what the module is given, in place of what it returns
 
 
-@dataclass(frozen=True)
-class Network:
-    """A model, and how to read it."""
+@dataclass(eq=False, repr=False)
+class Network(Model):
+    """A model whose layers can be hooked and differentiated."""
 
     module: nn.Module
-    pooling: Mapping[str, str] = field(default_factory=dict)  # by layer; otherwise none
-    head: Head | None = field(default_factory=Head)  # None where the output is not wanted
-    batch_size: int = 256
     room: float = math.inf  # bytes for one batch, which lower the batch size if need be
     # What trial passes have shown, by module. Copies with other settings share it.
-    trials: WeakKeyDictionary[nn.Module, dict[Any, Any]] = field(
-        default_factory=WeakKeyDictionary, repr=False, compare=False
-    )
+    trials: WeakKeyDictionary[nn.Module, dict[Any, Any]] = field(default_factory=WeakKeyDictionary)
+
+    has_layers = True
+
+    @property
+    def channel_axis(self) -> int | None:
+        """That of every layer, if the model's library fixes it."""
+        return None
 
     def tried(self, question: Any, trial: Callable[[], T]) -> T:
         known = self.trials.setdefault(self.module, {})
         if question not in known:
             known[question] = trial()
         return known[question]
-
-    @property
-    def trial_size(self) -> int:
-        return max(2, min(5, self.batch_size))
-
-    @property
-    def kind(self) -> OutputKind:
-        return self.head.kind if self.head else CLASSIFICATION
 
 
 @dataclass(frozen=True)
@@ -122,16 +119,25 @@ class Tap:
         if batch.focus is not None:
             pooling = self.network.pooling
             self.real |= {layer: batch.focus for layer in self.real if pooling.get(layer) == "last"}
-        head = self.network.head
+        head, model = self.network.head, self.model
         try:
-            logits = head.run(self.model, batch) if head else batch.run(self.model)
+            with head.watching() as watcher:
+                output = head.readout(model, batch) if head.readout else batch.run(model)
         finally:
             self._visit = _ignore  # or a cycle holds the activations until the next collection
         for layer, address in self.addresses.items():
             _check_calls(address, self._calls[layer])
-        return logits
+        return head.logits(output, batch.size, watcher)
 
-    def find_layouts(self, inputs: Inputs) -> None:
+    def batches(self, inputs: Selection) -> Iterator[tuple[Array, Batch]]:
+        """Yield rows of ``inputs``, on the model's device and in its precision."""
+        done = 0
+        for rows, batch in inputs.batches(self.batch_size):
+            progress.display().advance(done, len(inputs), "examples")
+            yield rows, batch.placed(self.model)
+            done += len(rows)
+
+    def find_layouts(self, inputs: Selection) -> None:
         find = cache(partial(self._found_layouts, inputs))
         for layer in self.addresses:
             pooled = self.network.pooling.get(layer, "none") != "none"
@@ -140,7 +146,7 @@ class Tap:
                 lambda: find()[layer],  # noqa: B023
             )
 
-    def _found_layouts(self, inputs: Inputs) -> dict[str, Layout]:
+    def _found_layouts(self, inputs: Selection) -> dict[str, Layout]:
         """The examples lie along the axis that grows when one example is given twice, then thrice.
 
         Shapes alone cannot say: a sequence may be as long as the batch is large.
@@ -164,7 +170,9 @@ class Tap:
                 return self._trace(batch)[layer][0].movedim(axis, 0)
 
             pooled = self.network.pooling.get(layer, "none") != "none"
-            channels = channel_axis(output.movedim(axis, 0), earlier, rerun) if pooled else None
+            channels = self.network.channel_axis
+            if pooled and channels is None:
+                channels = channel_axis(output.movedim(axis, 0), earlier, rerun)
             layouts[layer] = Layout(axis, channels)
         return layouts
 
@@ -187,12 +195,12 @@ class Tap:
             self.visit(batch, lambda name, out: seen.update({name: (plain(out).clone(), [*calls])}))
         return seen
 
-    def bytes_per_example(self, inputs: Inputs) -> float:
+    def bytes_per_example(self, inputs: Selection) -> float:
         batch = inputs.batch([0, 0]).placed(self.model)
         shapes = tuple(tensor.shape for tensor in batch.tensors())
         return self.network.tried(("bytes", shapes), partial(bytes_per_example, self.model, batch))
 
-    def fit_batches(self, inputs: Inputs) -> None:
+    def fit_batches(self, inputs: Selection) -> None:
         try:
             size = self.bytes_per_example(inputs)
         except RuntimeError as error:
@@ -231,7 +239,7 @@ class Tap:
 
 
 @contextmanager
-def tapped(network: Network, layers: Sequence[str], inputs: Inputs) -> Iterator[Tap]:
+def tapped(network: Network, layers: Sequence[str], inputs: Selection) -> Iterator[Tap]:
     """Hook ``layers`` and switch to evaluation mode, for the length of the block."""
     with borrowed(network.module) as model, ExitStack() as hooks:
         tap = Tap(network, model, list(dict.fromkeys(layers)))
@@ -244,6 +252,21 @@ def tapped(network: Network, layers: Sequence[str], inputs: Inputs) -> Iterator[
         if tap.addresses:
             tap.find_layouts(inputs)
         yield tap
+
+
+def halves_batches(
+    function: Callable[Concatenate[Network, P], T],
+) -> Callable[Concatenate[Network, P], T]:
+    """Restart ``function`` with smaller batches whenever the device runs out of memory."""
+
+    @wraps(function)
+    def shrinking(network: Network, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        def work(size: int) -> T:
+            return function(replace(network, batch_size=size), *args, **kwargs)
+
+        return with_smaller_batches(work, network.batch_size)
+
+    return shrinking
 
 
 def bytes_per_example(model: nn.Module, batch: Batch) -> float:
@@ -259,6 +282,10 @@ def bytes_per_example(model: nn.Module, batch: Batch) -> float:
                 hooks.enter_context(module.register_forward_hook(note))
         batch.run(model)
     return 1.5 * sum(sizes) / batch.size
+
+
+def head_input(head: str) -> str:
+    return f"{head}:{GIVEN}"
 
 
 def batch_axis(two: Sequence[int], three: Sequence[int]) -> int | None:

@@ -14,16 +14,22 @@ from torch import nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from carscope.errors import InputError
+from carscope.examples.selection import Selection
 from carscope.models.layers.pooling import ONE_POSITION, real_positions
 from carscope.models.layers.tap import Network, batch_axis, tapped
-from carscope.outputs.head import RULED_OUT
-from carscope.pytorch.batch import LARGE_EXAMPLE, Batch, Inputs, is_among
+from carscope.models.passes import DEPENDS_ON_BATCH, OUTPUT, Results, require_alike
+from carscope.pytorch.batch import LARGE_EXAMPLE, Batch, is_among
 from carscope.pytorch.modules import borrowed, is_causal, named_layers
 from carscope.pytorch.nested import spelled, tensors_in
 from carscope.pytorch.precision import has_weights, rounding, stored_like
+from carscope.util.wording import listed
 
 WIDEST_UNPOOLED = 8192  # values, under automatic pooling
 SPREAD = 4  # layers chosen when none are named
+PADDED_LEFT = (
+    "change when it is padded on the left. Pad on the right and read the last real token, or have "
+    "forward take position_ids."
+)
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class LayerInfo:
     weighted_before: int  # calls of modules with weights, up to and including this one
 
 
-def list_layers(model: nn.Module, inputs: Inputs) -> list[LayerInfo]:
+def list_layers(model: nn.Module, inputs: Selection) -> list[LayerInfo]:
     """Every tensor that a module returns with an axis for the batch, in the order computed."""
     two, three = (_trace(model, inputs.batch([0] * copies)) for copies in (2, 3))
     larger = {layer.name: layer.shape for layer in three}
@@ -45,7 +51,7 @@ def list_layers(model: nn.Module, inputs: Inputs) -> list[LayerInfo]:
     return found
 
 
-def spread(network: Network, inputs: Inputs) -> list[str]:
+def spread(network: Network, inputs: Selection) -> list[str]:
     """Layers at even steps of depth, up to the last before the head.
 
     Whole blocks are preferred to their parts, and layers that carry everything to those that a
@@ -78,18 +84,31 @@ def spread(network: Network, inputs: Inputs) -> list[str]:
     return [chosen[depth] for depth in sorted(chosen)]
 
 
-def carries(network: Network, inputs: Inputs, layer: str) -> str:
+def carries(network: Network, inputs: Selection, layer: str) -> str:
     """How much of what the output depends on goes through the layer: "all", "some" or "nothing".
 
     The examples are exchanged while the layer is held at its old output, and the other way round.
     """
     one_position = network.pooling.get(layer) in ONE_POSITION and network.pooling[layer]
-    rows = trial_rows(inputs, network.trial_size)
+    rows = inputs.trial_rows(network.trial_size)
     question = "carries", layer, one_position, repr(network.head), inputs.batch(rows).digest()
     return network.tried(question, partial(_carries, network, inputs, rows, layer))
 
 
-def _carries(network: Network, inputs: Inputs, rows: list[int], layer: str) -> str:
+def require_reaches_output(network: Network, inputs: Selection, layer: str) -> None:
+    if carries(network, inputs, layer) == "nothing":
+        stem = layer.partition(":")[0]
+        names = [info.name for info in list_layers(network.module, inputs)]
+        parts = [name for name in names if name.startswith(f"{stem}:")]
+        live = [repr(name) for name in parts if carries(network, inputs, name) != "nothing"]
+        remedy = f"It reads another of its outputs: name {listed(live)}." if live else ""
+        raise InputError(
+            f"The model's output does not depend on layer {layer!r}. "
+            + (remedy or "Name a layer that feeds the output.")
+        )
+
+
+def _carries(network: Network, inputs: Selection, rows: list[int], layer: str) -> str:
     with tapped(network, [layer], inputs) as tap, torch.no_grad():
         batch = inputs.batch(rows).placed(tap.model)
         others = (
@@ -117,7 +136,7 @@ def _carries(network: Network, inputs: Inputs, rows: list[int], layer: str) -> s
     return "all" if stays else "some"
 
 
-def settle_pooling(network: Network, inputs: Inputs) -> dict[str, str]:
+def settle_pooling(network: Network, inputs: Selection) -> dict[str, str]:
     """The network's pooling, with "auto" decided and the layers in the order they run."""
     chosen = {}
     with tapped(
@@ -127,7 +146,7 @@ def settle_pooling(network: Network, inputs: Inputs) -> dict[str, str]:
     ) as tap:
         with torch.no_grad():
             shapes: dict[str, torch.Size] = {}
-            batch = trial_batch(inputs, network.trial_size).placed(tap.model)
+            batch = inputs.trial_batch(network.trial_size).placed(tap.model)
             tap.visit(batch, lambda layer, output: shapes.update({layer: output.shape}))
         for layer, shape in shapes.items():
             layout, real, asked = tap.layouts[layer], tap.real[layer], network.pooling[layer]
@@ -149,58 +168,37 @@ def settle_pooling(network: Network, inputs: Inputs) -> dict[str, str]:
                 chosen[layer] = "masked_mean"
             else:
                 # A detector's queries have no order, and its images no one size.
-                varies = (network.head and network.head.readout) or inputs.sources[0].alone
+                varies = network.head.readout or inputs.sources[0].alone
                 pooled = varies or prod(sizes[1:]) > WIDEST_UNPOOLED
                 chosen[layer] = "mean" if pooled else "none"
     return chosen
 
 
-def require_independent(network: Network, inputs: Inputs, layers: Sequence[str]) -> None:
-    """An example must give the same results twice, and whichever examples share its batch."""
+def require_independent(network: Network, inputs: Selection, layers: Sequence[str]) -> None:
     with tapped(network, layers, inputs) as tap, torch.no_grad():
-        rows = trial_rows(inputs, network.trial_size)
-        rows = rows[:1] * 2 if inputs.sources[inputs.part[0]].alone else rows
-        batch = inputs.batch(rows).placed(tap.model)
+        rows = inputs.trial_rows(network.trial_size)
+        rows = rows[:1] * 2 if inputs.source().alone else rows
+        batch = inputs.batch(rows)
 
-        def results(batch: Batch) -> dict[str, torch.Tensor]:
-            logits, hidden = tap(batch)
-            return {f"layer {name!r}": hidden[name] for name in hidden} | {"the output": logits}
+        def results(batch: Batch) -> Results:
+            logits, hidden = tap(batch.placed(tap.model))
+            return hidden | {OUTPUT: logits}
 
         together, again = results(batch), results(batch)
         # In twos, as some models squeeze a batch of one.
-        apart = [results(inputs.batch([row, row]).placed(tap.model)) for row in rows]
-        if (trimmed := _without_left_padding(tap.model, inputs, rows)) is not None:
-            apart[trimmed[0]] = results(trimmed[1].placed(tap.model))
-        of_spread, of_size = rounding(tap.model)
-    for where, values in together.items():
-        if not values.isfinite().all():
-            continue  # the full pass names the examples
-        scale = (values - values.mean(dim=0)).abs().max()
-        limit = of_spread * scale + of_size * values[values > RULED_OUT].abs().max()
-        if (again[where] - values).abs().max() > limit:
-            raise InputError(
-                f"The model gives other values at {where} on every pass, even in evaluation mode. "
-                "Switch off its sampling, or pass training=self.training to its dropout."
-            )
-        if trimmed and apart[trimmed[0]][where].shape[1] != values.shape[1]:
-            apart[trimmed[0]][where] = values[trimmed[0]][None]  # an unpooled layer of fixed length
-        if any(alone[where].shape[1] != values.shape[1] for alone in apart):
-            raise InputError(
-                f"The size of {where} changes with the padding. Set its pooling to masked_mean, "
-                "max, first or last."
-            )
-        if (torch.stack([alone[where][0] for alone in apart]) - values).abs().max() > limit:
-            if trimmed or _pads_left(batch.named(tap.model).get("attention_mask")):
-                raise InputError(
-                    f"An example's values at {where} change when it is padded on the left. Pad on "
-                    "the right and read the last real token, or have forward take position_ids."
-                )
-            raise InputError(
-                f"An example's values at {where} depend on the others in its batch. If the model "
-                "takes (time, examples, ...), set sequence_first. If it reads padding, give it a "
-                "mask or pad every example to one length. If it normalises by the batch, give "
-                "it running statistics."
-            )
+        apart = [results(inputs.batch([row, row])) for row in rows]
+        if trimmed := _without_left_padding(tap.model, inputs, rows):
+            place, unpadded = trimmed[0], results(trimmed[1])
+            # An unpooled layer has fewer values without the padding, so those cannot be compared.
+            apart[place] = {
+                name: values
+                if values.shape[1] == together[name].shape[1]
+                else together[name][[place]]
+                for name, values in unpadded.items()
+            }
+    pads_left = trimmed or _pads_left(batch.named(tap.model).get("attention_mask"))
+    cause = PADDED_LEFT if pads_left else DEPENDS_ON_BATCH
+    require_alike(together, again, apart, rounding(tap.model), cause)
 
 
 def _pads_left(mask: torch.Tensor | None) -> bool:
@@ -208,7 +206,7 @@ def _pads_left(mask: torch.Tensor | None) -> bool:
 
 
 def _without_left_padding(
-    model: nn.Module, inputs: Inputs, rows: list[int]
+    model: nn.Module, inputs: Selection, rows: list[int]
 ) -> tuple[int, Batch] | None:
     """A row that is padded on the left even when alone: its place, and a batch of it unpadded."""
     for place, row in enumerate(rows):
@@ -220,20 +218,10 @@ def _without_left_padding(
     return None
 
 
-def is_costly(inputs: Inputs) -> bool:
+def is_costly(inputs: Selection) -> bool:
     """Whether the examples are text or large, so that a pass over them is likely to be slow."""
     tensors = inputs.batch([0]).tensors()
     return sum(map(torch.numel, tensors)) > LARGE_EXAMPLE or not tensors[0].is_floating_point()
-
-
-def trial_rows(inputs: Inputs, count: int = 5) -> list[int]:
-    """Rows from all over the first source, as neighbours may be alike."""
-    rows = np.flatnonzero(inputs.part == inputs.part[0])
-    return [int(row) for row in rows[np.linspace(0, len(rows) - 1, count).astype(int)]]
-
-
-def trial_batch(inputs: Inputs, count: int = 5) -> Batch:
-    return inputs.batch(trial_rows(inputs, count))
 
 
 def _exchanged(model: nn.Module, batch: Batch) -> Batch:

@@ -3,11 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from carscope.examples.collating import as_batch
-from carscope.models.pytorch import read
+from carscope.examples.base import Examples, Form, Recipient
+from carscope.examples.selection import Selection
 from carscope.paper.scenery import Scenery
 from carscope.probes.fitted import FittedAudit
-from carscope.pytorch.batch import Batch, Inputs, Source
 from carscope.studies.shared.class_scores import agreement, class_cells, regions_of
 from carscope.studies.shared.display import as_arrays
 from carscope.studies.shared.findings import Findings, not_run
@@ -38,15 +37,13 @@ def run(audit: FittedAudit, scenery: Scenery | None, seed: int) -> Findings:
     def pasted(places: Array) -> Array:
         return scenery.pasted(original(places), rows[places], scenes[places])
 
-    def load(places: Array) -> Batch:
-        return as_batch(pasted(places), len(places))
-
-    inputs, inside, logits = Inputs.of(Source(len(rows), load)), [], []
+    source = Examples(len(rows), lambda _: None, Recipient(), read_many=pasted)
+    inputs, inside, logits = Selection.of(source), [], []
     step = max(2, int(BLOCK_BYTES / 4 / activations.width(layer)))
     for start in range(0, len(rows), step):
         block = slice(start, start + step)
         with progress.part_of(start, len(rows)):
-            hidden, outputs = read(audit.model, inputs.take(block), [layer])
+            hidden, outputs = audit.model.run(inputs.take(block), [layer])
         inside.append(
             regions_of(rows[block], dataset, audit.sets, activations, audit.probes, hidden[layer])
         )
@@ -70,7 +67,7 @@ def run(audit: FittedAudit, scenery: Scenery | None, seed: int) -> Findings:
     kinds = pd.Series(scenery.outlined_by(rows), name="outline").value_counts().rename("examples")
     outlines = kinds.reset_index().assign(scenes=len(scenery.scenes))
     shown = random.permutation(len(rows))[:SHOWN]
-    arrays = as_arrays("image", "original", original(shown)) | as_arrays(
-        "image", "pasted", pasted(shown)
+    arrays = as_arrays(Form.IMAGE, "original", original(shown)) | as_arrays(
+        Form.IMAGE, "pasted", pasted(shown)
     )
     return Findings({"background": table, "background_outlines": outlines}, metrics, arrays)

@@ -11,7 +11,7 @@ from carscope.config.params import CarParams, CavParams, ContrastiveParams
 from carscope.errors import unknown
 from carscope.examples.dataset import AuditDataset
 from carscope.models.layers.tap import Network
-from carscope.models.pytorch import read
+from carscope.models.pytorch import TorchModel
 from carscope.paper import training
 from carscope.paper.data import Split
 from carscope.probes.fast.gram import Gram
@@ -47,7 +47,7 @@ def run(
     sets = sets[sets["concept"].isin(sets.loc[sets["role"] == "holdout", "concept"])]
     if sets.empty:
         return not_run("contrastive", "no concept has a hold-out set to be scored on")
-    width = read(model, dataset.inputs.take(dataset.scored[:2]), [layer])[0][layer].shape[1]
+    width = model.run(dataset.inputs.take(dataset.scored[:2]), [layer])[0][layer].shape[1]
     if excess := budget.excess(width * 4 * (sets["row"].nunique() + 8 * HIDDEN)):
         return not_run("contrastive", excess)
     sides = [
@@ -75,8 +75,8 @@ def run(
 
     rows, records, metrics = np.unique(sets["row"]), [], {}
     for name, module in {"without": model.module, "with": retrained}.items():
-        network = Network(module, room=model.room)
-        hidden = read(network, dataset.inputs.take(rows), [layer])[0][layer]
+        network = TorchModel(module, room=model.room)
+        hidden = network.run(dataset.inputs.take(rows), [layer])[0][layer]
         for scoring in scoring_splits(sets):
             drawn = scoring.members
             gram = Gram(hidden[np.searchsorted(rows, drawn.rows)])

@@ -9,8 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from carscope.concepts.sets import each_set
 from carscope.config.params import DensityParams, SennParams
 from carscope.examples.dataset import AuditDataset
-from carscope.models.layers.tap import Network
-from carscope.models.pytorch import read
+from carscope.models.pytorch import TorchModel
 from carscope.outputs.activations import Activations
 from carscope.paper import senn_network, training
 from carscope.paper.data import Split
@@ -56,7 +55,7 @@ def run(
     draws = [drawn for drawn in each_set(sets, "fit") if drawn.repeat == 0]
     rows = np.unique(np.concatenate([dataset.scored, *(drawn.rows for drawn in draws)]))
     found = Activations(
-        rows, *read(Network(model), dataset.inputs.take(rows), ["concepts", "relevances"])
+        rows, *TorchModel(model).run(dataset.inputs.take(rows), ["concepts", "relevances"])
     )
     relevances = found.of("relevances", dataset.scored).reshape(
         len(dataset.scored), senn_network.CONCEPTS, -1

@@ -9,12 +9,12 @@ from scipy.ndimage import gaussian_filter
 
 from carscope.config.params import AttributionParams
 from carscope.errors import InputError
+from carscope.examples.base import COLOURS, Form
 from carscope.examples.dataset import AuditDataset
+from carscope.examples.selection import Selection
 from carscope.explain.attribution import IntegrationPath
 from carscope.models.layers.tap import Network
 from carscope.models.layers.trial_passes import is_costly
-from carscope.pytorch.batch import Inputs
-from carscope.studies.shared.display import COLOURS, example_values, kind_of
 from carscope.util.arrays import Array
 from carscope.util.seeds import derive_seed
 
@@ -25,9 +25,9 @@ BLUR = 50 / 299  # the paper's width, as a share of its images' side
 
 @dataclass(frozen=True)
 class AttributionPlan:
-    inputs: Inputs
+    inputs: Selection
     labels: Array
-    kind: str
+    form: Form | None
     path: IntegrationPath
 
 
@@ -35,15 +35,15 @@ def plan_attribution(
     model: Network, dataset: AuditDataset, members: Array, params: AttributionParams, seed: int
 ) -> AttributionPlan:
     rows, labels = _classes_in_turn(dataset, members, derive_seed(seed, "attribution examples"))
-    first = example_values(model.module, dataset.inputs, dataset.scored[0])
-    kind, count = kind_of(dataset.inputs, first), params.examples
+    first = model.main_input(dataset.inputs, dataset.scored[0])
+    form, count = dataset.inputs.source().form_of(first), params.examples
     if count == "auto":
         count = AUTOMATIC_IF_COSTLY if is_costly(dataset.inputs) else AUTOMATIC
     if count != "all":
         rows, labels = rows[:count], labels[:count]
-    baseline = _baseline(model, dataset, kind, params.baseline)
+    baseline = _baseline(model, dataset, form, params.baseline)
     path = IntegrationPath(params.method, params.steps, derive_seed(seed, "attribution"), baseline)
-    return AttributionPlan(dataset.inputs.take(rows), labels, kind, path)
+    return AttributionPlan(dataset.inputs.take(rows), labels, form, path)
 
 
 def blurred(images: Array) -> Array:
@@ -64,18 +64,18 @@ def _classes_in_turn(dataset: AuditDataset, members: Array, seed: int) -> tuple[
     return dataset.scored[places[order]], labels.to_numpy()[order]
 
 
-def _baseline(model: Network, dataset: AuditDataset, kind: str, choice: str) -> Any:
+def _baseline(model: Network, dataset: AuditDataset, form: Form | None, choice: str) -> Any:
     """By default a blank input. A table has none, as zero is a real value, so it gets its mean."""
-    if choice == "zero" or (choice == "auto" and kind != "table"):
+    if choice == "zero" or (choice == "auto" and form is not Form.TABLE):
         return 0.0
-    if kind == "text" or (choice == "blur" and kind != "image"):
+    if form is Form.TEXT or (choice == "blur" and form is not Form.IMAGE):
         raise InputError(
             f"attribution.baseline={choice} does not suit these inputs. Set it to auto."
         )
     if choice == "blur":
         return blurred
     most = 100 if is_costly(dataset.inputs) else 1000
-    rows = [example_values(model.module, dataset.inputs, row) for row in dataset.scored[:most]]
+    rows = [model.main_input(dataset.inputs, row) for row in dataset.scored[:most]]
     if len({row.shape for row in rows}) == 1:
         return np.nanmean(rows, axis=0)
     if choice == "mean":

@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 
 from carscope.concepts.sets import each_set
+from carscope.examples.base import Form
 from carscope.probes.fitted import FittedAudit
 from carscope.probes.fitting import ProbeKey
-from carscope.studies.shared.display import as_arrays, example_values, kind_of, tokens_of
+from carscope.studies.shared.display import as_arrays, tokens_of
 from carscope.util.arrays import Array
 
 EACH, MOST_PICTURED = 5, 12  # examples; concepts
@@ -30,13 +31,11 @@ def exemplars(audit: FittedAudit, accuracy: pd.DataFrame) -> tuple[pd.DataFrame,
         for place, order in orders.items():
             for rank, member in enumerate(order[:EACH]):
                 row = int(drawn.rows[member])
-                values = example_values(model.module, dataset.inputs, row)
-                kind = kind_of(dataset.inputs, values)
-                text = (
-                    " ".join(tokens_of(model.module, dataset.inputs, row)) if kind == "text" else ""
-                )
+                values = model.main_input(dataset.inputs, row)
+                form = dataset.inputs.source().form_of(values)
+                text = " ".join(tokens_of(model, dataset.inputs, row)) if form is Form.TEXT else ""
                 has_concept = bool(drawn.has_concept[member])
                 records.append((concept, layer, place, row, has_concept, depths[member], text))
-                if kind in ("image", "series") and number < MOST_PICTURED:
-                    arrays |= as_arrays(kind, f"{number}/{place}/{rank}", values[None])
+                if form in (Form.IMAGE, Form.SERIES) and number < MOST_PICTURED:
+                    arrays |= as_arrays(form, f"{number}/{place}/{rank}", values[None])
     return pd.DataFrame(records, columns=COLUMNS), arrays

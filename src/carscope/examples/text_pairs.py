@@ -1,0 +1,55 @@
+"""Pairs of texts, such as a premise and a hypothesis, given as tuples."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from carscope.errors import InputError
+from carscope.examples.base import Examples, Recipient, Shown
+from carscope.examples.texts import Texts
+from carscope.util.arrays import Array
+
+
+class TextPairs(Texts):
+    has_columns = True
+
+    @classmethod
+    def of(cls, values: Any, what: str, recipient: Recipient) -> Examples | None:
+        if not (isinstance(values, list) and _is_pair(values[0])):
+            return None
+        if recipient.module is None and not isinstance(values[0], tuple):  # rows of categories
+            return None
+        for index in (index for index, pair in enumerate(values) if not _is_pair(pair)):
+            raise InputError(f"{what}[{index}] is {values[index]!r}, not two texts. Leave it out.")
+        if recipient.module is not None and end_in_labels(values, recipient):
+            return None
+        return cls(len(values), lambda index: tuple(values[index]), recipient)
+
+    def as_table(self, index: Array | None = None) -> pd.DataFrame:
+        return pd.DataFrame(self.select(np.arange(self.count) if index is None else index))
+
+    def lengths(self, index: Array) -> Array:
+        return np.array([sum(map(len, pair)) for pair in self.select(index)])
+
+    def shown(self, pair: list[Any]) -> Shown:
+        return Shown([" | ".join(texts) for texts in pair])
+
+
+def _is_pair(example: Any) -> bool:
+    return (
+        isinstance(example, tuple | list)
+        and len(example) == 2
+        and all(isinstance(text, str) for text in example)
+    )
+
+
+def end_in_labels(pairs: list[Any], recipient: Recipient) -> bool:
+    """Whether each is a text and the name of its class."""
+    seconds = [second for _, second in pairs]
+    if isinstance(recipient.audited, list) and recipient.audited is not pairs:
+        return _is_pair(recipient.audited[0]) and end_in_labels(recipient.audited, recipient)
+    if recipient.labels is not None:
+        return seconds == [*recipient.labels]
+    are_words = not any(" " in second for second in seconds) and len({*seconds}) <= len(pairs) / 2
+    return are_words or {*seconds} <= {*recipient.classes}

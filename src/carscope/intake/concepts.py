@@ -1,0 +1,3 @@
+"""Where users' pickles of ``carscope.Concept`` look for it."""
+
+from carscope.concepts.concept import Concept as Concept
