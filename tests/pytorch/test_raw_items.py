@@ -70,9 +70,8 @@ LABELLED = TensorDataset(TENSORS, torch.tensor(LABELS))
     ],
 )
 def test_preprocess_applies_to_a_datasets_examples(values, preprocess, expected):
-    batch = whole(values, preprocess)
-    assert torch.equal(*batch.args, expected)
-    assert batch.labels.tolist() == LABELS
+    assert torch.equal(*whole(values, preprocess).args, expected)
+    assert [*map(as_examples(values, Recipient(MODEL, preprocess)).label, range(20))] == LABELS
 
 
 @pytest.mark.parametrize(
@@ -80,7 +79,7 @@ def test_preprocess_applies_to_a_datasets_examples(values, preprocess, expected)
     [
         (Listed(PAIRS, to_tensor), doubled, "its own transform"),
         (LABELLED, lambda image: image.convert("RGB"), "leave preprocess out"),
-        (Listed(zip(TEXTS, TEXTS, LABELS, strict=True)), lengths, "takes one text or image"),
+        (Listed(zip(IMAGES, IMAGES, LABELS, strict=True)), to_tensor, "takes one image, text or"),
     ],
 )
 def test_preprocess_is_never_passed_over(values, preprocess, message):

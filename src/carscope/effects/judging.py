@@ -52,8 +52,8 @@ def judge(effects: Sequence[Effect], standards: Sequence[Standard]) -> list[Judg
 def p_past_bound(effect: Effect, standard: Standard) -> float:
     """Test that an edit's effect on its one class is past the bound, or its flips are past theirs.
 
-    A verdict needs only an effect that differs from 0 and is estimated to be large. A scan asks this
-    harder question as well, before it calls a finding confirmed.
+    A verdict needs only an effect that differs from 0 and is estimated to be large. A scan asks
+    this harder question as well, before it calls a finding confirmed.
     """
     if effect.flips is None:
         return 1.0

@@ -36,8 +36,9 @@ def raw_examples(items: OpenDataset, what: str, recipient: Recipient) -> Example
         is_pair = all(_are_sentences(items, key) for key in keys)
     if keys[1:] and not is_pair:
         raise InputError(
-            f"preprocess takes one image, text or pair of sentences, and the items of {what} have more. "
-            "Keep just those and a label, or have the Dataset return the model's inputs."
+            f"preprocess takes one image, text or pair of sentences, and the items of {what} "
+            "have more. Keep just those and a label, or have the Dataset return the "
+            "model's inputs."
         )
 
     def read(index: int) -> Any:

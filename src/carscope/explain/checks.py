@@ -22,7 +22,7 @@ def classifier_head(model: nn.Module, inputs: Selection, labels: Array, batch_si
             batch = next(inputs.batches(size))[1].placed(inner)
             return Head().watch(lambda: batch.run(inner), batch.size)
 
-        values, name = with_smaller_batches(watch, batch_size)
+        values, name = with_smaller_batches(watch, batch_size)[0]
     if labels.max() >= max(2, values.shape[1]):
         raise InputError(
             f"The labels go up to {labels.max()}, but the model has {values.shape[1]} outputs. "

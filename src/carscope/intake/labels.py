@@ -56,7 +56,7 @@ def infer_kind(given: Sequence[Any], outputs: int, squash: str | None) -> Output
 
 
 def interpret(registry: ExampleRegistry, model: Model, outputs: int) -> Labels:
-    """Match each row's label to the outputs. Labels of unread rows also help to name the classes."""
+    """Match each row's label to the outputs. Those of unread rows help to name the classes."""
     given, everywhere, kind = registry.labels, registry.data.labels, model.kind
     width, columns = kind.class_count(outputs), distinct([*model.settings.label_columns])
     names, listed_by_data = model.classes(width), distinct([*registry.data.classes])

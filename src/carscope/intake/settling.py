@@ -70,7 +70,8 @@ def settled(
             return headed.with_layers(inputs) if with_layers else headed, outputs
 
     size = model.batch_size if asked == "auto" else asked
-    return with_smaller_batches(settle, 1 if inputs.source().alone and model.has_layers else size)
+    size = 1 if inputs.source().alone and model.has_layers else size
+    return with_smaller_batches(settle, size)[0]
 
 
 def with_head(

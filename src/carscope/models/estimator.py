@@ -1,4 +1,4 @@
-"""A fitted object with ``predict``: scikit-learn's, XGBoost's, LightGBM's, CatBoost's or MLflow's."""
+"""A fitted object with ``predict``, as in scikit-learn, XGBoost, LightGBM, CatBoost or MLflow."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -30,7 +30,7 @@ def scales_of(inputs: Selection) -> Scales | None:
 def features(examples: Any, scales: Scales | None) -> torch.Tensor:
     """Numbers are standardised, categories are one-hot, and words are hashed.
 
-    Pixels and samples are only averaged down, which serves the verdicts but is too crude for regions.
+    Pixels and samples are only averaged down, which serves verdicts but is too crude for regions.
     """
     if isinstance(examples, tuple | dict):
         members = examples.values() if isinstance(examples, dict) else examples

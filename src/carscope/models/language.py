@@ -30,8 +30,8 @@ class LanguageModel(TorchModel):
         if not generates(inner) or not (tokenizer := tokenizer_of(preprocess)):
             raise InputError(
                 "choices needs a Hugging Face model that generates text, such as "
-                "AutoModelForCausalLM's or AutoModelForSeq2SeqLM's, with its tokenizer or processor "
-                "as preprocess."
+                "AutoModelForCausalLM's or AutoModelForSeq2SeqLM's, with its tokenizer or "
+                "processor as preprocess."
             )
         config, texts, remarks = inner.config, settings.choices or (), []
         decoded, templated = (
@@ -49,8 +49,8 @@ class LanguageModel(TorchModel):
             inner.generation_config, "is_multilingual", False
         ):
             raise InputError(
-                "The model must be told the language. Load its processor with, say, language='en' and "
-                "task='transcribe'; in a spec, set model.preprocess.language."
+                "The model must be told the language. Load its processor with, say, language='en' "
+                "and task='transcribe'; in a spec, set model.preprocess.language."
             )
         choices = choice_tokens(tokenizer, texts, decoded)
         room, answer = most_tokens(inner), 0 if decoded else max(map(len, choices.tokens)) - 1

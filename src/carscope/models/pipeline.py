@@ -1,4 +1,4 @@
-"""A Hugging Face pipeline. Its parts are run, so that layers can be read, and checked against it."""
+"""A Hugging Face pipeline. Its parts are run, so that it has layers, and checked against it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -50,7 +50,7 @@ class Pipeline(TorchModel):
         sample = inputs.take(inputs.trial_rows(self.trial_size))
         theirs = np.array([self._scores(sample.raw(row)) for row in range(len(sample))])
         logits = self.run(sample)[1]
-        # One logit is read as two classes. Two classes may share a name, so only sizes are compared.
+        # One logit is read as two classes. Two may share a name, so only sizes are compared.
         ours = (np.sort(v[:, -theirs.shape[1] :]) for v in (logits, self.kind.responses(logits)))
         if not any(np.allclose(values, theirs, rtol=0, atol=TOLERANCE) for values in ours):
             raise InputError(

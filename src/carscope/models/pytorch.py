@@ -113,7 +113,7 @@ class TorchModel(Network):
         return has_predict and not (self.head.readout or self.head.output)
 
     def decisions(self, examples: Examples, index: Array) -> Array:
-        """``predict`` has no set form here. One that refuses what ``forward`` takes says nothing."""
+        """``predict`` has no set form. One that refuses what ``forward`` takes says nothing."""
         batch = examples.batch(index)
         with borrowed(self.module) as module, torch.no_grad():
             try:

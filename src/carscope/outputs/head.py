@@ -83,7 +83,7 @@ class Head:
         return self.logits(output, batch.size, watcher)
 
     def watch(self, call: Callable[[], Any], size: int) -> tuple[torch.Tensor, str | None]:
-        """Return the rows that ``call`` gives, and the name of any sigmoid or softmax they end in."""
+        """Return the rows that ``call`` gives, and any sigmoid or softmax that they end in."""
         with LastSquash() as watcher:
             output = call()
         squash = watcher.behind(values := self.values(output, size))

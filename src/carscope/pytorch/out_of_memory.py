@@ -28,11 +28,11 @@ def halved(size: int) -> int:
     return size // 2
 
 
-def with_smaller_batches(work: Callable[[int], T], size: int) -> T:
-    """Call ``work(size)``, halving ``size`` until it fits. The first batch fails, so that is cheap."""
+def with_smaller_batches(work: Callable[[int], T], size: int) -> tuple[T, int]:
+    """Call ``work(size)``, halving ``size`` until it fits. Return the result and that size."""
     while True:
         try:
-            return work(size)
+            return work(size), size
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise

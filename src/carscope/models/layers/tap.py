@@ -264,7 +264,7 @@ def halves_batches(
         def work(size: int) -> T:
             return function(replace(network, batch_size=size), *args, **kwargs)
 
-        return with_smaller_batches(work, network.batch_size)
+        return with_smaller_batches(work, network.batch_size)[0]
 
     return shrinking
 
