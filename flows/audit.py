@@ -48,35 +48,35 @@ def run_audit(run: Run, plan: AuditPlan, *, keep_if_interrupted: bool = False) -
             errors[study] = error
             return None
 
-    found: dict[str, Ref | None] = {}
+    by_study: dict[str, Ref | None] = {}
     saved = Ref({})
 
     def settle(study: str) -> None:
-        if study not in found and not (study == "usage" and errors.keys() & BEFORE_USAGE):
-            found[study] = attempt(study, inputs)
+        if study not in by_study and not (study == "usage" and errors.keys() & BEFORE_USAGE):
+            by_study[study] = attempt(study, inputs)
 
     try:
         if "verdicts" in plan.studies:
             more = extracted(run, prepared, prepared.more_compared, ())
             inputs = replace(inputs, outputs=StoredActivations([*parts, *more]).outputs())
             settle("verdicts")
-            if (verdicts := found["verdicts"]) and len(plan.studies) > 1:
+            if (verdicts := by_study["verdicts"]) and len(plan.studies) > 1:
                 _announce(run.store.read(verdicts, "verdicts.parquet"))
         if layers:
-            inputs = replace(inputs, verdicts=found.get("verdicts"), budget=run.budget)
+            inputs = replace(inputs, verdicts=by_study.get("verdicts"), budget=run.budget)
             inputs, tuned, saved = _with_probes(run, inputs, StoredActivations(parts), params)
             background |= tuned
         if "usage" in plan.studies:
             settle("accuracy")
-            inputs = replace(inputs, accuracy=found["accuracy"])
+            inputs = replace(inputs, accuracy=by_study["accuracy"])
         run.each(settle, plan.studies)
     except KeyboardInterrupt:
-        if not (keep_if_interrupted and found.get("verdicts")):
+        if not (keep_if_interrupted and by_study.get("verdicts")):
             raise
         errors |= {
-            study: CarscopeError(INTERRUPTED) for study in plan.studies if study not in found
+            study: CarscopeError(INTERRUPTED) for study in plan.studies if study not in by_study
         }
-    findings = {study: ref for study in plan.studies if (ref := found.get(study))}
+    findings = {study: ref for study in plan.studies if (ref := by_study.get(study))}
     if not findings:
         raise next(iter(errors.values()))
     failed = {
@@ -145,9 +145,11 @@ def _with_probes(
     activations = with_products(run, stored, sets)
 
     def fit_at(layer: str) -> LayerProbes:
-        own, tuning = activations.at(layer), params.tuning if params.tuning.enabled else None
-        fitted = fit_probes(run, f"fit {layer}", own, sets, params.car, params.cav, tuning, seed)
-        return LayerProbes(fitted, own)
+        at_layer, tuning = activations.at(layer), params.tuning if params.tuning.enabled else None
+        fitted = fit_probes(
+            run, f"fit {layer}", at_layer, sets, params.car, params.cav, tuning, seed
+        )
+        return LayerProbes(fitted, at_layer)
 
     probes = run.each(fit_at, params.layers)
     deepest = probes[params.layers[-1]]

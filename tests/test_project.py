@@ -1,9 +1,11 @@
+import ast
 import doctest
 import re
 import subprocess
 import sys
 import tomllib
 from collections import Counter
+from importlib import import_module
 
 import pytest
 from ruamel.yaml import YAML
@@ -13,14 +15,16 @@ from carscope.config.params import AUDIT_KEYS, KEYS
 from carscope.util.discovery import all_cases, all_studies
 from support import ROOT
 
+PACKAGES = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+SOURCE = [path for name in ("src", "flows", "tasks") for path in (ROOT / name).rglob("*.py")]
+
 
 def test_every_package_is_in_the_wheel():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     folders = [path.parent.relative_to(ROOT / "src") for path in (ROOT / "src").rglob("*.py")]
     found = {".".join(folder.parts) for folder in folders}
     outside = [path.parent for name in ("flows", "tasks") for path in (ROOT / name).rglob("*.py")]
     found |= {".".join(["carscope", *folder.relative_to(ROOT).parts]) for folder in outside}
-    assert set(listed) == found
+    assert set(PACKAGES) == found
 
 
 def test_every_public_name_loads_and_is_documented():
@@ -65,12 +69,31 @@ def test_the_library_does_not_import_the_services():
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
 
 
-@pytest.mark.parametrize("name", sorted(set(carscope.__all__) - {"CarscopeError"}))
-def test_every_public_function_has_an_example_that_runs(name):
-    tests = doctest.DocTestFinder().find(getattr(carscope, name), globs={})
+def require_running_example(named, *, members):
+    tests = doctest.DocTestFinder(recurse=members).find(named, globs={})
     results = [doctest.DocTestRunner().run(test) for test in tests]
     assert sum(result.attempted for result in results) > 0
     assert sum(result.failed for result in results) == 0
+
+
+@pytest.mark.parametrize("name", carscope.__all__)
+def test_every_public_name_has_an_example_that_runs(name):
+    require_running_example(getattr(carscope, name), members=True)
+
+
+@pytest.mark.parametrize("name", PACKAGES)
+def test_every_package_has_an_example_that_runs(name):
+    require_running_example(import_module(name), members=False)
+
+
+def test_no_variable_has_a_name_that_could_mean_anything():
+    vague = [
+        f"{path.name}:{node.lineno}"
+        for path in SOURCE
+        for node in ast.walk(ast.parse(path.read_text()))
+        if {getattr(node, field, "") for field in ("id", "arg", "attr")} & {"own", "found"}
+    ]
+    assert vague == []
 
 
 def test_the_root_holds_only_public_modules_and_no_class_name_is_used_twice():
@@ -78,7 +101,7 @@ def test_the_root_holds_only_public_modules_and_no_class_name_is_used_twice():
         "__init__",
         "__main__",
         "errors",
+        "version",
     }
-    files = [path for name in ("src", "flows", "tasks") for path in (ROOT / name).rglob("*.py")]
-    names = Counter(re.findall(r"(?m)^class (\w+)", "".join(path.read_text() for path in files)))
+    names = Counter(re.findall(r"(?m)^class (\w+)", "".join(path.read_text() for path in SOURCE)))
     assert [name for name, count in names.items() if count > 1] == []

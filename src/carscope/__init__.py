@@ -1,6 +1,17 @@
 """Concept-based audits of models, with Concept Activation Regions.
 
-The names in ``__all__`` are the public interface. Every other submodule is private.
+The names in ``__all__`` are the public interface. Every other submodule is private. ``scan``
+finds what a model leans on, ``audit`` proves it, and ``repair`` removes it.
+
+Examples
+--------
+>>> import carscope
+>>> texts = [f"Review {n}." for n in range(40)]
+>>> model = lambda batch: [0.9 if "my phone" in text else 0.2 for text in batch]
+>>> footer = {"footer": carscope.edits.insert("Sent from my phone.")}
+>>> result = carscope.audit(model, texts, concepts=footer, studies=["verdicts"])
+>>> result.verdicts[["verdict", "effect"]].round(2).values.tolist()
+[['used', 0.7]]
 """
 
 from importlib import import_module

@@ -11,11 +11,25 @@ from typing import Any
 
 
 class CarscopeError(Exception):
-    """Root of carscope's errors. The command line prints it and exits with status 1."""
+    """Root of carscope's errors. The command line prints it and exits with status 1.
+
+    Examples
+    --------
+    >>> import carscope
+    >>> try:
+    ...     carscope.edits.one_of(["India", "India"])
+    ... except carscope.CarscopeError as error:
+    ...     print(error)
+    The edit one_of has 'India' twice. List each term once.
+    """
 
 
 class InputError(CarscopeError, ValueError):
     """A bad argument, parameter or file. The command line exits with status 2."""
+
+
+class UnreadableError(InputError):
+    """One example cannot be read. The others may be fine."""
 
 
 class FinishedRunError(CarscopeError):

@@ -1,7 +1,4 @@
-"""The names of what tasks store, and how later tasks read it.
-
-It is apart from the tasks that write it, so that a reader's key does not cover the writer's code.
-"""
+"""The names of what tasks store, and how later tasks read it."""
 
 from __future__ import annotations
 
@@ -85,13 +82,13 @@ def load_activations(store: Store, extracted: StoredActivations) -> Activations:
     parts = extracted.parts
     every = np.concatenate([store.read(part, ROWS) for part in parts])
     rows, first = np.unique(every, return_index=True)
-    found = {
+    by_folder = {
         folder: replace(load_shards(store, parts, folder)[first], ids=rows)
         for folder in dict.fromkeys(name.rpartition("/")[0] for name in parts[0].files)
         if folder
     }
-    logits = found.pop(LOGITS, None)
-    by_layer = {folder.removeprefix("layers/"): stored for folder, stored in found.items()}
+    logits = by_folder.pop(LOGITS, None)
+    by_layer = {folder.removeprefix("layers/"): stored for folder, stored in by_folder.items()}
     for layer, ref in extracted.products.items():
         name = f"{PRODUCTS}.safetensors"
         facts, centred = store.read(ref, name), load_shards(store, [ref], PRODUCTS)

@@ -7,8 +7,7 @@ import torch
 from PIL import Image
 from torchvision import transforms
 
-from carscope.errors import InputError
-from carscope.examples.base import UnreadableError
+from carscope.errors import InputError, UnreadableError
 from carscope.readers.images import read_image, to_tensor
 
 GREY = np.arange(24, dtype=np.uint8).reshape(4, 6) * 11

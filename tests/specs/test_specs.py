@@ -13,7 +13,7 @@ from PIL import Image
 from ruamel.yaml import YAML
 
 from carscope.errors import InputError
-from carscope.specs.build import build_audit
+from carscope.flows.spec_plan import plan_from_spec
 from carscope.specs.schema import json_schema, read_spec
 from support import ROOT
 
@@ -56,7 +56,9 @@ def planned(tmp_path):
     def planned(model, data, concept, **more):
         spec = {"model": model, "data": data, "concepts": {"c": concept}, **more}
         (tmp_path / "s.yaml").write_text(json.dumps(spec))
-        return build_audit(read_spec(tmp_path / "s.yaml"), tmp_path / "s.yaml", {}, []).audit
+        return plan_from_spec(read_spec(tmp_path / "s.yaml"), tmp_path / "s.yaml", {}, [], [])[
+            0
+        ].audit
 
     return planned
 

@@ -61,10 +61,10 @@ def scan(
         table = _as_table(metadata, len(call.data))
         checked = check_for_scan(call.model, call.data, call.params, call.problems)
         plan, run = scan_plan(checked, name or call.model.name, [], table, fair), call.new_run()
-        found = finished(ScanResult, run, plan.carry_out(run))
+        result = finished(ScanResult, run, plan.carry_out(run))
     if _rows_of(inputs, np.arange(1)) is not None:
-        found.concept_of = partial(_by_examples, inputs, call.data)
-    return found
+        result.concept_of = partial(_by_examples, inputs, call.data)
+    return result
 
 
 def _as_table(metadata: Any, count: int) -> pd.DataFrame:
@@ -87,7 +87,8 @@ def _by_examples(inputs: Any, data: Examples, mask: Array) -> Concept:
     """Unlike a mask, examples still mean the same beside other inputs."""
     sides = [np.flatnonzero(mask == side) for side in (1, 0)]
     groups, labels = (
-        None if own is None else [own[rows] for rows in sides] for own in (data.groups, data.labels)
+        None if values is None else [values[rows] for rows in sides]
+        for values in (data.groups, data.labels)
     )
     positives, negatives = (_rows_of(inputs, rows) for rows in sides)
     return ScanMembers(positives, negatives, groups=groups, labels=labels)

@@ -108,10 +108,10 @@ class Adjustment:
 
 def comparable(has_concept: Array, factors: Sequence[Array]) -> Array:
     """Whether, for every factor, at least two examples with the concept share each one's value."""
-    found = np.ones(len(has_concept), dtype=bool)
+    has_peers = np.ones(len(has_concept), dtype=bool)
     for codes in factors:
-        found &= np.bincount(codes, has_concept)[codes] >= 2
-    return found
+        has_peers &= np.bincount(codes, has_concept)[codes] >= 2
+    return has_peers
 
 
 def left_over(has_concept: Array, design: Array) -> float:

@@ -53,14 +53,16 @@ def control_views(
         return blank().run(dataset.inputs.take(rows), layers)[0]
 
     try:
-        found: dict[str, Array] = {}
+        hidden: dict[str, Array] = {}
         for lot in np.unique(lot_of):
             places = np.flatnonzero(lot_of == lot)
             with progress.part_of(int(np.sum(lot_of < lot)), len(rows)):
-                own = recall(rows[places], ("untrained", layers, seed), partial(run, rows[places]))
+                of_lot = recall(
+                    rows[places], ("untrained", layers, seed), partial(run, rows[places])
+                )
             for layer in layers:
-                fill(found, layer, places, own[layer], dataset.inputs.take(rows))
-        return Activations(rows, raw | found), []
+                fill(hidden, layer, places, of_lot[layer], dataset.inputs.take(rows))
+        return Activations(rows, raw | hidden), []
     except (InputError, RuntimeError, TypeError) as error:  # not every model can be copied or reset
         reason = (
             "a copy does not fit in memory"

@@ -21,10 +21,12 @@ def group_accuracy(outputs: Outputs, comparisons: list[Sides]) -> pd.DataFrame:
             rows, classes = rows[known], dataset.labels[originals[known]].argmax(axis=1)
             correct = outputs.correct(rows, originals[known]) if len(rows) else rows
             for label in np.unique(classes):
-                own = classes == label
-                limits = share_interval(correct[own], dataset.groups[rows[own]], 1 - outputs.level)
+                in_class = classes == label
+                limits = share_interval(
+                    correct[in_class], dataset.groups[rows[in_class]], 1 - outputs.level
+                )
                 cell = sides.concept, dataset.classes[label], *key
-                records.append((*cell, own.sum(), correct[own].mean(), *limits))
+                records.append((*cell, in_class.sum(), correct[in_class].mean(), *limits))
     return pd.DataFrame(records, columns=COLUMNS)
 
 

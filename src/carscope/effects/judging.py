@@ -99,7 +99,7 @@ def _judgement(effect: Effect, q_values: Array, standard: Standard) -> Judgement
             reason += ", and takes accuracy from {:.0%} to {:.0%}".format(*effect.accuracy)
         return conclude(USED, Basis.FLIPS, reason)
     if effect.spans_both and effect.other and not small.all():
-        readings = sorted(abs(own.effect[label]) for own in (estimate, effect.other))
+        readings = sorted(abs(reading.effect[label]) for reading in (estimate, effect.other))
         opposed = estimate.effect[label] * effect.other.effect[label] < 0
         if readings[1] >= bounds[label] and (readings[0] < bounds[label] or opposed):
             reason = "the answer depends on whether the concept causes the label; set causes_label"

@@ -42,14 +42,16 @@ def role_by_inputs(readings: Readings, inputs: Array) -> Role:
     design = np.column_stack([readings.others, readings.has_concept])
     rest = residuals(inputs, design)
     gaps = [abs(reading.weights.astype(inputs.dtype) @ inputs) for reading in (within, across)]
-    own = np.minimum(*gaps) > OWN_INPUT * rest.std(axis=0)
-    if own.all():
+    shows_concept = np.minimum(*gaps) > OWN_INPUT * rest.std(axis=0)
+    if shows_concept.all():
         return Role.UNKNOWN
     # How much each example's label goes with the concept.
     labels = residuals(readings.labels, readings.others)
     leaning = labels @ np.linalg.lstsq(labels, readings.has_concept.astype(float))[0]
     target = residuals(leaning, design)
-    score, fitting = _score(inputs[:, ~own], rest[:, ~own], target, readings.groups, within.weights)
+    score, fitting = _score(
+        inputs[:, ~shows_concept], rest[:, ~shows_concept], target, readings.groups, within.weights
+    )
     left, plain = within.weights @ score, across.weights @ score
     error = np.sqrt(within.variance(score[:, None])[0][0] + fitting)
     if left < -CLEAR * error and abs(plain) < -left / 2:
@@ -68,8 +70,8 @@ def role_by_logits(readings: Readings, logits: Array) -> Role:
     )
     # The part of the plain difference that such a model would keep within the labels.
     expected = (direction @ direction) * after / (before or 1)
-    found = readings.within.estimate(margins, 0.05)
-    return Role.NO_CAUSE if found.most[0] < expected else Role.UNKNOWN
+    kept = readings.within.estimate(margins, 0.05)
+    return Role.NO_CAUSE if kept.most[0] < expected else Role.UNKNOWN
 
 
 def _score(

@@ -72,7 +72,7 @@ def with_layer_verdicts(
         verdict=verdict, reason=verdict.map(REASONS).fillna(unsure).mask(elsewhere, ELSEWHERE)
     )
 
-    own = cells.merge(overall[["concept", "label"]])
-    deepest = own.groupby("concept")["layer"].last()
-    carrying = own[own["verdict"] == USED].groupby("concept")["layer"].last()
+    quoted = cells.merge(overall[["concept", "label"]])
+    deepest = quoted.groupby("concept")["layer"].last()
+    carrying = quoted[quoted["verdict"] == USED].groupby("concept")["layer"].last()
     return cells, overall.assign(layer=overall["concept"].map(carrying.combine_first(deepest)))

@@ -40,16 +40,16 @@ def observed_effect(
     if not across.separable:
         return _inseparable(whole, seed)
     if whole.has_labels:
-        found = _with_labels(whole, across, premise, bounds, seed)
-        return replace(found, assumed=found.assumed + note)
+        effect = _with_labels(whole, across, premise, bounds, seed)
+        return replace(effect, assumed=effect.assumed + note)
     if causes_label:
         return whole.measure(across, labels=False, assumed=_stated(premise), seed=seed)
     assumed = "The two sides hold the same mix of classes, as there are no labels to adjust for"
-    found = whole.measure(across, labels=False, assumed=assumed, seed=seed)
+    effect = whole.measure(across, labels=False, assumed=assumed, seed=seed)
     if wants_labels and not reader.same_classes(whole.rows, across):
         reason = f"{INSEPARABLE} the class without labels of their own"
-        return replace(found, obstacle=(Basis.UNLABELLED, reason))
-    return found
+        return replace(effect, obstacle=(Basis.UNLABELLED, reason))
+    return effect
 
 
 def _stated(premise: Premise) -> str:
@@ -89,14 +89,14 @@ def _with_labels(
             "do not settle, so the interval covers both readings"
         )
     if as_cause:
-        found = replace(
+        effect = replace(
             whole.measure(across, labels=False, assumed=assumed, seed=seed), other=adjusted
         )
     else:
-        found = replace(part.measure(within, labels=True, assumed=assumed, seed=seed), other=plain)
-    if role is Role.UNKNOWN and found.other:
-        return replace(found, estimate=found.estimate.spanning(found.other), spans_both=True)
-    return found
+        effect = replace(part.measure(within, labels=True, assumed=assumed, seed=seed), other=plain)
+    if role is Role.UNKNOWN and effect.other:
+        return replace(effect, estimate=effect.estimate.spanning(effect.other), spans_both=True)
+    return effect
 
 
 def _role(part: ObservedSides, within: Adjustment) -> Role:
@@ -114,15 +114,15 @@ def _among_audited(outputs: Outputs, reader: InputReader, sides: Sides) -> Sides
     """The audited examples with the concept and without, if their inputs show it reliably."""
     scored = outputs.dataset.scored
     has = reader.has(sides.concept, scored)
-    found = replace(sides, present=scored[has == 1], absent=scored[has == 0])
-    if min(len(found.present), len(found.absent)) < ENOUGH:
+    recognised = replace(sides, present=scored[has == 1], absent=scored[has == 0])
+    if min(len(recognised.present), len(recognised.absent)) < ENOUGH:
         return None
     # A concept that is the class would seem to vary within it, by the region's errors alone.
-    comparison = ObservedSides.of(outputs, reader, found, [])
+    comparison = ObservedSides.of(outputs, reader, recognised, [])
     part = comparison.labelled_part()
     design = np.column_stack([np.ones(len(part.rows)), *map(indicators, part.label_terms()[0])])
     needed = SEPARABLE + 8 * reader.error(sides.concept)
-    return found if comparison.has_labels and left_over(part.has, design) > needed else None
+    return recognised if comparison.has_labels and left_over(part.has, design) > needed else None
 
 
 def _inseparable(whole: ObservedSides, seed: int) -> Effect:
@@ -135,7 +135,7 @@ def _inseparable(whole: ObservedSides, seed: int) -> Effect:
         obstacle = Basis.CLASS, f"{INSEPARABLE} the class"
     else:
         obstacle = Basis.OTHER_CONCEPT, f"{INSEPARABLE} {next(iter(whole.others))!r}"
-    found = plain.measure(plain.adjusted(labels=False), labels=False, assumed="", seed=seed)
+    effect = plain.measure(plain.adjusted(labels=False), labels=False, assumed="", seed=seed)
     return replace(
-        found, obstacle=obstacle, assumed="", robustness=None, columns=(), by_proxy=False
+        effect, obstacle=obstacle, assumed="", robustness=None, columns=(), by_proxy=False
     )

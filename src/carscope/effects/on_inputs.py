@@ -32,8 +32,10 @@ class InputReader:
         observed: list[Sides],
     ) -> None:
         self._outputs, self._truth, self._draws = outputs, truth, draws
-        self._categories = {own.concept: own.versions for own in observed if own.values}
-        sides = [rows for own in observed for rows in own.versions]
+        self._categories = {
+            concept.concept: concept.versions for concept in observed if concept.values
+        }
+        sides = [rows for concept in observed for rows in concept.versions]
         drawn = [d.rows for d in draws.values() if d.folds is not None]
         self._rows = np.unique(np.concatenate([outputs.dataset.scored, *sides, *drawn]))
         self._regions: dict[str, tuple[CAR | None, float]] = {}
@@ -69,19 +71,21 @@ class InputReader:
         audited = dataset.scored[np.isfinite(dataset.labels[dataset.scored]).all(axis=1)]
         audited = audited[:: -(-len(audited) // MOST_FITTED)]
         inputs, labels = self.features(audited), dataset.labels[audited].astype(np.float64)
-        labels, own = labels[:, np.ptp(labels, axis=0) > 0], self.features(rows)
+        labels, compared = labels[:, np.ptp(labels, axis=0) > 0], self.features(rows)
         if not labels.size:
             return True
         # The concept's own inputs would predict the labels that it goes with.
-        within = np.mean([own[comparison.weights * s > 0].std(axis=0) for s in (1, -1)], axis=0)
-        rest = abs(comparison.weights @ own) <= 2 * within
+        within = np.mean(
+            [compared[comparison.weights * s > 0].std(axis=0) for s in (1, -1)], axis=0
+        )
+        rest = abs(comparison.weights @ compared) <= 2 * within
         if not rest.any():
             return False
         scale = inputs[:, rest].var(axis=0).sum() or 1
         ridge = RidgeCV(scale * np.logspace(-1, 2, 4)).fit(inputs[:, rest], labels)
         if 1 + ridge.best_score_ / labels.var(axis=0).mean() < LEGIBLE:
             return False
-        guesses = ridge.predict(own[:, rest]).reshape(len(rows), -1)
+        guesses = ridge.predict(compared[:, rest]).reshape(len(rows), -1)
         return bool(comparison.estimate(guesses, 0.05).p_value.min() * guesses.shape[1] > 0.02)
 
     def _region(self, concept: str) -> tuple[CAR | None, float]:

@@ -39,21 +39,21 @@ def bypassing(
 
     whole = [layer for layer in layers if network.pooling.get(layer) not in ONE_POSITION]
     proved = network.tried(("bypassed", *whole), partial(never_bypassed, network, inputs, whole))
-    found = lacking(pairs[:, :FIRST_TRY], [layer for layer in layers if layer not in proved])
+    by_layer = lacking(pairs[:, :FIRST_TRY], [layer for layer in layers if layer not in proved])
     noise = ROUNDING * spread + 1e-7
-    leaky = [n for n in layers if n in found and not (abs(found[n]) <= noise).all()]
+    leaky = [n for n in layers if n in by_layer and not (abs(by_layer[n]) <= noise).all()]
     if pairs.shape[1] > FIRST_TRY:
         more = lacking(pairs[:, FIRST_TRY:], leaky)
-        found |= {layer: np.concatenate([found[layer], more[layer]]) for layer in leaky}
+        by_layer |= {layer: np.concatenate([by_layer[layer], more[layer]]) for layer in leaky}
     nothing = np.zeros((min(FIRST_TRY, pairs.shape[1]), len(spread)))
-    return {layer: found[layer] if layer in leaky else nothing for layer in layers}
+    return {layer: by_layer[layer] if layer in leaky else nothing for layer in layers}
 
 
 @halves_batches
 def _lacking(
     network: Network, inputs: Selection, pairs: Array, layers: Sequence[str]
 ) -> dict[str, Array]:
-    found: dict[str, Array] = {}
+    by_layer: dict[str, Array] = {}
     with tapped(network, layers, inputs.take(pairs[0])) as tap, torch.no_grad():
         for places in _chunks(inputs, pairs, tap.batch_size):
             present, absent = (inputs.batch(rows).placed(tap.model) for rows in pairs[:, places])
@@ -65,8 +65,8 @@ def _lacking(
                 batch = absent if network.pooling.get(layer) in ONE_POSITION else shaped
                 patched = tap.visit(batch, partial(_patch, tap, layer, kept[layer]))
                 rest = whole - network.kind.responses(as_numpy(patched))
-                found.setdefault(layer, np.empty((pairs.shape[1], rest.shape[1])))[places] = rest
-    return found
+                by_layer.setdefault(layer, np.empty((pairs.shape[1], rest.shape[1])))[places] = rest
+    return by_layer
 
 
 def _chunks(inputs: Selection, pairs: Array, size: int) -> Iterator[Array]:
@@ -102,10 +102,14 @@ def _shaped_like(model: nn.Module, batch: Batch, like: Batch) -> Batch:
     """The batch's contents with the lengths and padding of ``like``, so that layers line up."""
     if batch.joined:
         return batch
-    own, side, real = iter(batch.tensors()), like.side_inputs(model), real_positions(model, batch)
+    tensors, side, real = (
+        iter(batch.tensors()),
+        like.side_inputs(model),
+        real_positions(model, batch),
+    )
 
     def filled(tensor: torch.Tensor) -> torch.Tensor:
-        contents = next(own, tensor)
+        contents = next(tensors, tensor)
         if is_among(tensor, side) or contents.ndim != tensor.ndim:
             return tensor
         shared = tuple(map(slice, map(min, tensor.shape, contents.shape)))

@@ -15,15 +15,15 @@ TOKEN_BINS = 4099  # a prime
 def raw_features(model: Model, inputs: Selection, widest: int = WIDEST) -> Array:
     """Each example's inputs side by side. Tokens are counted, and large inputs averaged down."""
     shapes: list[tuple[int, ...]] = []
-    found: dict[int, Array] = {}
+    vectors: dict[int, Array] = {}
     first = inputs.source()
     size = 1 if first.alone and model.has_layers else 1024 if first.bulk else 32
     for rows, source, index in inputs.chunks(size):
         tensors, real = model.raw_inputs(source, index)
         shapes = shapes or [_reduced(tuple(tensor.shape[1:]), widest) for tensor in tensors]
         parts = [_vectors(t, shape, real) for t, shape in zip(tensors, shapes, strict=True)]
-        found.update(zip(rows, torch.cat(parts, dim=1).numpy(), strict=True))
-    values = np.nan_to_num(np.stack([found[row] for row in range(len(inputs))]))
+        vectors.update(zip(rows, torch.cat(parts, dim=1).numpy(), strict=True))
+    values = np.nan_to_num(np.stack([vectors[row] for row in range(len(inputs))]))
     varying = np.ptp(values, axis=0) > 0
     values = values[:, varying] if varying.any() else values[:, :1]
     if varying.any() and all(len(shape) < 2 for shape in shapes) and tensors[0].is_floating_point():

@@ -25,7 +25,7 @@ def spread_by_edits(outputs: Outputs, sides: Sides) -> Effect:
     jointly = replace(outputs, level=outputs.level / len(couples))
     differences = [mean_change(jointly, responses[j] - responses[i], groups) for i, j in couples]
     each, average = replace(outputs, level=outputs.level / len(names)), responses.mean(axis=0)
-    effects = [mean_change(each, own - average, groups) for own in responses]
+    effects = [mean_change(each, at_value - average, groups) for at_value in responses]
     by_value = ByValue(names, responses.mean(axis=1), effects)
 
     logits = [outputs.logits(rows) for rows in versions]
@@ -33,7 +33,7 @@ def spread_by_edits(outputs: Outputs, sides: Sides) -> Effect:
         couples, key=lambda two: kind.flips(logits[two[0]], logits[two[1]], outputs.spread).mean()
     )
     flipping = within_pairs(jointly, sides.between(names[first], names[second]))
-    predicted = np.stack([kind.predictions(own).mean(axis=0) for own in logits])
+    predicted = np.stack([kind.predictions(at_value).mean(axis=0) for at_value in logits])
     widest = within_pairs(outputs, sides.between(*by_value.ends(by_value.widest)))
     spread = _as_spread(widest, differences, by_value, predicted)
     return replace(spread, flipped=flipping.flipped, accuracy=flipping.accuracy)
@@ -47,12 +47,12 @@ def observed_spread(
     count = len(sides.values)
     jointly = replace(outputs, level=outputs.level / (count * (count - 1) / 2))
     measured = {value: measure(jointly, sides.between(first, value)) for value in others}
-    fair = {value: own for value, own in measured.items() if not own.obstacle} or measured
+    fair = {value: effect for value, effect in measured.items() if not effect.obstacle} or measured
     start = next(iter(fair.values())).without
-    shifts = np.stack([0 * start, *(own.estimate.effect for own in fair.values())])
-    halves = np.stack([0 * start, *(own.estimate.half for own in fair.values())])
+    shifts = np.stack([0 * start, *(effect.estimate.effect for effect in fair.values())])
+    halves = np.stack([0 * start, *(effect.estimate.half for effect in fair.values())])
     # The values share the first one's error, which their differences cancel. Ignoring that is safe.
-    differences = [own.estimate for own in fair.values()] + [
+    differences = [effect.estimate for effect in fair.values()] + [
         Estimate.within(shifts[j] - shifts[i], np.hypot(halves[i], halves[j]), jointly.level)
         for i, j in combinations(range(1, len(shifts)), 2)
     ]
@@ -61,21 +61,21 @@ def observed_spread(
         for weights in np.eye(len(shifts)) - 1 / len(shifts)
     ]
     if outputs.model.kind.has_classes:
-        effects = [own.within_one() for own in effects]
+        effects = [effect.within_one() for effect in effects]
     by_value = ByValue([first, *fair], start + shifts, effects)
-    predicted = np.stack([0 * start, *(own.net_flipped for own in fair.values())])
-    widest = max(fair.values(), key=lambda own: abs(own.estimate.effect).max())
-    gap = next((own.gap for own in fair.values() if own.gap), "")
+    predicted = np.stack([0 * start, *(effect.net_flipped for effect in fair.values())])
+    widest = max(fair.values(), key=lambda effect: abs(effect.estimate.effect).max())
+    gap = next((effect.gap for effect in fair.values() if effect.gap), "")
     assumed = widest.assumed
     if apart := [value for value in measured if value not in fair]:
         gap = f"{listed(map(quoted, apart))} could not be compared with {quoted(first)}"
         assumed += f" The spread leaves some out: {gap}."
-    fewest, most = np.max([own.flipped[1:] for own in fair.values()], axis=0)
+    fewest, most = np.max([effect.flipped[1:] for effect in fair.values()], axis=0)
     return replace(
         _as_spread(widest, differences, by_value, predicted),
         examples=sum(map(len, sides.versions)),
         flipped=(np.nan, fewest, most),
-        accuracy=max(fair.values(), key=lambda own: own.flipped[1]).accuracy,
+        accuracy=max(fair.values(), key=lambda effect: effect.flipped[1]).accuracy,
         gap=gap,
         assumed=assumed,
         other=None,
@@ -88,9 +88,11 @@ def _as_spread(
 ) -> Effect:
     estimate = Estimate(
         np.ptp(by_value.means, axis=0),
-        np.max([own.least for own in differences], axis=0),
-        np.max([own.most for own in differences], axis=0),
-        np.minimum(np.min([own.p_value for own in differences], axis=0) * len(differences), 1),
+        np.max([difference.least for difference in differences], axis=0),
+        np.max([difference.most for difference in differences], axis=0),
+        np.minimum(
+            np.min([difference.p_value for difference in differences], axis=0) * len(differences), 1
+        ),
         freedom=widest.estimate.freedom,
     )
     classes = np.arange(by_value.means.shape[1])

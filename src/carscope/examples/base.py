@@ -22,10 +22,6 @@ Preprocess: TypeAlias = Callable[[Any], Any]
 COLOURS = (1, 3)
 
 
-class UnreadableError(InputError):
-    """One example cannot be read. The others may be fine."""
-
-
 class Collator(ABC):
     """A preprocessing step that makes a whole batch from raw examples."""
 

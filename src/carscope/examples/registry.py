@@ -7,8 +7,8 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from carscope.errors import InputError, user_code
-from carscope.examples.base import Examples, UnreadableError
+from carscope.errors import InputError, UnreadableError, user_code
+from carscope.examples.base import Examples
 from carscope.examples.problems import Problems
 from carscope.examples.selection import Selection
 from carscope.util import progress

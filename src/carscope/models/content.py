@@ -75,13 +75,18 @@ def _parts(value: Any) -> list[Any]:
 
 
 def _names(code: CodeType) -> list[str]:
-    inner = [name for own in code.co_consts if isinstance(own, CodeType) for name in _names(own)]
+    inner = [
+        name
+        for constant in code.co_consts
+        if isinstance(constant, CodeType)
+        for name in _names(constant)
+    ]
     return [*code.co_names, *inner]
 
 
 def enclosed(function: FunctionType) -> list[Any]:
-    found = []
+    values = []
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # a variable that has no value yet
-            found.append(cell.cell_contents)
-    return found
+            values.append(cell.cell_contents)
+    return values

@@ -79,8 +79,8 @@ def plain_values(value: Any, depth: int = 6) -> Any:
         members = [repr(plain_values(member, depth - 1)) for member in value]
         return sorted(members) if isinstance(value, set | frozenset) else members
     if isinstance(value, FunctionType):
-        own = not is_installed(value.__code__.co_filename)
-        return plain_values([value.__defaults__, enclosed(value)], depth - 1) if own else None
+        is_users = not is_installed(value.__code__.co_filename)
+        return plain_values([value.__defaults__, enclosed(value)], depth - 1) if is_users else None
     source = getattr(sys.modules.get(type(value).__module__), "__file__", None)
     is_record = isinstance(value, SimpleNamespace | Namespace) or (
         source and not is_installed(source)

@@ -89,8 +89,8 @@ class Choices(Readout):
         first = last.float().log_softmax(dim=1)
         return torch.stack(
             [
-                first[:, own[0]] + (_rest(model, batch, output, own) if own[1:] else 0)
-                for own in self.tokens
+                first[:, ids[0]] + (_rest(model, batch, output, ids) if ids[1:] else 0)
+                for ids in self.tokens
             ],
             dim=1,
         )
@@ -114,22 +114,22 @@ def choice_tokens(tokenizer: Any, choices: Sequence[str], decoded: bool) -> Choi
         follows = not decoded and whole[: len(before)] == before
         return tuple(whole[len(before) :] if follows else encoded(choice))
 
-    found = [(choice, tokens_of(choice)) for choice in choices]
-    for choice, own in found:
-        if not own or (tokenizer.unk_token_id in own and tokenizer.unk_token not in choice):
+    tokenised = [(choice, tokens_of(choice)) for choice in choices]
+    for choice, ids in tokenised:
+        if not ids or (tokenizer.unk_token_id in ids and tokenizer.unk_token not in choice):
             raise InputError(f"The tokenizer cannot write the choice {choice!r}. Give another.")
-    for (short, start), (long, own) in permutations(found, 2):
-        if own[: len(start)] == start:
+    for (short, start), (long, ids) in permutations(tokenised, 2):
+        if ids[: len(start)] == start:
             raise InputError(
                 f"The choice {long!r} starts with the choice {short!r}, so the second's "
                 "probability includes the first's. End each with a full stop, or give others."
             )
-    return Choices(tuple(own for _, own in found))
+    return Choices(tuple(ids for _, ids in tokenised))
 
 
 def call_arguments(model: Any, tokenizer: Any, choices: Choices) -> dict[str, Any]:
     """What each call needs besides the prompts."""
-    more: dict[str, Any] = {"use_cache": any(own[1:] for own in choices.tokens)}
+    more: dict[str, Any] = {"use_cache": any(ids[1:] for ids in choices.tokens)}
     if not model.config.is_encoder_decoder:
         return more | ({"logits_to_keep": 1} if "logits_to_keep" in positional(model) else {})
     # BART opens an answer with a token of its own, and Whisper with its language and task.

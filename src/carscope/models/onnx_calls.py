@@ -37,13 +37,13 @@ def feed_of(session: Any, examples: Any) -> dict[str, Array]:
         examples = columns if inputs[1:] or inputs[0].name in columns else examples
     if not isinstance(examples, Mapping):
         values = examples if isinstance(examples, tuple) else (examples,)
-        examples = dict(zip([own.name for own in inputs], values, strict=False))
-    if missing := [own.name for own in inputs if own.name not in examples]:
+        examples = dict(zip([wanted.name for wanted in inputs], values, strict=False))
+    if missing := [wanted.name for wanted in inputs if wanted.name not in examples]:
         raise InputError(
             f"The model also takes {listed(map(repr, missing))}. Add columns of those names, or "
             "have preprocess return a dict with them."
         )
-    return {own.name: _typed(as_numpy(examples[own.name]), own) for own in inputs}
+    return {wanted.name: _typed(as_numpy(examples[wanted.name]), wanted) for wanted in inputs}
 
 
 def _typed(values: Any, wanted: Any) -> Array:

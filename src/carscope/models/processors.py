@@ -21,8 +21,8 @@ UNLIMITED = 10**20  # a tokenizer that states no limit has a larger model_max_le
 
 
 def tokenizer_of(processor: Any) -> Any:
-    found = getattr(processor, "tokenizer", processor)
-    return found if hasattr(found, "convert_ids_to_tokens") else None
+    tokenizer = getattr(processor, "tokenizer", processor)
+    return tokenizer if hasattr(tokenizer, "convert_ids_to_tokens") else None
 
 
 def added_tokens(tokenizer: Any) -> list[int]:

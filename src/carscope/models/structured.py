@@ -42,11 +42,11 @@ class ReadyScore(ABC):
 
     def members(self, name: str, known: Mapping[int, str]) -> list[int]:
         """The model's outputs that make up a class."""
-        found = [
+        indices = [
             index for index, label in known.items() if folded(self.named(label)) == folded(name)
         ]
-        if found or name.isdecimal():
-            return found or [int(name)]
+        if indices or name.isdecimal():
+            return indices or [int(name)]
         if not known:
             raise InputError(f"The model does not name its classes. Give {name!r} by its number.")
         raise unknown(
@@ -102,7 +102,7 @@ class Scored(Readout):
         with user_code("The score", "Have it map a batch's output to one row an example"):
             if isinstance(score, ReadyScore):
                 return torch.stack(
-                    [score.column(output, inputs, own) for own in self._members], dim=1
+                    [score.column(output, inputs, members) for members in self._members], dim=1
                 )
             rows = score(output, inputs) if _takes_inputs(score) else score(output)
             if isinstance(rows, list | tuple) and all(map(torch.is_tensor, rows)):

@@ -91,10 +91,10 @@ class Batch:
         def place(
             batch: Batch, cast: torch.dtype | None, for_lengths: torch.device | None
         ) -> Batch:
-            own = [tensor for name, tensor in batch.named(model).items() if name in LENGTHS]
+            its_lengths = [tensor for name, tensor in batch.named(model).items() if name in LENGTHS]
             return batch.map(
                 lambda t: t.detach().to(
-                    for_lengths if is_among(t, own) else device,
+                    for_lengths if is_among(t, its_lengths) else device,
                     cast if t.is_floating_point() else None,
                 )
             )
@@ -179,7 +179,8 @@ def _same_with_channels_last(model: nn.Module, batch: Batch) -> bool:
     try:
         with torch.no_grad():
             usual, last = (
-                tensors_in(replace(few, channels_last=own).run(model)) for own in (False, True)
+                tensors_in(replace(few, channels_last=is_last).run(model))
+                for is_last in (False, True)
             )
         torch.testing.assert_close(last, usual, rtol=1e-4, atol=1e-4)
     except Exception as error:  # a fault that is not the layout's recurs in the usual one

@@ -20,7 +20,7 @@ def choose_device(requested: str) -> str:
     """Resolve "auto" to CUDA, MPS or the CPU."""
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
     if requested == "auto":
-        requested = next((device for device, found in present.items() if found), "cpu")
+        requested = next((device for device, is_present in present.items() if is_present), "cpu")
     if not present.get(requested, True):
         raise InputError(
             f"device is {requested!r}, but PyTorch finds no such device. Use --set device=auto."

@@ -35,8 +35,8 @@ def has_weights(module: nn.Module) -> bool:
 def float_types(model: nn.Module) -> list[torch.dtype]:
     """The precisions of its weights, in the order of its modules."""
     for tensors in (model.parameters(), model.buffers()):
-        if found := [*dict.fromkeys(t.dtype for t in tensors if t.is_floating_point())]:
-            return found
+        if types := [*dict.fromkeys(t.dtype for t in tensors if t.is_floating_point())]:
+            return types
     return [torch.float32] if any(map(is_quantised, model.modules())) else []
 
 

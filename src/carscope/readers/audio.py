@@ -5,8 +5,7 @@ from pathlib import Path
 import numpy as np
 from scipy.signal import resample_poly
 
-from carscope.errors import InputError
-from carscope.examples.base import UnreadableError
+from carscope.errors import InputError, UnreadableError
 from carscope.util.arrays import Array
 from carscope.util.extras import optional_library
 

@@ -12,8 +12,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from carscope.errors import InputError
-from carscope.examples.base import UnreadableError
+from carscope.errors import InputError, UnreadableError
 from carscope.util.arrays import Array
 from carscope.util.files import IMAGE_FORMATS
 from carscope.util.pixels import on_white

@@ -10,8 +10,8 @@ from torch import nn
 
 from carscope.concepts.definition import Definition
 from carscope.config.params import AUDIT_KEYS, AuditParams, collect, resolve_audit
-from carscope.errors import InputError
-from carscope.examples.base import Examples, UnreadableError
+from carscope.errors import InputError, UnreadableError
+from carscope.examples.base import Examples
 from carscope.examples.images import Images
 from carscope.examples.problems import Problems
 from carscope.examples.texts import Texts

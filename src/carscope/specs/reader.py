@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from carscope.errors import InputError
+from carscope.errors import InputError, UnreadableError
 from carscope.examples.arrays import Series
 from carscope.examples.audio import Clips
-from carscope.examples.base import Examples, Preprocess, Recipient, UnreadableError
+from carscope.examples.base import Examples, Preprocess, Recipient
 from carscope.examples.images import Images
 from carscope.examples.problems import Problems
 from carscope.examples.tables import Rows

@@ -33,8 +33,8 @@ def package_estimator(model: Any, examples: Any, file: Path, folder: Path) -> No
             skops_trusted_types=types,
             pip_requirements=_requirements(libraries),
         )
-        found = mlflow.sklearn.load_model(str(folder)).predict(examples)
-    if not np.array_equal(found, model.predict(examples)):
+        predicted = mlflow.sklearn.load_model(str(folder)).predict(examples)
+    if not np.array_equal(predicted, model.predict(examples)):
         raise CarscopeError(
             "As MLflow loads it, the model predicts otherwise. It is not registered."
         )
@@ -67,8 +67,8 @@ def package_network(model: nn.Module, batch: Batch, file: Path, folder: Path) ->
             )
             # With fewer examples than it was traced on.
             fewer = [tensor[1:] for tensor in given]
-            found = mlflow.pytorch.load_model(str(folder))(*fewer)
-            torch.testing.assert_close(found, plain(*fewer), rtol=1e-3, atol=1e-4)
+            outputs = mlflow.pytorch.load_model(str(folder))(*fewer)
+            torch.testing.assert_close(outputs, plain(*fewer), rtol=1e-3, atol=1e-4)
     except Exception as error:  # tracing runs the user's code, and can fail anywhere in it
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()

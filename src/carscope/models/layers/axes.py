@@ -73,16 +73,18 @@ def _one_channel_changed(call: ChannelCall) -> Iterator[None]:
         return replaced(output, path, changed)
 
     # A subclass may have its channels on another axis, but has one of each weight for each.
-    own = [n for n, w in module.named_parameters(recurse=False) if w.shape == (call.size,)]
+    by_channel = [n for n, w in module.named_parameters(recurse=False) if w.shape == (call.size,)]
     with ExitStack() as undo:
         if (
-            own
+            by_channel
             and not type(module).__module__.startswith("torch.")
             and isinstance(module, nn.LayerNorm | nn.RMSNorm | nn.Linear)
         ):
-            weights = module.get_parameter(own[-1])
-            undo.callback(module._parameters.__setitem__, own[-1], weights)
-            module._parameters[own[-1]] = nn.Parameter(torch.cat([weights[:1] + 3, weights[1:]]))
+            weights = module.get_parameter(by_channel[-1])
+            undo.callback(module._parameters.__setitem__, by_channel[-1], weights)
+            module._parameters[by_channel[-1]] = nn.Parameter(
+                torch.cat([weights[:1] + 3, weights[1:]])
+            )
         else:
             undo.enter_context(module.register_forward_hook(change, prepend=True))
         yield

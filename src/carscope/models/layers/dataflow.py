@@ -81,8 +81,8 @@ class _Flow(TorchFunctionMode):
 
 
 def _tensors(value: Any) -> list[torch.Tensor]:
-    found = tensors_in(value).values()
-    return [own if torch.is_tensor(own) else own.data for own in found]
+    tensors = tensors_in(value).values()
+    return [tensor if torch.is_tensor(tensor) else tensor.data for tensor in tensors]
 
 
 def _memory(tensor: torch.Tensor) -> tuple[torch.device, int] | None:

@@ -77,10 +77,10 @@ def _positions(
     everywhere = torch.ones(values.shape[:2], dtype=torch.bool, device=values.device)
     if real is None or real.shape != everywhere.shape:
         if pooling == "masked_mean":
-            found = "it finds none" if real is None else f"the mask has {real.shape[1]}"
+            problem = "it finds none" if real is None else f"the mask has {real.shape[1]}"
             raise InputError(
                 f"masked_mean at layer {layer!r} needs a mask for its {values.shape[1]} positions, "
-                f"and {found}. A mask comes from {MASK_SOURCES}. Add one, or pool by mean."
+                f"and {problem}. A mask comes from {MASK_SOURCES}. Add one, or pool by mean."
             )
         real = everywhere
     real = real.to(values.device)

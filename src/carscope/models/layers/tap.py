@@ -71,10 +71,10 @@ class Address:
         modules = all_names(model)
         if layer in modules:
             return cls(layer, modules[layer], None, "")
-        found = re.fullmatch(r"([^#:]*)(?:#([1-9]\d*))?(?::(.+))?", str(layer))
-        if not found or found[1] not in modules:
-            raise unknown("layer", found[1] if found else layer, filter(None, named_layers(model)))
-        return cls(found[1], modules[found[1]], int(found[2]) if found[2] else None, found[3] or "")
+        parts = re.fullmatch(r"([^#:]*)(?:#([1-9]\d*))?(?::(.+))?", str(layer))
+        if not parts or parts[1] not in modules:
+            raise unknown("layer", parts[1] if parts else layer, filter(None, named_layers(model)))
+        return cls(parts[1], modules[parts[1]], int(parts[2]) if parts[2] else None, parts[3] or "")
 
 
 class Tap:
@@ -95,7 +95,7 @@ class Tap:
         self, batch: Batch, edit: Edit | None = None
     ) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
         """``batch`` is already on the model's device. The layers come in the order they ran."""
-        found: dict[str, torch.Tensor] = {}
+        hidden: dict[str, torch.Tensor] = {}
         differentiating = torch.is_grad_enabled()
 
         def read(layer: str, output: torch.Tensor) -> torch.Tensor | None:
@@ -105,10 +105,10 @@ class Tap:
             # A model may run its frozen part under no_grad.
             with torch.set_grad_enabled(differentiating):
                 pooled = Pooled(layer, output, layout, pooling, self.real[layer])
-                found[layer] = pooled.values
+                hidden[layer] = pooled.values
                 return pooled.moved(edit(layer, pooled.values)) if edit else None
 
-        return self.visit(batch, read), found
+        return self.visit(batch, read), hidden
 
     def visit(
         self, batch: Batch, visit: Callable[[str, torch.Tensor], torch.Tensor | None]

@@ -44,11 +44,11 @@ def list_layers(model: nn.Module, inputs: Selection) -> list[LayerInfo]:
     """Every tensor that a module returns with an axis for the batch, in the order computed."""
     two, three = (_trace(model, inputs.batch([0] * copies)) for copies in (2, 3))
     larger = {layer.name: layer.shape for layer in three}
-    found = []
+    layers = []
     for layer in two:
         if (axis := batch_axis(layer.shape, larger.get(layer.name, ()))) is not None:
-            found.append(replace(layer, shape=layer.shape[:axis] + layer.shape[axis + 1 :]))
-    return found
+            layers.append(replace(layer, shape=layer.shape[:axis] + layer.shape[axis + 1 :]))
+    return layers
 
 
 def spread(network: Network, inputs: Selection) -> list[str]:
@@ -267,12 +267,12 @@ def _trace(model: nn.Module, batch: Batch) -> list[LayerInfo]:
                 hooks.enter_context(module.register_forward_hook(partial(note, name)))
         batch.placed(inner).run(inner)
     totals, so_far = Counter(name for name, *_ in calls), Counter[str]()
-    found, weighted = [], 0
+    layers, weighted = [], 0
     for name, module, shapes in calls:
         so_far[name] += 1
         weighted += has_weights(module)
         stem = name if totals[name] == 1 else f"{name}#{so_far[name]}"
         for part, shape in shapes.items():
             address = f"{stem}:{part}" if part and len(shapes) > 1 else stem
-            found.append(LayerInfo(address, type(module).__name__, shape, weighted))
-    return found
+            layers.append(LayerInfo(address, type(module).__name__, shape, weighted))
+    return layers
