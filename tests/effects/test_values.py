@@ -164,7 +164,7 @@ def test_a_scans_finding_stands_for_its_whole_column():
 
 
 def test_a_spec_gives_what_python_gives(tmp_path):
-    from carscope.specs.build import build_audit
+    from carscope.flows.spec_plan import plan_from_spec
     from carscope.specs.schema import read_spec
 
     table = people(90).assign(note=[f"Seen in {c}." for c in ["Peru", "Chad", "Fiji"] * 30])
@@ -175,7 +175,7 @@ def test_a_spec_gives_what_python_gives(tmp_path):
         "  set: {edit: {column: Site}}\n  seen: {category: site}\n"
         "  said: {edit: {one_of: {terms: [Peru, Chad], column: note}}}\n"
     )
-    compared = build_audit(read_spec(spec), spec, {}, ["verdicts"]).audit.compared
+    compared = plan_from_spec(read_spec(spec), spec, {}, ["verdicts"], [])[0].audit.compared
     counts = compared.groupby(["concept", "value"]).size()
     assert counts["set"].to_dict() == dict.fromkeys(PUSH, 90)
     assert counts["seen"].to_dict() == table["site"].value_counts().to_dict()

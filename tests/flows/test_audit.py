@@ -65,14 +65,14 @@ def test_only_what_a_change_reaches_is_recomputed(starter, tmp_path):
 
 def test_the_key_follows_weights_code_and_examples(starter, tmp_path):
     from carscope.flows.model_plan import ModelPlan
-    from carscope.specs.build import build_audit
+    from carscope.flows.spec_plan import plan_from_spec
     from carscope.specs.schema import read_spec
 
     folder = shutil.copytree(starter[1], tmp_path / "copy")
     spec, weights = folder / "audit.yaml", folder / "starter/weights.safetensors"
 
     def keys():
-        order = ModelPlan(build_audit(read_spec(spec), spec, {}, []).audit, "", [], [])
+        order = ModelPlan(plan_from_spec(read_spec(spec), spec, {}, [], [])[0].audit, "", [], [])
         return order.model.digest, order.dataset.digest
 
     def edit(name, old, new):

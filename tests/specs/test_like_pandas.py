@@ -91,7 +91,7 @@ def write_spec(folder, model, data, concepts=None):
 
 def given_to_model(folder, **data):
     opened = open_spec(*write_spec(folder, {"factory": "models.py:constant"}, data))
-    source = opened.audited.data.source
+    source = opened.audited.data
     return source.select(np.arange(len(source)))
 
 

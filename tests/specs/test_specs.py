@@ -56,9 +56,8 @@ def planned(tmp_path):
     def planned(model, data, concept, **more):
         spec = {"model": model, "data": data, "concepts": {"c": concept}, **more}
         (tmp_path / "s.yaml").write_text(json.dumps(spec))
-        return plan_from_spec(read_spec(tmp_path / "s.yaml"), tmp_path / "s.yaml", {}, [], [])[
-            0
-        ].audit
+        path = tmp_path / "s.yaml"
+        return plan_from_spec(read_spec(path), path, {}, [], [])[0].audit
 
     return planned
 
