@@ -57,7 +57,7 @@ def draw_sets(job: Job, data: Ref, params: ConceptParams, seed: int) -> Files:
 
 
 def _sides(truth: pd.Series, scored: Array, sets: pd.DataFrame) -> tuple[Array, Array, bool]:
-    """Test examples, which the model has not seen, unless the concept has examples of its own."""
+    """Compare test examples, which the model has not seen, or else those of the concept sets."""
     rows = scored if truth.iloc[scored].nunique() == 2 else np.unique(sets["row"])
     known = truth.to_numpy(np.float64)[rows]
     return rows[known == 1], rows[known == 0], False

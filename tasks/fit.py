@@ -9,7 +9,7 @@ import pandas as pd
 from carscope.concepts.sets import each_set
 from carscope.config.params import CarParams, CavParams, TuningParams
 from carscope.probes.car import CAR
-from carscope.probes.fitting import ProbeKey, fit_layer
+from carscope.probes.fitting import ProbeKey, first_draws, fit_layer
 from carscope.probes.kernels import RADIAL
 from carscope.probes.linear import CAV
 from carscope.probes.probe import Probe
@@ -90,7 +90,7 @@ def export_probes(
     job: Job, layers: Mapping[str, LayerProbes], densities: Densities, sets: Ref
 ) -> Files:
     """The first repeat's probes as they appear in an output folder, with one matrix a layer."""
-    drawn = [s for s in each_set(job.store.read(sets, SETS), "fit") if s.repeat == 0]
+    drawn = first_draws(job.store.read(sets, SETS))
     rows = np.unique(np.concatenate([s.rows for s in drawn]))
     positions = {(s.concept, 0): np.searchsorted(rows, s.rows) for s in drawn}
     tuned = densities.load(job.store)
@@ -102,10 +102,8 @@ def export_probes(
         if any(isinstance(p, CAV) and p.n_iter_ == p.max_iter for p in fitted.values()):
             unsettled.append(layer)
         stored = load_activations(job.store, probes.activations).view(layer, rows)
-        if (
-            probe_format.saved_size(stored.shape[1], len(rows), len(drawn))
-            > probe_format.LARGEST_SAVED
-        ):
+        size = probe_format.saved_size(stored.shape[1], len(rows), len(drawn))
+        if size > probe_format.LARGEST_SAVED:
             notes.append(f"The probes of {layer} are not saved, as they would take over 2 GB.")
             continue
         first = {k: tuned.get(k, p) for k, p in fitted.items() if k.repeat == 0}

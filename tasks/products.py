@@ -22,8 +22,8 @@ def with_products(run: Run, extracted: StoredActivations, sets: Ref) -> StoredAc
     wide = [layer for layer in loaded.by_layer if loaded.width(layer) > WIDE]
     if not worth_sharing(drawn):
         return extracted
-    found = {n: products(run, f"inner products {n}", extracted.at(n), sets) for n in wide}
-    return replace(extracted, products=found)
+    refs = {n: products(run, f"inner products {n}", extracted.at(n), sets) for n in wide}
+    return replace(extracted, products=refs)
 
 
 def worth_sharing(sets: pd.DataFrame) -> bool:

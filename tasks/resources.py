@@ -16,8 +16,8 @@ from carscope.storage.store import Ref
 from carscope.tasks.extract import layer_widths
 from carscope.tasks.products import worth_sharing
 from carscope.tasks.runtime.caching import Files, Job, cached_task
+from carscope.tasks.stored.examples import load_recipe
 from carscope.tasks.stored.files import SETS, TEST_ROWS, StoredRecipe
-from carscope.tasks.train import load_recipe
 from carscope.team.names import GPU
 from carscope.util import progress
 from carscope.util.wording import size_of
@@ -31,7 +31,7 @@ MATRICES = 6  # of a concept set's products, held at once
 def plan_resources(
     job: Job, model: StoredRecipe | InProcess, widths: Mapping[str, int | None], drawn: Ref
 ) -> Files:
-    """Cached, so that a resumed run is not asked again for the space that it has already filled.
+    """Refuse a run that will not fit. Caching spares a resumed run, which has filled some space.
 
     A case's ``widths`` are None, and are measured here on its untrained network.
     """

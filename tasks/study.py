@@ -6,21 +6,36 @@ import inspect
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import pandas as pd
 
+from carscope.concepts.definition import Premise
 from carscope.config.memory import Budget
+from carscope.config.params import SharedParams
+from carscope.examples.dataset import AuditDataset
+from carscope.models.layers.tap import Network
+from carscope.outputs.activations import Activations
+from carscope.paper.data import Recipe
+from carscope.paper.photographs import Scenery
+from carscope.probes.car import CAR
 from carscope.probes.fitted import FittedAudit
+from carscope.probes.fitting import ProbeKey
+from carscope.probes.probe import Probe
 from carscope.storage.disk import DiskStore
 from carscope.storage.keys import InProcess, key_of
 from carscope.storage.store import Ref
+from carscope.studies.shared.findings import Findings
+from carscope.tasks.fit import Densities, LayerProbes
 from carscope.tasks.runtime.caching import Files, Job, Run, cached_task
-from carscope.tasks.stored.examples import load_scenery
+from carscope.tasks.stored.examples import load_recipe, load_scenery
 from carscope.tasks.stored.files import (
     COMPARED,
     SETS,
     TRUTH,
+    StoredActivations,
+    StoredModel,
+    StoredRecipe,
     finding_files,
     load_activations,
     load_findings,
@@ -32,22 +47,7 @@ from carscope.util.discovery import Code, all_studies
 from carscope.util.recall import Arrays, Recall, afresh
 from carscope.util.threads import one_blas_thread
 
-if TYPE_CHECKING:
-    from carscope.concepts.definition import Premise
-    from carscope.config.params import SharedParams
-    from carscope.examples.dataset import AuditDataset
-    from carscope.models.layers.tap import Network
-    from carscope.outputs.activations import Activations
-    from carscope.paper.scenery import Scenery
-    from carscope.paper.training import Recipe
-    from carscope.probes.car import CAR
-    from carscope.probes.fitting import ProbeKey
-    from carscope.probes.probe import Probe
-    from carscope.studies.shared.findings import Findings
-    from carscope.tasks.fit import Densities, LayerProbes
-    from carscope.tasks.stored.files import StoredActivations, StoredModel, StoredRecipe
-
-T = TypeVar("T")
+ABSENT: Any = None  # not made yet, or not named by the study
 PART = "part.safetensors"
 NARROW = 256  # values in a layer
 
@@ -56,18 +56,18 @@ NARROW = 256  # values in a layer
 class StudyInputs:
     """What studies may use, as it lies in the store. A study's key sees only what it names."""
 
-    model: StoredModel | InProcess | None = None
-    dataset: Ref | InProcess | None = None
-    truth: Ref | None = None
-    sets: Ref | None = None
-    compared: Ref | None = None
+    model: StoredModel | InProcess = ABSENT
+    dataset: Ref | InProcess = ABSENT
+    truth: Ref = ABSENT
+    sets: Ref = ABSENT
+    compared: Ref = ABSENT
     causes_label: dict[str, Premise] | None = None
-    outputs: StoredActivations | None = None
-    verdicts: Ref | None = None
-    accuracy: Ref | None = None
-    activations: StoredActivations | None = None
-    probes: dict[str, LayerProbes] | None = None
-    densities: Densities | None = None
+    outputs: StoredActivations = ABSENT
+    verdicts: Ref = ABSENT
+    accuracy: Ref = ABSENT
+    activations: StoredActivations = ABSENT
+    probes: dict[str, LayerProbes] = ABSENT
+    densities: Densities = ABSENT
     recipe: StoredRecipe | None = None
     scenery: Ref | None = None
     featured: tuple[str, ...] | None = None
@@ -86,49 +86,47 @@ class StudyArguments:
         return FittedAudit(*(getattr(self, field.name)() for field in fields(FittedAudit)))
 
     def model(self) -> Network:
-        return load_network(self.job, _given(self.stored.model))
+        return load_network(self.job, self.stored.model)
 
     def dataset(self) -> AuditDataset:
-        return load_dataset(self.job.store, _given(self.stored.dataset))
+        return load_dataset(self.job.store, self.stored.dataset)
 
     def truth(self) -> pd.DataFrame:
-        return self.job.store.read(_given(self.stored.truth), TRUTH)
+        return self.job.store.read(self.stored.truth, TRUTH)
 
     def sets(self) -> pd.DataFrame:
-        return self.job.store.read(_given(self.stored.sets), SETS)
+        return self.job.store.read(self.stored.sets, SETS)
 
     def compared(self) -> pd.DataFrame:
-        return self.job.store.read(_given(self.stored.compared), COMPARED)
+        return self.job.store.read(self.stored.compared, COMPARED)
 
     def causes_label(self) -> dict[str, bool | str | None]:
         return self.stored.causes_label or {}
 
     def outputs(self) -> Activations:
         """The logits of every example that is scored, compared or in a concept set."""
-        return load_activations(self.job.store, _given(self.stored.outputs))
+        return load_activations(self.job.store, self.stored.outputs)
 
     def verdicts(self) -> Findings:
-        return load_findings(self.job.store, _given(self.stored.verdicts))
+        return load_findings(self.job.store, self.stored.verdicts)
 
     def accuracy(self) -> Findings:
-        return load_findings(self.job.store, _given(self.stored.accuracy))
+        return load_findings(self.job.store, self.stored.accuracy)
 
     def activations(self) -> Activations:
-        return load_activations(self.job.store, _given(self.stored.activations))
+        return load_activations(self.job.store, self.stored.activations)
 
     def probes(self) -> dict[ProbeKey, Probe]:
-        layers = _given(self.stored.probes).values()
-        return {key: probe for own in layers for key, probe in own.load(self.job.store).items()}
+        layers = self.stored.probes.values()
+        return {key: probe for layer in layers for key, probe in layer.load(self.job.store).items()}
 
     def densities(self) -> dict[ProbeKey, CAR]:
         """Each concept's region at the deepest layer, with its width tuned."""
-        return _given(self.stored.densities).load(self.job.store)
+        return self.stored.densities.load(self.job.store)
 
     def recipe(self) -> Recipe | None:
         """How a case's model was trained. A user's model has none."""
-        # Loaded by name, so that other studies' keys do not cover the training code.
-        load = Code("carscope.tasks.train:load_recipe").load()
-        return load(self.job, self.stored.recipe) if self.stored.recipe else None
+        return load_recipe(self.job, self.stored.recipe) if self.stored.recipe else None
 
     def scenery(self) -> Scenery | None:
         return load_scenery(self.job.store, self.stored.scenery) if self.stored.scenery else None
@@ -137,8 +135,8 @@ class StudyArguments:
         return self.stored.featured or ()
 
     def recall(self) -> Recall:
-        """It needs the model and the dataset to be named too. A case has no concepts to add."""
-        store, data = self.job.store, _given(self.stored.dataset)
+        """Keep parts for a run with more concepts. The study must name the model and dataset."""
+        store, data = self.job.store, self.stored.dataset
         if not (isinstance(store, DiskStore) and isinstance(data, InProcess)):
             return afresh
 
@@ -180,11 +178,6 @@ def model_study(job: Job, code: Code, inputs: StudyInputs, settings: dict[str, A
 def _call(code: Code, arguments: StudyArguments, settings: dict[str, Any]) -> Files:
     names = inspect.signature(code.load()).parameters.keys() - settings.keys()
     layers = arguments.activations().by_layer if arguments.stored.activations else {}
-    small = layers and all(own.shape[1] <= NARROW for own in layers.values())
+    small = layers and all(rows.shape[1] <= NARROW for rows in layers.values())
     with one_blas_thread() if small else nullcontext():
         return finding_files(code.load()(**settings, **{n: getattr(arguments, n)() for n in names}))
-
-
-def _given(value: T | None) -> T:
-    assert value is not None
-    return value

@@ -2,17 +2,14 @@
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import nn
 
 from carscope.paper import training
 from carscope.paper.data import Split
-from carscope.paper.frozen import without_frozen_layers
 from carscope.pytorch.devices import load_weights, place
 from carscope.storage.disk import DiskStore
 from carscope.tasks.runtime.caching import Files, Job, cached_task
-from carscope.tasks.stored.examples import load_examples
-from carscope.tasks.stored.files import HISTORY, NETWORK, START, SUMMARY, WEIGHTS, StoredRecipe
+from carscope.tasks.stored.examples import load_recipe
+from carscope.tasks.stored.files import HISTORY, NETWORK, SUMMARY, WEIGHTS, StoredRecipe
 from carscope.team.names import GPU
 
 
@@ -21,7 +18,7 @@ def train(job: Job, stored: StoredRecipe, seed: int) -> Files:
     whole, checkpoint = load_recipe(job, stored), None
     if isinstance(job.store, DiskStore):  # one in memory would be lost with the run
         checkpoint = Checkpoint(job.store, job.key)
-    recipe, frozen = without_frozen_layers(whole, seed)
+    recipe, frozen = training.without_frozen_layers(whole, seed)
     examples = recipe.examples
     state = training.train(
         recipe.build,
@@ -48,18 +45,6 @@ def train(job: Job, stored: StoredRecipe, seed: int) -> Files:
     if examples.network_arguments:
         files[NETWORK] = {"arguments": examples.network_arguments, "features": examples.features}
     return files
-
-
-def load_recipe(job: Job, stored: StoredRecipe) -> training.Recipe:
-    examples = load_examples(job.store, stored.examples)
-
-    def build() -> nn.Module:
-        model = stored.network.load()(**examples.network_arguments)
-        start = {name: torch.tensor(v) for name, v in job.store.read(stored.start, START).items()}
-        assert not model.load_state_dict(start, strict=False).unexpected_keys
-        return model
-
-    return training.Recipe(build, examples, stored.params, job.device, job.budget)
 
 
 class Checkpoint:

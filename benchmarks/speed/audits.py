@@ -1,8 +1,7 @@
-"""Whole audits, against the model's own passes and against the first release."""
+"""Whole audits, against the model's own passes or a cold run."""
 
 import json
 import shutil
-import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import subjects
 from contest import Contest, Timed, require
 from materials import CARSCOPE, Materials, run
@@ -38,16 +36,6 @@ def build():
     model.register_forward_pre_hook(note)
     return model
 """
-MANY_CONCEPTS = """
-import sys, time
-sys.path.append(sys.argv[1])
-import subjects
-
-subject, started = subjects.small_network(), time.perf_counter()
-result = subject.audit()
-print(time.perf_counter() - started)
-result.tables["significance"].to_csv(sys.argv[2])
-"""
 
 
 def against_one_pass(title: str, make: Callable[[Path], subjects.Subject]) -> Contest:
@@ -58,21 +46,21 @@ def against_one_pass(title: str, make: Callable[[Path], subjects.Subject]) -> Co
     def bare(materials: Materials) -> Callable[[], Any]:
         subject = make(materials.data)
         edited = [
-            own.add(example) for own in subject.concepts.values() for example in subject.examples
+            edit.add(example) for edit in subject.concepts.values() for example in subject.examples
         ]
 
         def effects() -> Any:
-            found = subject.probabilities([*subject.examples, *edited])
-            before, *after = np.split(found, len(subject.concepts) + 1)
-            return [abs((own - before).mean(axis=0)) for own in after]
+            outputs = subject.probabilities([*subject.examples, *edited])
+            before, *after = np.split(outputs, len(subject.concepts) + 1)
+            return [abs((changed - before).mean(axis=0)) for changed in after]
 
         return effects
 
     def same(ours: Any, theirs: Any) -> str:
-        gaps = [abs(by_class - own).min() for own, by_class in zip(ours, theirs, strict=True)]
+        gaps = [abs(by_class - effect).min() for effect, by_class in zip(ours, theirs, strict=True)]
         return require(max(gaps) < 1e-5, "same effects")
 
-    return Contest(title, "3x the time", ours, bare, same, all_cores=True, real_data=True)
+    return Contest(title, ours, bare, same, all_cores=True, real_data=True)
 
 
 def through_a_spec(after_the_others: bool) -> Callable[[Materials], Callable[[], Any]]:
@@ -104,48 +92,21 @@ def same_metrics(ours: Any, theirs: Any) -> str:
     return require(ours[1] == theirs[1], how)
 
 
-def on_digits(released: bool) -> Callable[[Materials], Callable[[], Any]]:
-    def side(materials: Materials) -> Callable[[], Any]:
-        def work() -> Timed:
-            with tempfile.TemporaryDirectory() as name:
-                out, words = Path(name, "out"), ["run", "digits", "--study", "significance"]
-                run([*CARSCOPE, *words, "--out", out], Path(name), materials.release(released))
-                steps = json.loads((out / "manifest.json").read_text())["tasks"]
-                (seconds,) = (s["seconds"] for s in steps if s["name"] == "study significance")
-                return Timed(seconds, pd.read_csv(out / "tables/significance.csv"))
+def significance_on_digits(materials: Materials) -> Callable[[], Any]:
+    def work() -> Timed:
+        with tempfile.TemporaryDirectory() as home:
+            out = Path(home, "out")
+            run([*CARSCOPE, "run", "digits", "--study", "significance", "--out", out], Path(home))
+            steps = json.loads((out / "manifest.json").read_text())["tasks"]
+        (seconds,) = (step["seconds"] for step in steps if step["name"] == "study significance")
+        return Timed(seconds, None)
 
-        return work
-
-    return side
+    return work
 
 
-def many_concepts(released: bool) -> Callable[[Materials], Callable[[], Any]]:
-    def side(materials: Materials) -> Callable[[], Any]:
-        def work() -> Timed:
-            with tempfile.TemporaryDirectory() as name:
-                table, here = Path(name, "significance.csv"), Path(__file__).parent
-                words = [sys.executable, "-Pc", MANY_CONCEPTS, here, table]
-                seconds = float(run(words, Path(name), materials.release(released)))
-                return Timed(seconds, pd.read_csv(table))
-
-        return work
-
-    return side
-
-
-def same_tests(ours: pd.DataFrame, theirs: pd.DataFrame) -> str:
-    passed, gaps = (
-        theirs["significant"],
-        (ours.filter(like="null") - theirs.filter(like="null")).abs(),
-    )
-    agrees = ours["significant"].equals(passed) and np.allclose(
-        *(own.loc[passed, ["cv_accuracy", "p_value"]] for own in (ours, theirs))
-    )
-    how = (
-        f"same outcomes, and same p for the {passed.sum()} of {len(passed)} that pass; `null_mean` "
-        f"within {gaps['null_mean'].max():.3f}, `null_max` within {gaps['null_max'].max():.3f}"
-    )
-    return require(agrees, how)
+def many_concepts(materials: Materials) -> Callable[[], Any]:
+    subject = subjects.small_network()
+    return lambda: subject.audit().notes
 
 
 CONTESTS = {
@@ -162,18 +123,16 @@ CONTESTS = {
     },
     "one-more": Contest(
         "A third concept in a spec, against a cold run",
-        "only new inputs",
         through_a_spec(after_the_others=True),
         through_a_spec(after_the_others=False),
         same_metrics,
         all_cores=True,
         real_data=True,
     ),
-    **{
-        name: Contest(title, "5x", side(False), side(True), same_tests, all_cores=True)
-        for name, title, side in (
-            ("significance", "`significance` on `digits`, against the release", on_digits),
-            ("concepts", "20 concepts on a small network, against the release", many_concepts),
-        )
-    },
+    "significance": Contest(
+        "The `significance` study on `digits`", significance_on_digits, all_cores=True
+    ),
+    "concepts": Contest(
+        "20 pixels of the digits as concepts, in two hidden layers", many_concepts, all_cores=True
+    ),
 }

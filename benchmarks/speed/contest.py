@@ -14,10 +14,10 @@ Side = Callable[[Materials], Callable[[], Any]]
 @dataclass(frozen=True)
 class Contest:
     title: str
-    goal: str
     ours: Side
-    baseline: Side
-    agreement: Callable[[Any, Any], str]  # how well the answers agree; exits if they do not
+    baseline: Side | None = None
+    # Says how well the two answers agree, and exits if they do not.
+    agreement: Callable[[Any, Any], str] = lambda ours, theirs: ""
     repeats: int = 1  # the fastest counts, as a shared machine only ever adds time
     scale: float = 1  # where the baseline does only part of the work
     all_cores: bool = False

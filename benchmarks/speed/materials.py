@@ -12,25 +12,12 @@ import numpy as np
 CONCEPTS = ("loop", "vertical", "horizontal", "curvature")
 LAYERS = ("conv1", "conv2", "lin1", "lin2")
 CARSCOPE = [sys.executable, "-P", "-m", "carscope"]
-RELEASE = "151249a118969963dcbe781530f8cb49d393d1c9"
 
 
 @dataclass(frozen=True)
 class Materials:
     folder: Path
     data: Path = Path("data")  # with mnist, cub and cebab, as far as it has them
-
-    def release(self, wanted: bool) -> dict[str, str]:
-        """If ``wanted``, the environment in which carscope is its first release."""
-        folder = self.folder / "release"
-        if wanted and not folder.exists():
-            words = ["git", "archive", RELEASE, "src", "flows", "tasks"]
-            archive = subprocess.run(words, capture_output=True, check=True).stdout
-            folder.mkdir(parents=True)
-            subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-            for name in ("flows", "tasks"):
-                (folder / name).rename(folder / "src/carscope" / name)
-        return {"PYTHONPATH": str(folder / "src")} if wanted else {}
 
     def prepare(self) -> None:
         if (self.folder / "arrays.npz").exists():
@@ -56,8 +43,8 @@ class Materials:
             ]
         )
         every = np.concatenate([arrays["sets"].ravel(), np.arange(60_000, 70_000)])
-        for layer, found in carscope.activations(self.model(), images[every], LAYERS).items():
-            arrays[layer], arrays[f"{layer} test"] = found[:1600].reshape(4, 400, -1), found[1600:]
+        for layer, rows in carscope.activations(self.model(), images[every], LAYERS).items():
+            arrays[layer], arrays[f"{layer} test"] = rows[:1600].reshape(4, 400, -1), rows[1600:]
         photos = self.enlarged(arrays["sets"][0], images)
         wide = carscope.activations(resnet(), photos, "layer3", batch_size=16)["layer3"]
         np.savez(self.folder / "arrays.npz", wide=wide[:, :50_000], **arrays)
@@ -109,11 +96,11 @@ def resnet() -> Any:
     return model.to(memory_format=torch.channels_last)
 
 
-def run(command: list[Any], home: Path, settings: dict[str, str] | None = None) -> str:
+def run(command: list[Any], home: Path) -> str:
     shared = ("PREFECT_API_URL", "MLFLOW_TRACKING_URI", "CARSCOPE_STORE")
-    own = {name: value for name, value in os.environ.items() if name not in shared}
-    own |= {"CARSCOPE_HOME": str(home)} | (settings or {})
-    done = subprocess.run(command, env=own, capture_output=True)
+    variables = {name: value for name, value in os.environ.items() if name not in shared}
+    variables |= {"CARSCOPE_HOME": str(home)}
+    done = subprocess.run(command, env=variables, capture_output=True)
     if done.returncode:
         raise SystemExit(done.stderr.decode())
     return done.stdout.decode()

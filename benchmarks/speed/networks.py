@@ -33,7 +33,7 @@ def captum_maps(model: Any, images: Any, labels: Any, sets: Any, gammas: Any, si
         body = model[:-1]
         return lambda x: torch.exp(-gamma * torch.cdist(body(x), points).square()) @ weights
 
-    functions = [(density(*own), None) for own in zip(sets, gammas, strict=True)]
+    functions = [(density(*pair), None) for pair in zip(sets, gammas, strict=True)]
     functions.append((lambda x: model(x).softmax(dim=1), torch.from_numpy(labels)))
     # Four examples a call, and so 200 points. No other size was reliably faster.
     parts = [slice(start, start + 4) for start in range(0, len(images), 4)]
@@ -88,7 +88,7 @@ def tcav_materials(materials: Materials) -> tuple[Any, list[Any], list[Any], Any
 
 def our_tcav(materials: Materials) -> Callable[[], Any]:
     model, concepts, randoms, inputs, target = tcav_materials(materials)
-    named = {str(n): carscope.Concept(own, randoms[0]) for n, own in enumerate(concepts)}
+    named = {str(n): carscope.Concept(images, randoms[0]) for n, images in enumerate(concepts)}
     params = {"significance.probes": "cav", "concepts.repeats": 1, "density.trials": 1}
 
     def audit() -> Any:
@@ -112,17 +112,17 @@ def captums_tcav(materials: Materials) -> Callable[[], Any]:
     model, concepts, randoms, inputs, target = tcav_materials(materials)
     every = [Concept(n, str(n), DataLoader(s, 16)) for n, s in enumerate([*concepts, *randoms])]
     # The last of these is random too, and gives the scores that the t-test compares with.
-    pairs = [[own, other] for own in [*every[:10], every[-1]] for other in every[10:-1]]
+    pairs = [[tested, other] for tested in [*every[:10], every[-1]] for other in every[10:-1]]
 
     def interpret() -> Any:
         random.seed(0)  # Captum splits each set with it
         np.random.seed(0)
         with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
             tcav = TCAV(model, BLOCKS, save_path=folder)
-            found = tcav.interpret(inputs, pairs, target=target)
-        scores = [[found[f"{a.id}-{b.id}"][n]["sign_count"][0] for n in BLOCKS] for a, b in pairs]
-        *own, chance = np.array(scores).reshape(11, RANDOM_SETS, 3)
-        return np.array(own), ttest_ind(own, chance[None], axis=1).pvalue
+            by_pair = tcav.interpret(inputs, pairs, target=target)
+        scores = [[by_pair[f"{a.id}-{b.id}"][n]["sign_count"][0] for n in BLOCKS] for a, b in pairs]
+        *real, chance = np.array(scores).reshape(11, RANDOM_SETS, 3)
+        return np.array(real), ttest_ind(real, chance[None], axis=1).pvalue
 
     return interpret
 
@@ -154,13 +154,12 @@ def passes(name: str, network: Any, images: Any, layers: Any, size: int) -> Cont
     def same(ours: Any, theirs: Any) -> str:
         return require(np.allclose(ours, theirs, atol=1e-4), "same outputs")
 
-    return Contest(f"Activations, {name}", "0.83x", side(True), side(False), same, repeats=7)
+    return Contest(f"Activations, {name}", side(True), side(False), same, repeats=7)
 
 
 CONTESTS = {
     "attribution": Contest(
         "Attribution, 4 concepts and vanilla, 500 digits",
-        "3x",
         attributing(ours=True),
         attributing(ours=False),
         same_maps,
@@ -168,7 +167,6 @@ CONTESTS = {
     ),
     "tcav": Contest(
         "TCAV with significance, 10 concepts, 3 ResNet-18 layers, 112 pixels",
-        "5x",
         our_tcav,
         captums_tcav,
         alike_scores,

@@ -30,11 +30,11 @@ def main(materials: Materials, tables: Path, answer: Path) -> None:
             for layer in LAYERS:
                 batch = getattr(model, layer)(batch)
                 parts[layer].append(batch.flatten(1))
-    hidden = {layer: torch.cat(own).numpy() for layer, own in parts.items()}
+    hidden = {layer: torch.cat(chunks).numpy() for layer, chunks in parts.items()}
 
     def examples(layer: str, concept: str, repeat: int, role: str) -> tuple[np.ndarray, np.ndarray]:
-        own = sets[(sets[["concept", "repeat", "role"]] == (concept, repeat, role)).all(axis=1)]
-        return hidden[layer][np.searchsorted(rows, own["row"])], own["has_concept"].to_numpy(int)
+        part = sets[(sets[["concept", "repeat", "role"]] == (concept, repeat, role)).all(axis=1)]
+        return hidden[layer][np.searchsorted(rows, part["row"])], part["has_concept"].to_numpy(int)
 
     figures, first = {}, {}
     for layer in LAYERS:
@@ -50,7 +50,7 @@ def main(materials: Materials, tables: Path, answer: Path) -> None:
                         p_value = permutation_test_score(probe, X, y, n_jobs=-1)[2]
                         name = f"significance/{kind}/max_p"
                         figures[name] = max(p_value, figures.get(name, 0))
-        figures |= {f"accuracy/{kind}/{layer}": np.mean(own) for kind, own in scores.items()}
+        figures |= {f"accuracy/{kind}/{layer}": np.mean(s) for kind, s in scores.items()}
 
     test = torch.tensor(hidden["lin2"][-10_000:], requires_grad=True)
     own_class = model.head(test).softmax(dim=1)[np.arange(10_000), labels]
@@ -60,8 +60,8 @@ def main(materials: Materials, tables: Path, answer: Path) -> None:
         "tcav": [slopes @ first[concept, "cav"].coef_[0] > 0 for concept in CONCEPTS],
     }
     true = pd.DataFrame(truth).groupby(labels).mean().to_numpy().ravel()
-    for name, own in flags.items():
-        shares = pd.DataFrame(np.transpose(own)).groupby(labels).mean().to_numpy().ravel()
+    for name, columns in flags.items():
+        shares = pd.DataFrame(np.transpose(columns)).groupby(labels).mean().to_numpy().ravel()
         figures[f"global/r_{name}"] = np.corrcoef(shares, true)[0, 1]
 
     fitted = [examples("lin2", concept, 0, "fit") for concept in CONCEPTS]
@@ -74,7 +74,7 @@ def main(materials: Materials, tables: Path, answer: Path) -> None:
     gammas = chosen.loc[list(CONCEPTS), "gamma"].tolist()
     points, sides = [X[np.argsort(y)] for X, y in fitted], np.repeat([0, 1], 200)
     *maps, vanilla = captum_maps(model, images[60_000:], labels, points, gammas, sides)
-    correlations = [np.corrcoef(own.ravel(), vanilla.ravel())[0, 1] for own in maps]
+    correlations = [np.corrcoef(m.ravel(), vanilla.ravel())[0, 1] for m in maps]
     figures["attribution/max_r_vanilla"] = np.abs(correlations).max()
     answer.write_text(json.dumps(figures))
 

@@ -20,7 +20,7 @@ RIVALS = {
 }
 
 
-def permutations(kind: str, layer: str, size: str, goal: str, count: int, timed: int) -> Contest:
+def permutations(kind: str, layer: str, size: str, count: int, timed: int) -> Contest:
     """The baseline runs ``timed`` of the ``count`` permutations, and its time is scaled."""
     probe, rival = RIVALS[kind]
 
@@ -31,8 +31,8 @@ def permutations(kind: str, layer: str, size: str, goal: str, count: int, timed:
         X = examples(materials)
 
         def test() -> list[float]:
-            found = carscope.permutation_test(probe, X, SIDES, n_permutations=count)
-            return [found.score, *found.null_scores]
+            result = carscope.permutation_test(probe, X, SIDES, n_permutations=count)
+            return [result.score, *result.null_scores]
 
         return test
 
@@ -43,7 +43,6 @@ def permutations(kind: str, layer: str, size: str, goal: str, count: int, timed:
 
     return Contest(
         f"{kind} permutation test, 400 x {size}, {count} permutations",
-        goal,
         ours,
         baseline,
         lambda a, b: require(np.array_equal(a[: len(b)], b), "same scores"),
@@ -115,14 +114,13 @@ def held_out(ours: Any, theirs: Any) -> str:
 
 
 CONTESTS = {
-    "car": permutations("CAR", "conv1", "2,304", "30x", 100, 100),
-    "car-wide": permutations("CAR", "wide", "50,000", "500x", 25, 2),
-    "cav": permutations("CAV", "conv1", "2,304", "8x", 100, 100),
-    "car-narrow": permutations("CAR", "lin2", "5", "1x", 100, 100),
-    "cav-narrow": permutations("CAV", "lin2", "5", "1x", 100, 100),
+    "car": permutations("CAR", "conv1", "2,304", 100, 100),
+    "car-wide": permutations("CAR", "wide", "50,000", 25, 2),
+    "cav": permutations("CAV", "conv1", "2,304", 100, 100),
+    "car-narrow": permutations("CAR", "lin2", "5", 100, 100),
+    "cav-narrow": permutations("CAV", "lin2", "5", 100, 100),
     "predict": Contest(
         "Predict 10,000 x 2,304",
-        "12x",
         predicting(carscope.CAR()),
         predicting(SVC()),
         lambda a, b: require(np.array_equal(a, b), "same predictions"),
@@ -130,7 +128,6 @@ CONTESTS = {
     ),
     "width": Contest(
         "Density width, 4 concepts, 400 x 2,304",
-        "50x",
         tuning(our_width),
         tuning(their_width),
         held_out,

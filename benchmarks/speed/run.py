@@ -43,7 +43,7 @@ def measure(sides: list[tuple[Any, ...]], repeats: int, threads: int) -> list[Me
     with ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         pools = [stack.enter_context(ProcessPoolExecutor(1, spawn)) for _ in sides]
-        for pool, side, own in [*zip(pools, sides, runs, strict=True)] * repeats:
+        for pool, side, rounds in [*zip(pools, sides, runs, strict=True)] * repeats:
             process, peak = psutil.Process(pool.submit(os.getpid).result()), 0
             job = pool.submit(perform, *side)
             while not (peak and job.done()):
@@ -51,26 +51,27 @@ def measure(sides: list[tuple[Any, ...]], repeats: int, threads: int) -> list[Me
                     family = [process, *process.children(recursive=True)]
                     peak = max(peak, sum(member.memory_info().rss for member in family))
                 wait([job], 0.2)
-            own.append(Measured(*job.result(), peak / 1e9))
+            rounds.append(Measured(*job.result(), peak / 1e9))
     return [
-        Measured(min(r.seconds for r in own), own[0].answer, max(r.gigabytes for r in own))
-        for own in runs
+        Measured(min(r.seconds for r in rounds), rounds[0].answer, max(r.gigabytes for r in rounds))
+        for rounds in runs
     ]
 
 
 def row(group: str, name: str, contest: Contest, materials: Materials) -> list[str]:
     threads = CORES if contest.all_cores else 1
-    sides = [(group, name, side, materials) for side in ("ours", "baseline")]
-    ours, theirs = measure(sides, contest.repeats, threads)
+    names = ("ours", "baseline") if contest.baseline else ("ours",)
+    ours, *others = measure([(group, name, n, materials) for n in names], contest.repeats, threads)
+    cells = [contest.title, str(threads), f"{ours.seconds:.3g} s"]
+    if not others:
+        return [*cells, "", "", f"{ours.gigabytes:.1f}", ""]
+    (theirs,) = others
     seconds = theirs.seconds * contest.scale
-    ratio = f"{seconds / ours.seconds:.3g}x" if contest.goal.endswith("x") else ""
+    ratio = seconds / ours.seconds
     return [
-        contest.title,
-        str(threads),
-        f"{ours.seconds:.3g} s",
+        *cells,
         f"{seconds:.3g} s{' (scaled)' * (contest.scale != 1)}",
-        f"{ours.seconds / seconds:.2f}x the time" if contest.goal.endswith("time") else ratio,
-        contest.goal,
+        f"{ratio:.3g}x faster" if ratio >= 1 else f"{1 / ratio:.3g}x the time",
         f"{ours.gigabytes:.1f} / {theirs.gigabytes:.1f}",
         contest.agreement(ours.answer, theirs.answer),
     ]
@@ -79,22 +80,22 @@ def row(group: str, name: str, contest: Contest, materials: Materials) -> list[s
 def by_threads(
     group: str, name: str, contest: Contest, materials: Materials, counts: list[int]
 ) -> list[str]:
-    """carscope alone."""
+    """Time carscope alone, with each number of threads."""
     side = [(group, name, "ours", materials)]
-    found = [measure(side, contest.repeats, threads)[0] for threads in counts]
-    return [contest.title, *(f"{own.seconds:.3g} s" for own in found)]
+    timings = [measure(side, contest.repeats, threads)[0] for threads in counts]
+    return [contest.title, *(f"{timing.seconds:.3g} s" for timing in timings)]
 
 
 def grow(materials: Materials) -> None:
     growth = import_module("growth")
     print_row(["Audit", "Time", "Against the first", "Peak GB"], header=True)
-    found: dict[str, Measured] = {}
+    timings: dict[str, Measured] = {}
     for name in growth.SIDES:
-        found[name] = own = measure([("growth", name, "", materials)], 1, CORES)[0]
+        timings[name] = audit = measure([("growth", name, "", materials)], 1, CORES)[0]
         sizes = [f"{count:,} {growth.NAMES[key]}" for key, count in growth.BASE.items()]
         title = ", ".join(sizes) if name == "base" else f"Ten times the {growth.NAMES[name]}"
-        ratio = own.seconds / found["base"].seconds
-        print_row([title, f"{own.seconds:.3g} s", f"{ratio:.1f}x", f"{own.gigabytes:.1f}"])
+        ratio = audit.seconds / timings["base"].seconds
+        print_row([title, f"{audit.seconds:.3g} s", f"{ratio:.1f}x", f"{audit.gigabytes:.1f}"])
 
 
 def print_row(cells: list[str], header: bool = False) -> None:
@@ -121,7 +122,7 @@ def main() -> None:
     materials = Materials(arguments.folder.absolute(), arguments.data.absolute())
     materials.prepare()
     print(describe_hardware(choose_device("auto")))
-    header = ["Work", "Threads", "carscope", "Baseline", "Ratio", "Goal", "Peak GB", "Agreement"]
+    header = ["Work", "Threads", "carscope", "Baseline", "Ratio", "Peak GB", "Agreement"]
     counts = arguments.threads
     print_row(["Work", *(f"Threads: {n}" for n in counts)] if counts else header, header=True)
     for name in filter(contests.__contains__, names):

@@ -1,4 +1,4 @@
-"""Real models and examples for whole audits. This file must also run on the first release."""
+"""Real models and examples for whole audits."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,16 +37,16 @@ class Subject:
     def probabilities(self, examples: list[Any]) -> Any:
         """One bare pass, with texts of like length together."""
         texts = isinstance(examples[0], str)
-        order = np.argsort([len(own) if texts else 0 for own in examples], kind="stable")
-        found = []
+        order = np.argsort([len(text) if texts else 0 for text in examples], kind="stable")
+        outputs = []
         for start in range(0, len(order), BATCH):
             batch = [examples[row] for row in order[start : start + BATCH]]
             if texts:
                 encoded = self.preprocess(batch, padding=True, return_tensors="pt")
-                found.append(self.model(**encoded.to(DEVICE)).logits)
+                outputs.append(self.model(**encoded.to(DEVICE)).logits)
             else:
-                found.append(self.model(torch.stack([*map(self.preprocess, batch)]).to(DEVICE)))
-        return torch.cat(found).softmax(dim=1).cpu().numpy()[np.argsort(order)]
+                outputs.append(self.model(torch.stack([*map(self.preprocess, batch)]).to(DEVICE)))
+        return torch.cat(outputs).softmax(dim=1).cpu().numpy()[np.argsort(order)]
 
 
 def photographs(data: Path, side: int) -> list[Image.Image]:
@@ -121,7 +121,7 @@ def small_network() -> Subject:
     pixels, digits = load_digits(return_X_y=True)
     inputs, labels = torch.tensor(pixels / 16).float(), torch.tensor(digits)
     layers = nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 10)
-    model = nn.Sequential(*layers).double()  # so that both sides train the same weights
+    model = nn.Sequential(*layers).double()  # so that it trains to the same weights anywhere
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
     for _ in range(100):
         optimizer.zero_grad()

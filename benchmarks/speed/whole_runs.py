@@ -65,7 +65,7 @@ def plain_mnist(materials: Materials) -> Callable[[], Any]:
 def same_figures(ours: Any, theirs: Any) -> str:
     exact = [*(f"accuracy/car/{layer}" for layer in LAYERS), "global/r_tcar"]
     gap = max(abs(ours[name] - theirs[name]) for name in exact)
-    mine, other = (own["attribution/max_r_vanilla"] for own in (ours, theirs))
+    mine, other = (side["attribution/max_r_vanilla"] for side in (ours, theirs))
     how = f"same CAR accuracies and r(TCAR); attribution's r {mine:.4f} against {other:.4f}"
     return require(gap < 1e-6 and abs(mine - other) < 1e-3, how)
 
@@ -77,7 +77,6 @@ def starting(words: list[str]) -> Any:
 CONTESTS = {
     "mnist": Contest(
         "MNIST's four main studies, `paper` profile, model trained",
-        "5x",
         command(our_mnist, trained=True),
         plain_mnist,
         same_figures,
@@ -85,7 +84,6 @@ CONTESTS = {
     ),
     "overhead": Contest(
         "A cold `carscope run`, against the same with no Prefect, MLflow or disk",
-        "15 s more",
         command(lambda materials, out: [*CARSCOPE, "run", "--out", out]),
         command(lambda _, out: [sys.executable, "-Pc", WITHOUT_SERVICES, out / "metrics.json"]),
         lambda ours, theirs: require(ours == theirs, "same metrics"),
@@ -95,10 +93,8 @@ CONTESTS = {
     **{
         name: Contest(
             f"`{title}`, against starting Python",
-            "0.5 s",
             starting(words),
             starting([sys.executable, "-c", ""]),
-            lambda *_: "",
             repeats=5,
         )
         for name, title, words in (

@@ -5,13 +5,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
+from torch import nn
 
-from carscope.paper.data import CaseData
-from carscope.paper.photographs import Photographs
-from carscope.paper.scenery import Scenery
+from carscope.paper.data import CaseData, Recipe
+from carscope.paper.photographs import Photographs, Scenery
 from carscope.storage.store import Ref, Store
 from carscope.storage.streams import Streamed
-from carscope.tasks.stored.files import ORIGIN, PAIRS, SCENERY, START
+from carscope.tasks.runtime.caching import Job
+from carscope.tasks.stored.files import ORIGIN, PAIRS, SCENERY, START, StoredRecipe
 
 DESCRIBED = ("full_scale", "classes", "kind", "features", "network_arguments")
 
@@ -35,9 +37,8 @@ def example_files(examples: CaseData) -> dict[str, Any]:
     if scenery:
         arrays = {"boxes": scenery.boxes, "frames": scenery.frames, "side": np.array([values.side])}
         files |= {f"{SCENERY}.safetensors": arrays}
-        files |= _packed(f"{SCENERY}/scenes", scenery.scenes) | _packed(
-            f"{SCENERY}/masks", scenery.masks
-        )
+        files |= _packed(f"{SCENERY}/scenes", scenery.scenes)
+        files |= _packed(f"{SCENERY}/masks", scenery.masks)
     return files
 
 
@@ -50,6 +51,18 @@ def load_examples(store: Store, data: Ref) -> CaseData:
     return CaseData(
         values, labels=labels, splits=splits, groups=groups if len(groups) else None, **about
     )
+
+
+def load_recipe(job: Job, stored: StoredRecipe) -> Recipe:
+    examples = load_examples(job.store, stored.examples)
+
+    def build() -> nn.Module:
+        model = stored.network.load()(**examples.network_arguments)
+        start = {name: torch.tensor(v) for name, v in job.store.read(stored.start, START).items()}
+        assert not model.load_state_dict(start, strict=False).unexpected_keys
+        return model
+
+    return Recipe(build, examples, stored.params, job.device, job.budget)
 
 
 def load_scenery(store: Store, data: Ref) -> Scenery:

@@ -12,8 +12,7 @@ import numpy as np
 import pandas as pd
 
 from carscope.outputs.activations import Activations
-from carscope.probes.fast.shared_products import SharedProducts
-from carscope.probes.fast.stored_rows import Shards, StoredRows
+from carscope.probes.fast.stored_rows import Shards, SharedProducts, StoredRows
 from carscope.storage.store import Ref, Store
 from carscope.studies.shared.findings import Findings
 from carscope.util.discovery import Code

@@ -1,17 +1,14 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy.stats import binomtest
 from sklearn.linear_model import SGDClassifier
-from sklearn.model_selection import StratifiedKFold, permutation_test_score
+from sklearn.model_selection import permutation_test_score
 from sklearn.neighbors import NearestCentroid
 from sklearn.svm import SVC
 
 from carscope import CAR, CAV, CarscopeError, MeanDifference, permutation_test
 from carscope.probes.fast.gram import Gram
 from carscope.probes.permutation import PermutationTest, corrected, shuffle_by_group
-from carscope.stats.folds import GroupFolds, StratifiedFolds
 
 PAIRS = {
     "rbf": (CAR(), SVC()),
@@ -136,7 +133,7 @@ def test_a_clear_concept_takes_about_one_fit_a_permutation():
 
 def test_stopping_early_keeps_the_error_rate():
     y, groups = np.repeat([0, 1], 20), np.tile(np.arange(20), 2)
-    options = {"groups": groups, "splitter": GroupFolds(5)}
+    options = {"groups": groups, "balanced": True}
     p_values = np.array(
         [
             stopping_early(MeanDifference(), X, y, 39, seed, **options).p_value
@@ -145,10 +142,3 @@ def test_stopping_early_keeps_the_error_rate():
     )
     for level in (0.05, 0.25, 0.5):
         assert binomtest(np.sum(p_values <= level), 200, level, "greater").pvalue > 0.01
-
-
-@given(st.lists(st.booleans(), min_size=2, max_size=60), st.integers(2, 7))
-def test_the_folds_are_scikit_learns(drawn, folds):
-    y = np.array([*drawn, *[False, True] * folds]).astype(int)
-    ours, theirs = (kind(folds).split(y, y, None) for kind in (StratifiedFolds, StratifiedKFold))
-    assert [test.tolist() for _, test in ours] == [test.tolist() for _, test in theirs]

@@ -1,10 +1,8 @@
 """Adversarial examples, by Captum's projected gradient descent."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,9 +10,8 @@ from captum.robust import PGD
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from carscope.examples.selection import Selection
-from carscope.explain.attribution import NoGradientError
+from carscope.explain.attribution import NoGradientError, has_gradient, run_at
 from carscope.models.layers.tap import Network, Tap, halves_batches, tapped
-from carscope.pytorch.batch import Batch
 from carscope.util.arrays import Array, as_numpy
 
 REACH = 2.5  # the steps add up to this many radii, enough to cross the ball
@@ -42,7 +39,7 @@ def attack(
 
     Values stay inside the range that the examples have, such as 0 to 1 for pixels.
     """
-    found: dict[int, tuple[Array, ...]] = {}
+    ended: dict[int, tuple[Array, ...]] = {}
 
     def loss(logits: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
         if not network.kind.exclusive:
@@ -54,11 +51,13 @@ def attack(
         torch.manual_seed(seed)
         low, high = _range(tap, inputs)
         for rows, batch in tap.batches(inputs):
-            clean, run = batch.main_input(tap.model), partial(_run, tap, batch)
+            clean, run = batch.main_input(tap.model), partial(run_at, tap, batch)
             wanted = torch.from_numpy(members[rows]).to(clean.device, torch.float32)
             with torch.enable_grad(), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Input Tensor 0 did not already require")
-                _require_gradient(run, clean)
+                varied = clean.clone().requires_grad_()
+                if not has_gradient(run(varied)[0].sum(), varied):
+                    raise NoGradientError("no gradient reaches the model's first input")
                 descent = PGD(lambda points, run=run: run(points)[0], loss, low, high)
                 points = descent.perturb(
                     clean, epsilon, REACH * epsilon / steps, steps, wanted, random_start=True
@@ -70,15 +69,8 @@ def attack(
             with torch.no_grad():
                 logits, hidden = run(points)
             parts = map(as_numpy, (hidden[layer], logits, distances))
-            found |= dict(zip(rows, zip(*parts, strict=True), strict=True))
-    return Attacked(*map(np.stack, zip(*(found[row] for row in range(len(inputs))), strict=True)))
-
-
-def _run(
-    tap: Tap, batch: Batch, points: torch.Tensor
-) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
-    varied = batch.main_input(tap.model)
-    return tap(batch.map(lambda tensor: points if tensor is varied else tensor))
+            ended |= dict(zip(rows, zip(*parts, strict=True), strict=True))
+    return Attacked(*map(np.stack, zip(*(ended[row] for row in range(len(inputs))), strict=True)))
 
 
 def _range(tap: Tap, inputs: Selection) -> tuple[float, float]:
@@ -93,10 +85,3 @@ def _range(tap: Tap, inputs: Selection) -> tuple[float, float]:
             )
         ends += [values.min().item(), values.max().item()]
     return float(np.nanmin(ends)), float(np.nanmax(ends))
-
-
-def _require_gradient(run: Callable[[torch.Tensor], Any], clean: torch.Tensor) -> None:
-    points = clean.clone().requires_grad_()
-    total = run(points)[0].sum()
-    if not total.requires_grad or torch.autograd.grad(total, points, allow_unused=True)[0] is None:
-        raise NoGradientError("no gradient reaches the model's first input")

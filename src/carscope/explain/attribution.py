@@ -17,7 +17,6 @@ from carscope.models.layers.tap import Network, Tap, halves_batches, tapped
 from carscope.models.passes import require_finite
 from carscope.models.pytorch import TorchModel
 from carscope.probes.car import CAR
-from carscope.probes.density import Density
 from carscope.pytorch.batch import Batch, device_of
 from carscope.util import progress
 from carscope.util.arrays import Array, as_numpy
@@ -49,6 +48,10 @@ class IntegrationPath:
 class Attributions:
     maps: list[Array]  # shaped like each example; for tokens, one value each
     change: Array  # what each should add up to
+
+    @property
+    def gaps(self) -> Array:
+        return abs(np.array([values.sum(dtype=np.float64) for values in self.maps]) - self.change)
 
 
 def attribute(
@@ -91,10 +94,10 @@ def attribute(
         raise InputError(f"Attribution needs a concept density: pass a fitted CAR, not {probe!r}.")
     network = TorchModel.for_layers(model, {layer: pooling}, batch_size)
     path = IntegrationPath(method, n_steps, random_state, baseline)
-    (found,) = attribute_all(network, Selection.of(network.examples(inputs)), [probe], layer, path)
-    if method == "integrated_gradients" and (note := incomplete([found], "n_steps")):
+    by_target = attribute_all(network, Selection.of(network.examples(inputs)), [probe], layer, path)
+    if method == "integrated_gradients" and (note := incomplete(by_target, "n_steps")):
         warnings.warn(note, stacklevel=2)
-    maps = found.maps
+    maps = by_target[0].maps
     if len({values.shape for values in maps}) > 1:
         raise InputError("The examples differ in size. Pad them alike, or pass one at a time.")
     return np.stack(maps)
@@ -109,29 +112,27 @@ def attribute_all(
     path: IntegrationPath,
     classes: Array | None = None,
 ) -> list[Attributions]:
-    """For each probe's density. Then, given ``classes``, for each example's class's probability."""
+    """Attribute each probe's density and then, given ``classes``, each example's probability."""
     with tapped(network, [layer] if probes else [], inputs) as tap:
-        densities = [Density(p, device_of(tap.model) or torch.device("cpu")) for p in probes]
+        densities = [p._density_on(device_of(tap.model) or torch.device("cpu")) for p in probes]
 
         def targets(logits: torch.Tensor, hidden: Any, rows: torch.Tensor) -> list[torch.Tensor]:
             values = [density(hidden[layer]) for density in densities]
             if classes is not None:
-                own = torch.from_numpy(classes)[rows.cpu()].to(logits.device)
-                values.append(network.kind.response(logits).gather(1, own[:, None])[:, 0])
+                label = torch.from_numpy(classes)[rows.cpu()].to(logits.device)
+                values.append(network.kind.response(logits).gather(1, label[:, None])[:, 0])
             return values
 
         return _explain(targets, tap, inputs, path)
 
 
-def incomplete(found: Sequence[Attributions], setting: str) -> str:
-    """A note on the maps that do not add up to their change, or nothing if all do."""
-    missed = 0
-    for own in found:
-        gaps = abs(np.array([values.sum(dtype=np.float64) for values in own.maps]) - own.change)
-        missed += (
-            gaps > TOLERANCE * np.maximum(abs(own.change), abs(own.change).mean()) + 1e-6
-        ).sum()
-    total = sum(len(own.maps) for own in found)
+def incomplete(by_target: Sequence[Attributions], setting: str) -> str:
+    """Write a note on the maps that do not add up to their change, or nothing if all do."""
+    missed = total = 0
+    for attributions in by_target:
+        change = abs(attributions.change)
+        missed += (attributions.gaps > TOLERANCE * np.maximum(change, change.mean()) + 1e-6).sum()
+        total += len(change)
     return (
         f"{missed:,} of {total:,} attribution maps miss their sum by over {TOLERANCE:.0%}, so do "
         f"not trust their details. Raise {setting}, or choose another baseline."
@@ -185,7 +186,19 @@ def _explain(
     order = range(len(inputs))
     require_finite(np.array([maps[row].sum() for row in order]), "attributions", inputs)
     by_target = np.array([changes[row] for row in order], dtype=np.float64).T
-    return [Attributions([maps[row][n] for row in order], own) for n, own in enumerate(by_target)]
+    return [Attributions([maps[row][n] for row in order], sums) for n, sums in enumerate(by_target)]
+
+
+def run_at(tap: Tap, batch: Batch, points: torch.Tensor) -> tuple[torch.Tensor, dict[str, Any]]:
+    """Run a batch with ``points`` in place of its main input."""
+    varied = batch.main_input(tap.model)
+    return tap(batch.map(lambda tensor: points if tensor is varied else tensor))
+
+
+def has_gradient(value: torch.Tensor, points: torch.Tensor) -> bool:
+    if not value.requires_grad:
+        return False
+    return torch.autograd.grad(value, points, allow_unused=True, retain_graph=True)[0] is not None
 
 
 def _chunk(tap: Tap, inputs: Selection) -> int:
@@ -216,18 +229,17 @@ class _Points:
         self, target: Target, tap: Tap, batch: Batch, rows: Array, embedding: nn.Module | None
     ) -> None:
         self._target, self._tap, self._batch = target, tap, batch.placed(tap.model)
-        self._rows = torch.from_numpy(rows)
+        self._rows, self.embedding = torch.from_numpy(rows), embedding
         self.ends = self._batch.main_input(tap.model)
-        self.embedding = embedding
         if self.embedding is not None:
             self.ends = self.embedding(self.ends).detach()
 
     def __call__(self, points: torch.Tensor, index: torch.Tensor) -> list[torch.Tensor]:
         batch = self._batch.take(index)
-        varied = batch.main_input(self._tap.model)
         if self.embedding is None:
-            outputs = self._tap(batch.map(lambda tensor: points if tensor is varied else tensor))
+            outputs = run_at(self._tap, batch, points)
         else:
+            varied = batch.main_input(self._tap.model)
 
             def substitute(_module: nn.Module, ids: Any, output: torch.Tensor) -> torch.Tensor:
                 if ids[0].shape == varied.shape and torch.equal(ids[0], varied):
@@ -243,11 +255,7 @@ class _Points:
     @torch.enable_grad()
     def require_gradient(self) -> None:
         points = self.ends[:1].clone().requires_grad_()
-        for value in self(points, torch.zeros(1, dtype=torch.long)):
-            if value.requires_grad:
-                slopes = torch.autograd.grad(value, points, allow_unused=True, retain_graph=True)
-                if slopes[0] is not None:
-                    continue
+        if not all(has_gradient(v, points) for v in self(points, torch.zeros(1, dtype=torch.long))):
             raise NoGradientError(
                 "No gradient reaches the model's first input. Remove any detach() or no_grad() on "
                 "the way to it."
@@ -261,29 +269,23 @@ def _embedding(tap: Tap, batch: Batch) -> nn.Module | None:
     """
     if (ids := batch.main_input(tap.model)).is_floating_point():
         return None
-    found: list[nn.Module] = []
+    forms, called = (ids, ids.t() if ids.ndim == 2 else ids), list[nn.Module]()
 
     def note(module: nn.Module, given: Any) -> None:
-        if (
-            given
-            and torch.is_tensor(given[0])
-            and any(
-                torch.equal(given[0], form) for form in (ids, ids.t() if ids.ndim == 2 else ids)
-            )
-        ):
-            found.append(module)
+        if given and torch.is_tensor(given[0]) and any(map(given[0].equal, forms)):
+            called.append(module)
 
     with ExitStack() as hooks, torch.no_grad():
         for module in tap.model.modules():
             if isinstance(module, nn.Embedding):
                 hooks.enter_context(module.register_forward_pre_hook(note))
         batch.run(tap.model)
-    if not found:
+    if not called:
         raise NoGradientError(
             "Attribution needs floating-point inputs, or token ids that go into an nn.Embedding. "
             "Convert them to floating point."
         )
-    return found[0]
+    return called[0]
 
 
 def _baselines(baseline: Any, shape: tuple[int, ...]) -> Array:

@@ -40,7 +40,7 @@ def integrate(
     steps: int,
     chunk: int,
 ) -> torch.Tensor:
-    """Of shape (targets, *ends.shape), from at most ``chunk`` points at a time."""
+    """Return maps of shape (targets, *ends.shape), from at most ``chunk`` points at a time."""
     places, weights = (torch.tensor(v).to(ends) for v in _quadrature(steps))
     parts = torch.arange(steps).tensor_split(-(-steps // chunk))
 
@@ -147,7 +147,7 @@ def _backward(
 
 @cache
 def _quadrature(steps: int) -> tuple[Array, Array]:
-    """Gauss-Legendre's, from 0 to 1."""
+    """Give Gauss-Legendre's points and weights from 0 to 1."""
     places, weights = np.polynomial.legendre.leggauss(steps)
     return (places + 1) / 2, weights / 2
 
@@ -166,21 +166,22 @@ def _mean_slope(values: torch.Tensor, of: Any, weights: torch.Tensor) -> torch.T
 
 @contextmanager
 def _watching(model: nn.Module, points: torch.Tensor) -> Iterator[list[_FirstLayer]]:
-    found: list[_FirstLayer] = []
+    openings: list[_FirstLayer] = []
 
     def note(module: nn.Module, inputs: Any, output: torch.Tensor) -> None:
         node = inputs[0].grad_fn if inputs else None
         # The model gets a copy of the points. Changing that in place gives it another node.
         is_copy = node is not None and node.name() == "CloneBackward0" and output.requires_grad
         if is_copy and getattr(node.next_functions[0][0], "variable", None) is points:  # type: ignore[union-attr]
-            found.append(_FirstLayer(module, node, get_gradient_edge(output)))
+            openings.append(_FirstLayer(module, node, get_gradient_edge(output)))
 
     with ExitStack() as hooks:
         for module in model.modules():
+            # PyTorch has no public way to list a module's hooks.
             is_plain = not (module._forward_pre_hooks or "forward" in vars(module))
             if type(module) in AFFINE and is_plain:
                 hooks.enter_context(module.register_forward_hook(note, prepend=True))
-        yield found
+        yield openings
 
 
 def _is_only_way(opening: _FirstLayer, values: Sequence[torch.Tensor]) -> bool:

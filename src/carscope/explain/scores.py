@@ -12,14 +12,17 @@ from torch import nn
 
 from carscope.errors import InputError, unknown
 from carscope.examples.selection import Selection
-from carscope.explain.checks import class_indices, classifier_head, one_label_each
 from carscope.models.layers.tap import Network, Tap, halves_batches, tapped
 from carscope.models.passes import fill, require_finite
 from carscope.models.pytorch import TorchModel
+from carscope.outputs.head import Head, recognise
+from carscope.outputs.kinds import CLASSIFICATION, MULTILABEL
 from carscope.probes.fast.stored_rows import BLOCK_VALUES
 from carscope.probes.linear import LinearProbe
 from carscope.probes.probe import Probe
 from carscope.pytorch.batch import Batch
+from carscope.pytorch.modules import borrowed
+from carscope.pytorch.out_of_memory import with_smaller_batches
 from carscope.util import progress
 from carscope.util.arrays import Array, as_numpy
 from carscope.util.recall import Recall, afresh
@@ -76,7 +79,12 @@ def tcav(
     probe._check_fitted()
     network = TorchModel.for_layers(model, {layer: pooling}, batch_size)
     examples = Selection.of(network.examples(inputs))
-    classes = class_indices(labels, len(examples))
+    classes = one_label_each(labels, len(examples))
+    if classes.dtype.kind not in "iub" or classes.min() < 0:
+        raise InputError(
+            "labels must be whole numbers from 0, in the order of the model's outputs."
+        )
+    classes = classes.astype(np.int64)
     network.head = classifier_head(model, examples, classes, batch_size)
     slopes = sensitivities(network, examples, classes, {layer: probe.coef_}, (output,))[output]
     if layer not in slopes:
@@ -104,7 +112,7 @@ def sensitivities(
         for output in outputs
     }
     layers, order = list(vectors), inputs.by_length()
-    width = len(outputs) * sum(own.shape[1] for own in vectors.values())
+    width = len(outputs) * sum(directions.shape[1] for directions in vectors.values())
     step = 2 ** int(np.log2(max(2, BLOCK_VALUES // width)))
     for start in range(0, len(inputs), step):
         rows = order[start : start + step]
@@ -112,9 +120,9 @@ def sensitivities(
             _all_gradients, network, inputs.take(rows), classes[rows], layers, outputs
         )
         with progress.part_of(start, len(inputs)):
-            found = recall(rows, (classes[rows], layers, outputs), compute)
+            recalled = recall(rows, (classes[rows], layers, outputs), compute)
         for output, layer in product(outputs, layers):
-            if (gradient := found.get(f"{output}/{layer}")) is None:
+            if (gradient := recalled.get(f"{output}/{layer}")) is None:
                 slopes[output].pop(layer, None)
             elif gradient.shape[1] != vectors[layer].shape[1]:
                 raise InputError(
@@ -134,8 +142,8 @@ def sensitivities(
 def _all_gradients(
     network: Network, inputs: Selection, classes: Array, layers: list[str], outputs: tuple[str, ...]
 ) -> dict[str, Array]:
-    """By "output/layer", for those that every batch's gradient reaches."""
-    found: dict[str, Array] = {}
+    """Collect gradients by "output/layer", for the layers that they reach in every batch."""
+    arrays: dict[str, Array] = {}
     cut_off = set()
     with tapped(network, layers, inputs) as tap, torch.enable_grad():
         for rows, batch in tap.batches(inputs):
@@ -143,8 +151,8 @@ def _all_gradients(
                 if gradient is None:
                     cut_off.add("/".join(key))
                 else:
-                    fill(found, "/".join(key), rows, as_numpy(gradient), inputs)
-    return {name: values for name, values in found.items() if name not in cut_off}
+                    fill(arrays, "/".join(key), rows, as_numpy(gradient), inputs)
+    return {name: values for name, values in arrays.items() if name not in cut_off}
 
 
 def gradients(
@@ -157,19 +165,17 @@ def gradients(
         return moves.setdefault(layer, torch.zeros_like(values, requires_grad=True))
 
     logits = tap(batch, no_move)[0]
-    kind, own = tap.network.kind, torch.from_numpy(classes).to(logits.device)
-    found: dict[tuple[str, str], torch.Tensor | None] = {}
+    kind, label = tap.network.kind, torch.from_numpy(classes).to(logits.device)
+    slopes: dict[tuple[str, str], torch.Tensor | None] = dict.fromkeys(product(outputs, moves))
     for output in outputs:
-        score = logits.gather(1, own[:, None]) if output == "logit" else kind.log_odds(logits, own)
-        reached = (
-            torch.autograd.grad(
+        is_logit = output == "logit"
+        score = logits.gather(1, label[:, None]) if is_logit else kind.log_odds(logits, label)
+        if score.requires_grad:
+            reached = torch.autograd.grad(
                 score.sum(), [*moves.values()], allow_unused=True, retain_graph=True
             )
-            if score.requires_grad
-            else [None] * len(moves)
-        )
-        found |= {(output, layer): g for layer, g in zip(moves, reached, strict=True)}
-    return found
+            slopes |= zip(product([output], moves), reached, strict=True)
+    return slopes
 
 
 def share_by_label(flags: Array, labels: Any) -> pd.Series:
@@ -177,3 +183,28 @@ def share_by_label(flags: Array, labels: Any) -> pd.Series:
     if missing := by_label.index.isna().sum():
         raise InputError(f"{missing} examples have no label. Label them or leave them out.")
     return by_label.groupby(level="label").mean()
+
+
+def classifier_head(model: nn.Module, inputs: Selection, labels: Array, batch_size: int) -> Head:
+    with borrowed(model) as inner, torch.no_grad():
+
+        def watch(size: int) -> tuple[torch.Tensor, str | None]:
+            batch = next(inputs.batches(size))[1].placed(inner)
+            return Head().watch(lambda: batch.run(inner), batch.size)
+
+        values, name = with_smaller_batches(watch, batch_size)[0]
+    if labels.max() >= max(2, values.shape[1]):
+        raise InputError(
+            f"The labels go up to {labels.max()}, but the model has {values.shape[1]} outputs. "
+            "Number the classes from 0, in the order of the outputs."
+        )
+    kind = MULTILABEL if name == "sigmoid" and values.shape[1] > 1 else CLASSIFICATION
+    # TCAV's signs are the same for one logit as for one probability.
+    return Head(kind, recognise(values, name, kind, "auto" if values.shape[1] > 1 else "logits"))
+
+
+def one_label_each(labels: Any, examples: int) -> Array:
+    labels = np.asarray(as_numpy(labels))
+    if labels.shape != (examples,):
+        raise InputError(f"labels has shape {labels.shape}. Give one for each of {examples} rows.")
+    return labels

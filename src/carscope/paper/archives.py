@@ -14,7 +14,7 @@ LARGEST = 2_000_000_000  # bytes in one unpacked file
 
 
 def files_below(folder: Path, depth: int = 3) -> Iterator[Path]:
-    """Shallowest first, without the hidden files that operating systems add."""
+    """List files, shallowest first, without the hidden files that operating systems add."""
     for level in range(depth):
         for path in sorted(folder.glob("*/" * level + "*")):
             if path.is_file() and is_content(path.relative_to(folder).as_posix()):
@@ -26,7 +26,7 @@ def is_content(name: str) -> bool:
 
 
 def contents(source: SourceFile | SourceFolder) -> dict[str, Callable[[], bytes]]:
-    """A function that reads each file, by its path inside."""
+    """Give a function that reads each file, by its path inside the folder or archive."""
     if isinstance(source, SourceFolder):
         return {name: file.read for name, file in source.files.items()}
     return unzipped(source.read(), source.path)

@@ -41,7 +41,7 @@ class Case:
 
 
 def taken_by(function: Callable[..., Any], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """``locate`` and ``read`` get the settings that they name. Only ``locate`` names paths."""
+    """Pick the settings that a case's ``locate`` or ``read`` names. Only the first names paths."""
     named = signature(function).parameters
     takes_all = any(parameter.kind == parameter.VAR_KEYWORD for parameter in named.values())
     return {key: value for key, value in settings.items() if takes_all or key in named}

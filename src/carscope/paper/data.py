@@ -1,12 +1,15 @@
-"""A case's examples and splits, and a model's activations for some of them."""
+"""A case's examples and splits, and what its model is trained from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
 
 import numpy as np
+from torch import nn
 
+from carscope.config.memory import Budget
+from carscope.config.params import TrainParams
 from carscope.examples.base import Examples, Form, Recipient
 from carscope.examples.dataset import AuditDataset
 from carscope.examples.selection import Selection
@@ -53,24 +56,23 @@ class CaseData:
     origin: Origin = Origin()
     start: Mapping[str, Array] = field(default_factory=dict)  # weights to start training from
     scenery: Any = None
-    pairs: Mapping[str, Array] = field(
-        default_factory=dict
-    )  # by concept: rows with it, and without
+    # By concept: the rows with it, and their twins without it.
+    pairs: Mapping[str, Array] = field(default_factory=dict)
 
     def rows(self, *splits: Split) -> Array:
         return np.flatnonzero(np.isin(self.splits, splits))
 
     def concept_rows(self) -> Array:
         """The rows that concept sets are drawn from."""
-        own = self.rows(Split.CONCEPTS)
-        return own if len(own) else self.rows(Split.TRAIN)
+        reserved = self.rows(Split.CONCEPTS)
+        return reserved if len(reserved) else self.rows(Split.TRAIN)
 
     def holdout_rows(self) -> Array:
-        own = self.rows(Split.CONCEPT_TEST)
-        return own if len(own) else self.rows(Split.TEST)
+        reserved = self.rows(Split.CONCEPT_TEST)
+        return reserved if len(reserved) else self.rows(Split.TEST)
 
     def inputs(self, rows: Array, *, augmented: bool = False) -> Array:
-        """As the model takes them. Only photographs are ever ``augmented``."""
+        """Give these rows as the model takes them. Only photographs are ever ``augmented``."""
         varies = augmented and hasattr(self.values, "augmented")
         values = self.values.augmented(rows) if varies else self.values[rows]
         if self.kind == Form.TEXT:
@@ -118,3 +120,14 @@ class CaseExamples(Examples):
 
     def tokens(self, ids: list[int]) -> list[str]:
         return [self.data.features[token] for token in ids]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a case's model was trained, for the studies that train another."""
+
+    build: Callable[[], nn.Module]
+    examples: CaseData
+    params: TrainParams
+    device: str
+    budget: Budget

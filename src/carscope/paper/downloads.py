@@ -17,7 +17,7 @@ LARGEST = 100_000_000  # bytes; the largest download has 77 MB
 
 
 def find_file(folder: Path, name: str, remedy: str) -> Path:
-    """``name`` in ``folder`` or up to two levels below: gzipped or not, however punctuated."""
+    """Find ``name`` in ``folder`` or two levels below, gzipped or not, however punctuated."""
     if not folder.is_dir():
         problem = "is not a folder" if folder.exists() else "does not exist"
         raise InputError(f"{folder} {problem}. {remedy}")
@@ -42,8 +42,7 @@ def has_checksum(sha256: str, content: bytes) -> bool:
 
 
 def read_checked(source: SourceFile, sha256: str, what: str, remedy: str) -> bytes:
-    content = unpack(source.read(), sha256)
-    if content is None:
+    if (content := unpack(source.read(), sha256)) is None:
         raise InputError(
             f"{source.path} is damaged, or is not {what}: its checksum differs. {remedy}"
         )

@@ -29,12 +29,14 @@ class Request:
         data: Path | Sources | None,
         home: Path,
     ) -> "Request":
-        """``data`` is where to look for the raw files, or the files as they were found before."""
+        """Check a request. ``data`` is where to look for the raw files, or those files."""
         case = find_case(case_name)
         ordered = in_order(studies, case.studies)
         # One file of parameters may serve every case.
-        own = {key: value for key, value in overrides.items() if _applies(key, case.settings)}
-        params = resolve_case(case, own)
+        applicable = {
+            key: value for key, value in overrides.items() if _applies(key, case.settings)
+        }
+        params = resolve_case(case, applicable)
         if isinstance(data, Mapping):
             return cls(case_name, ordered, params, data)
         settings = taken_by(case.locate, _settings(case, params))
@@ -42,9 +44,9 @@ class Request:
         return cls(case_name, ordered, params, sources)
 
     def parameters(self) -> dict[str, Any]:
-        """By their dotted keys, without those of other cases."""
-        own = find_case(self.case).settings
-        return {key: value for key, value in self.params.flat().items() if _applies(key, own)}
+        """List the parameters by their dotted keys, without those of other cases."""
+        group = find_case(self.case).settings
+        return {key: value for key, value in self.params.flat().items() if _applies(key, group)}
 
     def case_settings(self) -> dict[str, Any]:
         case = find_case(self.case)
@@ -62,11 +64,10 @@ class Request:
             words += ["--profile", profile]
         chosen = self.params.flat()
         # The case's own settings may change the other defaults.
-        own = {key: value for key, value in chosen.items() if key.startswith(f"{case.settings}.")}
+        special = {key: v for key, v in chosen.items() if key.startswith(f"{case.settings}.")}
         plain = resolve_case(case, {"profile": profile}).flat()
-        defaults = resolve_case(case, {"profile": profile, **own}).flat() | {
-            k: plain[k] for k in own
-        }
+        defaults = resolve_case(case, {"profile": profile, **special}).flat()
+        defaults |= {key: plain[key] for key in special}
         for key, value in chosen.items():
             if value != defaults[key]:
                 words += ["--set", f"{key}={as_text(value)}"]
@@ -77,9 +78,8 @@ def resolve_case(case: Case, overrides: Mapping[str, Any]) -> Params:
     if case.variant is None:
         return resolve(overrides, case.layers, case.defaults)
     layers, more = case.variant(resolve({**overrides, "layers": None}, case.layers, case.defaults))
-    return resolve(
-        overrides, layers, {name: {**own, **more} for name, own in case.defaults.items()}
-    )
+    defaults = {profile: {**values, **more} for profile, values in case.defaults.items()}
+    return resolve(overrides, layers, defaults)
 
 
 def _settings(case: Case, params: Params) -> dict[str, Any]:

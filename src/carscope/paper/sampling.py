@@ -30,17 +30,12 @@ def draw(
     """
     real = np.flatnonzero(examples.splits != Split.RESAMPLED)
     groups = np.arange(len(truth)) if examples.groups is None else examples.groups
-    parts, skipped, short, folded = {}, [], [], []
+    pools = {"fit": examples.concept_rows(), "holdout": examples.holdout_rows(), "all": real}
+    parts, skipped, folded = {}, [], []
+    short: dict[str, list[str]] = {"fit": [], "holdout": []}
     for concept in truth:
         known = truth[concept].to_numpy(np.float64)
-        sides = {
-            role: [rows[known[rows] == side] for side in (1, 0)]
-            for role, rows in {
-                "fit": examples.concept_rows(),
-                "holdout": examples.holdout_rows(),
-                "all": real,
-            }.items()
-        }
+        sides = {role: [rows[known[rows] == s] for s in (1, 0)] for role, rows in pools.items()}
         supply = {role: min(map(len, both)) for role, both in sides.items()}
         if supply["all"] < FEWEST:
             skipped.append((concept, *map(len, sides["all"])))
@@ -52,10 +47,10 @@ def draw(
         for role, most in wanted.items():
             count = min(most, supply[role])
             if count < most:
-                short.append((concept, role, count, most))
+                short[role].append(f"{count} for {quoted(concept)}")
             for repeat in range(repeats):
-                own = derive_seed(seed, "sets", concept, repeat, role)
-                members = draw_set(sides[role], count, groups, own)
+                set_seed = derive_seed(seed, "sets", concept, repeat, role)
+                members = draw_set(sides[role], count, groups, set_seed)
                 parts[concept, repeat, role] = (
                     members if "holdout" in wanted else with_folds(members, FOLDS)
                 )
@@ -70,8 +65,10 @@ def draw(
             f"Too few examples for a hold-out set: {listed(folded)}. Their probes are "
             "cross-validated over all rows, including those that the model was trained on."
         )
-    sets = join_sets(parts).drop(columns=unused)
-    return DrawnSets(sets, left_out, notes + _shortage_notes(short))
+    for role, name, most in (("fit", "sets to fit", size), ("holdout", "hold-out sets", holdout)):
+        if counts := listed(short[role], 5):
+            notes.append(f"Some {name} have fewer than {most} examples a side: {counts}.")
+    return DrawnSets(join_sets(parts).drop(columns=unused), left_out, notes)
 
 
 def _skipped_note(skipped: pd.DataFrame) -> str:
@@ -80,12 +77,3 @@ def _skipped_note(skipped: pd.DataFrame) -> str:
         f"Skipped {counted(len(skipped), 'concept')}, as {FEWEST} a side are the fewest: "
         f"{listed(counts, 4)}."
     )
-
-
-def _shortage_notes(short: list[tuple[str, str, int, int]]) -> list[str]:
-    notes = []
-    for role, name in {"fit": "sets to fit", "holdout": "hold-out sets"}.items():
-        if found := [entry for entry in short if entry[1] == role]:
-            counts = listed((f"{count} for {quoted(concept)}" for concept, _, count, _ in found), 5)
-            notes.append(f"Some {name} have fewer than {found[0][3]} examples a side: {counts}.")
-    return notes

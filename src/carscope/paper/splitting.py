@@ -43,7 +43,7 @@ def by_class(labels: Array, fraction: float, random: np.random.Generator) -> Arr
 
 
 def by_group(groups: Array, kinds: Array, fraction: float, random: np.random.Generator) -> Array:
-    """A mask of whole groups with about ``fraction`` of the rows. ``kinds`` are masks to spare."""
+    """Choose whole groups with about ``fraction`` of the rows, but none that ``kinds`` need."""
     held = pd.DataFrame(kinds).groupby(groups).sum()
     spare = held.index[(held <= np.maximum(INDISPENSABLE * held.sum(), 1)).all(axis=1)]
     sizes = pd.Series(groups).value_counts()[random.permutation(spare)]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,10 +12,11 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from carscope.config.memory import Budget
 from carscope.config.params import TrainParams
 from carscope.errors import InputError
-from carscope.paper.data import CaseData, Split
+from carscope.models.pytorch import TorchModel
+from carscope.outputs.head import NoHead
+from carscope.paper.data import CaseData, Recipe, Split
 from carscope.pytorch.devices import load_weights, place
 from carscope.pytorch.out_of_memory import with_smaller_batches
 from carscope.util import progress
@@ -29,17 +30,6 @@ OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
 }
 # (model, inputs, labels) -> the mean loss
 Objective: TypeAlias = Callable[[Any, torch.Tensor, torch.Tensor], torch.Tensor]
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """How a case's model was trained, for the studies that train another."""
-
-    build: Callable[[], nn.Module]
-    examples: CaseData
-    params: TrainParams
-    device: str
-    budget: Budget
 
 
 class Evaluation(NamedTuple):
@@ -63,12 +53,6 @@ class TrainingState:
         return int(best["epoch"])
 
 
-def classification_loss(
-    model: nn.Module, inputs: torch.Tensor, labels: torch.Tensor
-) -> torch.Tensor:
-    return cross_entropy(model(inputs), labels)
-
-
 def train(
     build: Callable[[], nn.Module],
     examples: CaseData,
@@ -76,7 +60,7 @@ def train(
     *,
     seed: int,
     device: str,
-    objective: Objective = classification_loss,
+    objective: Objective = lambda model, inputs, labels: cross_entropy(model(inputs), labels),
     resume: TrainingState | None = None,
     after_epoch: Callable[[TrainingState], None] = lambda state: None,
 ) -> TrainingState:
@@ -148,6 +132,25 @@ def evaluate(model: nn.Module, examples: CaseData, split: Split, device: str) ->
     )
 
 
+def without_frozen_layers(recipe: Recipe, seed: int) -> tuple[Recipe, dict[str, Array]]:
+    """Return a recipe that trains the rest on the frozen part's outputs, and the frozen weights.
+
+    Each example then goes through that part once, and not once an epoch.
+    """
+    torch.manual_seed(derive_seed(seed, "frozen weights"))
+    model = recipe.build()
+    if all(weights.requires_grad for weights in model.parameters()):
+        return recipe, {}
+    assert isinstance(model, nn.Sequential)
+    count = [any(w.requires_grad for w in part.parameters()) for part in model].index(True)
+    body, last = model[:count], list(dict(model.named_children()))[count - 1]
+    weights = {name: value.numpy().copy() for name, value in body.state_dict().items()}
+    network = TorchModel(place(body, recipe.device), head=NoHead(), room=recipe.budget.share)
+    features = network.run(recipe.examples.dataset().inputs, [last])[0][last]
+    examples = replace(recipe.examples, values=features, full_scale=1)
+    return replace(recipe, build=lambda: recipe.build()[count:], examples=examples), weights  # type: ignore[index]
+
+
 def _run_epoch(
     model: nn.Module,
     optimizer: torch.optim.Optimizer,
@@ -169,11 +172,11 @@ def _run_epoch(
     def accumulate(inputs: torch.Tensor, labels: torch.Tensor, size: int) -> torch.Tensor:
         optimizer.zero_grad()
         summed = torch.zeros((), device=device)
-        for part, own in zip(inputs.split(size), labels.split(size), strict=True):
+        for part, wanted in zip(inputs.split(size), labels.split(size), strict=True):
             with torch.autocast(device, MIXED_PRECISION[device]) if mixed else nullcontext():
-                loss = objective(model, part, own)
-            scaler.scale(loss * (len(own) / len(labels))).backward()
-            summed += loss.detach() * len(own)
+                loss = objective(model, part, wanted)
+            scaler.scale(loss * (len(wanted) / len(labels))).backward()
+            summed += loss.detach() * len(wanted)
         return summed
 
     for start in range(0, len(rows), batch_size):

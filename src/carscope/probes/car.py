@@ -1,15 +1,15 @@
 """The concept activation region: a kernel support vector classifier, and its density."""
 
+from collections.abc import Callable
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.svm import SVC
 
 from carscope.errors import InputError, require_count, unknown
 from carscope.probes.fast import single_precision
 from carscope.probes.fast.gram import Gram, Products, submatrix
-from carscope.probes.fast.libsvm import Solution, solve
+from carscope.probes.fast.solvers import fit_svc, solve_svc
 from carscope.probes.kernels import FORMULAS, RADIAL, Kernel
 from carscope.probes.linear import side_weights
 from carscope.probes.probe import FoldPredictor, Probe, in_blocks, require_positive
@@ -75,9 +75,7 @@ class CAR(Probe):
         not a probability. An array gives an array; a tensor gives a differentiable tensor.
         """
         if hasattr(X, "requires_grad"):
-            from carscope.probes.density import Density
-
-            return Density(self, X.device)(X)
+            return self._density_on(X.device)(X)
         activations = self._check_activations(X)
         kernel, weights = self._kernel(self.density_gamma_), side_weights(self.has_concept_)
         return in_blocks(lambda rows: _expand(kernel, rows, self.examples_, weights), activations)
@@ -105,6 +103,13 @@ class CAR(Probe):
         )
         self.density_gamma_ = float(self.density_trials_.query("chosen")["gamma"].item())
         return self
+
+    def _density_on(self, device: Any) -> Callable[[Any], Any]:
+        from carscope.probes.density import Density  # which imports torch
+
+        self._check_fitted()
+        kernel, weights = self._kernel(self.density_gamma_), side_weights(self.has_concept_)
+        return Density(kernel, self.examples_, weights, device)
 
     def _check_settings(self) -> None:
         if self.kernel not in FORMULAS:
@@ -135,17 +140,13 @@ class CAR(Probe):
         kernel = self._kernel(self._gamma(gram, rows))
         return kernel, kernel(submatrix(kernel.argument(gram.products), rows, rows))
 
-    def _solve(self, gram: Gram, rows: Array, has_concept: Array) -> tuple[Kernel, SVC]:
-        kernel, matrix = self._kernel_matrix(gram, rows)
-        solver = SVC(kernel="precomputed", C=self.C, max_iter=self._most_iterations)
-        return kernel, solver.fit(matrix, has_concept)
-
     def _fit(self, gram: Gram, has_concept: Array) -> None:
-        kernel, solver = self._solve(gram, np.arange(len(has_concept)), has_concept)
+        kernel, matrix = self._kernel_matrix(gram, np.arange(len(has_concept)))
+        support, weights, intercept = fit_svc(matrix, has_concept, self.C, self._most_iterations)
         self.examples_: Any = gram.examples if gram.is_wide else np.array(gram.examples)
         self.has_concept_ = has_concept.astype(bool)
-        self.support_, self.dual_coef_ = solver.support_, solver.dual_coef_
-        self.intercept_ = solver.intercept_
+        self.support_, self.dual_coef_ = support, weights[None]
+        self.intercept_ = np.array([intercept])
         self.gamma_ = self.density_gamma_ = kernel.gamma
         self.__dict__.pop("density_trials_", None)
 
@@ -169,21 +170,19 @@ class CAR(Probe):
         argument = self._kernel(1.0).argument(gram.products)
 
         def predict(train: Array, has_concept: Array, test: Array) -> Array:
+            kernel, matrix = self._kernel_matrix(gram, train)
             # Other kernels may overflow or stall, which only SVC reports.
-            if self.kernel in RADIAL and self._most_iterations < 0:
-                kernel, matrix = self._kernel_matrix(gram, train)
-                found = solve(matrix, has_concept, self.C)
+            if kernel.radial and self._most_iterations < 0:
+                support, weights, bias = solve_svc(matrix, has_concept, self.C)
             else:
-                kernel, solver = self._solve(gram, train, has_concept)
-                found = Solution(solver.support_, solver.dual_coef_[0], solver.intercept_[0])
-            to_support = kernel(submatrix(argument, test, train[found.support]))
-            return _inside(to_support @ found.weights + found.intercept)
+                support, weights, bias = fit_svc(matrix, has_concept, self.C, self._most_iterations)
+            return _inside(kernel(submatrix(argument, test, train[support])) @ weights + bias)
 
         return predict
 
 
 class BoundedCAR(CAR):
-    """For settings that nobody chose, on which the solver might never finish."""
+    """A CAR whose solver gives up in the end, for searched settings that may never converge."""
 
     _most_iterations = 100_000
 

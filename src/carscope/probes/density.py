@@ -1,6 +1,6 @@
 """A fitted region's concept density, as a differentiable function of the activations."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,28 +8,22 @@ import torch
 from carscope.errors import InputError
 from carscope.probes.fast.gram import Products
 from carscope.probes.fast.stored_rows import StoredRows, is_wide
-from carscope.probes.linear import side_weights
-
-if TYPE_CHECKING:
-    from carscope.probes.car import CAR
+from carscope.probes.kernels import Kernel
+from carscope.util.arrays import Array
 
 
 class Density:
     """Holds the probe's examples on one device, so repeated calls do not copy them."""
 
-    def __init__(self, probe: "CAR", device: torch.device) -> None:
-        probe._check_fitted()
+    def __init__(self, kernel: Kernel, fitted: Any, weights: Array, device: torch.device) -> None:
         # MPS has no float64. Centring keeps float32 accurate enough there.
         dtype = torch.float32 if device.type == "mps" else torch.float64
-        self.kernel = probe._kernel(probe.density_gamma_)
-        self.weights = torch.tensor(side_weights(probe.has_concept_), dtype=dtype, device=device)
-        self.stored, self.width = (
-            probe.examples_ if is_wide(probe.examples_) else None,
-            probe.n_features_in_,
-        )
+        self.kernel, self.width = kernel, fitted.shape[1]
+        self.weights = torch.tensor(weights, dtype=dtype, device=device)
+        self.stored = fitted if is_wide(fitted) else None
         if self.stored is not None:
             return
-        examples = torch.tensor(np.asarray(probe.examples_), dtype=dtype, device=device)
+        examples = torch.tensor(np.asarray(fitted), dtype=dtype, device=device)
         self.centre = examples.mean(dim=0) if self.kernel.radial else torch.zeros_like(examples[0])
         self.examples = examples - self.centre
         self.norms = self.examples.square().sum(dim=1)

@@ -1,8 +1,8 @@
 """Tuning the width of a concept density."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import optuna
@@ -22,13 +22,9 @@ def tune_width(
         kernel = replace(default, gamma=trial.suggest_float("gamma", low, high, log=True))
         return leave_one_out_accuracy(kernel(squared_distances), has_concept)
 
-    with quiet_optuna():
-        sampler = optuna.samplers.TPESampler(seed=seed)
-        study = optuna.create_study(direction="maximize", sampler=sampler)
-        study.enqueue_trial({"gamma": default.gamma})
-        study.optimize(objective, n_trials=n_trials)
+    tried = maximise(objective, {"gamma": default.gamma}, n_trials, seed)
     trials = pd.DataFrame(
-        [(trial.number, trial.params["gamma"], trial.value) for trial in study.trials],
+        [(trial.number, trial.params["gamma"], trial.value) for trial in tried],
         columns=["trial", "gamma", "accuracy"],
     )
     # Of equally accurate widths, the widest gives the smoothest gradients.
@@ -57,11 +53,16 @@ def _search_range(squared_distances: Array, default: float) -> tuple[float, floa
     return min(1 / farthest, default), max(1 / nearest, default)
 
 
-@contextmanager
-def quiet_optuna() -> Iterator[None]:
-    verbosity = optuna.logging.get_verbosity()
+def maximise(
+    objective: Callable[[optuna.Trial], float], first: dict[str, Any], n_trials: int, seed: int
+) -> list[optuna.trial.FrozenTrial]:
+    """Run Optuna's TPE search from the ``first`` settings, without a log line for each trial."""
+    verbosity, sampler = optuna.logging.get_verbosity(), optuna.samplers.TPESampler(seed=seed)
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:
-        yield
+        study = optuna.create_study(direction="maximize", sampler=sampler)
+        study.enqueue_trial(first)
+        study.optimize(objective, n_trials=n_trials)
+        return study.trials
     finally:
         optuna.logging.set_verbosity(verbosity)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from carscope.probes.car import CAR
 from carscope.probes.fast.gram import Gram
 from carscope.probes.linear import CAV, MeanDifference
 from carscope.probes.probe import Probe
-from carscope.probes.tuning import Tuned, tune
+from carscope.probes.tuning import tune
 from carscope.stats.folds import splits
 from carscope.util import progress
 from carscope.util.arrays import Array
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 
 KEY_COLUMNS = ["layer", "concept", "repeat", "probe"]
+Search = Callable[[Probe, Gram, Array, ConceptSet], tuple[Probe, pd.DataFrame]]
 
 
 class ProbeKey(NamedTuple):
@@ -35,6 +36,11 @@ class ProbeKey(NamedTuple):
     concept: str
     repeat: int
     kind: str
+
+
+def first_draws(sets: pd.DataFrame) -> list[ConceptSet]:
+    """List each concept's first set to fit, whose probes the output folder saves."""
+    return list(each_set(sets[sets["repeat"] == 0], "fit"))
 
 
 def unfitted_probes(
@@ -47,20 +53,8 @@ def unfitted_probes(
     }
 
 
-@dataclass(frozen=True)
-class TuningSearch:
-    """One probe's tuning."""
-
-    trials: int
-    seed: int
-
-    @classmethod
-    def of(cls, tuning: TuningParams, seed: int, key: ProbeKey) -> TuningSearch:
-        return cls(tuning.trials, derive_seed(seed, "tuning", *key))
-
-    def __call__(self, probe: Probe, gram: Gram, rows: Array, drawn: ConceptSet) -> Tuned:
-        sides, groups = drawn.has_concept[rows], drawn.groups[rows]
-        return tune(probe, gram, rows, sides, groups, n_trials=self.trials, seed=self.seed)
+def search_for(tuning: TuningParams, seed: int, key: ProbeKey) -> Search:
+    return partial(tune, n_trials=tuning.trials, seed=derive_seed(seed, "tuning", *key))
 
 
 def fit_layer(
@@ -72,7 +66,7 @@ def fit_layer(
     tuning: TuningParams | None,
     seed: int,
 ) -> tuple[dict[ProbeKey, Probe], pd.DataFrame]:
-    """The probes, and the trials that tuned them, if any did."""
+    """Fit a layer's probes. Return them, and the trials of any tuning."""
     fitted, trials = {}, {}
     for drawn in progress.track(list(each_set(sets, "fit")), "concept sets"):
         stored = activations.view(layer, drawn.rows)
@@ -80,10 +74,8 @@ def fit_layer(
         for kind, probe in unfitted_probes(car, cav, seed, *identity).items():
             key = ProbeKey(*identity, kind)
             if tuning:
-                tuned = TuningSearch.of(tuning, seed, key)(
-                    probe, gram, np.arange(len(drawn.rows)), drawn
-                )
-                probe, trials[key] = tuned.probe, tuned.trials
+                every = np.arange(len(drawn.rows))
+                probe, trials[key] = search_for(tuning, seed, key)(probe, gram, every, drawn)
             fitted[key] = probe._fit_gram(gram, drawn.has_concept)
             if isinstance(probe, CAR):
                 probe.examples_ = stored  # and not a copy for every set
@@ -91,24 +83,27 @@ def fit_layer(
 
 
 def keyed(tables: Mapping[ProbeKey, pd.DataFrame]) -> pd.DataFrame:
-    """One table, with each part's probe in its first columns."""
+    """Join the tables, with each one's key in the first columns."""
     if not (filled := {key: table for key, table in tables.items() if len(table)}):
         return pd.DataFrame()
     joined = pd.concat(filled, names=[*KEY_COLUMNS, "place"])
     return joined.droplevel("place").reset_index()
 
 
-def out_of_fold(
-    probe: Probe, gram: Gram, drawn: ConceptSet, search: TuningSearch | None = None
-) -> Array:
-    """Each member's side, according to a probe like this one that has not seen its fold."""
+def out_of_fold(probe: Probe, gram: Gram, drawn: ConceptSet, search: Search | None = None) -> Array:
+    """Predict each member's side, by a probe like this one that has not seen its fold."""
     assert drawn.folds is not None
     predicted = np.empty(len(drawn.rows), dtype=int)
     for train, test in splits(drawn.folds):
-        seen = drawn.has_concept[train]
-        own = search(probe, gram, train, drawn).probe if search else probe
-        predicted[test] = own._fold_predictor(gram)(train, seen, test) if np.ptp(seen) else seen[0]
+        tuned = search(probe, gram, train, drawn)[0] if search else probe
+        predicted[test] = predict_fold(tuned, gram, drawn, train, test)
     return predicted
+
+
+def predict_fold(probe: Probe, gram: Gram, drawn: ConceptSet, train: Array, test: Array) -> Array:
+    """Fit on some members and predict others. Whole groups can leave only one side to fit on."""
+    seen = drawn.has_concept[train]
+    return probe._fold_predictor(gram)(train, seen, test) if np.ptp(seen) else seen[0]
 
 
 def inside_region(

@@ -11,7 +11,7 @@ from sklearn.linear_model import SGDClassifier
 from carscope.errors import require_count, unknown
 from carscope.probes.fast.batched_sgd import decisions
 from carscope.probes.fast.gram import Gram, Products
-from carscope.probes.fast.sgd import solve
+from carscope.probes.fast.solvers import solve_sgd
 from carscope.probes.fast.stored_rows import Combination
 from carscope.probes.probe import FoldPredictor, Probe, require_positive
 from carscope.stats.folds import Fold
@@ -81,9 +81,8 @@ class CAV(LinearProbe):
 
     def _fit(self, gram: Gram, has_concept: Array) -> None:
         # One fit costs less than finding the examples' span, unless they do not fit in memory.
-        solver = self._solver().fit(
-            gram.coordinates if gram.is_wide else gram.examples, has_concept
-        )
+        examples = gram.coordinates if gram.is_wide else gram.examples
+        solver = self._solver().fit(examples, has_concept)
         self.coef_, self.intercept_, self.n_iter_ = solver.coef_, solver.intercept_, solver.n_iter_
         if gram.is_wide:
             vectors, lengths = gram.span
@@ -93,13 +92,13 @@ class CAV(LinearProbe):
         coordinates, solver = gram.coordinates, self._solver()
 
         def predict(train: Array, has_concept: Array, test: Array) -> Array:
-            weights, intercept = solve(solver, coordinates[train], has_concept)
+            weights, intercept = solve_sgd(solver, coordinates[train], has_concept)
             return coordinates[test] @ weights + intercept > 0
 
         return predict
 
     def _predict_folds(self, gram: Gram, folds: Sequence[Fold], each: Any = map) -> list[Array]:
-        in_turn, found = partial(super()._predict_folds, gram), dict[int, Array]()
+        in_turn, guesses = partial(super()._predict_folds, gram), dict[int, Array]()
         count, width = gram.examples.shape
         suits = width > count and self.loss == "hinge" and isinstance(self.random_state, Integral)
         sizes = np.array([len(fold.train) for fold in folds])
@@ -111,10 +110,10 @@ class CAV(LinearProbe):
             done = {n: v > 0 for n, v in zip(numbers, values, strict=True) if v is not None}
             # A later scikit-learn may take other steps, and its answer is the one that counts.
             if done and np.array_equal(done[first := min(done)], in_turn([folds[first]])[0]):
-                found |= done
-        rest = [number for number in range(len(folds)) if number not in found]
-        found |= zip(rest, in_turn([folds[number] for number in rest], each), strict=True)
-        return [found[number] for number in range(len(folds))]
+                guesses |= done
+        rest = [number for number in range(len(folds)) if number not in guesses]
+        guesses |= zip(rest, in_turn([folds[number] for number in rest], each), strict=True)
+        return [guesses[number] for number in range(len(folds))]
 
 
 class MeanDifference(LinearProbe):

@@ -1,6 +1,6 @@
 """Permutation tests of a probe's accuracy, and their correction for many tests."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 from joblib import effective_n_jobs
 from sklearn.base import clone
-from sklearn.model_selection import StratifiedGroupKFold
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 from sklearn.utils import check_random_state
 
 from carscope.errors import InputError, require_count
 from carscope.probes.fast.gram import Gram
-from carscope.probes.labellings import Labelling
 from carscope.probes.probe import Probe
 from carscope.stats.estimates import q_values_of
-from carscope.stats.folds import Fold, StratifiedFolds
+from carscope.stats.folds import Fold, assign_folds, splits
 from carscope.util.arrays import Array, as_numpy
 from carscope.util.threads import threaded_map
 
@@ -28,6 +27,8 @@ LEADERS = 3  # permutations, best in their first fold, that are finished to esti
 
 @dataclass(frozen=True)
 class PermutationResult:
+    """A probe's cross-validated accuracy, the same for each shuffling, and the p-value."""
+
     score: float
     null_scores: Array = field(repr=False)
     p_value: float
@@ -94,10 +95,54 @@ def permutation_test(
     return PermutationResult(test.score, np.array(test.null_scores), test.p_value)
 
 
+class Labelling:
+    """Real or shuffled labels, scored a fold at a time. With ``balanced``, sides count equally."""
+
+    def __init__(self, labels: Array, folds: Iterable[tuple[Array, Array]], balanced: bool) -> None:
+        self._labels, self._splits, self._balanced = labels, list(folds), balanced
+        self._correct = np.ones(len(labels), dtype=bool)  # until its fold shows otherwise
+        self._done = 0
+
+    @property
+    def finished(self) -> bool:
+        return self._done == len(self._splits)
+
+    def next_folds(self, most: int | None = None) -> list[Fold]:
+        return [Fold(a, self._labels[a], b) for a, b in self._splits[self._done :][:most]]
+
+    def record(self, guesses: Array) -> None:
+        """Take the predictions for the next fold."""
+        test = self._splits[self._done][1]
+        self._correct[test] = guesses == self._labels[test]
+        self._done += 1
+
+    @property
+    def best_score(self) -> float:
+        """The score if every fold that is left were right. Once none is left, the score."""
+        correct, labels = self._correct, self._labels
+        if self._balanced:
+            # Shuffled groups of unequal size leave one side larger, and so easy to guess.
+            return float(correct[labels == 0].mean() + correct[labels == 1].mean()) / 2
+        return float(np.mean([correct[test].sum() / len(test) for _, test in self._splits]))
+
+    @property
+    def first_score(self) -> float:
+        """The score in the first fold alone."""
+        test = self._splits[0][1]
+        correct, labels = self._correct[test], self._labels[test]
+        if self._balanced:
+            return float(np.mean([correct[labels == side].mean() for side in np.unique(labels)]))
+        return float(correct.mean())
+
+
+Step = tuple[Labelling, Fold]
+
+
 class PermutationTest:
     """A test that can take more permutations later, as if it had run them all at once.
 
-    It asks for its ``gram`` each time, so that hundreds of tests need not hold one each.
+    It asks for its ``gram`` each time, so that hundreds of tests need not hold one each. With
+    ``balanced``, groups are dealt out by ``assign_folds`` and the score is balanced accuracy.
 
     With ``stop_above``, a level, it does only the work that can change its outcome at that level.
     A permutation is dropped at the fold after which it cannot reach the score, which leaves the
@@ -113,15 +158,15 @@ class PermutationTest:
         folds: int,
         random_state: Any,
         groups: Any = None,
-        splitter: Any = None,
+        balanced: bool = False,
         stop_above: float | None = None,
     ) -> None:
         require_count("cv", folds, least=2)
         self._has_concept = has_concept
         self._groups = None if groups is None else _group_codes(groups, len(has_concept))
         _check_enough(has_concept, self._groups, folds)
-        stratified = StratifiedFolds(folds) if groups is None else StratifiedGroupKFold(folds)
-        self._splitter, self._balanced = splitter or stratified, splitter is not None
+        self._splitter = (StratifiedKFold if groups is None else StratifiedGroupKFold)(folds)
+        self._folds, self._balanced = folds, balanced
         self._probe, self._gram = probe, gram
         self._random = check_random_state(random_state)
         self._stop_above, self._stopped = stop_above, False
@@ -133,9 +178,9 @@ class PermutationTest:
 
     @property
     def p_value(self) -> float:
-        return (
-            self._matches / self.count if self._stopped else (self._matches + 1) / (self.count + 1)
-        )
+        if self._stopped:
+            return self._matches / self.count
+        return (self._matches + 1) / (self.count + 1)
 
     @property
     def at_floor(self) -> bool:
@@ -144,7 +189,7 @@ class PermutationTest:
 
     @property
     def null_mean(self) -> float:
-        """From the first folds if any permutation was dropped, as those that go on are the best."""
+        """The mean score by chance: of first folds if any were dropped, as the best go on."""
         whole = len(self.null_scores) == self.count
         return float(np.mean(self.null_scores if whole else self._first_scores))
 
@@ -185,29 +230,31 @@ class PermutationTest:
         return shuffle_by_group(self._has_concept, self._groups, self._random)
 
     def _labelling(self, labels: Array) -> Labelling:
-        return Labelling(labels, self._splitter.split(labels, labels, self._groups), self._balanced)
+        if self._balanced and self._groups is not None:
+            return Labelling(labels, splits(assign_folds(labels, self._groups, self._folds)), True)
+        return Labelling(labels, self._splitter.split(labels, labels, self._groups), False)
 
     def _score_in_full(self, labellings: Sequence[Labelling], each: Any = map) -> None:
-        self._predict([(own, fold) for own in labellings for fold in own.next_folds()], each)
+        self._predict(_steps(labellings), each)
 
     def _score_while_open(self, labellings: Sequence[Labelling], each: Any) -> None:
-        self._predict([(own, own.next_folds(1)[0]) for own in labellings], each)
-        leaders = sorted(labellings, key=lambda own: -own.first_score)[:LEADERS]
-        steps = [(own, fold) for own in leaders for fold in own.next_folds()]
-        going = [own for own in labellings if own not in leaders]
-        while True:
-            going = [own for own in going if not own.finished and own.best_score >= self.score]
-            if not (steps := steps + [(own, own.next_folds(1)[0]) for own in going]):
-                return
+        self._predict(_steps(labellings, 1), each)
+        leaders = sorted(labellings, key=lambda labelling: -labelling.first_score)[:LEADERS]
+        steps, going = _steps(leaders), [rival for rival in labellings if rival not in leaders]
+        while steps := steps + _steps([r for r in going if r.best_score >= self.score], 1):
             self._predict(steps, each)
             steps = []
 
-    def _predict(self, steps: Sequence[tuple[Labelling, Fold]], each: Any) -> None:
+    def _predict(self, steps: Sequence[Step], each: Any) -> None:
         # Whole groups can leave a fold with one side only.
         two_sided = [fold for _, fold in steps if np.ptp(fold.has_concept)]
         guesses = iter(self._probe._predict_folds(self._gram(), two_sided, each))
         for labelling, (_, seen, _) in steps:
             labelling.record(next(guesses) if np.ptp(seen) else seen[0])
+
+
+def _steps(labellings: Iterable[Labelling], most: int | None = None) -> list[Step]:
+    return [(labelling, fold) for labelling in labellings for fold in labelling.next_folds(most)]
 
 
 def shuffle_by_group(labels: Array, groups: Array, random: np.random.RandomState) -> Array:
@@ -219,9 +266,7 @@ def shuffle_by_group(labels: Array, groups: Array, random: np.random.RandomState
     if not uniform.all():
         order, ends = np.argsort(groups, kind="stable"), np.cumsum(sizes)
         within = labels[order]
-        for start, end in zip(
-            (ends - sizes)[~uniform].tolist(), ends[~uniform].tolist(), strict=True
-        ):
+        for start, end in np.column_stack([ends - sizes, ends])[~uniform].tolist():
             random.shuffle(within[start:end])
         shuffled[order] = np.where(uniform[groups[order]], shuffled[order], within)
     return shuffled
@@ -266,17 +311,12 @@ def _group_codes(groups: Any, examples: int) -> Array:
 
 
 def _check_enough(has_concept: Array, groups: Array | None, folds: int) -> None:
-    fewest = np.bincount(has_concept, minlength=2).min()
-    if fewest < folds:
-        raise InputError(
-            f"{folds}-fold cross-validation needs {folds} examples a side, and one side has "
-            f"{fewest}. Add examples or lower cv."
-        )
-    if groups is None:
-        return
-    fewest = min(len(np.unique(groups[has_concept == side])) for side in (0, 1))
-    if fewest < folds:
-        raise InputError(
-            f"{folds}-fold cross-validation needs {folds} groups a side, and one side has "
-            f"{fewest}. Add groups or lower cv."
-        )
+    counts = {"examples": np.bincount(has_concept, minlength=2).min()}
+    if groups is not None:
+        counts["groups"] = min(len(np.unique(groups[has_concept == side])) for side in (0, 1))
+    for unit, fewest in counts.items():
+        if fewest < folds:
+            raise InputError(
+                f"{folds}-fold cross-validation needs {folds} {unit} a side, and one side has "
+                f"{fewest}. Add {unit} or lower cv."
+            )

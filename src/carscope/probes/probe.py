@@ -43,6 +43,7 @@ class Probe(ClassifierMixin, BaseEstimator):
         return in_blocks(self._decide, self._check_activations(X))
 
     def predict(self, X: Any) -> Array:
+        """``classes_[1]`` for activations on the concept's side, ``classes_[0]`` for the rest."""
         inside = self.decision_function(X) > 0
         return self.classes_[inside.astype(int)]
 
@@ -67,7 +68,7 @@ class Probe(ClassifierMixin, BaseEstimator):
         raise NotImplementedError
 
     def _predict_folds(self, gram: Gram, folds: Sequence[Fold], each: Any = map) -> list[Array]:
-        """``each`` is ``map``, perhaps on threads."""
+        """Fit and predict each fold. ``each`` is ``map``, perhaps on threads."""
         predict = self._fold_predictor(gram)
 
         def unchecked(fold: Fold) -> Array:

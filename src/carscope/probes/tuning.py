@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,9 @@ from sklearn import config_context
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
+from carscope.concepts.sets import ConceptSet
 from carscope.probes.car import CAR, BoundedCAR
-from carscope.probes.density_width import quiet_optuna
+from carscope.probes.density_width import maximise
 from carscope.probes.fast.gram import Gram
 from carscope.probes.kernels import FORMULAS
 from carscope.probes.linear import CAV, LOSSES
@@ -27,15 +27,9 @@ PARTS, VALIDATION_PARTS = 10, (1, 4, 7)
 SETTINGS = ["kernel", "C", "gamma_multiple", "alpha", "loss"]
 
 
-@dataclass(frozen=True)
-class Tuned:
-    probe: Probe  # not fitted
-    trials: pd.DataFrame  # trial, SETTINGS, accuracy, converged, chosen
-
-
 @contextmanager
 def convergence() -> Iterator[list[warnings.WarningMessage]]:
-    """Collects the warnings of solvers that stop at their bound."""
+    """Collect the warnings of solvers that stop at their bound."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", ConvergenceWarning)
@@ -43,22 +37,18 @@ def convergence() -> Iterator[list[warnings.WarningMessage]]:
 
 
 def tune(
-    default: Probe,
-    gram: Gram,
-    rows: Array,
-    has_concept: Array,
-    groups: Array,
-    *,
-    n_trials: int,
-    seed: int,
-) -> Tuned:
-    """The labels and groups are those of ``rows`` of ``gram``. Ties go to the default."""
-    order = np.random.default_rng(seed).permutation(len(rows))
-    rows, has_concept = rows[order], has_concept[order]
-    held = np.isin(assign_folds(has_concept, groups[order], PARTS), VALIDATION_PARTS)
+    default: Probe, gram: Gram, rows: Array, drawn: ConceptSet, *, n_trials: int, seed: int
+) -> tuple[Probe, pd.DataFrame]:
+    """Search on ``rows`` of a set. Return the best probe, unfitted, and a table of the trials.
+
+    Ties go to the default.
+    """
+    rows = np.random.default_rng(seed).permutation(rows)
+    has_concept = drawn.has_concept[rows]
+    held = np.isin(assign_folds(has_concept, drawn.groups[rows], PARTS), VALIDATION_PARTS)
     tunable = isinstance(default, CAR | CAV)
     if not tunable or len(set(has_concept[held])) < 2 or len(set(has_concept[~held])) < 2:
-        return Tuned(default, pd.DataFrame())
+        return default, pd.DataFrame()
     width = default._gamma(gram, rows) if isinstance(default, CAR) else 0.0
 
     def objective(trial: optuna.Trial) -> float:
@@ -76,20 +66,15 @@ def tune(
             return 0.0
         return float(np.mean([correct[has_concept[held] == side].mean() for side in (0, 1)]))
 
-    with quiet_optuna(), warnings.catch_warnings(action="ignore"):  # a default outside the range
-        sampler = optuna.samplers.TPESampler(seed=seed)
-        study = optuna.create_study(direction="maximize", sampler=sampler)
-        study.enqueue_trial(default.get_params() | {"gamma_multiple": 1.0})
-        study.optimize(objective, n_trials=n_trials)
+    with warnings.catch_warnings(action="ignore"):  # of a default outside the range
+        tried = maximise(objective, default.get_params() | {"gamma_multiple": 1.0}, n_trials, seed)
     trials = pd.DataFrame(
         {"trial": t.number, **t.params, "accuracy": t.value, "converged": t.user_attrs["converged"]}
-        for t in study.trials
+        for t in tried
     ).reindex(columns=["trial", *SETTINGS, "accuracy", "converged"])
     best = int(trials["accuracy"].where(trials["converged"], -1).idxmax())
-    chosen = (
-        clone(default).set_params(**study.trials[best].user_attrs["settings"]) if best else default
-    )
-    return Tuned(chosen, trials.assign(chosen=trials.index == best))
+    chosen = clone(default).set_params(**tried[best].user_attrs["settings"]) if best else default
+    return chosen, trials.assign(chosen=trials.index == best)
 
 
 def _suggest(trial: optuna.Trial, default: Probe, width: float) -> dict[str, Any]:

@@ -19,7 +19,7 @@ def share_interval(correct: Array, groups: Array, level: float = 0.95) -> tuple[
 
 
 def p_share_above(flags: Array, groups: Array, share: float) -> float:
-    """The one-sided test that goes with that interval."""
+    """Test, in the way of ``share_interval``, whether the true share is above ``share``."""
     if share >= 1:
         return 1.0
     worth, freedom = _worth(flags, groups)
@@ -27,7 +27,7 @@ def p_share_above(flags: Array, groups: Array, share: float) -> float:
 
 
 def _worth(flags: Array, groups: Array) -> tuple[float, float]:
-    """As a number of independent examples, and as degrees of freedom."""
+    """Return the effective sample size and the degrees of freedom."""
     share, count = float(flags.mean()), len(np.unique(groups))
     variance, freedom = sampling_error.of_mean(flags * 1.0, groups)
     if not variance:  # nothing shows how alike a group's examples are, so each group counts once
@@ -41,7 +41,7 @@ def pearson(a: ArrayLike, b: ArrayLike) -> float:
     if not (len(first) and np.ptp(first) and np.ptp(second)):
         return np.nan
     # np.corrcoef takes several times as long, and this may run for every example's map.
-    first, second = (own - own.mean(dtype=np.float64) for own in (first, second))
+    first, second = (side - side.mean(dtype=np.float64) for side in (first, second))
     return float(np.clip(first @ second / np.sqrt(first @ first) / np.sqrt(second @ second), -1, 1))
 
 
@@ -51,6 +51,6 @@ def q_values_of(p_values: Array, families: ArrayLike) -> Array:
     Without the second, a concept with no effect would pass more easily beside others with one.
     """
     q_values = false_discovery_control(p_values)
-    for own in (np.asarray(families) == name for name in np.unique(families)):
-        q_values[own] = np.maximum(q_values[own], false_discovery_control(p_values[own]))
+    for family in (np.asarray(families) == name for name in np.unique(families)):
+        q_values[family] = np.maximum(q_values[family], false_discovery_control(p_values[family]))
     return q_values

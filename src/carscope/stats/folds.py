@@ -1,7 +1,6 @@
 """Cross-validation folds that keep groups whole."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +17,8 @@ class Fold(NamedTuple):
 def assign_folds(has_concept: Array, groups: Array, folds: int) -> Array:
     """Each example's fold. Groups are dealt out in order of their share with the concept and size.
 
-    Ties keep the order of first appearance. This does the job of StratifiedGroupKFold, which
-    would take longer than the fits of a permutation test.
+    Ties keep the order of first appearance. StratifiedGroupKFold gives other folds, and takes
+    hundreds of times as long: far longer than the fits of a permutation test.
     """
     _, first, codes = np.unique(groups, return_index=True, return_inverse=True)
     sizes = np.bincount(codes)
@@ -29,32 +28,6 @@ def assign_folds(has_concept: Array, groups: Array, folds: int) -> Array:
     fold = np.empty(len(sizes), dtype=int)
     fold[order] = np.arange(len(sizes)) % folds
     return fold[codes]
-
-
-@dataclass(frozen=True)
-class GroupFolds:
-    folds: int
-
-    def split(
-        self, _examples: Array, labels: Array, groups: Array
-    ) -> Iterator[tuple[Array, Array]]:
-        return splits(assign_folds(labels, groups, self.folds))
-
-
-@dataclass(frozen=True)
-class StratifiedFolds:
-    """The folds of ``StratifiedKFold``, whose checks take as long as a small fit."""
-
-    folds: int
-
-    def split(
-        self, _examples: Array, labels: Array, _groups: object
-    ) -> Iterator[tuple[Array, Array]]:
-        order = np.argsort(labels != labels[0], kind="stable")
-        dealt, first = np.arange(len(labels)) % self.folds, np.count_nonzero(labels == labels[0])
-        fold = np.empty(len(labels), dtype=int)
-        fold[order] = np.concatenate([np.sort(dealt[:first]), np.sort(dealt[first:])])
-        return splits(fold)
 
 
 def splits(fold: Array) -> Iterator[tuple[Array, Array]]:

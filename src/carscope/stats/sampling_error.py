@@ -20,12 +20,12 @@ class SamplingError(NamedTuple):
     freedom: float  # few, if a few groups have most of the weight
 
     def half(self, level: float) -> Array:
-        """Of the width of an interval that misses with probability ``level``."""
+        """Return half the width of an interval that misses with probability ``level``."""
         return student.isf(level / 2, self.freedom) * np.sqrt(self.variance)
 
 
 def of_mean(values: Array, groups: Array) -> SamplingError:
-    """Down the first axis."""
+    """Estimate the sampling error of the mean down the first axis."""
     weights = np.full(len(values), 1 / len(values))
     return of_sum((values - values.mean(axis=0)) / len(values), weights, groups)
 
@@ -33,8 +33,9 @@ def of_mean(values: Array, groups: Array) -> SamplingError:
 def of_sum(
     influence: Array, weights: Array, groups: Array, leverage: Array | None = None, means: int = 1
 ) -> SamplingError:
-    """``influence`` is each example's weight times its residual, with any number of columns.
+    """Estimate the sampling error of a weighted sum.
 
+    ``influence`` is each example's weight times its residual, with any number of columns.
     ``leverage`` is how far each group, in sorted order, pulls the fit towards itself. By default
     that is its share of the weight. ``means`` is how many means the sum compares.
     """

@@ -10,13 +10,7 @@ from carscope.concepts.sets import with_holdouts
 from carscope.config.params import CarParams, CavParams, TuningParams
 from carscope.outputs.activations import Activations
 from carscope.probes.fast.gram import Gram
-from carscope.probes.fitting import (
-    KEY_COLUMNS,
-    ProbeKey,
-    TuningSearch,
-    out_of_fold,
-    unfitted_probes,
-)
+from carscope.probes.fitting import KEY_COLUMNS, ProbeKey, out_of_fold, search_for, unfitted_probes
 from carscope.probes.probe import Probe
 from carscope.stats.estimates import share_interval
 from carscope.studies.shared.findings import Findings
@@ -40,19 +34,17 @@ def run(
     for layer, (fitted, holdout) in progress.track(pairs, "concept sets"):
         drawn = holdout or fitted
         gram = Gram(activations.view(layer, drawn.rows))
-        for kind, probe in unfitted_probes(
-            car, cav, seed, layer, drawn.concept, drawn.repeat
-        ).items():
-            key = ProbeKey(layer, drawn.concept, drawn.repeat, kind)
+        identity = layer, drawn.concept, drawn.repeat
+        for kind, probe in unfitted_probes(car, cav, seed, *identity).items():
+            key = ProbeKey(*identity, kind)
             if holdout:
                 predicted = probes[key].predict(gram.examples)
             else:  # each fold tunes for itself, or its examples would help to choose the settings
-                search = TuningSearch.of(tuning, seed, key) if tuning.enabled else None
+                search = search_for(tuning, seed, key) if tuning.enabled else None
                 predicted = out_of_fold(probe, gram, drawn, search)
             correct = (predicted == drawn.has_concept).astype(np.float64)
-            rows.append(
-                (*key, len(correct), correct.mean(), *share_interval(correct, drawn.groups))
-            )
+            bounds = share_interval(correct, drawn.groups)
+            rows.append((*key, len(correct), correct.mean(), *bounds))
     table = pd.DataFrame(rows, columns=[*KEY_COLUMNS, "examples", "accuracy", *BOUNDS])
 
     # Draws share examples, so their mean is given the interval of one draw and no narrower.

@@ -1,29 +1,41 @@
 """Which inputs carry each concept, against those that carry the class (Figures 6 and 15)."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.ndimage import gaussian_filter
 
 from carscope.config.params import AttributionParams
-from carscope.errors import unknown
-from carscope.examples.base import Form
+from carscope.errors import InputError, unknown
+from carscope.examples.base import COLOURS, Form
 from carscope.examples.dataset import AuditDataset
 from carscope.examples.selection import Selection
-from carscope.explain.attribution import Attributions, NoGradientError, attribute_all, incomplete
+from carscope.explain.attribution import (
+    Attributions,
+    IntegrationPath,
+    NoGradientError,
+    attribute_all,
+    incomplete,
+)
 from carscope.models.layers.tap import Network
+from carscope.models.layers.trial_passes import is_costly
 from carscope.outputs.activations import Activations
 from carscope.probes.car import CAR
 from carscope.probes.fitting import ProbeKey
 from carscope.stats.estimates import pearson
-from carscope.studies.shared.attribution_plan import plan_attribution
 from carscope.studies.shared.display import as_arrays, tokens_of
 from carscope.studies.shared.findings import Findings
 from carscope.util.arrays import Array
+from carscope.util.seeds import derive_seed
 
 GALLERY = 10  # examples
+# Each example costs as much as 50 in training, for each concept.
+AUTOMATIC, AUTOMATIC_IF_COSTLY = 200, 5
+BLUR = 50 / 299  # the paper's width, as a share of its images' side
 
 
 def run(
@@ -42,14 +54,14 @@ def run(
     inputs, labels, form, path = plan.inputs, plan.labels, plan.form, plan.path
     densities = _chosen(densities, attribution.concepts, featured)
     try:
-        *each, own = attribute_all(
+        *each, of_class = attribute_all(
             model, inputs, [*densities.values()], activations.deepest, path, labels
         )
     except NoGradientError as error:
         return Findings({}, {}, notes=[f"Attribution did not run. {error}"])
 
-    found, vanilla = dict(zip(densities, each, strict=True)), own.maps
-    maps = {key.concept: attributions.maps for key, attributions in found.items()}
+    by_key, vanilla = dict(zip(densities, each, strict=True)), of_class.maps
+    maps = {key.concept: attributions.maps for key, attributions in by_key.items()}
     by_concept = pd.DataFrame(
         {
             "layer": key.layer,
@@ -59,7 +71,7 @@ def run(
             "example_r_vanilla": _median_absolute_r(attributions.maps, vanilla),
             "completeness_error": _completeness_error(attributions),
         }
-        for key, attributions in found.items()
+        for key, attributions in by_key.items()
     )
     pairs = pd.DataFrame(
         [(a, b, pearson(_pooled(maps[a]), _pooled(maps[b]))) for a, b in combinations(maps, 2)],
@@ -68,16 +80,15 @@ def run(
     tables = {"attribution": by_concept, "attribution_pairs": pairs}
     arrays = {"labels": labels[:GALLERY]}
     if form is Form.TABLE:
-        tables["attribution_features"] = _by_feature(inputs, maps)
+        tables["attribution_features"] = _by_feature(plan, maps)
     elif form is Form.TEXT:
         tables["attribution_tokens"] = _by_token(model, inputs, maps)
     elif form:
         for place in range(min(GALLERY, len(inputs))):
-            shown = [
-                model.main_input(inputs, place),
-                *(m[place] for m in maps.values()),
-            ]
-            arrays |= as_arrays(form, str(place), np.stack([*shown, vanilla[place]]))
+            drawn = [m[place] for m in (*maps.values(), vanilla)]
+            arrays |= as_arrays(
+                form, str(place), np.stack([model.main_input(inputs, place), *drawn])
+            )
     metrics = {
         "attribution/max_r_vanilla": by_concept["r_vanilla"].abs().max(),
         "attribution/max_example_r_vanilla": by_concept["example_r_vanilla"].max(),
@@ -86,6 +97,71 @@ def run(
     # GradientShap's sums are right only on average.
     note = incomplete(each, "attribution.steps") * (path.method == "integrated_gradients")
     return Findings(tables, metrics, arrays, [note] * bool(note))
+
+
+@dataclass(frozen=True)
+class AttributionPlan:
+    inputs: Selection
+    labels: Array
+    form: Form | None
+    path: IntegrationPath
+
+    def feature_names(self, width: int) -> Sequence[str]:
+        return self.inputs.source().feature_names or [f"feature {n}" for n in range(width)]
+
+
+def plan_attribution(
+    model: Network, dataset: AuditDataset, members: Array, params: AttributionParams, seed: int
+) -> AttributionPlan:
+    rows, labels = _classes_in_turn(dataset, members, derive_seed(seed, "attribution examples"))
+    first = model.main_input(dataset.inputs, dataset.scored[0])
+    form, count = dataset.inputs.source().form_of(first), params.examples
+    if count == "auto":
+        count = AUTOMATIC_IF_COSTLY if is_costly(dataset.inputs) else AUTOMATIC
+    if count != "all":
+        rows, labels = rows[:count], labels[:count]
+    baseline = _baseline(model, dataset, form, params.baseline)
+    path = IntegrationPath(params.method, params.steps, derive_seed(seed, "attribution"), baseline)
+    return AttributionPlan(dataset.inputs.take(rows), labels, form, path)
+
+
+def blurred(images: Array) -> Array:
+    """Blur a batch of images, with the colours first or last or absent."""
+    axes = (1, 2) if images.ndim == 3 or images.shape[1] not in COLOURS else (2, 3)
+    return gaussian_filter(images, BLUR * min(images.shape[axis] for axis in axes), axes=axes)
+
+
+def _classes_in_turn(dataset: AuditDataset, members: Array, seed: int) -> tuple[Array, Array]:
+    """Scored rows at random, one of each class in turn, so that any first few are balanced."""
+    random = np.random.default_rng(seed)
+    places = random.permutation(np.flatnonzero(members.any(axis=1)))
+    # One of an example's classes, at random.
+    labels = pd.Series(
+        (members[places] * (1 + random.random(members[places].shape))).argmax(axis=1)
+    )
+    order = np.lexsort([labels, labels.groupby(labels).cumcount()])
+    return dataset.scored[places[order]], labels.to_numpy()[order]
+
+
+def _baseline(model: Network, dataset: AuditDataset, form: Form | None, choice: str) -> Any:
+    """Choose a blank input by default or, as zero is a real value in a table, its mean."""
+    if choice == "zero" or (choice == "auto" and form is not Form.TABLE):
+        return 0.0
+    if form is Form.TEXT or (choice == "blur" and form is not Form.IMAGE):
+        raise InputError(
+            f"attribution.baseline={choice} does not suit these inputs. Set it to auto."
+        )
+    if choice == "blur":
+        return blurred
+    most = 100 if is_costly(dataset.inputs) else 1000
+    rows = [model.main_input(dataset.inputs, row) for row in dataset.scored[:most]]
+    if len({row.shape for row in rows}) == 1:
+        return np.nanmean(rows, axis=0)
+    if choice == "mean":
+        raise InputError(
+            "The examples differ in size, so they have no mean. Set attribution.baseline to auto."
+        )
+    return 0.0
 
 
 def _chosen(
@@ -102,9 +178,8 @@ def _chosen(
     return {key: region for key, region in densities.items() if key.concept in names}
 
 
-def _by_feature(inputs: Selection, maps: Mapping[str, list[Array]]) -> pd.DataFrame:
-    width = len(next(iter(maps.values()))[0])
-    names = inputs.source().feature_names or [f"feature {n}" for n in range(width)]
+def _by_feature(plan: AttributionPlan, maps: Mapping[str, list[Array]]) -> pd.DataFrame:
+    names = plan.feature_names(len(next(iter(maps.values()))[0]))
     return pd.concat(
         pd.DataFrame({"concept": concept, "feature": names, "size": np.abs(values).mean(axis=0)})
         for concept, values in maps.items()
@@ -126,11 +201,11 @@ def _pooled(maps: list[Array]) -> Array:
 
 
 def _median_absolute_r(maps: Any, vanilla: Any) -> float:
-    """Agreement within one example. In the pooled r, a map and its mirror image cancel."""
+    """Correlate within each example, as in the pooled r a map and its mirror image cancel."""
     return pd.Series(map(pearson, maps, vanilla)).abs().median()
 
 
-def _completeness_error(found: Attributions) -> float:
+def _completeness_error(attributions: Attributions) -> float:
     """How far attributions are from adding up to the change in density, relative to that change."""
-    gap = np.array([values.sum(dtype=np.float64) for values in found.maps]) - found.change
-    return float(np.abs(gap).sum() / np.abs(found.change).sum()) if found.change.any() else np.nan
+    total = abs(attributions.change).sum()
+    return float(attributions.gaps.sum() / total) if total else np.nan

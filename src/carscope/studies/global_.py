@@ -104,11 +104,11 @@ def run(audit: FittedAudit, thorough: bool, seed: int, room: float, recall: Reca
 
 
 def _sample(labels: Array, seed: int) -> Array:
-    """Of each class, as many as the tolerance needs if the score is 0.5, where it varies most."""
+    """Sample each class as far as the tolerance needs for a score of 0.5, which varies most."""
     random, unbounded, chosen = np.random.default_rng(seed), (Z / 2 / TOLERANCE) ** 2, []
     for label in np.unique(labels):
-        own = random.permutation(np.flatnonzero(labels == label))
-        chosen.append(own[: math.ceil(unbounded / (1 + (unbounded - 1) / len(own)))])
+        rows = random.permutation(np.flatnonzero(labels == label))
+        chosen.append(rows[: math.ceil(unbounded / (1 + (unbounded - 1) / len(rows)))])
     return np.sort(np.concatenate(chosen))
 
 

@@ -13,7 +13,7 @@ from carscope.probes.fitted import FittedAudit
 from carscope.probes.fitting import ProbeKey
 from carscope.stats.estimates import share_interval
 from carscope.studies import accuracy
-from carscope.studies.shared.attribution_plan import plan_attribution
+from carscope.studies.attribution import plan_attribution
 from carscope.studies.shared.class_scores import class_cells, regions_of
 from carscope.studies.shared.findings import Findings, not_run
 from carscope.util.names import escape
@@ -49,14 +49,12 @@ def run(
     by_grade.insert(2, "examples", by_grade["concept"].map(counts))
 
     inside = regions_of(dataset.scored, dataset, audit.sets, audit.activations, audit.probes)
-    outcomes, groups = (
-        class_cells({"tcar": inside}, known, members, dataset),
-        dataset.groups[dataset.scored],
-    )
+    outcomes = class_cells({"tcar": inside}, known, members, dataset)
+    groups = dataset.groups[dataset.scored]
     outcomes[["tcar_low", "tcar_high"]] = [
-        share_interval(inside[grade].to_numpy(np.float64)[own], groups[own])
+        share_interval(inside[grade].to_numpy(np.float64)[in_class], groups[in_class])
         for grade in grades
-        for own in members.T[members.any(axis=0)]
+        for in_class in members.T[members.any(axis=0)]
     ]
     tables = {"grading_accuracy": by_grade.reset_index(drop=True), "grading_outcomes": outcomes}
     prefix = "grade_" if all(grade.startswith("grade_") for grade in grades) else ""
@@ -67,22 +65,14 @@ def run(
     plan = plan_attribution(audit.model, dataset, members, attribution, seed)
     if plan.form is not Form.TABLE:
         return Findings(tables, metrics, notes=["Grading compares features only for a table."])
-    source = plan.inputs.sources[plan.inputs.part[0]]
-    sizes = []
     try:
-        for found in attribute_all(
-            audit.model, plan.inputs, [*densities.values()], layer, plan.path
-        ):
-            maps = found.maps
-            names = source.feature_names or [f"feature {n}" for n in range(len(maps[0]))]
-            # A category's one-hot columns, named "feature = level", count as one feature.
-            whole = pd.DataFrame(np.transpose(maps)).groupby(
-                [n.partition(" = ")[0] for n in names], sort=False
-            )
-            sizes.append(whole.sum().abs().T)
+        each = attribute_all(audit.model, plan.inputs, [*densities.values()], layer, plan.path)
     except NoGradientError as error:
         return Findings(tables, metrics, notes=[f"Grading compares no features. {error}"])
-    pooled = pd.concat(sizes)
+    maps = pd.DataFrame(np.concatenate([attributions.maps for attributions in each]).T)
+    # A category's one-hot columns, named "feature = level", count as one feature.
+    names = [name.partition(" = ")[0] for name in plan.feature_names(len(maps))]
+    pooled = maps.groupby(names, sort=False).sum().abs().T
     spread = {name: pooled.quantile(share) for name, share in QUANTILES.items()}
     features = pd.DataFrame({"examples": len(plan.inputs), "size": pooled.mean(), **spread})
     return Findings(tables | {"grading_features": features.reset_index(names="feature")}, metrics)

@@ -5,14 +5,13 @@ import pandas as pd
 from scipy.fft import dct
 from sklearn.base import clone
 
-from carscope.concepts.sets import each_set
 from carscope.config.memory import Budget
 from carscope.config.params import CarParams, CavParams
 from carscope.examples.dataset import AuditDataset
 from carscope.outputs.activations import Activations
 from carscope.probes.car import CAR, BoundedCAR
 from carscope.probes.fast.gram import Gram
-from carscope.probes.fitting import unfitted_probes
+from carscope.probes.fitting import first_draws, unfitted_probes
 from carscope.probes.kernels import FORMULAS
 from carscope.probes.probe import Probe
 from carscope.probes.tuning import convergence
@@ -36,7 +35,7 @@ def run(
     budget: Budget,
 ) -> Findings:
     layer, random = activations.deepest, np.random.default_rng(derive_seed(seed, "isometry"))
-    draws = [drawn for drawn in each_set(sets, "fit") if drawn.repeat == 0]
+    draws = first_draws(sets)
     scored = np.sort(random.permutation(dataset.scored)[:MOST_EXAMPLES])
     held = len(scored) + 3 * max(len(drawn.rows) for drawn in draws)
     if excess := budget.excess(held * activations.width(layer) * 8 * 4):
@@ -87,13 +86,13 @@ def _explain(
     probes: dict[str, Probe], examples: Array, has_concept: Array, tested: Array
 ) -> dict[str, tuple[Array, Array]]:
     """Each probe's decision values and density."""
-    gram, found = Gram(examples), {}
+    gram, explained = Gram(examples), {}
     for name, probe in probes.items():
         with convergence():
             fitted = clone(probe)._fit_gram(gram, has_concept)
         density = fitted.density(tested) if isinstance(fitted, CAR) else np.array([np.nan])
-        found[name] = fitted.decision_function(tested), density
-    return found
+        explained[name] = fitted.decision_function(tested), density
+    return explained
 
 
 def _gap(before: Array, after: Array) -> float:

@@ -10,7 +10,6 @@ from carscope.config.memory import Budget
 from carscope.explain.scores import gradients
 from carscope.models.layers.tap import Network, halves_batches, tapped
 from carscope.probes.car import CAR
-from carscope.probes.density import Density
 from carscope.probes.fitted import FittedAudit
 from carscope.probes.fitting import ProbeKey
 from carscope.studies.shared.class_scores import agreement, class_cells
@@ -28,13 +27,13 @@ def run(audit: FittedAudit, densities: Mapping[ProbeKey, CAR], budget: Budget) -
     if excess := budget.excess(held * audit.activations.width(layer) * 12):
         return not_run("sensitivity", excess)
     cpu, inputs = torch.device("cpu"), dataset.inputs.take(rows)
-    local = {key.concept: Density(region, cpu) for key, region in densities.items()}
+    local = {key.concept: region._density_on(cpu) for key, region in densities.items()}
     vectors = {
         name: _unit(np.asarray(audit.probes[ProbeKey(layer, name, 0, "cav")].coef_))[0]
         for name in local
     }
     figures = ("local_tcav", "tcav", "cosine", "cosine_to_cav")
-    found = {figure: {name: np.empty(len(rows)) for name in local} for figure in figures}
+    cells = {figure: {name: np.empty(len(rows)) for name in local} for figure in figures}
 
     @halves_batches
     def fill(network: Network) -> bool:
@@ -49,18 +48,16 @@ def run(audit: FittedAudit, densities: Mapping[ProbeKey, CAR], budget: Budget) -
                 for name, density in local.items():
                     (towards,) = torch.autograd.grad(density(hidden.requires_grad_()).sum(), hidden)
                     direction = _unit(towards.numpy())
-                    found["cosine"][name][chunk] = cosine = np.einsum("ij,ij->i", direction, rising)
-                    found["local_tcav"][name][chunk] = np.where(
-                        np.isnan(cosine), np.nan, cosine > 0
-                    )
-                    found["tcav"][name][chunk] = rising @ vectors[name] > 0
-                    found["cosine_to_cav"][name][chunk] = direction @ vectors[name]
+                    cells["cosine"][name][chunk] = cosine = np.einsum("ij,ij->i", direction, rising)
+                    cells["local_tcav"][name][chunk] = np.heaviside(cosine, 0)  # NaN stays
+                    cells["tcav"][name][chunk] = rising @ vectors[name] > 0
+                    cells["cosine_to_cav"][name][chunk] = direction @ vectors[name]
         return True
 
     if not fill(audit.model):
         return not_run("sensitivity", f"no gradient reaches {layer} from the output")
     members = np.eye(len(dataset.classes), dtype=bool)[labels]
-    flags = {figure: pd.DataFrame(columns) for figure, columns in found.items()}
+    flags = {figure: pd.DataFrame(columns) for figure, columns in cells.items()}
     table = class_cells(flags, audit.truth.iloc[rows], members, dataset)
     table.insert(0, "layer", layer)
     metrics = {

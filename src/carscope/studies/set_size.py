@@ -1,14 +1,11 @@
 """Held-out accuracy as the concept sets grow (Figure 9)."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 from scipy.stats import t as student
 
-from carscope.examples.dataset import AuditDataset
+from carscope.config.memory import Budget
+from carscope.config.params import CarParams, CavParams
 from carscope.probes.fast.gram import Gram
 from carscope.probes.fitted import FittedAudit
 from carscope.probes.fitting import unfitted_probes
@@ -18,16 +15,12 @@ from carscope.util import progress
 from carscope.util.arrays import Array
 from carscope.util.seeds import derive_seed
 
-if TYPE_CHECKING:
-    from carscope.config.memory import Budget
-    from carscope.config.params import CarParams, CavParams
-
 SIZES = tuple(range(10, 281, 30))  # a side
 
 
 def run(audit: FittedAudit, car: CarParams, cav: CavParams, seed: int, budget: Budget) -> Findings:
     layer, every = audit.activations.deepest, scoring_splits(audit.sets)
-    draws = [_draw(scoring, audit.dataset, audit.truth, audit.sets, seed) for scoring in every]
+    draws = [_draw(scoring, audit, seed) for scoring in every]
     needed = np.unique(
         np.concatenate([*(side for d in draws for sides in d for side in sides), audit.sets["row"]])
     )
@@ -64,30 +57,22 @@ def run(audit: FittedAudit, car: CarParams, cav: CavParams, seed: int, budget: B
     return Findings({"set_size": table}, metrics)
 
 
-def _draw(
-    scoring: ScoringSplits,
-    dataset: AuditDataset,
-    truth: pd.DataFrame,
-    sets: pd.DataFrame,
-    seed: int,
-) -> list[list[Array]]:
+def _draw(scoring: ScoringSplits, audit: FittedAudit, seed: int) -> list[list[Array]]:
     """For each round, rows with and without the concept, from no group that the round scores."""
-    members = scoring.members
-    side = truth[members.concept].to_numpy(np.float64, copy=True)
-    own = sets[sets["concept"] == members.concept]
-    side[own["row"]] = own["has_concept"]
+    members, dataset, sets = scoring.members, audit.dataset, audit.sets
+    side = audit.truth[members.concept].to_numpy(np.float64, copy=True)
+    in_sets = sets[sets["concept"] == members.concept]
+    side[in_sets["row"]] = in_sets["has_concept"]
     groups = dataset.groups.copy()
-    if "group" in own:  # these also join the two halves of a pair
-        groups = groups + own["group"].max() + 1
-        groups[own["row"]] = own["group"]
+    if "group" in in_sets:  # these also join the two halves of a pair
+        groups = groups + in_sets["group"].max() + 1
+        groups[in_sets["row"]] = in_sets["group"]
     allowed = np.arange(len(side)) if dataset.drawable is None else dataset.drawable
     if members.paired:
         allowed = members.rows
     random = np.random.default_rng(derive_seed(seed, "set size", members.concept, members.repeat))
-    shuffled, rounds = (
-        random.permutation(np.union1d(allowed, members.rows[scoring.rounds[0][0]])),
-        [],
-    )
+    shuffled = random.permutation(np.union1d(allowed, members.rows[scoring.rounds[0][0]]))
+    rounds = []
     for _, test in scoring.rounds:
         scored = members.rows[test]
         related = np.isin(dataset.groups[shuffled], dataset.groups[scored])

@@ -6,13 +6,12 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from carscope.concepts.sets import ConceptSet, each_set
+from carscope.concepts.sets import ConceptSet
 from carscope.config.params import CarParams, CavParams, SignificanceParams
 from carscope.outputs.activations import Activations
 from carscope.probes.fast.gram import Gram
-from carscope.probes.fitting import unfitted_probes
+from carscope.probes.fitting import first_draws, unfitted_probes
 from carscope.probes.permutation import PermutationTest, corrected
-from carscope.stats.folds import GroupFolds
 from carscope.studies.shared.findings import Findings
 from carscope.util import progress
 from carscope.util.seeds import derive_seed
@@ -29,16 +28,16 @@ def run(
     thorough: bool,
     seed: int,
 ) -> Findings:
-    draws = [drawn for drawn in each_set(sets, "fit") if drawn.repeat == 0]
-    first_draws = [drawn for drawn in draws if _fewest_groups(drawn) > 1]
+    draws = first_draws(sets)
+    testable = [drawn for drawn in draws if _fewest_groups(drawn) > 1]
     untested = listed(quoted(drawn.concept) for drawn in draws if _fewest_groups(drawn) < 2)
     notes = [f"One side of {untested} comes from a single group, so chance cannot be tested."]
-    if not first_draws:
+    if not testable:
         return Findings({}, {}, notes=notes)
     families: dict[str, dict[tuple[str, str], PermutationTest]] = {
         kind: {} for kind in significance.probes
     }
-    pairs, threads = list(product(activations.by_layer, first_draws)), thread_count()
+    pairs, threads = list(product(activations.by_layer, testable)), thread_count()
 
     @lru_cache(maxsize=1)
     def gram_of(pair: int) -> Gram:
@@ -57,7 +56,7 @@ def run(
                 drawn.has_concept,
                 folds=folds,
                 groups=drawn.groups if grouped else None,
-                splitter=GroupFolds(folds) if grouped else None,
+                balanced=grouped,
                 random_state=derive_seed(seed, "permutations", layer, drawn.concept),
                 stop_above=None if thorough else significance.level,
             )

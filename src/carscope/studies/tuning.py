@@ -6,7 +6,7 @@ import pandas as pd
 from carscope.config.params import CarParams, CavParams, TuningParams
 from carscope.outputs.activations import Activations
 from carscope.probes.fast.gram import Gram
-from carscope.probes.fitting import KEY_COLUMNS, ProbeKey, TuningSearch, keyed, unfitted_probes
+from carscope.probes.fitting import KEY_COLUMNS, ProbeKey, keyed, search_for, unfitted_probes
 from carscope.probes.tuning import convergence
 from carscope.studies.shared.findings import Findings
 from carscope.studies.shared.scoring import scoring_splits
@@ -31,16 +31,16 @@ def run(
         for kind in ("car", "cav"):
             key, correct, tried = ProbeKey(layer, drawn.concept, drawn.repeat, kind), [], []
             for fold, (train, test) in enumerate(scoring.rounds):
-                tuned = TuningSearch.of(tuning, seed, key)(defaults[kind], gram, train, drawn)
+                probe, table = search_for(tuning, seed, key)(defaults[kind], gram, train, drawn)
                 with convergence():
-                    correct.append(scoring.correct(tuned.probe, gram, train, test))
-                tried.append(tuned.trials.assign(fold=fold))
+                    correct.append(scoring.correct(probe, gram, train, test))
+                tried.append(table.assign(fold=fold))
             trials[key], right = pd.concat(tried), np.concatenate(correct)
             rows.append((*key, len(right), scoring.accuracy(defaults[kind], gram), right.mean()))
     table = pd.DataFrame(rows, columns=[*KEY_COLUMNS, "examples", *FIGURES])
     metrics = {
-        f"tuning/{kind}/{figure}": own[figure].mean()
-        for kind, own in table.groupby("probe")
+        f"tuning/{kind}/{figure}": scores[figure].mean()
+        for kind, scores in table.groupby("probe")
         for figure in FIGURES
     }
     return Findings({"tuning": table, "tuning_trials": keyed(trials)}, metrics)

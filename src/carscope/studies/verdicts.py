@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from carscope.concepts.definition import Premise
-from carscope.concepts.sets import each_set
 from carscope.concepts.sides import Sides, each_comparison
 from carscope.config.params import UsageParams
 from carscope.effects.effect import DEFAULT_BOUND, Effect, Evidence, Outputs
@@ -29,7 +28,8 @@ from carscope.effects.spread import observed_spread, spread_by_edits
 from carscope.examples.dataset import AuditDataset
 from carscope.models.base import Model
 from carscope.outputs.activations import Activations
-from carscope.studies.shared.changed_pairs import changed_pairs
+from carscope.probes.fitting import first_draws
+from carscope.studies.shared.display import changed_pairs
 from carscope.studies.shared.findings import Findings, effect_metrics
 from carscope.util import progress
 from carscope.util.arrays import Array
@@ -54,22 +54,26 @@ def run(
     known, kind = Outputs(model, dataset, outputs, usage.level), model.kind
     bounds = known.bounds(usage.smallest_effect)
     comparisons = list(each_comparison(compared))
-    draws = {drawn.concept: drawn for drawn in each_set(sets, "fit") if drawn.repeat == 0}
+    draws = {drawn.concept: drawn for drawn in first_draws(sets)}
     reader = InputReader(known, truth, draws, [sides for sides in comparisons if not sides.paired])
 
     def measure(sides: Sides) -> Effect:
         name = sides.concept
         settings = causes_label.get(name), bounds, derive_seed(seed, "verdicts", name)
+
+        def observed(outputs: Outputs, two: Sides) -> Effect:
+            return observed_effect(outputs, reader, two, [*draws], *settings)
+
         with one_blas_thread():
-            return _measure(known, sides, reader, [*draws], *settings)
+            if sides.paired:
+                return (spread_by_edits if sides.values else within_pairs)(known, sides)
+            if sides.values:
+                return observed_spread(known, sides, observed)
+            return observed(known, sides)
 
     measured = {sides.concept: measure(sides) for sides in progress.track(comparisons, "concepts")}
-    standards = [
-        Standard(limits, usage.smallest_flipped, usage.level, kind.has_classes)
-        for limits in (
-            known.bounds(usage.smallest_effect, e.lower_means) for e in measured.values()
-        )
-    ]
+    limits = [known.bounds(usage.smallest_effect, e.lower_means) for e in measured.values()]
+    standards = [Standard(b, usage.smallest_flipped, usage.level, kind.has_classes) for b in limits]
     parts, rows, labels, judgements = [], [], {}, judge([*measured.values()], standards)
     for sides, standard, judged in zip(comparisons, standards, judgements, strict=True):
         name, effect = sides.concept, measured[sides.concept]
@@ -107,24 +111,13 @@ def run(
     return Findings(tables, metrics, arrays)
 
 
-def _measure(
-    known: Outputs, sides: Sides, reader: InputReader, concepts: list[str], *settings: Any
-) -> Effect:
-    def observed(outputs: Outputs, two: Sides) -> Effect:
-        return observed_effect(outputs, reader, two, concepts, *settings)
-
-    if sides.paired:
-        return spread_by_edits(known, sides) if sides.values else within_pairs(known, sides)
-    return observed_spread(known, sides, observed) if sides.values else observed(known, sides)
-
-
 def _by_value(measured: Mapping[str, Effect], classes: tuple[str, ...]) -> pd.DataFrame:
     records = [
         (name, value, *cell)
         for name, effect in measured.items()
         if (by_value := effect.by_value)
-        for value, means, own in zip(by_value.names, by_value.means, by_value.effects, strict=True)
-        for cell in zip(classes, means, own.effect, own.low, own.high, strict=True)
+        for value, means, gap in zip(by_value.names, by_value.means, by_value.effects, strict=True)
+        for cell in zip(classes, means, gap.effect, gap.low, gap.high, strict=True)
     ]
     return pd.DataFrame(records, columns=["concept", "value", "label", "mean", *FIGURES[1:4]])
 

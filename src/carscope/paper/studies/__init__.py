@@ -1,1 +1,6 @@
-"""The studies that need a case's training data or outlines."""
+"""Studies that need a case's training data or outlines: background, contrastive and senn.
+
+>>> from carscope.util.discovery import all_studies
+>>> all_studies()["senn"]
+'carscope.paper.studies.senn'
+"""

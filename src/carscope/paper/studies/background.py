@@ -5,7 +5,7 @@ import pandas as pd
 
 from carscope.examples.base import Examples, Form, Recipient
 from carscope.examples.selection import Selection
-from carscope.paper.scenery import Scenery
+from carscope.paper.photographs import Scenery
 from carscope.probes.fitted import FittedAudit
 from carscope.studies.shared.class_scores import agreement, class_cells, regions_of
 from carscope.studies.shared.display import as_arrays
@@ -67,7 +67,6 @@ def run(audit: FittedAudit, scenery: Scenery | None, seed: int) -> Findings:
     kinds = pd.Series(scenery.outlined_by(rows), name="outline").value_counts().rename("examples")
     outlines = kinds.reset_index().assign(scenes=len(scenery.scenes))
     shown = random.permutation(len(rows))[:SHOWN]
-    arrays = as_arrays(Form.IMAGE, "original", original(shown)) | as_arrays(
-        Form.IMAGE, "pasted", pasted(shown)
-    )
+    arrays = as_arrays(Form.IMAGE, "original", original(shown))
+    arrays |= as_arrays(Form.IMAGE, "pasted", pasted(shown))
     return Findings({"background": table, "background_outlines": outlines}, metrics, arrays)

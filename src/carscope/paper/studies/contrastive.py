@@ -13,7 +13,7 @@ from carscope.examples.dataset import AuditDataset
 from carscope.models.layers.tap import Network
 from carscope.models.pytorch import TorchModel
 from carscope.paper import training
-from carscope.paper.data import Split
+from carscope.paper.data import Recipe, Split
 from carscope.probes.fast.gram import Gram
 from carscope.probes.fitting import unfitted_probes
 from carscope.pytorch.devices import load_weights, place
@@ -25,7 +25,7 @@ EACH_SIDE, HIDDEN, PROJECTED = 16, 64, 16  # examples in a step; the projection 
 
 
 def run(
-    recipe: training.Recipe | None,
+    recipe: Recipe | None,
     model: Network,
     dataset: AuditDataset,
     sets: pd.DataFrame,
@@ -51,8 +51,8 @@ def run(
     if excess := budget.excess(width * 4 * (sets["row"].nunique() + 8 * HIDDEN)):
         return not_run("contrastive", excess)
     sides = [
-        [np.unique(own.loc[own["has_concept"] == side, "row"]) for side in (True, False)]
-        for _, own in sets[sets["role"] == "fit"].groupby("concept", sort=False)
+        [np.unique(part.loc[part["has_concept"] == side, "row"]) for side in (True, False)]
+        for _, part in sets[sets["role"] == "fit"].groupby("concept", sort=False)
     ]
 
     def build() -> Projected:
@@ -79,12 +79,13 @@ def run(
         hidden = network.run(dataset.inputs.take(rows), [layer])[0][layer]
         for scoring in scoring_splits(sets):
             drawn = scoring.members
-            gram = Gram(hidden[np.searchsorted(rows, drawn.rows)])
+            examples = hidden[np.searchsorted(rows, drawn.rows)]
             probes = unfitted_probes(car, cav, seed, layer, drawn.concept, drawn.repeat)
-            ((train, test),), fitted = scoring.rounds, Gram(gram.examples[scoring.rounds[0][0]])
+            ((train, test),) = scoring.rounds
+            fitted = Gram(examples[train])
             for kind in ("car", "cav"):
                 probe = probes[kind]._fit_gram(fitted, drawn.has_concept[train])
-                accuracy = probe.score(gram.examples[test], drawn.has_concept[test])
+                accuracy = probe.score(examples[test], drawn.has_concept[test])
                 records.append((layer, drawn.concept, drawn.repeat, kind, name, accuracy))
         tested = training.evaluate(module, recipe.examples, Split.TEST, recipe.device)
         metrics[f"contrastive/model_accuracy/{name}"] = tested.accuracy

@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
-from carscope.concepts.sets import each_set
 from carscope.config.params import DensityParams, SennParams
 from carscope.examples.dataset import AuditDataset
 from carscope.models.pytorch import TorchModel
 from carscope.outputs.activations import Activations
 from carscope.paper import senn_network, training
-from carscope.paper.data import Split
+from carscope.paper.data import Recipe, Split
 from carscope.probes.car import CAR
+from carscope.probes.fitting import first_draws
 from carscope.pytorch.devices import load_weights, place
 from carscope.stats.estimates import pearson
 from carscope.studies.shared.findings import NOT_TRAINED_HERE, Findings, not_run
@@ -24,7 +24,7 @@ LARGEST_SIDE = 64
 
 
 def run(
-    recipe: training.Recipe | None,
+    recipe: Recipe | None,
     dataset: AuditDataset,
     sets: pd.DataFrame,
     senn: SennParams,
@@ -52,21 +52,18 @@ def run(
     )
     model = place(load_weights(build(), state.best_weights), recipe.device)
 
-    draws = [drawn for drawn in each_set(sets, "fit") if drawn.repeat == 0]
+    draws = first_draws(sets)
     rows = np.unique(np.concatenate([dataset.scored, *(drawn.rows for drawn in draws)]))
-    found = Activations(
-        rows, *TorchModel(model).run(dataset.inputs.take(rows), ["concepts", "relevances"])
-    )
-    relevances = found.of("relevances", dataset.scored).reshape(
-        len(dataset.scored), senn_network.CONCEPTS, -1
-    )
-    own = relevances[np.arange(len(dataset.scored)), :, examples.labels[dataset.scored]]
+    inputs, count = dataset.inputs.take(rows), len(dataset.scored)
+    layers = Activations(rows, *TorchModel(model).run(inputs, ["concepts", "relevances"]))
+    by_class = layers.of("relevances", dataset.scored).reshape(count, senn_network.CONCEPTS, -1)
+    relevances = by_class[np.arange(count), :, examples.labels[dataset.scored]]
     grid = np.empty((len(draws), senn_network.CONCEPTS))
     for number, drawn in enumerate(draws):
-        region = CAR().fit(found.of("concepts", drawn.rows), drawn.has_concept)
+        region = CAR().fit(layers.of("concepts", drawn.rows), drawn.has_concept)
         region.tune_density(density.trials, random_state=derive_seed(seed, "senn", drawn.concept))
-        values = region.density(found.of("concepts", dataset.scored))
-        grid[number] = [pearson(relevance, values) for relevance in own.T]
+        values = region.density(layers.of("concepts", dataset.scored))
+        grid[number] = [pearson(relevance, values) for relevance in relevances.T]
 
     # Order and sign are arbitrary, so each concept gets the partner that suits the whole best.
     matched = set(zip(*linear_sum_assignment(np.nan_to_num(abs(grid)), maximize=True), strict=True))

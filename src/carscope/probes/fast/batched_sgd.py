@@ -22,7 +22,7 @@ def decisions(solver: SGDClassifier, inner: Array, folds: Sequence[Fold]) -> lis
 
     The folds must have equally many training rows, which the solver then shuffles alike.
     """
-    fits, found = _Fits(solver.alpha, inner, folds), dict[int, Array]()
+    fits, finished = _Fits(solver.alpha, inner, folds), dict[int, Array]()
     best, stalled = np.full(len(folds), np.inf), np.zeros(len(folds), dtype=int)
     shuffle = _shuffle(len(folds[0].train), solver.random_state)
     for epoch in range(1, solver.max_iter + 1):
@@ -34,16 +34,16 @@ def decisions(solver: SGDClassifier, inner: Array, folds: Sequence[Fold]) -> lis
         going = (stalled < solver.n_iter_no_change) & (epoch < solver.max_iter)
         for place in np.flatnonzero(~going):
             number = fits.numbers[place]
-            found[number] = fits.rate * fits.sums[place, folds[number].test] + fits.bias[place]
+            finished[number] = fits.rate * fits.sums[place, folds[number].test] + fits.bias[place]
         if not going.all():
             fits.keep(going)
             best, stalled = best[going], stalled[going]
-    return [found.get(number) for number in range(len(folds))]
+    return [finished.get(number) for number in range(len(folds))]
 
 
 class _Fits:
     def __init__(self, alpha: float, inner: Array, folds: Sequence[Fold]) -> None:
-        self.numbers, self._alpha, self._own = np.arange(len(folds)), alpha, inner.diagonal()
+        self.numbers, self._alpha, self._norms = np.arange(len(folds)), alpha, inner.diagonal()
         self._signed = np.vstack([inner, -inner])
         self._rows = np.array([fold.train for fold in folds]).T  # (steps, fits)
         self._signs = np.array([2.0 * fold.has_concept - 1 for fold in folds]).T
@@ -52,14 +52,14 @@ class _Fits:
         self.rate, self._time, self._violated = 0.0, alpha**-0.75, 1.0
 
     def epoch(self, shuffle: Array) -> Array:
-        """Returns each fit's mean objective, which decides when it stops."""
+        """Take every fit through one epoch. Return each one's mean objective, its stopping rule."""
         self._rows, self._signs = rows, signs = self._rows[shuffle], self._signs[shuffle]
         rates = np.append(self.rate, 1 / (self._alpha * (self._time + np.arange(len(rows)))))
         walk = self._by_violation if self._violated < RARE else self._by_step
         products, margins = walk(rates)
         violated = margins <= 1
         steps, fits = violated.nonzero()
-        growth = 2 * signs[steps, fits] * products[steps, fits] + self._own[rows[steps, fits]]
+        growth = 2 * signs[steps, fits] * products[steps, fits] + self._norms[rows[steps, fits]]
         # By step, the penalty that a unit of squared length costs from then on.
         ahead = np.append(np.cumsum(self._alpha / 2 * rates[-2::-1] ** 2)[::-1], 0)
         costs = 1 - margins[steps, fits] + growth * ahead[steps + 1]
@@ -73,7 +73,7 @@ class _Fits:
         """Each step's inner product and margin, as they were when it was taken."""
         cells = self._cells()
         products, margins = np.empty(cells.shape), np.empty(cells.shape)
-        additions = self._rows + len(self._own) * (self._signs < 0)
+        additions = self._rows + len(self._norms) * (self._signs < 0)
         for step, sign in enumerate(self._signs):
             products[step] = product = self.sums.take(cells[step])
             margins[step] = margin = sign * (rates[step] * product + self.bias)
@@ -83,7 +83,7 @@ class _Fits:
         return products, margins
 
     def _by_violation(self, rates: Array) -> tuple[Array, Array]:
-        """The same, going straight from each fit's violation to its next."""
+        """Do as ``_by_step``, going straight from each fit's violation to its next."""
         cells, signs, steps = self._cells(), self._signs, np.arange(len(self._rows))[:, None]
         products = self.sums.take(cells)
         margins = signs * (rates[:-1, None] * products + self.bias)
@@ -91,7 +91,7 @@ class _Fits:
         while (going := pending.any(axis=0)).any():
             fits, first = fits[going], pending[:, going].argmax(axis=0)
             sign, later = signs[first, fits], steps > first
-            self.sums[fits] += self._signed[self._rows[first, fits] + len(self._own) * (sign < 0)]
+            self.sums[fits] += self._signed[self._rows[first, fits] + len(self._norms) * (sign < 0)]
             self.bias[fits] += rates[first + 1] * sign
             product = self.sums.take(cells[:, fits])
             margin = signs[:, fits] * (rates[:-1, None] * product + self.bias[fits])
@@ -101,7 +101,7 @@ class _Fits:
         return products, margins
 
     def _cells(self) -> Array:
-        return self._rows + len(self._own) * np.arange(len(self.bias))
+        return self._rows + len(self._norms) * np.arange(len(self.bias))
 
     def keep(self, going: Array) -> None:
         self.numbers, self.sums, self.bias = self.numbers[going], self.sums[going], self.bias[going]

@@ -11,7 +11,7 @@ _device: ContextVar[str | None] = ContextVar("device", default=None)
 
 @contextmanager
 def products_on(device: str | None) -> Iterator[None]:
-    """A PyTorch device that has float64, or None for numpy, which needs no import of PyTorch."""
+    """Multiply on a PyTorch device that has float64 or, given None, with numpy alone."""
     token = _device.set(device)
     try:
         yield

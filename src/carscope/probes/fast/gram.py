@@ -103,7 +103,7 @@ class Gram:
         step = max(1, BLOCK_VALUES // self.examples.shape[1])
         starts = range(0, len(self.examples), step)
         blocks = (np.array(self.examples[n : n + step], np.float64, order="C") for n in starts)
-        return np.concatenate([np.column_stack([own.mean(1), own.var(1)]) for own in blocks])
+        return np.concatenate([np.column_stack([rows.mean(1), rows.var(1)]) for rows in blocks])
 
     def variance(self, rows: Array) -> float:
         """``examples[rows].var()``, without reading the examples again."""

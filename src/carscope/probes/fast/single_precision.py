@@ -21,18 +21,18 @@ def screened(
     """Rough decision values, with NaN wherever the worst rounding could change the sign."""
     examples = np.asarray(examples)  # either may be in the store
     centre, terms = examples.mean(axis=0), examples.shape[1] + 8
-    found = np.empty(len(activations))
+    decisions = np.empty(len(activations))
     with np.errstate(all="ignore"):  # an overflow leaves its row unsure
         examples = examples - centre
-        theirs = np.einsum("ij,ij->i", examples, examples).astype(np.float64)
+        fitted_norms = np.einsum("ij,ij->i", examples, examples).astype(np.float64)
         for start in range(0, len(activations), ROWS):
             rows = np.asarray(activations[start : start + ROWS]) - centre
-            own = np.einsum("ij,ij->i", rows, rows).astype(np.float64)
-            squared = own[:, None] + theirs - 2 * (rows @ examples.T)
+            norms = np.einsum("ij,ij->i", rows, rows).astype(np.float64)
+            squared = norms[:, None] + fitted_norms - 2 * (rows @ examples.T)
             kernel = np.exp(-gamma * squared)
             # A sum of n products is off by at most n half-epsilons of their sizes.
-            slack = terms * (SINGLE.eps * (own + theirs.max()) + 4 * SINGLE.tiny)
+            slack = terms * (SINGLE.eps * (norms + fitted_norms.max()) + 4 * SINGLE.tiny)
             doubt = np.expm1(gamma * slack) * (kernel @ np.abs(weights)) + 1e-9
             values = kernel @ weights + intercept
-            found[start : start + ROWS] = np.where(np.abs(values) > doubt, values, np.nan)
-    return found
+            decisions[start : start + ROWS] = np.where(np.abs(values) > doubt, values, np.nan)
+    return decisions

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy
 
 from carscope.util.arrays import Array
 
-if TYPE_CHECKING:
-    from carscope.probes.fast.shared_products import SharedProducts
-
 BLOCK_VALUES = 4_000_000  # held in float64 at once, per operand (32 MB)
 WIDE = 16_384  # past this many values an example, a concept set is never in memory whole
+FACTS = ("norm", "towards_centre", "mean", "variance")
 
 
 class Shards:
@@ -36,7 +34,7 @@ class Shards:
 
     def read(self, index: Array, columns: slice) -> Array:
         first, last, _ = columns.indices(self.width)
-        found = np.empty((len(index), last - first), self.dtype)
+        rows = np.empty((len(index), last - first), self.dtype)
         shards, size = np.searchsorted(self.starts, index, side="right") - 1, self.dtype.itemsize
         for shard in np.unique(shards):
             places = np.flatnonzero(shards == shard)
@@ -50,16 +48,16 @@ class Shards:
             )
             with self._openers[shard]() as file:
                 for offset, place, count in runs:
-                    target = found[place : place + count]
+                    target = rows[place : place + count]
                     file.seek(offset)
                     if file.readinto(target) != target.nbytes:
                         raise OSError("A file in the store was cut short during the run")
-        return found
+        return rows
 
 
 @dataclass(frozen=True, eq=False)
 class StoredRows:
-    """Indexing by rows gives more of these. ``[:, columns]`` and ``np.asarray`` read them."""
+    """A lazy matrix. Indexing by rows reads nothing; ``[:, columns]`` and ``np.asarray`` read."""
 
     shards: Shards
     index: Array  # places in the shards
@@ -125,6 +123,42 @@ class Combination:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return (self.weights[None] @ self.examples).astype(dtype or self.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class SharedProducts:
+    """Inner products of every example with every fitted one, after centring both."""
+
+    ids: Array  # ascending
+    fitted: Array  # ascending
+    centred: StoredRows  # (ids, fitted)
+    facts: Array  # (ids, FACTS)
+    centre_norm: float
+    digest: str  # the same for each loading of the same products
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SharedProducts) and other.digest == self.digest
+
+    def covers(self, fitted: StoredRows) -> bool:
+        return bool(np.isin(fitted.ids, self.fitted).all())
+
+    def inner(self, a: Array, b: Array) -> Array:
+        towards = self._fact(a, "towards_centre")[:, None] + self._fact(b, "towards_centre")
+        return self._lookup(a, b) + towards + self.centre_norm
+
+    def squared_distances(self, a: Array, b: Array) -> Array:
+        total = self._fact(a, "norm")[:, None] + self._fact(b, "norm") - 2 * self._lookup(a, b)
+        return np.where(a[:, None] == b, 0, np.maximum(total, 0))
+
+    def moments(self, a: Array) -> Array:
+        return np.column_stack([self._fact(a, "mean"), self._fact(a, "variance")])
+
+    def _fact(self, ids: Array, name: str) -> Array:
+        return self.facts[np.searchsorted(self.ids, ids), FACTS.index(name)]
+
+    def _lookup(self, a: Array, b: Array) -> Array:
+        rows, columns = self.centred[np.searchsorted(self.ids, a)], np.searchsorted(self.fitted, b)
+        return np.concatenate([block.take(columns, axis=1) for block in rows.blocks()])
 
 
 def is_wide(examples: Any) -> bool:

@@ -6,11 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from carscope.concepts.sets import each_set
 from carscope.examples.dataset import AuditDataset
 from carscope.explain.scores import share_by_label
 from carscope.outputs.activations import Activations
-from carscope.probes.fitting import ProbeKey, inside_region
+from carscope.probes.fitting import ProbeKey, first_draws, inside_region
 from carscope.probes.probe import Probe
 from carscope.stats.estimates import pearson
 from carscope.util.arrays import Array
@@ -27,21 +26,11 @@ def regions_of(
     hidden: Array | None = None,
 ) -> pd.DataFrame:
     """Whether each row, or ``hidden`` in its place, is in each region of the deepest layer."""
-    layer, chosen = activations.deepest, replace(dataset, scored=rows)
-    return pd.DataFrame(
-        {
-            drawn.concept: inside_region(
-                probes[ProbeKey(layer, drawn.concept, 0, "car")],
-                drawn,
-                activations,
-                layer,
-                chosen,
-                hidden,
-            )
-            for drawn in each_set(sets, "fit")
-            if drawn.repeat == 0
-        }
-    )
+    layer, chosen, inside = activations.deepest, replace(dataset, scored=rows), {}
+    for drawn in first_draws(sets):
+        region = probes[ProbeKey(layer, drawn.concept, 0, "car")]
+        inside[drawn.concept] = inside_region(region, drawn, activations, layer, chosen, hidden)
+    return pd.DataFrame(inside)
 
 
 def true_shares(known: Array, labels: Array) -> pd.Series:

@@ -26,13 +26,11 @@ def not_run(study: str, reason: str) -> Findings:
 
 
 def effect_metrics(effects: pd.DataFrame, verdicts: pd.DataFrame | None = None) -> dict[str, float]:
-    """By concept, any layer, and class. Of too many, only those that ``verdicts`` quote."""
+    """Name effects by concept, any layer, and class. Of too many, keep those of ``verdicts``."""
     place = [column for column in ("concept", "layer") if column in effects]
     if verdicts is not None and len(effects) > MOST_METRICS:
         effects = verdicts
     return {
-        f"concept/{'/'.join(escape(row[c]) for c in place)}/effect/{escape(row['label'])}": row[
-            "effect"
-        ]
-        for row in effects.to_dict("records")
+        "/".join(["concept", *map(escape, names), "effect", escape(label)]): effect
+        for *names, label, effect in effects[[*place, "label", "effect"]].itertuples(index=False)
     }

@@ -7,6 +7,7 @@ import pandas as pd
 
 from carscope.concepts.sets import ConceptSet, with_holdouts
 from carscope.probes.fast.gram import Gram
+from carscope.probes.fitting import predict_fold
 from carscope.probes.probe import Probe
 from carscope.stats.folds import splits
 from carscope.util.arrays import Array
@@ -18,10 +19,8 @@ class ScoringSplits:
     rounds: list[tuple[Array, Array]]  # places among the members: to fit on, and to score
 
     def correct(self, probe: Probe, gram: Gram, train: Array, test: Array) -> Array:
-        sides = self.members.has_concept
-        seen = sides[train]
-        guess = probe._fold_predictor(gram)(train, seen, test) if np.ptp(seen) else seen[0]
-        return guess == sides[test]
+        guesses = predict_fold(probe, gram, self.members, train, test)
+        return guesses == self.members.has_concept[test]
 
     def accuracy(self, probe: Probe, gram: Gram, *, on_fitted: bool = False) -> float:
         scored = [self.correct(probe, gram, a, a if on_fitted else b) for a, b in self.rounds]
@@ -29,11 +28,11 @@ class ScoringSplits:
 
 
 def scoring_splits(sets: pd.DataFrame) -> list[ScoringSplits]:
-    found = []
+    by_set = []
     for drawn, holdout in with_holdouts(sets):
         if holdout is None:
             assert drawn.folds is not None
-            found.append(ScoringSplits(drawn, list(splits(drawn.folds))))
+            by_set.append(ScoringSplits(drawn, list(splits(drawn.folds))))
             continue
         rows, sides, groups = (
             np.concatenate([getattr(drawn, name), getattr(holdout, name)])
@@ -41,5 +40,5 @@ def scoring_splits(sets: pd.DataFrame) -> list[ScoringSplits]:
         )
         members = ConceptSet(drawn.concept, drawn.repeat, rows, sides, groups, None, False)
         train, test = np.split(np.arange(len(rows)), [len(drawn.rows)])
-        found.append(ScoringSplits(members, [(train, test)]))
-    return found
+        by_set.append(ScoringSplits(members, [(train, test)]))
+    return by_set

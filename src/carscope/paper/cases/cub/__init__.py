@@ -1,9 +1,14 @@
-"""A pretrained network on CUB-200-2011's birds, with their attributes as concepts."""
+"""A pretrained network on CUB-200-2011's birds, with their attributes as concepts.
+
+>>> from carscope.paper.cases.cub import CASE
+>>> CASE.layers
+('layer1', 'layer2', 'layer3', 'layer4', 'avgpool')
+"""
 
 from __future__ import annotations
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from carscope.errors import InputError
@@ -11,13 +16,15 @@ from carscope.paper.case import Case
 from carscope.paper.cases.cub.files import (
     ATTRIBUTES,
     BOXES,
+    COPY_AGAIN,
     MODELS,
     NAMES,
     image_names,
     locate,
     mask_of,
+    names_by_id,
+    numbers_by_id,
 )
-from carscope.paper.cases.cub.index import REMEDY, names_by_id, numbers_by_id
 from carscope.readers.raw_files import SourceFile, Sources
 from carscope.util import progress
 from carscope.util.discovery import Code
@@ -64,13 +71,15 @@ def read(
     from carscope.paper.cases.cub.concepts import from_attributes, from_table
     from carscope.paper.cases.cub.network import pretrained
     from carscope.paper.data import CaseData, Origin, Split
-    from carscope.paper.scenery import Scenery
+    from carscope.paper.photographs import Scenery
+    from carscope.util.names import distinct
 
     files, side = sources["birds"].files, 299 if model == "inception_v3" else 224
     indexed = image_names(files["images.txt"])
     names = {key: name for key, name in indexed.items() if f"images/{name}" in files}
     if not names:
-        raise InputError(f"{sources['birds'].path} has none of the images in images.txt. {REMEDY}")
+        where = sources["birds"].path
+        raise InputError(f"{where} has none of the images in images.txt. {COPY_AGAIN}")
     ids, titles = list(names), names_by_id(files["classes.txt"])
     species, is_training = (
         np.array(numbers_by_id(files[name], 1, ids))[:, 0].astype(int)
@@ -101,13 +110,14 @@ def read(
 
     timm_name, is_subset = MODELS[model], len(ids) < PHOTOGRAPHS
     start = pretrained(sources["weights"].path, timm_name) if "weights" in sources else {}
-    notes = _notes(indexed, names, len(present), labels, pretrained=bool(start))
+    notes = _notes(len(indexed), len(names), len(present), labels, pretrained=bool(start))
+    folders = [titles[key] for key in present]
     examples = CaseData(
         photographs,
         255,
         classes,
         np.where(is_training, Split.TRAIN, Split.TEST).astype(np.int8),
-        _class_names([titles[key] for key in present]),
+        tuple(distinct([(t.partition(".")[2] or t).replace("_", " ") for t in folders])),
         network_arguments={"model": timm_name, "classes": len(present), "finetune": finetune},
         origin=Origin(marks=("subset",) * is_subset, notes=notes),
         start=start,
@@ -119,7 +129,7 @@ def read(
 def _checked(
     files: Sequence[SourceFile | None], side: int, mode: str = "RGB"
 ) -> tuple[Photographs, list[tuple[int, int]]]:
-    """With each one's width and height. All are decoded now, so that none can fail later."""
+    """Decode every file now, so that none can fail later. Return their frames' sizes too."""
     import numpy as np
 
     from carscope.paper.photographs import Photographs
@@ -142,26 +152,14 @@ def _checked(
     return Photographs(content, sizes, side, mode), frames
 
 
-def _class_names(titles: list[str]) -> tuple[str, ...]:
-    from carscope.util.names import distinct
-
-    return tuple(distinct([(t.partition(".")[2] or t).replace("_", " ") for t in titles]))
-
-
-def _notes(
-    indexed: Mapping[int, str],
-    found: Mapping[int, str],
-    species: int,
-    labels: str,
-    pretrained: bool,
-) -> tuple[str, ...]:
+def _notes(indexed: int, kept: int, species: int, labels: str, pretrained: bool) -> tuple[str, ...]:
     notes = []
-    if len(found) < PHOTOGRAPHS:
+    if kept < PHOTOGRAPHS:
         notes.append(
-            f"The data is a subset: {len(found):,} of the {PHOTOGRAPHS:,} photographs, and "
+            f"The data is a subset: {kept:,} of the {PHOTOGRAPHS:,} photographs, and "
             f"{species} of the {SPECIES} species."
         )
-    if absent := len(indexed) - len(found):
+    if absent := indexed - kept:
         notes.append(
             f"Left out, as images/ lacks them: {counted(absent, 'photograph')} of images.txt."
         )

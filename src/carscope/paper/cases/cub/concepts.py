@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from carscope.errors import InputError, first_line
-from carscope.paper.cases.cub.index import REMEDY, names_by_id
+from carscope.paper.cases.cub.files import COPY_AGAIN, names_by_id
 from carscope.readers.decoding import as_text
 from carscope.readers.raw_files import SourceFile
 from carscope.readers.table_files import read_table
@@ -22,11 +22,11 @@ KEYS = ("image_id", "class_id")
 def from_attributes(
     labels: SourceFile, names: SourceFile, ids: Array, species: Array, is_training: Array, by: str
 ) -> pd.DataFrame:
-    """For each image: its species' majority vote, as Koh et al. (2020), or its own label."""
+    """Give each image its species' majority vote, as Koh et al. (2020), or its own label."""
     seen = _visible_labels(labels, ids)
     titles = names_by_id(names)
     if unnamed := seen.columns.difference(list(titles)).tolist():
-        raise InputError(f"{names.path} does not name attribute {unnamed[0]}. {REMEDY}")
+        raise InputError(f"{names.path} does not name attribute {unnamed[0]}. {COPY_AGAIN}")
     # A tie counts as present, and an attribute that nobody could see as absent.
     votes = seen[is_training].groupby(species[is_training]).mean() >= 0.5
     kept = votes.columns[votes.sum() >= math.ceil(COMMON * len(votes))]
@@ -93,11 +93,13 @@ def _visible_labels(source: SourceFile, ids: Array) -> pd.DataFrame:
             index="image", columns="attribute", values="present"
         )
     except ValueError as error:
-        raise InputError(f"{source.path} cannot be read: {first_line(error)}. {REMEDY}") from None
+        raise InputError(
+            f"{source.path} cannot be read: {first_line(error)}. {COPY_AGAIN}"
+        ) from None
     if (
         lines.empty
         or len(lines) != len(ids) * seen.shape[1]
         or not lines["present"].isin([0, 1]).all()
     ):
-        raise InputError(f"{source.path} lacks a 1 or 0 for some image and attribute. {REMEDY}")
+        raise InputError(f"{source.path} lacks a 1 or 0 for some image and attribute. {COPY_AGAIN}")
     return seen.loc[ids].reset_index(drop=True).astype(float)

@@ -5,8 +5,8 @@ from pathlib import Path, PurePosixPath
 
 from carscope.errors import CarscopeError, InputError, first_line
 from carscope.paper.archives import files_below
-from carscope.paper.cases.cub.index import REMEDY as COPY_AGAIN
-from carscope.paper.cases.cub.index import names_by_id
+from carscope.paper.downloads import find_file
+from carscope.readers.decoding import as_text, split_lines
 from carscope.readers.raw_files import SourceFile, SourceFolder, Sources
 from carscope.util import progress
 from carscope.util.files import is_image
@@ -24,6 +24,7 @@ REMEDY = (
     "Download CUB-200-2011 from https://www.vision.caltech.edu/datasets/cub_200_2011/, unpack it, "
     "and point --data at its folder."
 )
+COPY_AGAIN = "Copy it again from https://www.vision.caltech.edu/datasets/cub_200_2011/."
 
 
 def locate(
@@ -37,7 +38,9 @@ def locate(
 ) -> Sources:
     if not find_spec("timm"):
         raise CarscopeError("The cub case needs timm. Install carscope[vision].")
-    root = _root(data)
+    if data is None:
+        raise InputError(f"The cub case needs --data. {REMEDY}")
+    root = find_file(data, "images.txt", REMEDY).parent.absolute()
     files = {name: root / name for name in INDEXES}
     near = [root, root / "attributes", root / "concepts", root.parent, root.parent / "concepts"]
     optional = {BOXES: [root / BOXES]}
@@ -59,11 +62,9 @@ def locate(
         optional[f"images/{name}"] = [root / "images" / name]
         optional[mask_of(name)] = [folder / mask_of(name) for folder in (root, root.parent)]
     for name, paths in optional.items():
-        if found := next((path for path in paths if path.is_file()), None):
-            files[name] = found
-    sources["birds"] = SourceFolder(
-        root.absolute(), {n: SourceFile.at(p) for n, p in files.items()}
-    )
+        if present := next((path for path in paths if path.is_file()), None):
+            files[name] = present
+    sources["birds"] = SourceFolder(root, {n: SourceFile.at(p) for n, p in files.items()})
     if scenes != "none":
         sources["scenes"] = _scenes(Path(scenes).expanduser())
     if weights != "random":
@@ -80,21 +81,39 @@ def image_names(index: SourceFile) -> dict[int, str]:
     return names
 
 
+def names_by_id(source: SourceFile) -> dict[int, str]:
+    """Read a file whose lines are an id and then the rest."""
+    names: dict[int, str] = {}
+    for number, line in enumerate(split_lines(as_text(source.read(), source.path)), 1):
+        if not (words := line.split()):
+            continue
+        if not words[0].isdecimal() or len(words) < 2 or int(words[0]) in names:
+            raise InputError(
+                f"Line {number} of {source.path} is not a new id and then its value. {COPY_AGAIN}"
+            )
+        names[int(words[0])] = " ".join(words[1:])
+    if not names:
+        raise InputError(f"{source.path} is empty. {COPY_AGAIN}")
+    return names
+
+
+def numbers_by_id(source: SourceFile, count: int, ids: list[int]) -> list[list[float]]:
+    """Read ``count`` numbers for each of ``ids``."""
+    lines, numbers = names_by_id(source), []
+    for wanted in ids:
+        try:
+            numbers.append([float(word) for word in lines[wanted].split()])
+        except (KeyError, ValueError):
+            numbers.append([])
+        if len(numbers[-1]) != count:
+            raise InputError(
+                f"{source.path} lacks {count} number(s) for image {wanted}. {COPY_AGAIN}"
+            )
+    return numbers
+
+
 def mask_of(image: str) -> str:
     return f"segmentations/{PurePosixPath(image).with_suffix('.png')}"
-
-
-def _root(data: Path | None) -> Path:
-    if data is None:
-        raise InputError(f"The cub case needs --data. {REMEDY}")
-    if not data.is_dir():
-        raise InputError(
-            f"{data} {'is not a folder' if data.exists() else 'does not exist'}. {REMEDY}"
-        )
-    for pattern in ("images.txt", "*/images.txt", "*/*/images.txt"):
-        if found := sorted(data.glob(pattern)):
-            return found[0].parent.absolute()
-    raise InputError(f"{data} has no images.txt. {REMEDY}")
 
 
 def _scenes(folder: Path) -> SourceFolder:

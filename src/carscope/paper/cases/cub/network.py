@@ -28,7 +28,7 @@ def build(model: str, classes: int, finetune: bool) -> nn.Module:
 
 
 class Normalise(nn.Module):
-    """Inside the network, so that its inputs are plain pixels from 0 to 1."""
+    """Normalisation as a first layer, so that the inputs are plain pixels from 0 to 1."""
 
     mean: torch.Tensor
     std: torch.Tensor

@@ -1,4 +1,9 @@
-"""The paper's 1-D CNN on MIT-BIH heartbeats, with the kinds of abnormal beat as concepts."""
+"""The paper's 1-D CNN on MIT-BIH heartbeats, with the kinds of abnormal beat as concepts.
+
+>>> from carscope.paper.cases.ecg import CASE
+>>> CASE.layers
+('conv1', 'conv2', 'conv3', 'lin')
+"""
 
 from __future__ import annotations
 
@@ -55,17 +60,15 @@ def locate(data: Path | None, downloads: Path) -> Sources:
     if not data.exists():
         raise InputError(f"{data} does not exist. {REMEDY}")
     # One record or one of the two CSV files stands for its folder.
-    found = list(files_below(*([data.parent, 1] if data.is_file() else [data])))
+    paths = list(files_below(data.parent, 1) if data.is_file() else files_below(data))
     if data.is_file():
-        kind = BEAT_FILE if BEAT_FILE.fullmatch(data.name.lower()) else RECORD_FILE
-        found = [
-            p for p in found if kind.fullmatch(p.name.lower()) and kind.fullmatch(data.name.lower())
-        ]
+        kind = BEAT_FILE if BEAT_FILE.fullmatch(name := data.name.lower()) else RECORD_FILE
+        paths = [p for p in paths if kind.fullmatch(p.name.lower()) and kind.fullmatch(name)]
     for pattern in (RECORD_FILE, BEAT_FILE):
-        files = [path for path in found if pattern.fullmatch(path.name.lower())]
+        files = [path for path in paths if pattern.fullmatch(path.name.lower())]
         if folder := next((p.parent for p in files if p.suffix.lower() != ".txt"), None):
             return {"beats": SourceFolder.at(folder, (p.name for p in files if p.parent == folder))}
-    archives = [path for path in found if path.suffix.lower() == ".zip"]
+    archives = [path for path in paths if path.suffix.lower() == ".zip"]
     if len(archives) != 1:
         raise InputError(f"{data} has no MIT-BIH records or beat files. {REMEDY}")
     return {"beats": SourceFile.at(archives[0])}
@@ -153,7 +156,7 @@ def _concepts(kinds: Array) -> pd.DataFrame:
 
 
 def _by_name(files: Mapping[str, Callable[[], bytes]]) -> dict[str, Callable[[], bytes]]:
-    """Without their folders. Of two with one name, the shallower."""
+    """Key files by name alone. Of two with one name, keep the shallower."""
     deepest_first = sorted(files, key=lambda name: -name.count("/"))
     return {PurePosixPath(name).name.lower(): files[name] for name in deepest_first}
 
@@ -180,7 +183,7 @@ def _read_csvs(files: Mapping[str, Callable[[], bytes]], where: Path) -> tuple[A
 
     parts = []
     for part in ("train", "test"):
-        names = [n for n in files if (found := BEAT_FILE.fullmatch(n)) and found[1] == part]
+        names = [n for n in files if (match := BEAT_FILE.fullmatch(n)) and match[1] == part]
         if len(names) != 1:
             raise InputError(f"{where} has {len(names)} mitbih_{part} files, not one. {REMEDY}")
         parts.append(read_beats(files[names[0]](), where / names[0]))

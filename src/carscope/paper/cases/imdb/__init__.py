@@ -1,4 +1,9 @@
-"""A small CNN on film reviews, with "positive adjective" as the concept."""
+"""A small CNN on film reviews, with "positive adjective" as the concept.
+
+>>> from carscope.paper.cases.imdb import CASE
+>>> CASE.layers
+('pooled',)
+"""
 
 from __future__ import annotations
 
@@ -10,7 +15,6 @@ from typing import TYPE_CHECKING
 from carscope.errors import InputError
 from carscope.paper.archives import files_below
 from carscope.paper.case import Case
-from carscope.paper.cases.imdb.adjectives import POSITIVE
 from carscope.readers.raw_files import SourceFile, SourceFolder, Sources
 from carscope.util.discovery import Code
 from carscope.util.wording import counted
@@ -21,7 +25,6 @@ if TYPE_CHECKING:
     from carscope.paper.data import CaseData
 
 REVIEWS, LENGTH, VOCABULARY, RAREST = 50_000, 300, 20_000, 3  # all; words read; most words; uses
-PAIRS, TEST_SHARE, POEMS_HELD_OUT = (1000, 500), 0.2, 0.25
 MEANINGS = {
     "adjective_vs_poems": "A review's sentence with a positive adjective, against a line of verse "
     "with none, as in the paper.",
@@ -89,11 +92,11 @@ def read(sources: Sources) -> tuple[CaseData, pd.DataFrame]:
     import numpy as np
     import pandas as pd
 
-    from carscope.paper.cases.imdb.files import vectors_of
+    from carscope.paper.cases.imdb.files import concept_sentences, read_reviews, vectors_of
     from carscope.paper.cases.imdb.sentences import words_of
     from carscope.paper.data import NO_LABEL, CaseData, Origin, Split
 
-    reviews = _read_reviews(sources)
+    reviews = read_reviews(sources)
     total, notes = len(reviews), []
     reviews["words"] = [words_of(text)[:LENGTH] for text in reviews["text"]]
     # Training reviews first, so that of two copies it is the test one that goes.
@@ -107,15 +110,13 @@ def read(sources: Sources) -> tuple[CaseData, pd.DataFrame]:
         notes.append(f"Left out, as empty or repeated: {counted(total - len(reviews), 'review')}.")
     if "poems" not in sources:
         notes.append("There are no poem lines to compare with. Name a file with imdb.poems.")
-    sentences = _concept_sentences(sources, reviews)
+    sentences = concept_sentences(sources, reviews)
 
     counts = Counter(word for words in reviews.loc[~reviews["is_test"], "words"] for word in words)
     common = [word for word, count in counts.most_common(VOCABULARY) if count >= RAREST]
     vocabulary = ("", "[unknown]", *common)
-    ids, texts = (
-        {word: n for n, word in enumerate(vocabulary)},
-        [*reviews["words"], *sentences["words"]],
-    )
+    ids = {word: n for n, word in enumerate(vocabulary)}
+    texts = [*reviews["words"], *sentences["words"]]
     tokens = np.zeros((len(texts), LENGTH), np.int32)
     for row, words in enumerate(texts):
         tokens[row, : len(words)] = [ids.get(word, 1) for word in words]
@@ -159,13 +160,9 @@ def _reviews(data: Path) -> dict[str, SourceFile | SourceFolder]:
         return {"reviews": SourceFile.at(data)}
     if first := [*data.glob("train/pos"), *sorted(data.glob("*/train/pos"))]:
         root = first[0].parent.parent
-        found = [
-            p
-            for s in ("train", "test")
-            for side in ("pos", "neg")
-            for p in files_below(root / s / side, 1)
-        ]
-        names = [path.relative_to(root).as_posix() for path in found if path.suffix == ".txt"]
+        folders = [root / part / side for part in ("train", "test") for side in ("pos", "neg")]
+        paths = [path for folder in folders for path in files_below(folder, 1)]
+        names = [path.relative_to(root).as_posix() for path in paths if path.suffix == ".txt"]
         return {"reviews": SourceFolder.at(root, names)}
     tables = [
         path
@@ -178,48 +175,6 @@ def _reviews(data: Path) -> dict[str, SourceFile | SourceFolder]:
     if len(tables) != 1:
         raise InputError(f"{data} has no train/pos folder, and {len(tables)} tables. {REMEDY}")
     return {"reviews": SourceFile.at(tables[0])}
-
-
-def _read_reviews(sources: Sources) -> pd.DataFrame:
-    import numpy as np
-    import pandas as pd
-
-    from carscope.paper.cases.imdb.files import reviews_in_folder, reviews_in_table
-    from carscope.paper.splitting import by_class
-
-    if "train" in sources:
-        parts = {part: reviews_in_table(sources[part]) for part in ("train", "test")}
-        return pd.concat(
-            [t.assign(is_test=part == "test") for part, t in parts.items()], ignore_index=True
-        )
-    if isinstance(sources["reviews"], SourceFolder):
-        return reviews_in_folder(sources["reviews"])
-    table = reviews_in_table(sources["reviews"]).reset_index(drop=True)
-    return table.assign(
-        is_test=by_class(table["label"].to_numpy(), TEST_SHARE, np.random.default_rng(0))
-    )
-
-
-def _concept_sentences(sources: Sources, reviews: pd.DataFrame) -> pd.DataFrame:
-    """Each one's words, its kind, and whether it is held out, as those of test reviews are."""
-    import numpy as np
-    import pandas as pd
-
-    from carscope.paper.cases.imdb.files import poem_lines, word_list
-    from carscope.paper.cases.imdb.sentences import matched_pairs, usable
-
-    adjectives = word_list(sources["words"]) if "words" in sources else set(POSITIVE.split())
-    rows, seen = [], set[tuple[str, ...]]()
-    for is_test, most in zip((False, True), PAIRS, strict=True):
-        texts = list(reviews.loc[reviews["is_test"] == is_test, "text"])
-        for positive, negative in matched_pairs(texts, adjectives, most, seen):
-            rows += [(positive, "with", is_test), (negative, "without", is_test)]
-    if "poems" in sources:
-        lines = dict.fromkeys(map(tuple, usable(poem_lines(sources["poems"]))))
-        plain = [list(words) for words in lines if adjectives.isdisjoint(words)]
-        held = np.random.default_rng(0).random(len(plain)) < POEMS_HELD_OUT
-        rows += [(words, "poem", is_test) for words, is_test in zip(plain, held, strict=True)]
-    return pd.DataFrame(rows, columns=["words", "kind", "is_test"])
 
 
 CASE = Case(

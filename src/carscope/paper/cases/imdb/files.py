@@ -8,14 +8,17 @@ import numpy as np
 import pandas as pd
 
 from carscope.errors import InputError
-from carscope.paper.cases.imdb.sentences import words_of
+from carscope.paper.cases.imdb.adjectives import POSITIVE
+from carscope.paper.cases.imdb.sentences import matched_pairs, usable, words_of
+from carscope.paper.splitting import by_class
 from carscope.readers.decoding import as_text, gunzipped, split_lines
-from carscope.readers.raw_files import SourceFile, SourceFolder
+from carscope.readers.raw_files import SourceFile, SourceFolder, Sources
 from carscope.readers.table_files import LARGEST, read_table
 from carscope.util.arrays import Array
 from carscope.util.spelling import canonical
 
 TEXT, LABEL = ("text", "review"), ("label", "sentiment")
+PAIRS, TEST_SHARE, POEMS_HELD_OUT = (1000, 500), 0.2, 0.25
 SENTIMENTS = {"0": 0, "neg": 0, "negative": 0, "1": 1, "pos": 1, "positive": 1}
 
 
@@ -26,7 +29,7 @@ def text_of(source: SourceFile) -> str:
 
 
 def reviews_in_folder(folder: SourceFolder) -> pd.DataFrame:
-    """aclImdb's layout, train/pos/0_9.txt, as text, label and is_test."""
+    """Read aclImdb's layout, train/pos/0_9.txt, as text, label and is_test."""
     return pd.DataFrame(
         [
             (text_of(file), SENTIMENTS[parts[1]], parts[0] == "test")
@@ -60,7 +63,7 @@ def vectors_of(source: SourceFile, wanted: Collection[str]) -> tuple[dict[str, A
     lines = [line for line in text_of(source).split("\n") if line.strip()]
     if lines and re.fullmatch(r"\d+ \d+ ?", lines[0]):  # word2vec's counts
         del lines[0]
-    dimensions, found = len(lines[0].split()) - 1 if lines else 0, {}
+    dimensions, vectors = len(lines[0].split()) - 1 if lines else 0, {}
     for number, line in enumerate(lines, 1):
         # Every line is counted, so that a file cut short in mid-line is noticed.
         word, *values = line.strip(" \t").rsplit(None, dimensions)
@@ -68,21 +71,21 @@ def vectors_of(source: SourceFile, wanted: Collection[str]) -> tuple[dict[str, A
             if len(values) != dimensions or not dimensions:
                 raise ValueError
             if word in wanted:
-                found[word] = np.asarray_chkfinite(np.array(values, np.float32))
+                vectors[word] = np.asarray_chkfinite(np.array(values, np.float32))
         except ValueError:
             raise InputError(
                 f"Line {number} of {source.path} is not a word and {dimensions or 'its'} numbers. "
                 "Give GloVe's text file, such as glove.6B.50d.txt."
             ) from None
-    if not found:
+    if not vectors:
         raise InputError(
             f"{source.path} has a vector for none of the reviews' words. Check imdb.glove."
         )
-    return found, dimensions
+    return vectors, dimensions
 
 
 def poem_lines(folder: SourceFolder) -> list[str]:
-    """Plain lines, or the poem sentiment set's: an id, a verse and a label, between tabs."""
+    """Read plain lines, or the poem sentiment set's: an id, a verse and a label, between tabs."""
     lines = (
         line.split("\t") for file in folder.files.values() for line in text_of(file).split("\n")
     )
@@ -90,7 +93,7 @@ def poem_lines(folder: SourceFolder) -> list[str]:
 
 
 def word_list(source: SourceFile) -> set[str]:
-    """One word a line, or the first column of a table."""
+    """Read one word a line, or the first column of a table."""
     lines = [line for line in text_of(source).split("\n") if line.strip() and line[0] != "#"]
     rows = [[words_of(cell) for cell in re.split(r"[,;\t]", line)] for line in lines]
     if rows and rows[0][0] in (["word"], ["words"], ["adjective"]):
@@ -102,3 +105,33 @@ def word_list(source: SourceFile) -> set[str]:
     if not words:
         raise InputError(f"{source.path} has no words. Give one on each line.")
     return words
+
+
+def read_reviews(sources: Sources) -> pd.DataFrame:
+    if "train" in sources:
+        parts = {part: reviews_in_table(sources[part]) for part in ("train", "test")}
+        return pd.concat(
+            [t.assign(is_test=part == "test") for part, t in parts.items()], ignore_index=True
+        )
+    if isinstance(sources["reviews"], SourceFolder):
+        return reviews_in_folder(sources["reviews"])
+    table = reviews_in_table(sources["reviews"]).reset_index(drop=True)
+    return table.assign(
+        is_test=by_class(table["label"].to_numpy(), TEST_SHARE, np.random.default_rng(0))
+    )
+
+
+def concept_sentences(sources: Sources, reviews: pd.DataFrame) -> pd.DataFrame:
+    """List each sentence's words, its kind, and whether it is held out, as in test reviews."""
+    adjectives = word_list(sources["words"]) if "words" in sources else set(POSITIVE.split())
+    rows, seen = [], set[tuple[str, ...]]()
+    for is_test, most in zip((False, True), PAIRS, strict=True):
+        texts = list(reviews.loc[reviews["is_test"] == is_test, "text"])
+        for positive, negative in matched_pairs(texts, adjectives, most, seen):
+            rows += [(positive, "with", is_test), (negative, "without", is_test)]
+    if "poems" in sources:
+        lines = dict.fromkeys(map(tuple, usable(poem_lines(sources["poems"]))))
+        plain = [list(words) for words in lines if adjectives.isdisjoint(words)]
+        held = np.random.default_rng(0).random(len(plain)) < POEMS_HELD_OUT
+        rows += [(words, "poem", is_test) for words, is_test in zip(plain, held, strict=True)]
+    return pd.DataFrame(rows, columns=["words", "kind", "is_test"])

@@ -14,7 +14,7 @@ _WORD = re.compile(r"n't|'(?:s|re|ve|ll|d|m)\b|[^\W_]+?(?=n't)|[^\W_]+")
 
 
 def words_of(text: str) -> list[str]:
-    """Lower case, split as GloVe is, and without punctuation, which would give the source away."""
+    """Split as GloVe does, in lower case. Punctuation goes, as it gives the source away."""
     plain = html.unescape(_TAG.sub(" ", text)).lower()
     return _WORD.findall(plain.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
 
@@ -26,7 +26,7 @@ def usable(texts: Iterable[str]) -> list[list[str]]:
 def matched_pairs(
     reviews: list[str], adjectives: Collection[str], most: int, seen: set[tuple[str, ...]]
 ) -> list[tuple[list[str], list[str]]]:
-    """A sentence with one of the words, and one without, of like length, from the same review.
+    """Pair a sentence that has one of the words with one of like length from the same review.
 
     No sentence is in ``seen``, which gains those that are returned.
     """

@@ -1,14 +1,19 @@
-"""The paper's CNN on all of MNIST."""
+"""The paper's CNN on all of MNIST.
+
+>>> from carscope.paper.cases.mnist import CASE
+>>> CASE.layers
+('conv1', 'conv2', 'lin1', 'lin2')
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from carscope.paper.case import Case
-from carscope.paper.cases.digits.concepts import LAYERS, MEANINGS, STUDIES, labelled_digits
+from carscope.paper.cases import digits
 from carscope.paper.downloads import download, find_file, has_checksum, read_checked
 from carscope.readers.raw_files import SourceFile
 from carscope.util.discovery import Code
@@ -56,17 +61,15 @@ def read(sources: Mapping[str, SourceFile]) -> tuple[CaseData, pd.DataFrame]:
     labels = np.concatenate([train_labels, test_labels])
     is_test = np.arange(len(labels)) >= len(train_labels)
     images = np.concatenate([train_images, test_images])
-    return labelled_digits(images, labels, is_test, full_scale=255)
+    return digits.labelled_digits(images, labels, is_test, full_scale=255)
 
 
-CASE = Case(
+CASE = replace(
+    digits.CASE,
     title="MNIST",
     credit="MNIST, by Yann LeCun, Corinna Cortes and Christopher Burges (CC BY-SA 3.0).",
     locate=locate,
     read=read,
     network=Code("carscope.paper.cases.digits.network:mnist"),
-    layers=LAYERS,
-    concepts=MEANINGS,
-    studies=STUDIES,
     defaults={"quick": {"train.epochs": 8, "train.patience": 3, "senn.epochs": 3}},
 )

@@ -1,4 +1,9 @@
-"""The paper's MLP on prostate cancer patients, with the five grades as concepts."""
+"""The paper's MLP on prostate cancer patients, with the five grades as concepts.
+
+>>> from carscope.paper.cases.seer import CASE
+>>> CASE.concepts["grade_2"]
+'Gleason 3 + 4.'
+"""
 
 from __future__ import annotations
 
@@ -17,7 +22,7 @@ from carscope.util.wording import counted, listed
 if TYPE_CHECKING:
     import pandas as pd
 
-    from carscope.paper.data import CaseData, Origin
+    from carscope.paper.data import CaseData
     from carscope.util.arrays import Array
 
 NUMBERS = {
@@ -58,14 +63,15 @@ def locate(data: Path | None, downloads: Path) -> Sources:
 
 
 def read(sources: Sources, **columns: str) -> tuple[CaseData, pd.DataFrame]:
-    """The inputs are still raw here, with NaN for what is missing: ``encode`` finishes them."""
+    """Read the raw inputs, with NaN for what is missing. ``encode`` finishes them."""
     import numpy as np
     import pandas as pd
 
+    from carscope.paper.cases.seer.table import read_cohort
     from carscope.paper.data import CaseData, Split
     from carscope.paper.splitting import by_class, by_group
 
-    patients, classes, origin = _cohort(sources, columns)
+    patients, classes, origin = read_cohort(sources, columns)
     grades = grade(patients["primary"].to_numpy(), patients["secondary"].to_numpy())
     has_outcome = patients["outcome"].notna().to_numpy()
     reasons = {"no known outcome": ~has_outcome, "no grade": has_outcome & (grades == 0)}
@@ -146,37 +152,6 @@ def encode(examples: CaseData, truth: pd.DataFrame, seed: int) -> tuple[CaseData
     )
     lengthened = encoded.with_resampled(values[copies], examples.labels[copies])
     return lengthened, pd.concat([truth, truth.iloc[copies]], ignore_index=True)
-
-
-def _cohort(
-    sources: Sources, columns: dict[str, str]
-) -> tuple[pd.DataFrame, tuple[str, str], Origin]:
-    from carscope.paper.cases.seer.layouts import DEATH
-    from carscope.paper.cases.seer.simulation import cohort
-    from carscope.paper.cases.seer.table import read_cohort
-    from carscope.paper.data import Origin
-
-    if sources:
-        found = read_cohort(sources["table"], columns)
-        layout = found.layout
-        return (
-            found.patients,
-            layout.classes,
-            Origin(layout.title, layout.credit, (), (*found.notes,)),
-        )
-    if named := [role for role, name in columns.items() if name != "auto"]:
-        raise InputError(f"seer.{named[0]} is about a table. Pass the table with --data.")
-    note = (
-        "The patients are simulated, from a stated risk model, as SEER cannot be redistributed. "
-        "These figures test the method and say nothing about prostate cancer."
-    )
-    origin = Origin(
-        "A prostate cancer cohort",
-        "Simulated by carscope. None is SEER's.",
-        ("simulated",),
-        (note,),
-    )
-    return cohort(), DEATH, origin
 
 
 CASE = Case(

@@ -13,10 +13,15 @@ PATTERNS = {
     **{(2, 2): 0.002, (2, 3): 0.004, (3, 2): 0.004, (3, 3): 0.39, (3, 4): 0.29, (4, 3): 0.13},
     **{(3, 5): 0.008, (4, 4): 0.085, (5, 3): 0.002, (4, 5): 0.06, (5, 4): 0.015, (5, 5): 0.01},
 }
+NOTE = (
+    "The patients are simulated, from a stated risk model, as SEER cannot be redistributed. "
+    "These figures test the method and say nothing about prostate cancer."
+)
+CREDIT = "Simulated by carscope. None is SEER's."
 
 
 def cohort() -> pd.DataFrame:
-    """The same for any seed, as a real cohort would be."""
+    """Simulate the patients: the same for any seed, as a real cohort would be."""
     random = np.random.default_rng(0)
     severity = random.normal(size=PATIENTS)
 

@@ -2,15 +2,21 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 import pandas as pd
 
 from carscope.errors import InputError
-from carscope.paper.cases.seer.layouts import FOLLOW_UP_PSA, KNOWN_COLUMNS, TableLayout, settle
-from carscope.readers.raw_files import SourceFile
+from carscope.paper.cases.seer.layouts import (
+    DEATH,
+    FOLLOW_UP_PSA,
+    KNOWN_COLUMNS,
+    settle,
+)
+from carscope.paper.cases.seer.simulation import CREDIT, NOTE, cohort
+from carscope.paper.data import Origin
+from carscope.readers.raw_files import Sources
 from carscope.readers.table_files import read_table
 from carscope.readers.tables import MISSING, DataTable
 from carscope.util.spelling import canonical
@@ -48,24 +54,25 @@ OUTCOMES = {
 }
 
 
-@dataclass(frozen=True)
-class Cohort:
-    patients: pd.DataFrame  # a column for each role that the table has
-    layout: TableLayout
-    notes: list[str]
-
-
-def read_cohort(source: SourceFile, settings: Mapping[str, str]) -> Cohort:
+def read_cohort(
+    sources: Sources, settings: Mapping[str, str]
+) -> tuple[pd.DataFrame, tuple[str, str], Origin]:
+    """Read a column for each role that the table has, or simulate them if there is no table."""
+    if not sources:
+        if named := [role for role, name in settings.items() if name != "auto"]:
+            raise InputError(f"seer.{named[0]} is about a table. Pass the table with --data.")
+        return cohort(), DEATH, Origin("A prostate cancer cohort", CREDIT, ("simulated",), (NOTE,))
+    source = sources["table"]
     chosen = {role: name for role, name in settings.items() if role != "event"}
     expected = [*KNOWN_COLUMNS, *chosen.values()]
     table = read_table(source.path, source.path.name, expected, None, None)
     source.read()  # fails if the file has changed since its digest was taken
     layout, columns = settle(table, chosen)
-    found = {
+    cells = {
         role: reduce(pd.Series.fillna, (_column(table, n, role, settings["event"]) for n in names))
         for role, names in columns.items()
     }
-    absent = [role for role in layout.columns if role not in found and chosen[role] == "auto"]
+    absent = [role for role in layout.columns if role not in cells and chosen[role] == "auto"]
     notes = []
     if absent := [role for role in absent if role not in ("patient", "survival")]:
         notes.append(f"The table has no known column for {listed(absent)}; seer.* can name one.")
@@ -73,11 +80,11 @@ def read_cohort(source: SourceFile, settings: Mapping[str, str]) -> Cohort:
         used = columns.get("psa") == [table.find(FOLLOW_UP_PSA)]
         fate = "It is an input, so every figure is flattered" if used else "It is left out"
         notes.append(f"{FOLLOW_UP_PSA} is measured at follow-up, and leaks the outcome. {fate}.")
-    patients = pd.DataFrame(found).reset_index(drop=True)
+    patients = pd.DataFrame(cells).reset_index(drop=True)
     if "survival" in patients and (brief := patients.pop("survival") <= 0).any():
         notes.append(f"Left out, with no survival time: {counted(brief.sum(), 'row')}.")
         patients = patients[~brief]
-    return Cohort(patients, layout, notes)
+    return patients, layout.classes, Origin(layout.title, layout.credit, (), tuple(notes))
 
 
 def _column(table: DataTable, name: str, role: str, event: str) -> pd.Series:
@@ -115,7 +122,7 @@ def _column(table: DataTable, name: str, role: str, event: str) -> pd.Series:
 
 
 def _pattern(cells: pd.Series, role: str) -> pd.Series:
-    """Where a cell holds both patterns, in words or as "3+4", this role's."""
+    """Pick this role's pattern where a cell holds both, in words or as "3+4"."""
     worded = cells.str.extract(rf"{role} pattern (\w+)")[0]
     summed = cells.str.extract(r"^(\d) ?\+ ?(\d)\b")[int(role == "secondary")]
     return worded.fillna(summed).fillna(cells)
@@ -130,6 +137,5 @@ def _outcomes(cells: pd.Series, name: str, event: str) -> tuple[pd.Series, pd.Se
     if re.match("seer cause", name, re.IGNORECASE):  # its codes for an unknown or other cause
         cells = cells.mask(words.isin(["8", "9"]))
     # cBioPortal now writes "1:Recurred/Progressed".
-    return cells, words.astype("str").str.replace(r"^[01]:", "", regex=True).map(OUTCOMES).astype(
-        float
-    )
+    plain = words.astype("str").str.replace(r"^[01]:", "", regex=True)
+    return cells, plain.map(OUTCOMES).astype(float)

@@ -1,4 +1,9 @@
-"""The bundled digits with a planted shortcut: a mark that, in training, is only on 3s."""
+"""The bundled digits with a planted shortcut: a mark that, in training, is only on 3s.
+
+>>> from carscope.paper.cases.shortcut import CASE
+>>> CASE.concepts["decoy"]
+'A simulated bar on the right, on digits chosen at random.'
+"""
 
 from __future__ import annotations
 
