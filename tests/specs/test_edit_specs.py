@@ -10,8 +10,11 @@ from runs import run_plan
 
 from carscope import CarscopeError
 from carscope.edits import column
-from carscope.examples.base import Recipient
+from carscope.edits.columns import column_with
+from carscope.errors import UnreadableError
+from carscope.examples.base import Examples, Recipient
 from carscope.examples.tables import Rows
+from carscope.examples.texts import Texts
 from carscope.flows.spec_plan import plan_from_spec
 from carscope.specs.edit_specs import edit_of
 from carscope.specs.schema import ConceptSpec, read_spec
@@ -152,6 +155,40 @@ def test_an_edits_values_take_the_columns_spelling_and_type(cells, written, expe
     edit = {"column": {"name": "C", "absent": written[0], "present": written[1]}}
     concept, _ = edit_of("c", ConceptSpec(edit=edit), source, None)
     assert pd.Series(concept.two_values).equals(pd.Series(expected))
+
+
+@pytest.mark.parametrize(
+    ("edit", "without", "having"),
+    [
+        ({"insert": {"text": "Thanks.", "column": "NOTE"}}, "He is ill.", "He is ill. Thanks."),
+        ({"delete": {"words": ["he", "is"], "column": "note"}}, "ill.", "He is ill."),
+        ({"words": {"swaps": {"he": "she"}, "column": "note"}}, "He is ill.", "She is ill."),
+    ],
+)
+def test_a_text_edit_changes_only_the_column_that_it_names(edit, without, having):
+    table = pd.DataFrame({"Note": ["He is ill."], "title": ["He is"]})
+    source = Rows.from_frame(table, Recipient())
+    concept, _ = edit_of("c", ConceptSpec(edit=edit), source, None)
+    rows = [dict(version.read(0)) for version in concept.edits(source).versions(source, "c")]
+    assert rows == [{"Note": note, "title": "He is"} for note in (without, having)]
+
+
+def test_swaps_that_stand_alone_may_be_of_the_words_column_and_swaps():
+    edit = {"words": {"column": "row", "swaps": "trades"}}
+    concept, _ = edit_of("c", ConceptSpec(edit=edit), None, None)
+    assert concept.add("A column of swaps") == "A row of trades"
+
+
+def test_no_column_is_sought_in_examples_that_are_not_rows():
+    def empty(index):
+        raise UnreadableError("It is empty.")
+
+    parts = [np.arange(10), np.arange(10, 20)]
+    assert column_with(Texts(20, empty, Recipient()), parts) is None
+    items = Examples(20, lambda index: {"pixels": np.full((2, 2), index // 10)}, Recipient())
+    assert column_with(items, parts) is None
+    vectors = Examples(20, lambda index: np.array([index % 3, index // 10]), Recipient())
+    assert column_with(vectors, parts) == 1
 
 
 def test_a_stored_value_is_text_that_stands_for_the_cell():

@@ -68,7 +68,7 @@ def test_a_file_a_variable_and_a_helper_that_only_some_rows_reach(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:The default weight init")
-def test_googlenet_with_a_users_weights_does_not_guess_its_input_in_silence(tmp_path):
+def test_googlenet_with_a_users_weights_is_refused_until_the_spec_says_how_it_was_trained(tmp_path):
     import safetensors.torch
     import torchvision
 
@@ -76,16 +76,17 @@ def test_googlenet_with_a_users_weights_does_not_guess_its_input_in_silence(tmp_
     safetensors.torch.save_file(
         torchvision.models.googlenet(**arguments).state_dict(), tmp_path / "w.safetensors"
     )
-    for said in ({}, {"transform_input": True}):
+
+    def built(**said):
         spec = ModelSpec(
             torchvision="googlenet", weights="w.safetensors", arguments=arguments | said
         )
-        built = build_model(spec, SpecFolder(tmp_path))[0]
-        assert (
-            built.module.transform_input
-            == bool(said)
-            != any("transform_input" in r for r in built.remarks)
-        )
+        return build_model(spec, SpecFolder(tmp_path))[0].module
+
+    with pytest.raises(CarscopeError, match=r"Set model\.arguments\.transform_input"):
+        built()
+    for value in (True, False):
+        assert built(transform_input=value).transform_input is value
 
 
 def test_a_clash_in_the_output_folder_is_found_before_the_run(tmp_path):

@@ -1,1 +1,9 @@
-"""Parameters, the memory budget and environment variables."""
+"""The settings of a run.
+
+``params`` has every parameter and its default, ``studies`` the choice of studies, and ``memory``
+the budget. ``home`` finds the working folder, and ``environment`` turns telemetry off.
+
+>>> from carscope.config.params import resolve_audit
+>>> resolve_audit({"profile": "paper", "car.C": "2"}).car.C
+2.0
+"""

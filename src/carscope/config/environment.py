@@ -27,7 +27,7 @@ SHARED_CORES = {"GOMP_SPINCOUNT": "2000", "KMP_BLOCKTIME": "1"}
 
 
 def set_defaults(settings: dict[str, str] = NO_TELEMETRY | QUIET | SHARED_CORES) -> None:
-    """The user's own values win."""
+    """Set each of these environment variables, unless the user has set it."""
     for name, value in settings.items():
         os.environ.setdefault(name, value)
     # A proxy cannot reach this machine's loopback.

@@ -14,11 +14,11 @@ class Budget:
 
     @property
     def share(self) -> float:
-        """In bytes: half for a batch in the model, and half for what a step keeps."""
+        """The bytes in a share. One is for a batch in the model, and one for what a step keeps."""
         return (self.gigabytes * GB - RESERVED) / 2
 
     def excess(self, size: float) -> str:
-        """Empty if ``size`` bytes fit in a share, or else a clause that names the budget needed."""
+        """Say what budget ``size`` bytes need, or return "" if they fit in a share."""
         if size <= self.share:
             return ""
         needed = -(-(RESERVED + 2 * size) // (GB / 10)) / 10

@@ -126,7 +126,7 @@ class EcgParams(ParamGroup):
 
 
 class SeerParams(ParamGroup):
-    """Columns, by their role."""
+    """The names of the SEER table's columns, by their role."""
 
     age: Text = "auto"
     psa: Text = "auto"
@@ -214,7 +214,7 @@ class SharedParams(ParamGroup):
 
 
 class Params(SharedParams):
-    """For a built-in case."""
+    """The parameters of a run on a built-in case."""
 
     layers: Annotated[Names, Field(min_length=1)]
     train: TrainParams = TrainParams()
@@ -229,7 +229,7 @@ class Params(SharedParams):
 
 
 class AuditParams(SharedParams):
-    """For a user's model."""
+    """The parameters of an audit, scan or repair of a user's model."""
 
     examples: Literal["all"] | Count = 1000
     batch_size: Literal["auto"] | Count = "auto"
@@ -237,15 +237,12 @@ class AuditParams(SharedParams):
     scan: ScanParams = ScanParams()
     repair: RepairParams = RepairParams()
 
-    def for_action(self, action: "Action") -> dict[str, Any]:
-        """The parameters that bear on it, by their dotted keys."""
+    def for_action(self, action: Action) -> dict[str, Any]:
+        """Give the parameters that bear on the action, by their dotted keys."""
+        flat = self.flat().items()
         if action is Action.AUDIT:
-            return {k: v for k, v in self.flat().items() if not k.startswith(("scan.", "repair."))}
-        return {
-            k: v
-            for k, v in self.flat().items()
-            if "." not in k or k.startswith((f"{action}.", *JUDGING))
-        }
+            return {k: v for k, v in flat if not k.startswith(("scan.", "repair."))}
+        return {k: v for k, v in flat if "." not in k or k.startswith((f"{action}.", *JUDGING))}
 
 
 P = TypeVar("P", bound=SharedParams)
@@ -300,8 +297,8 @@ def check_key(key: str, keys: Sequence[str], where: str) -> None:
 def collect(
     mapping: Mapping[Any, Any], keys: Sequence[str], where: str, prefix: str = ""
 ) -> dict[str, Any]:
-    """Nested or dotted keys as dotted ones, each checked."""
-    found: dict[str, Any] = {}
+    """Turn nested or dotted keys into dotted ones, and check that each is among ``keys``."""
+    collected: dict[str, Any] = {}
     for name, value in mapping.items():
         key = f"{prefix}{name}"
         is_group = any(known.startswith(f"{key}.") for known in keys)
@@ -311,10 +308,10 @@ def collect(
             misspelt_group = not prefix and key not in keys and isinstance(value, Mapping) and value
             check_key(f"{key}.{next(iter(value))}" if misspelt_group else key, keys, where)
             given = {key: value}
-        if twice := found.keys() & given.keys():
+        if twice := collected.keys() & given.keys():
             raise InputError(f"{min(twice)} is set twice{where}. Keep one.")
-        found |= given
-    return found
+        collected |= given
+    return collected
 
 
 def resolve(
@@ -340,7 +337,7 @@ def _resolve(
     by_profile: Mapping[str, Mapping[str, Any]],
     nested: dict[str, Any],
 ) -> P:
-    """Defaults, then the profile's, ``by_profile`` and ``overrides``. None changes nothing."""
+    """Lay the profile, ``by_profile`` and ``overrides`` over the defaults, skipping any None."""
     chosen = {key: value for key, value in overrides.items() if value is not None}
     profile = chosen.get("profile", "quick")
     if not isinstance(profile, str) or profile not in PROFILES:
@@ -370,5 +367,5 @@ def _explain(error: ValidationError) -> InputError:
 
 
 def as_text(value: Any) -> str:
-    """A parameter's value as ``--set`` takes it."""
+    """Write a parameter's value as ``--set`` takes it."""
     return ",".join(value) if isinstance(value, list) else str(value)

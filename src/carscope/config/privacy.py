@@ -14,7 +14,6 @@ PER_EXAMPLE_TABLES = (
 
 
 def is_per_example(file: str) -> bool:
-    """For a file of the output folder. A saved region holds its examples' activations."""
-    return file.startswith(("probes/", "stamps.")) or file in [
-        f"tables/{t}.csv" for t in PER_EXAMPLE_TABLES
-    ]
+    """Whether a file of the output folder shows examples. A region holds their activations."""
+    tables = [f"tables/{table}.csv" for table in PER_EXAMPLE_TABLES]
+    return file.startswith(("probes/", "stamps.")) or file in tables

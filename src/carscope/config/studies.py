@@ -17,7 +17,7 @@ def needs_layers(studies: Sequence[str]) -> bool:
 
 
 def in_order(asked: Sequence[str], defaults: Sequence[str]) -> tuple[str, ...]:
-    """With verdicts wherever usage is, since usage explains them."""
+    """Check the studies' names and put them in order. Usage brings the verdicts with it."""
     known = [*dict.fromkeys([*defaults, "verdicts", *all_studies()])]
     asked = asked or defaults
     if "usage" in asked:

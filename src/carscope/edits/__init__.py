@@ -1,5 +1,9 @@
 """Ready concepts that are made by editing the audited examples. Each returns a ``Concept``.
 
+For images there are ``jpeg``, ``blur``, ``tint``, ``overlay`` and ``border``; for texts ``words``,
+``one_of``, ``insert``, ``delete`` and ``phrase``; for series and audio ``noise``, ``gain`` and
+``drift``; and for tables ``column``.
+
 Examples
 --------
 >>> import carscope

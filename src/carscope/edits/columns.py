@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from carscope.errors import InputError, unknown
+from carscope.errors import InputError, UnreadableError, unknown
 from carscope.examples.arrays import Series
 from carscope.examples.base import Examples
 from carscope.util.arrays import Array
@@ -24,7 +24,7 @@ NO_SUCH_COLUMN = (
 
 
 def table_of(source: Examples, name: Any) -> pd.DataFrame:
-    """The examples as a table. ``name`` is the column that needs one."""
+    """Lay the examples out as a table. ``name`` is the column that needs one, for the error."""
     table = source.as_table()
     if table is None or (isinstance(name, str) and isinstance(table.columns, pd.RangeIndex)):
         raise InputError(NO_SUCH_COLUMN.format(name))
@@ -32,7 +32,7 @@ def table_of(source: Examples, name: Any) -> pd.DataFrame:
 
 
 def whole_column(table: pd.DataFrame, name: Any) -> list[Any]:
-    """The column alone, or all the one-hot columns that it is among or is the stem of."""
+    """List the column alone, or all the one-hot columns that it is among or is the stem of."""
     if isinstance(name, list):
         for missing in (column for column in name if column not in table):
             raise unknown("column", missing, map(str, table), where=" among the model's inputs")
@@ -46,7 +46,7 @@ def whole_column(table: pd.DataFrame, name: Any) -> list[Any]:
 
 
 def one_hot_groups(table: pd.DataFrame) -> dict[str, list[Any]]:
-    """By a name for each group: the start that its columns' names share, if they share one."""
+    """Find the groups of one-hot columns, each under the stem of its names if it has one."""
     flags = [name for name in table if table[name].isin([0, 1]).all()]
     by_stem: dict[str, list[Any]] = {}
     for name in flags:
@@ -54,7 +54,7 @@ def one_hot_groups(table: pd.DataFrame) -> dict[str, list[Any]]:
             by_stem.setdefault(name[: separator.start()], []).append(name)
     groups: dict[str, list[Any]] = {}
     free = {*flags}
-    for stem in sorted(by_stem, key=lambda own: (-len(by_stem[own]), -len(own))):
+    for stem in sorted(by_stem, key=lambda start: (-len(by_stem[start]), -len(start))):
         if free >= {*by_stem[stem]} and _exclusive(table[by_stem[stem]]):
             groups[stem] = by_stem[stem]
             free -= {*by_stem[stem]}
@@ -89,16 +89,11 @@ def as_category(flags: pd.DataFrame) -> pd.Series:
 
 
 def column_with(source: Examples, parts: list[Array]) -> Any:
-    """The name of any column whose value says which of these parts an example is in."""
-    first = source.as_table(np.arange(1))
-    if (
-        first is None
-        or isinstance(source, Series)
-        or (first.shape[1] > WIDEST and not source.has_columns)
-    ):
+    """Name any column whose value says which of these parts an example is in."""
+    if not (source.has_columns or _are_short_rows(source)) or (table := source.as_table()) is None:
         return None
     part = np.repeat(np.arange(len(parts)), [*map(len, parts)])
-    table = table_of(source, 0).iloc[np.concatenate(parts)]
+    table = table.iloc[np.concatenate(parts)]
     groups = {names[0]: as_category(table[names]) for names in one_hot_groups(table).values()}
     for name, cells in (dict(table.items()) | groups).items():
         known = cells.notna().to_numpy()
@@ -115,19 +110,28 @@ def column_with(source: Examples, parts: list[Array]) -> Any:
     return None
 
 
+def _are_short_rows(source: Examples) -> bool:
+    """Whether the examples are vectors that could be a table's rows. Only the first is read."""
+    try:
+        first = None if isinstance(source, Series) else source.as_table(np.arange(1))
+    except UnreadableError:  # an empty text or a damaged file
+        return False
+    return first is not None and isinstance(first.columns, pd.RangeIndex) and first.size <= WIDEST
+
+
 def is_range(cells: pd.Series) -> bool:
     return cells.dtype.kind in "iufM" and cells.nunique() > MOST_NUMBERS
 
 
 def values_of(cells: pd.Series, quantiles: tuple[float, ...] = ACROSS) -> list[Any]:
-    """Numbers in order, or categories from the commonest. Each is one that a row has."""
+    """List values that rows have: numbers in order, or categories from the commonest."""
     seen = cells.dropna()
     if is_range(seen):
-        found = seen.quantile(quantiles, interpolation="nearest").drop_duplicates()
-        if len(found) < len(quantiles):  # one number fills much of the column
+        points = seen.quantile(quantiles, interpolation="nearest").drop_duplicates()
+        if len(points) < len(quantiles):  # one number fills much of the column
             distinct = seen.drop_duplicates().quantile(quantiles, interpolation="nearest")
-            found = pd.concat([found, distinct]).drop_duplicates()
-        return found.sort_values().tolist()
+            points = pd.concat([points, distinct]).drop_duplicates()
+        return points.sort_values().tolist()
     if seen.dtype.kind in "biufM":
         return seen.drop_duplicates().sort_values().tolist()
     counts = seen.value_counts()

@@ -155,13 +155,13 @@ def _framed(width: float, colour: str, image: Image.Image) -> Image.Image:
 def _concept(
     paint: Callable[..., Image.Image], arguments: list[Any], variant: str, varied: list[Any]
 ) -> Concept:
-    """A repair is also tested with the ``varied`` arguments, which its fit has not seen."""
-    asked, other = (partial(_painted, partial(paint, *own)) for own in (arguments, varied))
+    """Make the edit, with a variant on ``varied`` arguments, on which a repair is tested."""
+    asked, other = (partial(_painted, partial(paint, *given)) for given in (arguments, varied))
     return ReadyEdit.of(Edits([None, asked], variants={variant: Edits([None, other])}))
 
 
 def _painted(paint: Paint, example: Any) -> Any:
-    """The edited example, in the type, layout and range that it came in."""
+    """Paint on an example, and return it in the type, layout and range that it came in."""
     if isinstance(example, Image.Image):
         return repainted(example, paint)
     values = np.asarray(as_numpy(example))

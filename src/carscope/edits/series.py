@@ -10,7 +10,7 @@ import torch
 from pydantic import Field
 
 from carscope.concepts.concept import Concept, ReadyEdit
-from carscope.concepts.edits import Edit, Edits
+from carscope.concepts.edits import Edits
 from carscope.edits.arguments import checked
 from carscope.errors import InputError
 from carscope.util.arrays import Array, as_numpy
@@ -32,7 +32,7 @@ def noise(
     >>> print(f"{np.std(carscope.edits.noise(0.5).add(wave) - wave) / wave.std():.1f}")
     0.5
     """
-    return _at_two_sizes(lambda own: partial(_disturbed, _noise, own, axis), size)
+    return _at_two_sizes(partial(_disturbed, _noise, axis), size)
 
 
 @checked
@@ -49,7 +49,7 @@ def drift(
     >>> carscope.edits.drift(3).add(np.array([1.0, -1, 1, -1])).tolist()
     [1.0, 0.0, 3.0, 2.0]
     """
-    return _at_two_sizes(lambda own: partial(_disturbed, _ramp, own, axis), size)
+    return _at_two_sizes(partial(_disturbed, _ramp, axis), size)
 
 
 @checked
@@ -62,18 +62,18 @@ def gain(decibels: Annotated[float, Field(ge=-120, le=120)] = -12.0) -> Concept:
     >>> carscope.edits.gain(-20).add(np.array([1.0, -0.5])).tolist()
     [0.1, -0.05]
     """
-    return _at_two_sizes(lambda own: partial(_scaled, 10 ** (own / 20)), decibels)
+    return _at_two_sizes(_scaled, decibels)
 
 
-def _at_two_sizes(edit_of: Callable[[float], Edit], size: float) -> Concept:
-    """A repair is also tested at the second, which its fit has not seen."""
-    asked, half = edit_of(size), Edits([None, edit_of(size / 2)])
-    return ReadyEdit.of(Edits([None, asked], variants={"at half the size": half}))
+def _at_two_sizes(edit: Callable[[float, Any], Any], size: float) -> Concept:
+    """Make the edit, with a variant of half the size, on which a repair is tested."""
+    half = Edits([None, partial(edit, size / 2)])
+    return ReadyEdit.of(Edits([None, partial(edit, size)], variants={"at half the size": half}))
 
 
-def _scaled(factor: float, example: Any) -> Any:
+def _scaled(decibels: float, example: Any) -> Any:
     _floats(example)
-    return example * factor
+    return example * 10 ** (decibels / 20)
 
 
 def _floats(example: Any) -> Array:
@@ -93,7 +93,7 @@ def _ramp(values: Array) -> Array:
     return np.linspace(0, 1, values.shape[-1])
 
 
-def _disturbed(shape: Any, size: float, axis: int | None, example: Any) -> Any:
+def _disturbed(shape: Any, axis: int | None, size: float, example: Any) -> Any:
     values = _floats(example)
     time = int(np.argmax(values.shape)) if axis is None else axis
     series = np.moveaxis(values, time, -1)

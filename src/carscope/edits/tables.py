@@ -103,7 +103,7 @@ class ColumnEdit(Concept):
         )
 
     def _typed_values(self, source: Examples) -> list[Any]:
-        """The two values, if one is text that stands for a cell such as a date or a Decimal."""
+        """Retype the two values, if one is text for a cell such as a date. Else return none."""
         table = source.as_table() if source.has_columns else None
         is_text = [isinstance(value, str) for value in self.two_values]
         if not any(is_text) or table is None or isinstance(self.name, list):
@@ -131,7 +131,7 @@ class ColumnEdit(Concept):
 
 
 def with_its_column(title: str, concept: Definition, data: Examples) -> Definition:
-    """An observed concept may be one of the model's own columns, which a repair can then set.
+    """Attach to an observed concept any input column that it is read off, for a repair to set.
 
     Otherwise a model could use the column against its proxies, and seem to ignore both.
     """

@@ -63,7 +63,9 @@ def one_of(terms: Annotated[list[Words], Field(min_length=2)], column: Column = 
 
 @checked
 def insert(text: Words, at: Literal["start", "end"] = "end", column: Column = None) -> Concept:
-    """Add ``text`` to each example that does not have it already.
+    """Add ``text`` to each example that does not have it already, ``at`` its start or its end.
+
+    ``column`` names a table's column of text, or is 0 or 1 for a text of a pair.
 
     Examples
     --------
@@ -80,6 +82,8 @@ def delete(
 ) -> Concept:
     """Take words or phrases out. The effect is that of having them. Case matches as in ``words``.
 
+    ``column`` names a table's column of text, or is 0 or 1 for a text of a pair.
+
     Examples
     --------
     >>> import carscope
@@ -87,9 +91,8 @@ def delete(
     'good.'
     """
     listed = [words] if isinstance(words, str) else words
-    return ReadyEdit.of(
-        Edits([_in(column, partial(_deleted, listed)), None], words=listed, text_column=column)
-    )
+    remove = _in(column, partial(_deleted, listed))
+    return ReadyEdit.of(Edits([remove, None], words=listed, text_column=column))
 
 
 @checked
@@ -109,12 +112,8 @@ def phrase(text: Words, at: Literal["start", "end"] = "end", column: Column = No
 
 
 def _at_both_ends(text: str, at: str, column: Column, remove: Edit | None) -> Concept:
-    asked, other = (
-        Edits(
-            [remove, _in(column, partial(_inserted, text, end))], words=[text], text_column=column
-        )
-        for end in (at, OTHER_END[at])
-    )
+    adds = (_in(column, partial(_inserted, text, end)) for end in (at, OTHER_END[at]))
+    asked, other = (Edits([remove, add], words=[text], text_column=column) for add in adds)
     return ReadyEdit.of(replace(asked, variants={f"at the {OTHER_END[at]}": other}))
 
 

@@ -17,7 +17,7 @@ def is_audio(name: str) -> bool:
 
 
 class AudioReader:
-    """With no ``rate`` to resample to, every file must have the first one's."""
+    """Reads clips at one rate. With no ``rate`` to resample to, all must have the first one's."""
 
     def __init__(self, rate: int | None) -> None:
         self._soundfile, self._rate = optional_library("soundfile"), rate

@@ -90,7 +90,7 @@ def _rows(lines: list[str], **dialect: Any) -> Iterator[tuple[Row, int]]:
 
 
 def _fit(lines: list[str], delimiter: str, expected: Collection[str]) -> tuple[int, bool, int, int]:
-    """Greater for the delimiter that splits the header, and the rows like it."""
+    """Score a delimiter by how well it splits the header, and how many rows it splits alike."""
     first = _rows(lines, delimiter=delimiter, skipinitialspace=True)
     with suppress(csv.Error):  # a quote that this delimiter leaves open
         if rows := [row for row, _ in islice(first, 4 * layout.PREAMBLE)]:

@@ -15,7 +15,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from carscope.errors import InputError, UnreadableError
 from carscope.util.arrays import Array
 from carscope.util.files import IMAGE_FORMATS
-from carscope.util.pixels import on_white
+from carscope.util.pixels import is_deep, on_white
 
 MOST_PIXELS = 250_000_000
 
@@ -27,15 +27,15 @@ def read_image(
     try:
         # Given a path, Pillow maps an uncompressed file into memory, and then turns it wrongly.
         content = source.read_bytes() if isinstance(source, Path) else source.read()
-        with _own_limit(), Image.open(io.BytesIO(content), formats=IMAGE_FORMATS) as file:
+        with _unlimited(), Image.open(io.BytesIO(content), formats=IMAGE_FORMATS) as file:
             if file.width * file.height > MOST_PIXELS:
                 raise InputError(
                     f"{path} has {file.width:,} x {file.height:,} pixels, over the limit of "
                     f"{MOST_PIXELS:,}. Scale it down, or cut it into tiles."
                 )
-            is_deep = file.mode.startswith("RGB") and any(";16" in str(t.args) for t in file.tile)
+            is_wide = file.mode.startswith("RGB") and any(";16" in str(t.args) for t in file.tile)
             image = ImageOps.exif_transpose(file)
-            deep = 256 * np.array(image, np.int32) + _low_bytes(content) if is_deep else None
+            deep = 256 * np.array(image, np.int32) + _low_bytes(content) if is_wide else None
     except InputError:
         raise
     except UnidentifiedImageError:
@@ -45,19 +45,19 @@ def read_image(
     if deep is not None:
         colours = _eight_bits(deep[..., :3], path, bit_depth)
         image = Image.fromarray(np.dstack([colours, np.array(image)[..., 3:]]))
-    elif image.mode.startswith(("I", "F")):
+    elif is_deep(image):
         image = Image.fromarray(_eight_bits(np.array(image), path, bit_depth))
     return on_white(image, mode)
 
 
 def to_tensor(image: Image.Image, size: Sequence[int] | None) -> torch.Tensor:
-    """(channels, height, width) from 0 to 1."""
+    """Resize an image into a tensor of (channels, height, width), from 0 to 1."""
     pixels = np.atleast_3d(np.array(cropped(image, size)))
     return torch.from_numpy(pixels).permute(2, 0, 1).float() / 255
 
 
 def cropped(image: Image.Image, size: Sequence[int] | None) -> Image.Image:
-    """As torchvision's Resize and CenterCrop do."""
+    """Resize and crop an image as torchvision's Resize and CenterCrop do."""
     if size and len(size) == 2:
         image = image.resize((size[1], size[0]), Image.Resampling.BILINEAR)
     elif size:
@@ -69,7 +69,7 @@ def cropped(image: Image.Image, size: Sequence[int] | None) -> Image.Image:
 
 
 def _low_bytes(content: bytes) -> Array:
-    """Pillow keeps a 16-bit colour's high byte. Told the other byte order, it keeps the low."""
+    """Read the low bytes of 16-bit colours, which Pillow keeps if told the other byte order."""
     opposite = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
     def swapped(layout: Any) -> Any:
@@ -83,7 +83,7 @@ def _low_bytes(content: bytes) -> Array:
 
 
 def _eight_bits(values: Array, path: str, bit_depth: int | None) -> Array:
-    """Pillow's own conversion clips at 255, which turns most of such an image white."""
+    """Scale pixels to bytes. Pillow would clip at 255, and turn most of the image white."""
     full = 2 ** (bit_depth or 16) - 1
     if values.dtype.kind == "f" or values.min() < 0 or values.max() > full:
         raise InputError(
@@ -99,8 +99,8 @@ def _eight_bits(values: Array, path: str, bit_depth: int | None) -> Array:
 
 
 @contextmanager
-def _own_limit() -> Iterator[None]:
-    """Pillow's limit is below what a phone can take."""
+def _unlimited() -> Iterator[None]:
+    """Lift Pillow's limit on pixels, which is below what a phone can take."""
     earlier, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
     try:
         with warnings.catch_warnings(action="ignore"):  # about odd metadata

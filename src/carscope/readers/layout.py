@@ -23,7 +23,7 @@ Row: TypeAlias = tuple[int, list[str]]  # its number in the file, and its cells 
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """A table twice over, with the same rows and columns."""
+    """A table's cells as text and with types, in the same rows and columns."""
 
     written: pd.DataFrame  # as text, indexed by the rows' numbers in the file
     typed: pd.DataFrame  # as pandas reads them
@@ -31,13 +31,13 @@ class Cells:
     faults: dict[str, str] = field(default_factory=dict)  # why a column cannot be used
 
     def only(self, wanted: Sequence[bool]) -> "Cells":
-        """With those columns."""
+        """Keep the ``wanted`` columns."""
         written, typed = (frame.loc[:, list(wanted)] for frame in (self.written, self.typed))
         return Cells(written, typed.set_axis(written.index), self.remarks, self.faults)
 
 
 def find_header(rows: Sequence[Row], expected: Collection[str]) -> Row:
-    """The first row that names the most ``expected`` columns, and is too full for a title."""
+    """Find the first row that names the most ``expected`` columns, and is too full for a title."""
     filled = [sum(map(bool, cells[1:])) for _, cells in rows[: 4 * PREAMBLE]]
     usual = Counter(filled[len(filled) // 2 :]).most_common(1)[0][0]
 
@@ -105,7 +105,7 @@ def with_pandas_names(cells: Cells, expected: Collection[str]) -> Cells:
 
 
 def _is_summary(above: pd.DataFrame, row: pd.Series, *, is_last: bool) -> bool:
-    """By its title, or by numbers that are the sums or means of their columns."""
+    """Tell a row of totals by its title, or by numbers that are their columns' sums or means."""
     matches = []
     for place, cell in enumerate(row):
         if _NUMBER.fullmatch(cell):

@@ -23,7 +23,7 @@ _WHOLE_OR_HALF = re.compile(
 def read_records(
     text: str, path: Path, expected: Collection[str], dtype: Mapping[str, str] | None
 ) -> Cells:
-    """A nested object's members are columns such as "meta.site". It is one itself if expected."""
+    """Read JSON. A nested object gives columns such as "meta.site", and its own if expected."""
     text = _WHOLE_OR_HALF.sub(r"\1", text)
     lines = [(n, line) for n, line in enumerate(split_lines(text), start=1) if line.strip()]
     if lines[1:] and re.fullmatch(r"\s*\{.*\}\s*", lines[0][1]):
@@ -61,19 +61,15 @@ def _parsed(text: str, first: int, path: Path) -> Any:
 
 
 def _records_in(document: Mapping[str, Any]) -> list[Any]:
-    """It is one record, unless it has an equally long list or object of cells for each column."""
+    """Take an object as columns if it holds equally long lists or objects, or else as a record."""
     columns = [*document.values()]
     if not columns or not all(isinstance(column, list | dict) for column in columns):
         return [document]
     if len({(type(column), len(column)) for column in columns}) > 1:
         return []
     frame = pd.DataFrame(document, dtype=object)
-    is_wrapper = frame.map(_is_object).all(axis=None)  # as in {"data": [{...}, {...}]}
+    is_wrapper = {*map(type, frame.to_numpy().flat)} <= {dict}  # as in {"data": [{...}, {...}]}
     return [] if is_wrapper else frame.to_dict("records")
-
-
-def _is_object(cell: Any) -> bool:
-    return isinstance(cell, dict)
 
 
 def _require_shallow(document: Any, path: Path) -> None:

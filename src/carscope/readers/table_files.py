@@ -18,6 +18,13 @@ LARGEST = 1_000_000_000  # bytes of text
 NAME_ENCODING = (
     f"{SAVE_AS_UTF8}, or in a spec set data.encoding, such as cp1252 for Western Windows"
 )
+WORKBOOKS, RECORDS = (".xlsx", ".xlsm"), (".json", ".jsonl", ".ndjson")
+SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".pq", *WORKBOOKS, *RECORDS)
+
+
+def suffix_of(path: Path) -> str:
+    """Give a file's extension in lower case, passing over any ".gz"."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def read_table(
@@ -33,15 +40,15 @@ def read_table(
     if _is_parquet(path):
         _refuse_options(path, stated.keys() - {"decimal"})
         return DataTable(_read_parquet(path, expected), name, options=stated)
-    content, suffix = read_bytes(path, LARGEST), Path(path.name.lower().removesuffix(".gz")).suffix
-    is_workbook, delimiter = suffix in (".xlsx", ".xlsm"), ""
+    content, suffix = read_bytes(path, LARGEST), suffix_of(path)
+    is_workbook, delimiter = suffix in WORKBOOKS, ""
     text = "" if is_workbook else as_text(content, path, encoding, NAME_ENCODING)
     try:
         if is_workbook:
             from carscope.readers.workbooks import read_workbook  # openpyxl is slow to import
 
             cells, unit = read_workbook(content, path, name, expected, stated), "row"
-        elif suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', text):
+        elif suffix in RECORDS or re.match(r'\s*(\[\s*)?\{\s*"', text):
             _refuse_options(path, stated.keys() - {"decimal", "dtype"})
             cells, unit = read_records(text, path, expected, stated.get("dtype")), "record"
         else:
@@ -63,7 +70,7 @@ def _refuse_options(path: Path, options: Collection[str]) -> None:
 
 
 def _read_parquet(path: Path, expected: Collection[str]) -> pd.DataFrame:
-    """The index is no column, unless it is ``expected``."""
+    """Read a Parquet file, whose index becomes a column only if it is ``expected``."""
     try:
         frame = pd.read_parquet(path)
     except Exception as error:  # pyarrow has many

@@ -14,7 +14,7 @@ from numpy.dtypes import ObjectDType
 
 from carscope.errors import InputError, unknown
 from carscope.readers.layout import Cells
-from carscope.util.spelling import NO, YES, folded
+from carscope.util.spelling import NO, YES, canonical, folded
 from carscope.util.wording import counted, listed
 
 MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "?", "-", ".")
@@ -72,7 +72,7 @@ class DataTable:
         return folded(str(name)) in self._spellings
 
     def find(self, name: str) -> str:
-        """The column's own spelling."""
+        """Return the column's name as the table spells it."""
         alike = self._spellings.get(folded(str(name)), [])
         matches = [column for column in alike if column.strip() == str(name).strip()] or alike
         if not matches:
@@ -90,7 +90,7 @@ class DataTable:
         return DataTable(frame, self.name, self._unit, self._options)
 
     def name_as_read(self, name: str) -> Any:
-        """pandas keeps the spaces in a header, and a name may be a number."""
+        """Return the name that pandas gives the column, which may keep spaces or be a number."""
         return self._by_pandas(name).name
 
     def holds_numbers(self, name: str) -> bool:
@@ -133,7 +133,7 @@ class DataTable:
         return cells
 
     def _refuse_codes(self, name: str, numbers: pd.Series, example: str) -> None:
-        """1,2 may be two answers and (1) a footnote, unless the file shows that they are not."""
+        """Refuse cells such as 1,2 or (1), unless the file shows that they are numbers."""
         marks = r"\.\d" if self._delimiter in ("", ",") else r"[.,]\d"
         if not (self._decimal or numbers.str.contains(marks).any()):
             raise InputError(
@@ -142,18 +142,18 @@ class DataTable:
             )
 
     def as_strings(self, name: str) -> pd.Series:
-        """The same for a column that is known to be text, so that 007 is not 7."""
+        """Like ``as_read``, for a column that is known to be text, so that 007 is not 7."""
         cells = self._by_pandas(name)
         is_text = self._has_types or isinstance(cells.dtype, pd.StringDtype | pd.CategoricalDtype)
         return cells if is_text else self.text(name).mask(cells.isna()).rename(cells.name)
 
     def text(self, name: str) -> pd.Series:
-        """Without outer spaces, and missing where the cell is empty."""
+        """Give the cells as written, without outer spaces. An empty one is missing."""
         cells = self.frame[self.find(name)].astype("str").str.strip()
         return cells.mask(cells.isin(["", *map(str.strip, self._options.get("na_values", ()))]))
 
     def words(self, name: str, values: Collection[str] = ()) -> pd.Series:
-        """Text that is also missing where it says NA or the like, unless ``values`` has that."""
+        """Like ``text``, but NA and the like are missing too, unless they are among ``values``."""
         cells = self.text(name)
         usual = MISSING_TEXT if self._options.get("keep_default_na", True) else ()
         marks = {*usual} - {*map(folded, values)}
@@ -176,7 +176,7 @@ class DataTable:
         return dates
 
     def numbers(self, name: str) -> pd.Series:
-        """With yes as 1, no as 0, and NaN where the value is missing."""
+        """Give the cells as floats, with yes as 1, no as 0, and NaN where they are missing."""
         is_typed = self.holds_numbers(name)
         cells = self._by_pandas(name) if is_typed else self._parsed(name)
         numbers = pd.Series(cells.to_numpy(np.float64, na_value=np.nan), cells.index)
@@ -195,7 +195,7 @@ class DataTable:
         return cells
 
     def _parsed(self, name: str) -> pd.Series:
-        """A column of text as numbers, in whichever notation all of it has."""
+        """Parse a column of text as numbers, in whichever notation all of it has."""
         typed = self._by_pandas(name)
         # Beside text, a sheet or record may hold true numbers, which have no notation.
         is_true = typed.astype(object).map(lambda cell: isinstance(cell, float))
@@ -219,7 +219,7 @@ class DataTable:
         return numbers.fillna(typed[is_true].astype(np.float64)) if is_true.any() else numbers
 
     def values(self, name: str) -> pd.Series:
-        """Numbers if the column has nothing else, and otherwise text."""
+        """Give numbers if the column has nothing else, and otherwise text."""
         try:
             return self.numbers(name)
         except NotNumericError:
@@ -228,8 +228,28 @@ class DataTable:
                 raise  # numbers with a slip among them, which text would hide
             return self.text(name)
 
+    def labels(self, name: str, classes: Collection[str]) -> pd.Series:
+        """Read labels. Cells such as "yes", "01" or "None" stay text if they name ``classes``."""
+        words = self.words(name, classes)
+        known, names = words.dropna().map(folded), [*map(folded, classes)]
+        are_numbers = all(text == canonical(text) and text[:1].isdecimal() for text in names)
+        if names and ((known.isin(names).all() and not are_numbers) or known.isin(YES + NO).all()):
+            return words
+        values = self.values(name)
+        return values if values.dtype == np.float64 else words
+
+    def groups(self, name: str) -> pd.Series:
+        """Read the ids of groups, with one spelling for each. Every row must have one."""
+        ids = self.words(name)
+        if missing := [*map(self.place, np.flatnonzero(ids.isna()).tolist())]:
+            raise InputError(
+                f"Column {name!r} is empty, or says NA or the like, in {len(missing):,} rows: "
+                f"{listed(missing, most=4)}. Give each row a group, its own if need be."
+            )
+        return ids.map(canonical if self.holds_numbers(name) else folded)
+
     def _likely_mark(self, name: str, cells: pd.Series) -> str:
-        """For a column of numbers such as 1,234, by what the other columns use."""
+        """Choose the decimal mark of numbers such as 1,234, by what the other columns use."""
         marked = cells[cells.str.contains("[.,]")]
         if marked.empty:
             return "."
@@ -253,7 +273,7 @@ class DataTable:
 
 
 def _tidied(cells: pd.Series) -> pd.Series:
-    """In lower case, with plain spaces, and with a minus sign in front of a negative number."""
+    """Put cells in lower case, with plain spaces, and any minus sign in front of its number."""
     plain = cells.astype("str").fillna("").str.strip().str.lower()
     plain = plain.str.replace("\N{MINUS SIGN}", "-").str.replace("[\xa0\u202f]", " ", regex=True)
     for negative in (r"^\(([\d.,' ]+)\)$", r"^([\d.,' ]*\d)-$"):  # as accountants write them

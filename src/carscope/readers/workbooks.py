@@ -15,8 +15,8 @@ from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
-import openpyxl
 from openpyxl.cell.cell import ERROR_CODES
+from openpyxl.reader.excel import ExcelReader
 from openpyxl.worksheet.cell_range import CellRange
 from pandas.io.parsers import TextParser
 
@@ -91,7 +91,7 @@ def read_workbook(
 
 
 def _sheet_with(expected: Collection[str], content: bytes, path: Path) -> Sheet:
-    """The first that names an expected column, or else the first that holds anything."""
+    """Read the first sheet that names an expected column, or else the first that is not empty."""
     archive = zipfile.ZipFile(io.BytesIO(content))
     if sum(member.file_size for member in archive.infolist()) > LARGEST:
         raise InputError(
@@ -99,10 +99,9 @@ def _sheet_with(expected: Collection[str], content: bytes, path: Path) -> Sheet:
         )
     parts = [name for name in archive.namelist() if name.endswith(".xml")]
     _require_room(sum(archive.read(name).count(b"</c>") for name in parts), path)
-    book = openpyxl.load_workbook(
-        io.BytesIO(content), read_only=True, data_only=True, keep_links=False
-    )
-    filled = [sheet for sheet in book.worksheets if next(_filled_rows(sheet, path), None)]
+    reader = ExcelReader(io.BytesIO(content), read_only=True, data_only=True, keep_links=False)
+    reader.read()
+    filled = [sheet for sheet in reader.wb.worksheets if next(_filled_rows(sheet, path), None)]
     if not filled:
         raise InputError(f"{path} is empty. Give a table with a header row.")
 
@@ -119,7 +118,8 @@ def _sheet_with(expected: Collection[str], content: bytes, path: Path) -> Sheet:
     )
     merged, uncomputed = [], []
     # openpyxl streams neither merged cells, nor formulas beside their values.
-    for _, element in ElementTree.iterparse(archive.open(chosen._worksheet_path)):
+    files = {sheet.name: link.target for sheet, link in reader.parser.find_sheets()}
+    for _, element in ElementTree.iterparse(archive.open(files[chosen.title])):
         if element.tag.endswith("}mergeCell"):
             merged.append(CellRange(element.get("ref")))
         elif element.tag.endswith("}row"):

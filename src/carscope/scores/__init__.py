@@ -1,7 +1,7 @@
 """Ready scores for models that label tokens, detect objects or segment images.
 
-Pass one to ``audit`` as ``score``. Classes go by the names in a Hugging Face model's
-configuration, or else by number.
+Pass ``tokens``, ``detections`` or ``pixels`` to ``audit`` as ``score``. Classes go by the names in
+a Hugging Face model's configuration, or else by number.
 
 Examples
 --------

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.nn.functional import pad
+from torch.nn.utils.rnn import pad_sequence
 
 from carscope.errors import InputError
 from carscope.models.structured import ReadyScore
@@ -14,17 +16,37 @@ def tokens(*classes: str | int) -> ReadyScore:
     """For each class, the highest probability at any token of the text.
 
     "PER" covers B-PER and I-PER. Tokens that the tokenizer adds, such as [CLS], are left out.
+
+    Examples
+    --------
+    >>> import carscope
+    >>> carscope.scores.tokens("PER", "LOC").classes
+    ['PER', 'LOC']
     """
     return _Tokens(classes)
 
 
 def detections(*classes: str | int, count: bool = False) -> ReadyScore:
-    """For each class, the confidence of its best box, or with ``count`` the sum over its boxes."""
+    """For each class, the confidence of its best box, or with ``count`` the sum over its boxes.
+
+    Examples
+    --------
+    >>> import carscope
+    >>> carscope.scores.detections("bird", count=True).is_probability
+    False
+    """
     return _Detections(classes, count)
 
 
 def pixels(*classes: str | int) -> ReadyScore:
-    """For each class, the share of the image that it covers: its mean probability over pixels."""
+    """For each class, the share of the image that it covers: its mean probability over pixels.
+
+    Examples
+    --------
+    >>> import carscope
+    >>> carscope.scores.pixels("road", 2).classes
+    ['road', '2']
+    """
     return _Pixels(classes)
 
 
@@ -55,20 +77,14 @@ class _Detections(ReadyScore):
     ) -> torch.Tensor:
         if isinstance(output, list):  # torchvision's boxes, of which an image may have none
             wanted = torch.tensor(members, device=output[0]["labels"].device)
-            boxes = [
-                torch.cat(
-                    [own["scores"] * torch.isin(own["labels"], wanted), own["scores"].new_zeros(1)]
-                )
-                for own in output
-            ]
-            chances = torch.nn.utils.rnn.pad_sequence(boxes, batch_first=True)
+            boxes = [image["scores"] * torch.isin(image["labels"], wanted) for image in output]
+            chances = pad(pad_sequence(boxes, batch_first=True), (0, 1))
         else:
             # DETR has one more output, for no object. Its successors have a sigmoid for each class.
             logits = _logits(output, 3, "box")
             exclusive = logits.shape[2] != self.knstated_classes
-            chances = (logits.softmax(dim=2) if exclusive else logits.sigmoid())[..., members].sum(
-                dim=2
-            )
+            chances = logits.softmax(dim=2) if exclusive else logits.sigmoid()
+            chances = chances[..., members].sum(dim=2)
         return chances.amax(dim=1) if self.is_probability else chances.sum(dim=1)
 
 

@@ -1,4 +1,4 @@
-"""Building a checked audit from a spec."""
+"""Building the model, examples, concepts and parameters that a spec describes."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -35,25 +35,16 @@ class OpenedSpec:
 
 
 def open_spec(spec: Spec, path: Path) -> OpenedSpec:
-    """The model, and the examples that it is audited on."""
-    paths, problems = SpecFolder(path.absolute().parent), Problems()
-    columns = definitions.named_columns(spec)
+    """Build the model, and read the examples that it is audited on."""
+    paths, columns = SpecFolder(path.absolute().parent), definitions.named_columns(spec)
     built, preparation = build_model(spec.model, paths)
-    settings, labels = model_settings(spec.model, paths), spec.data.label
-    settings = replace(
-        settings,
-        stated_classes=() if settings.score else built.classes,
-        label_columns=labels if labels[1:] else (),
-        sequence_first=spec.model.sequence_first,
-    )
     takes_raw = not isinstance(built.module, nn.Module)
     preprocess = preparation.for_predictor() if takes_raw else preparation.function
-    model = as_model(built.module, preprocess, settings)
-    preparation = replace(preparation, function=model.preprocess, takes_raw=takes_raw)
-    reader = Reader(spec, paths, preparation, problems, model)
-    audited = reader.audited(columns)
+    model = as_model(built.module, preprocess, model_settings(spec, built.classes, paths))
+    reader = Reader(spec.data, paths, preparation, model)
+    audited, problems = reader.audited(columns), reader.problems
     problems.remarks += built.remarks
-    if reader.kind is Images and not (spec.model.preprocess or model.preprocess or takes_raw):
+    if reader.kind is Images and reader.uses_steps and not spec.model.preprocess:
         problems.remarks.append(
             "model.preprocess is not set, so the model was given plain pixels from 0 to 1."
         )
@@ -71,9 +62,9 @@ def spec_params(spec: Spec, path: Path, overrides: Mapping[str, Any]) -> AuditPa
 def spec_concepts(
     spec: Spec, opened: OpenedSpec, removed: Sequence[str] = ()
 ) -> dict[str, Definition]:
-    given = opened.audited, opened.reader, opened.problems
+    audited, reader = opened.audited, opened.reader
     return {
-        name: definitions.define(name, concept, *given, whole=name in removed)
+        name: definitions.define(name, concept, audited, reader, whole=name in removed)
         for name, concept in spec.concepts.items()
     }
 
@@ -85,7 +76,7 @@ def spec_removal(spec: Spec, reader: Reader) -> Removal:
 
 
 def new_examples(path: Path, examples: Any) -> tuple[Model, Examples]:
-    """A spec's model, and ``examples`` (a path, or a list) read as its data is."""
+    """Build a spec's model, and read ``examples`` (a path or a list) as it reads its data."""
     opened = open_spec(read_spec(path), path)
     if not isinstance(examples, str | os.PathLike | list):
         raise InputError("With a spec, inputs is a folder or file, or a list of files or texts.")

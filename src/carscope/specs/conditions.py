@@ -43,7 +43,7 @@ class Token(NamedTuple):
 
 
 def evaluate(condition: str, table: DataTable) -> Array:
-    """1, 0 or NaN for each row."""
+    """Give 1 for each row that meets the condition, 0 for each that does not, or else NaN."""
     parser = _Parser(condition, table)
     outcome = parser.either(0)
     if parser.tokens:
@@ -52,7 +52,7 @@ def evaluate(condition: str, table: DataTable) -> Array:
 
 
 def columns_in(condition: str) -> list[str]:
-    """Everything that could be a column's name."""
+    """List everything in the condition that could be a column's name."""
     return [token.text for token in _tokens(condition) if token.kind in ("column", "word")]
 
 
@@ -102,8 +102,8 @@ class _Parser:
         negated = self._take("not")
         if self._take("contains"):
             cells, part = self._table.words(column), folded(self._operand().text)
-            found = cells.map(lambda cell: part in folded(cell), na_action="ignore")
-            return found.astype("boolean") ^ negated
+            has_part = cells.map(lambda cell: part in folded(cell), na_action="ignore")
+            return has_part.astype("boolean") ^ negated
         if negated or self.tokens[:1] == [Token("sign", "in")]:
             return self._among(column) ^ negated
         return flags(self._table, column)
@@ -160,14 +160,12 @@ class _Parser:
         spellings = {cell: spelled(cell) for cell in cells.dropna().unique()}
         if spelled(written) not in spellings.values():
             raise unknown("value", written, spellings, where=f" for column {column!r}")
-        found = COMPARISONS[sign](cells.map(spellings).astype("string"), spelled(written))
-        return found.astype("boolean")
+        outcome = COMPARISONS[sign](cells.map(spellings).astype("string"), spelled(written))
+        return outcome.astype("boolean")
 
     def _compare_dates(self, column: str, sign: str, written: str) -> pd.Series:
-        when, dates = (
-            pd.to_datetime(written, format="ISO8601", errors="coerce", utc=True),
-            self._table.dates(column),
-        )
+        when = pd.to_datetime(written, format="ISO8601", errors="coerce", utc=True)
+        dates = self._table.dates(column)
         if pd.isna(when):
             raise self.error(f"{written!r} is not a date")
         # A date with no time stands for its whole day.
@@ -181,9 +179,9 @@ class _Parser:
         return self.tokens.pop(0)
 
     def _take(self, sign: str) -> bool:
-        found = self.tokens[:1] == [Token("sign", sign)]
-        del self.tokens[:found]
-        return found
+        is_next = self.tokens[:1] == [Token("sign", sign)]
+        del self.tokens[:is_next]
+        return is_next
 
     def _require(self, sign: str) -> None:
         if not self._take(sign):
@@ -194,13 +192,13 @@ def _tokens(condition: str) -> list[Token]:
     tokens: list[Token] = []
     position, condition = 0, condition.strip()
     while position < len(condition):
-        if not (found := _TOKEN.match(condition, position)):
+        if not (match := _TOKEN.match(condition, position)):
             rest = condition[position:].strip()
             raise InputError(
                 f"In the condition {condition!r:.200}, {rest!r:.20} is not valid. {_EXAMPLE}"
             )
-        kind, position = str(found.lastgroup), found.end()
-        text = found[kind][1:-1] if kind == "text" else found[kind]
+        kind, position = str(match.lastgroup), match.end()
+        text = match[kind][1:-1] if kind == "text" else match[kind]
         if kind == "sign" or (kind == "word" and text.lower() in _KEYWORDS):
             tokens.append(Token("sign", _SYNONYMS.get(text, text.lower())))
         elif kind == "word" and tokens and tokens[-1].kind == "word":  # a name with spaces

@@ -31,15 +31,9 @@ def named_columns(spec: schema.Spec) -> list[str]:
 
 
 def define(
-    name: str,
-    concept: schema.ConceptSpec,
-    audited: LoadedExamples,
-    reader: Reader,
-    problems: Problems,
-    *,
-    whole: bool = False,
+    name: str, concept: schema.ConceptSpec, audited: LoadedExamples, reader: Reader, *, whole: bool
 ) -> Definition:
-    """A repair asks for the ``whole`` of a column."""
+    """Tie a spec's concept to the audited examples. A repair asks for the ``whole`` of a column."""
     if concept.edit or concept.add or concept.remove:
         edit, meaning = edit_of(name, concept, audited.data, reader.paths)
         edits = edit.edits(audited.data, whole=whole)
@@ -48,7 +42,7 @@ def define(
     if concept.scan:
         definition = from_scan(name, concept, audited.data, reader.paths)
     elif concept.positives is None:
-        definition = _on_table(name, concept, audited, problems)
+        definition = _on_table(name, concept, audited, reader.problems)
     else:
         definition = _by_examples(name, concept, audited, reader)
     return replace(definition, causes_label=concept.causes_label)
@@ -58,14 +52,14 @@ def _by_examples(
     name: str, concept: schema.ConceptSpec, audited: LoadedExamples, reader: Reader
 ) -> Definition:
     given = {"positives": concept.positives, "negatives": concept.negatives}
-    found = [
+    loaded = [
         reader.more(written, f"the {role} of {name!r}", name)
         for role, written in given.items()
         if written is not None
     ]
-    sides = [Side.whole(replace(_described(examples, audited), concept=name)) for examples in found]
-    if concept.paired and len(found) == 2:
-        _require_same_names(name, *found)
+    sides = [Side.whole(replace(_described(side, audited), concept=name)) for side in loaded]
+    if concept.paired and len(loaded) == 2 and all(side.root for side in loaded):
+        _require_same_names(name, *map(_stems, loaded))
     first, second = (Path(w).name if isinstance(w, str) else "a list" for w in given.values())
     meaning = f"{first} against {second if concept.negatives else 'random examples'}"
     kind = ByPairs if concept.paired else ByObservation
@@ -92,7 +86,7 @@ def _on_table(
 
 
 def _described(examples: LoadedExamples, audited: LoadedExamples) -> Examples:
-    """A copy of an audited file has that file's group and label."""
+    """Give each copy of an audited file that file's group and label."""
     data = examples.data
     if not (examples.files and audited.files) or examples.table is not None:
         return data
@@ -114,21 +108,16 @@ def _described(examples: LoadedExamples, audited: LoadedExamples) -> Examples:
     def inherited(values: Any) -> list[Any] | None:
         return None if values is None else [None if row is None else values[row] for row in rows]
 
-    return replace(
-        data, groups=inherited(audited.data.groups), labels=inherited(audited.data.labels)
-    )
+    groups, labels = inherited(audited.data.groups), inherited(audited.data.labels)
+    return replace(data, groups=groups, labels=labels)
 
 
-def _require_same_names(name: str, positives: LoadedExamples, negatives: LoadedExamples) -> None:
-    if not (positives.root and negatives.root):
-        return
-    first, second = (
-        [
-            folded(str(path.relative_to(side.root or "").with_suffix("")))
-            for path in side.files or []
-        ]
-        for side in (positives, negatives)
-    )
+def _stems(folder: LoadedExamples) -> list[str]:
+    paths = (path.relative_to(folder.root or "") for path in folder.files or [])
+    return [folded(str(path.with_suffix(""))) for path in paths]
+
+
+def _require_same_names(name: str, first: list[str], second: list[str]) -> None:
     if first != second:
         alone = listed(sorted({*first} ^ {*second})) or "some that differ only in letter case"
         raise InputError(

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, ScalarNode
 
@@ -21,11 +22,11 @@ def read_document(path: Path) -> dict[str, Any]:
     try:
         root = yaml.compose(text)
         document = None if root is None else _Walk(path, yaml).value(root, ())
-    except (YAMLError, RecursionError, ValueError) as error:
-        if isinstance(error, InputError):
-            raise
-        if isinstance(error, RecursionError) or "depth" in type(error).__name__.lower():
-            raise _too_deep(path) from None
+    except InputError:
+        raise
+    except (RecursionError, MaxDepthExceededError):
+        raise _too_deep(path) from None
+    except (YAMLError, ValueError) as error:
         remedy = "put single quotes round text that has a colon, a backslash or a backtick"
         if ":\xa0" in text:  # as pasted from a web page
             remedy = "put a plain space after each colon, where this file has a no-break space"
@@ -55,17 +56,17 @@ class _Walk:
         if not isinstance(node, MappingNode):
             return [self.value(item, (*trail, "")) for item in node.value]
         merged: dict[str, Any] = {}
-        found: dict[str, Any] = {}
+        written: dict[str, Any] = {}
         for key, item in node.value:
             if not isinstance(key, ScalarNode):
                 raise self._error(key, "has a key that is not plain text. Quote it")
-            if key.value in found:
+            if key.value in written:
                 raise self._error(key, f"sets {key.value!r} twice. Keep one")
             if str(key.tag).endswith(":merge") and isinstance(item, MappingNode):
                 merged |= self.value(item, (*trail, ""))
             else:
-                found[key.value] = self.value(item, (*trail, key.value))
-        return merged | found
+                written[key.value] = self.value(item, (*trail, key.value))
+        return merged | written
 
     def _error(self, node: Any, problem: str) -> InputError:
         return InputError(f"Line {node.start_mark.line + 1} of {self._path} {problem}.")

@@ -21,55 +21,56 @@ from carscope.util.spelling import canonical, folded
 def edit_of(
     name: str, concept: ConceptSpec, source: Examples, paths: SpecFolder
 ) -> tuple[Concept, str]:
-    """The concept, and what the report says of it."""
+    """Return the concept, and what the report says of it."""
     if not concept.edit:
-        written = {"add": concept.add, "remove": concept.remove}
-        given = {role: function for role, function in written.items() if function}
-        found = {r: find_function(f, f"{r} of concept {name!r}", paths) for r, f in given.items()}
-        return Concept(**found), f"Edited by {' and '.join(given.values())}"
+        given = concept.model_dump(include={"add", "remove"}, exclude_none=True)
+        made = {r: find_function(f, f"{r} of concept {name!r}", paths) for r, f in given.items()}
+        return Concept(**made), f"Edited by {' and '.join(given.values())}"
     asked = {concept.edit: None} if isinstance(concept.edit, str) else concept.edit
-    ((kind, settings),) = asked.items()
+    ((kind, written),) = asked.items()
     if (kind := folded(kind)) not in edits.__all__:
         raise unknown("edit", kind, edits.__all__, where=f" in concept {name!r}")
-    if isinstance(settings, list):  # its first argument alone
-        first, values = next(iter(signature(getattr(edits, kind)).parameters)), settings
-        settings = {first: values[0] if len(values) == 1 else values}
-    arguments: dict[str, Any] = {folded(key): value for key, value in (settings or {}).items()}
-    if kind == "words":  # its one argument is written without a name
-        arguments = {"swaps": settings or {}}
-    elif kind == "column":
-        arguments |= _as_in_table(arguments, source, name)
-    described = "".join(f", {key}: {value}" for key, value in (settings or {}).items())
-    return getattr(edits, kind)(**arguments), f"The edit {kind}{described}"
+    make = getattr(edits, kind)
+    if isinstance(written, list):  # its first argument alone
+        first = next(iter(signature(make).parameters))
+        settings: dict[str, Any] = {first: written[0] if len(written) == 1 else written}
+    else:
+        settings = written or {}
+    arguments = {folded(key): value for key, value in settings.items()}
+    if kind == "words" and not isinstance(written, list):
+        # The swaps may stand alone, and one of them may be of the word "column".
+        arguments = arguments if isinstance(arguments.get("swaps"), dict) else {"swaps": settings}
+    if kind == "column" or arguments.get("column") is not None:
+        key = "name" if kind == "column" else "column"
+        arguments |= _as_in_table(arguments, key, source, name)
+    described = "".join(f", {key}: {value}" for key, value in settings.items())
+    return make(**arguments), f"The edit {kind}{described}"
 
 
-def _as_in_table(arguments: dict[str, Any], source: Examples, concept: str) -> dict[str, Any]:
-    """The column and its two values as the table has them, since all of a spec is text."""
+def _as_in_table(
+    arguments: dict[str, Any], key: str, source: Examples, concept: str
+) -> dict[str, Any]:
+    """Respell the column under ``key``, and its values, as the table has them. A spec is text."""
     if not source.has_columns or (table := source.as_table()) is None:
         raise InputError(f"Concept {concept!r} sets a column, so the model must take a table.")
-    columns, name = (
-        {folded(str(column)): column for column in table},
-        str(arguments.get("name", "")),
-    )
-    if isinstance(arguments.get("name"), list):  # one-hot columns, whose values are their names
-        named = {key: arguments[key] for key in ("absent", "present") if arguments.get(key)}
-        named = {key: columns.get(folded(value), value) for key, value in named.items()}
-        return {"name": [columns.get(folded(own), own) for own in arguments["name"]], **named}
-    if folded(name) not in columns:
+    columns, name = {folded(str(column)): column for column in table}, arguments.get(key, "")
+    values = {side: arguments[side] for side in ("absent", "present") if side in arguments}
+
+    def spelled(column: Any) -> Any:
+        return columns.get(folded(str(column)), column)
+
+    if isinstance(name, list):  # one-hot columns, whose values are their names
+        return {key: [*map(spelled, name)]} | {s: spelled(v) for s, v in values.items() if v}
+    if folded(name := str(name)) not in columns:
         if stems := [stem for stem in one_hot_groups(table) if folded(stem) == folded(name)]:
-            return {"name": stems[0]}
+            return {key: stems[0]}
         raise unknown("column", name, table, where=f" among the inputs, in concept {concept!r}")
-    cells = table[columns[folded(name)]]
-    values: dict[str, Any] = {
-        key: _as_cell(arguments[key], cells, concept)
-        for key in ("absent", "present")
-        if key in arguments
-    }
-    return {"name": cells.name, **values}
+    cells = table[spelled(name)]
+    return {key: cells.name} | {s: _as_cell(v, cells, concept) for s, v in values.items()}
 
 
 def _as_cell(written: Any, cells: pd.Series, concept: str) -> Any:
-    """The column's value that is written so, or else in another letter case or spacing."""
+    """Find the column's value that is written so, or else in another letter case or spacing."""
     if written is None:
         return float("nan")
     known, is_date = cells.dropna().drop_duplicates().tolist(), cells.dtype.kind == "M"

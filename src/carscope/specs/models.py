@@ -72,8 +72,9 @@ def declared_files(settings: schema.ModelSpec, paths: SpecFolder) -> Iterator[Pa
             yield from files_of_model(path)
 
 
-def model_settings(settings: schema.ModelSpec, paths: SpecFolder) -> ModelSettings:
-    score: Any = settings.score
+def model_settings(spec: schema.Spec, stated: list[str], paths: SpecFolder) -> ModelSettings:
+    """``stated`` are the names that the model's library gives its classes."""
+    score: Any = spec.model.score
     if isinstance(score, str):
         score = find_function(score, "model.score", paths)
     elif score:
@@ -81,8 +82,13 @@ def model_settings(settings: schema.ModelSpec, paths: SpecFolder) -> ModelSettin
         if folded(kind) not in READY_SCORES:
             raise unknown("score", kind, READY_SCORES)
         score = READY_SCORES[folded(kind)](*classes)
-    shared = ("classes", "task", "returns", "output", "choices", "chat", "token")
-    return ModelSettings(score=score, **{name: getattr(settings, name) for name in shared})
+    shared = {"classes", "task", "returns", "output", "choices", "chat", "token", "sequence_first"}
+    return ModelSettings(
+        score=score,
+        stated_classes=() if spec.model.score else stated,
+        label_columns=spec.data.label if spec.data.label[1:] else (),
+        **spec.model.model_dump(include=shared),
+    )
 
 
 def _fetched(written: str, what: str, paths: SpecFolder) -> tuple[Path, str]:
@@ -108,16 +114,11 @@ def _from_factory(settings: schema.ModelSpec, paths: SpecFolder) -> BuiltModel:
         return BuiltModel(factory)
     with user_code(f"Calling {settings.factory}"):
         module = factory(**settings.arguments)
-    if not (
-        callable(module)
-        or hasattr(module, "run")
-        or any(hasattr(module, m) for m in SCORERS + DECIDERS)
-    ):
+    if not (callable(module) or any(hasattr(module, m) for m in ("run", *SCORERS, *DECIDERS))):
         raise InputError(f"{settings.factory} returns a {type(module).__name__}. Return the model.")
     unloaded = "model.weights is not set, so the model is audited as its factory returns it."
-    return BuiltModel(
-        module, remarks=[unloaded] * (isinstance(module, nn.Module) and not settings.weights)
-    )
+    is_unloaded = isinstance(module, nn.Module) and not settings.weights
+    return BuiltModel(module, remarks=[unloaded] * is_unloaded)
 
 
 def _from_torchvision(settings: schema.ModelSpec, paths: SpecFolder) -> BuiltModel:
@@ -131,19 +132,15 @@ def _from_torchvision(settings: schema.ModelSpec, paths: SpecFolder) -> BuiltMod
     pretrained = None if settings.weights else versions[version]
     with user_code(f"Loading torchvision's {name}", HUB_REMEDY):
         module = models.get_model(name, weights=pretrained, **settings.arguments)
-    classes = distinct(pretrained.meta["categories"]) if pretrained else []
-    built = BuiltModel(module, versions[version].transforms(), classes)
-    if (
-        settings.weights
-        and hasattr(module, "transform_input")
-        and "transform_input" not in settings.arguments
-    ):
-        built.remarks.append(
-            f"{name} was built with transform_input false. If your weights were fine-tuned from "
-            "torchvision's, that is wrong, and so is every figure. Set model.arguments."
-            "transform_input to true for those, or to false to confirm it."
+    is_stated = pretrained or "transform_input" in settings.arguments
+    if hasattr(module, "transform_input") and not is_stated:
+        raise InputError(
+            f"{name} may rescale its input, and the weights do not say whether it should. Set "
+            "model.arguments.transform_input to true if they were fine-tuned from torchvision's "
+            "pretrained model, or else to the value that it was trained with, by default false."
         )
-    return built
+    classes = distinct(pretrained.meta["categories"]) if pretrained else []
+    return BuiltModel(module, versions[version].transforms(), classes)
 
 
 def _from_timm(settings: schema.ModelSpec, paths: SpecFolder) -> BuiltModel:
@@ -171,10 +168,8 @@ def _from_timm(settings: schema.ModelSpec, paths: SpecFolder) -> BuiltModel:
 
 
 def _from_huggingface(settings: schema.ModelSpec, paths: SpecFolder) -> BuiltModel:
-    transformers, name = (
-        optional_library("transformers"),
-        _hub_name(settings.huggingface or "", paths),
-    )
+    transformers = optional_library("transformers")
+    name = _hub_name(settings.huggingface or "", paths)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     with user_code(f"Loading {settings.huggingface}", HUB_REMEDY):
@@ -192,16 +187,14 @@ def _from_huggingface(settings: schema.ModelSpec, paths: SpecFolder) -> BuiltMod
             )
         language = getattr(settings.preprocess, "language", None)
         options = {"language": language, "task": "transcribe"} if language else {}
-        own = None
-        if language or not settings.preprocess:
-            own = getattr(transformers, reader).from_pretrained(
-                name, trust_remote_code=False, **options
-            )
-    return BuiltModel(module, own)
+        if settings.preprocess and not language:
+            return BuiltModel(module)
+        load = getattr(transformers, reader).from_pretrained
+        return BuiltModel(module, load(name, trust_remote_code=False, **options))
 
 
 def _hub_classes(transformers: Any, config: Any, as_published: bool) -> tuple[str, str]:
-    """The classes that load a model and its preprocessing."""
+    """Name the classes of transformers that load the model and its preprocessing."""
     if as_published and config.architectures:
         return config.architectures[0], "AutoProcessor"
     if type(config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:

@@ -34,20 +34,21 @@ class SpecFolder:
         raise InputError(f"Cannot find {what}. {hint} Paths are relative to the spec.")
 
     def name(self, path: Path) -> str:
-        """For reports, which should not change when the project moves or give away where it is."""
+        """Name a file for reports, in a way that does not depend on where the project is."""
         inside = path.is_relative_to(self.folder)
         name = path.relative_to(self.folder) if inside else Path(*path.parts[-3:])
         return plain(name.as_posix())
 
 
 def plain(name: str) -> str:
-    """A file's name as text that can be saved, even if its bytes are not UTF-8."""
+    """Turn a file's name into text that can be saved, even if its bytes are not UTF-8."""
     return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
 
 
 def files_under(folder: Path, wanted: Callable[[str], bool]) -> tuple[list[Path], list[Path]]:
-    """The wanted files and the others, each in an order that is the same on every system."""
-    found: tuple[list[Path], list[Path]] = [], []
+    """List the wanted files and the others, each in an order that is the same on every system."""
+    files: list[Path] = []
+    others: list[Path] = []
 
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot list {error.filename}: {error.strerror}. Check the folder.")
@@ -58,14 +59,14 @@ def files_under(folder: Path, wanted: Callable[[str], bool]) -> tuple[list[Path]
             loops = here.resolve().is_relative_to((here / child).resolve())
             if child.startswith((".", "__MACOSX", "@eaDir")) or loops:
                 children.remove(child)
-                found[1].append(here / child)
+                others.append(here / child)
         for name in names:
-            found[name.startswith(".") or not wanted(name)].append(here / name)
-        if len(found[0]) + len(found[1]) > MOST_FILES:
+            (files if wanted(name) and not name.startswith(".") else others).append(here / name)
+        if len(files) + len(others) > MOST_FILES:
             raise InputError(f"{folder} holds over {MOST_FILES:,} files. Name a smaller folder.")
 
     def order(path: Path) -> tuple[str, str]:
         return plain(str(path.with_suffix(""))), path.suffix.lower()
 
-    note_named(found[0])
-    return sorted(found[0], key=order), sorted(found[1], key=order)
+    note_named(files)
+    return sorted(files, key=order), sorted(others, key=order)

@@ -21,14 +21,14 @@ class Preparation:
     function: Preprocess | None = None
     steps: Preprocessing = field(default_factory=Preprocessing)
     image_mode: str = "RGB"
-    takes_raw: bool = False  # the model is no PyTorch module
     _first_size: tuple[tuple[int, int], Path] | None = None
 
-    def open_image(self, path: Path, bit_depth: int | None) -> Image.Image:
+    def open_image(self, bit_depth: int | None, uses_steps: bool, path: Path) -> Image.Image:
+        """Read an image. All must have one size if the steps prepare them, and do not resize."""
         image = read_image(path, self.image_mode, bit_depth)
         self._first_size = self._first_size or (image.size, path)
         size, first = self._first_size
-        if image.size != size and not (self.function or self.takes_raw or self.steps.size):
+        if image.size != size and uses_steps and not self.steps.size:
             raise InputError(
                 f"{path} is {image.width} x {image.height} pixels, and {first} is {size[0]} x "
                 f"{size[1]}. Set model.preprocess to the size that the model was trained on, as "
@@ -36,16 +36,20 @@ class Preparation:
             )
         return image
 
-    def for_images(self) -> Preprocess:
-        return self.function or (lambda image: self.scaled(to_tensor(image, self.steps.size), 0))
+    def of_image(self, image: Image.Image) -> Any:
+        return self.scaled(to_tensor(image, self.steps.size), 0)
+
+    def of_series(self, given: Any) -> tuple[Any, ...]:
+        """Scale a batch of series, or the first of a model's several inputs."""
+        first, *others = given if isinstance(given, tuple) else (given,)
+        return self.scaled(np.asarray(first), 1), *others
 
     def for_predictor(self) -> Preprocess | None:
-        """A predictor is given raw examples, so the steps become a function of its own."""
+        """Make the steps into a function, for a model that is given raw examples."""
         if self.function or self.steps == Preprocessing():
             return self.function
-        for_image = self.for_images()
         return lambda given: (
-            for_image(given).numpy()
+            self.of_image(given).numpy()
             if isinstance(given, Image.Image)
             else self.scaled(np.asarray(given, np.float64), 1)
         )

@@ -20,13 +20,13 @@ ESTIMATOR_PARTS = (
     "lightgbm.basic.Booster",
     "lightgbm.sklearn.",
 )
-PLAIN_TYPES = (
+HARMLESS = (
     "numpy.dtype",
     "collections.OrderedDict",
     "collections.defaultdict",
     "functools.partial",
+    "sklearn.utils.validation.check_array",
 )
-PLAIN_FUNCTIONS = ("sklearn.utils.validation.check_array",)
 SAFE_LOADERS = ("mlflow.sklearn", "mlflow.xgboost", "mlflow.lightgbm", "mlflow.onnx")
 REMEDY = "Check the file, and that the libraries are those that it was saved with"
 
@@ -65,28 +65,24 @@ def _from_mlflow(folder: Path, name: str, allow_pickle: bool) -> Any:
 
     flavours = flavours_of(folder)
     loader = flavours.get("python_function", {}).get("loader_module", "")
-    own = flavours.get(loader.removeprefix("mlflow."), {})
-    native = (
-        loader in ("mlflow.xgboost", "mlflow.onnx")
-        or own.get("model_class") == "lightgbm.basic.Booster"
-    )
-    has_code = any(flavour.get("code") for flavour in flavours.values())
-    safe = loader in SAFE_LOADERS and (native or own.get("serialization_format") == "skops")
+    flavour = flavours.get(loader.removeprefix("mlflow."), {})
+    is_booster = flavour.get("model_class") == "lightgbm.basic.Booster"
+    native = is_booster or loader in ("mlflow.xgboost", "mlflow.onnx")
+    has_code = any(other.get("code") for other in flavours.values())
+    safe = loader in SAFE_LOADERS and (native or flavour.get("serialization_format") == "skops")
     if not allow_pickle and (has_code or not safe):
         raise _runs_code(name, "holds a pickle or Python code")
-    named = [*(own.get("skops_trusted_types") or []), *filter(None, [own.get("model_class")])]
-    _require_trusted(named, name, allow_pickle)
+    named = [*(flavour.get("skops_trusted_types") or []), flavour.get("model_class")]
+    _require_trusted(filter(None, named), name, allow_pickle)
     if loader == "mlflow.onnx":
-        return signed(load_saved(folder / own["data"], name, allow_pickle), folder)
+        return signed(load_saved(folder / flavour["data"], name, allow_pickle), folder)
     return signed(load_pyfunc(folder, unwrap=loader in SAFE_LOADERS), folder)
 
 
 def _require_trusted(types: Iterable[str], name: str, allow_pickle: bool) -> None:
     def trusted(kind: str) -> bool:
         is_class = kind.rpartition(".")[2].lstrip("_")[:1].isupper() and ".externals." not in kind
-        return kind in PLAIN_TYPES + PLAIN_FUNCTIONS or (
-            kind.startswith(ESTIMATOR_PARTS) and is_class
-        )
+        return kind in HARMLESS or (kind.startswith(ESTIMATOR_PARTS) and is_class)
 
     if (odd := [kind for kind in types if not trusted(kind)]) and not allow_pickle:
         raise _runs_code(name, f"holds {listed(odd, 4)}")

@@ -10,7 +10,6 @@ from carscope.concepts.by_observation import ByObservation
 from carscope.concepts.definition import Definition
 from carscope.errors import InputError, unknown
 from carscope.examples.base import Examples
-from carscope.readers.tables import DataTable
 from carscope.scanning.stored import StoredScan
 from carscope.specs.paths import SpecFolder, plain
 from carscope.specs.reader import LoadedExamples, Reader
@@ -58,39 +57,29 @@ def _opened(written: str, concept: str, paths: SpecFolder) -> StoredScan:
 
     def read(name: str) -> object:
         content = b"".join(contents.chunks(manifest["files"][name]))
-        return (
-            table_format.from_csv(content)
-            if name.endswith(".csv")
-            else codecs.decode(name, content)
-        )
+        is_table = name.endswith(".csv")
+        return table_format.from_csv(content) if is_table else codecs.decode(name, content)
 
     return StoredScan(manifest, read)
 
 
 def metadata_of(audited: LoadedExamples, reader: Reader) -> pd.DataFrame:
-    """What the spec's files say of each example, and the model is not given."""
-    found = pd.DataFrame(index=range(len(audited.data)))
+    """Tabulate what the spec's files say of each example, and the model is not given."""
+    metadata = pd.DataFrame(index=range(len(audited.data)))
     if (table := audited.table) is not None:
-        for name in table.frame.columns.drop_duplicates(keep=False).difference(
-            reader.taken(table), sort=False
-        ):
-            found[name] = _values(table, name).array
+        unique = table.frame.columns.drop_duplicates(keep=False)
+        for name in unique.difference(reader.taken(table), sort=False):
+            try:
+                metadata[name] = table.as_read(name).array
+            except InputError:  # a slip in a column that nothing needs must not stop the scan
+                metadata[name] = table.text(name).array
     if audited.files:
-        folders = [plain(_place(path, audited.root)) for path in audited.files]
-        found = found.assign(
-            folder=found.get("folder", folders),
-            **{"file type": [p.suffix.lower() for p in audited.files]},
-        )
-    return found
+        if "folder" not in metadata:
+            metadata["folder"] = [plain(_place(path, audited.root)) for path in audited.files]
+        metadata["file type"] = [path.suffix.lower() for path in audited.files]
+    return metadata
 
 
 def _place(path: Path, root: Path | None) -> str:
-    """Its folder, below any that gives its label."""
+    """Name the file's folder, below any that gives its label."""
     return "/".join(path.relative_to(root).parts[1:-1]) if root else path.parent.name
-
-
-def _values(table: DataTable, name: str) -> pd.Series:
-    try:
-        return table.as_read(name)
-    except InputError:  # a slip in a column that nothing needs must not stop the scan
-        return table.text(name)

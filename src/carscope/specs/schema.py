@@ -41,14 +41,14 @@ class SpecSection(BaseModel):
     def _known_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        found = {}
+        by_name = {}
         for key, value in given.items():
             if (name := key.strip().lower()) not in cls.model_fields:
                 raise unknown("key", key, cls.model_fields)
-            if name in found:
+            if name in by_name:
                 raise ValueError(f"{name!r} is set twice. Keep one.")
-            found[name] = value
-        return {name: value for name, value in found.items() if value is not None}
+            by_name[name] = value
+        return {name: value for name, value in by_name.items() if value is not None}
 
     def _given(self, *names: str) -> list[str]:
         return [name for name in names if getattr(self, name)]

@@ -49,8 +49,8 @@ def _refuse_objects(file: IO[bytes], path: Path) -> None:
 
 def choose_inputs(
     arrays: dict[str, Array], names: Sequence[str], path: Path, others: Sequence[str]
-) -> list[Array]:
-    """The named arrays, or else the only one that has more than one value an example."""
+) -> Array | tuple[Array, ...]:
+    """Take the named arrays, or else the only one that has more than one value an example."""
     by_name = {folded(name): array for name, array in arrays.items()}
     if len(arrays) == 1:
         chosen = list(arrays.values())
@@ -68,11 +68,11 @@ def choose_inputs(
             f"{path} holds {chosen[0].dtype} of shape {chosen[0].shape}. Save numbers, with one "
             "example a row."
         )
-    return chosen
+    return tuple(chosen) if chosen[1:] else chosen[0]
 
 
 def as_table(arrays: dict[str, Array], count: int, name: str) -> DataTable:
-    """The arrays that have one value an example, as columns."""
+    """Make a table of the arrays that have one value an example."""
     columns = {
         key: array.reshape(count).astype(str if array.dtype.kind in "SU" else array.dtype.type)
         for key, array in arrays.items()

@@ -8,7 +8,6 @@ from pathlib import Path
 from torch import nn
 
 from carscope.errors import InputError
-from carscope.examples.problems import Problems
 from carscope.models.kinds import as_model
 from carscope.models.settings import ModelSettings
 from carscope.specs import definitions, weights
@@ -38,7 +37,7 @@ def name_files(spec: Spec, paths: SpecFolder) -> None:
             note_named(results / name for name in (MANIFEST, *listed))
     # Without the model a table may be unreadable, but it has been named by then.
     stand_in = as_model(nn.Identity(), None, ModelSettings())
-    reader = Reader(spec, paths, Preparation(), Problems(), stand_in)
+    reader = Reader(spec.data, paths, Preparation(), stand_in)
     with suppress(InputError):
         reader.audited(definitions.named_columns(spec))
     sides = [side for concept in concepts for side in (concept.positives, concept.negatives)]
@@ -48,7 +47,7 @@ def name_files(spec: Spec, paths: SpecFolder) -> None:
 
 
 def source_files(spec: Spec, paths: SpecFolder) -> set[Path]:
-    """The spec's Python files, and those that they import, even in a branch that is not run."""
+    """List the spec's Python files and those that they import, even in a branch that is not run."""
     places = [*_code_places(spec)]
     waiting = [paths.folder / where for where in places if where.lower().endswith(".py")]
     roots = {paths.folder, *(file.parent for file in waiting)}
@@ -67,7 +66,7 @@ def argument_files(spec: Spec, paths: SpecFolder) -> set[Path]:
 
 
 def _code_places(spec: Spec) -> Iterator[str]:
-    """The part before the colon, of each ``file.py:function`` and ``module:function``."""
+    """Yield the part before the colon of each ``file.py:function`` and ``module:function``."""
     model = spec.model
     edits = [edit for concept in spec.concepts.values() for edit in (concept.add, concept.remove)]
     for written in (model.factory, model.preprocess, model.score, *edits):
@@ -86,7 +85,7 @@ def _imported(source: Path, roots: set[Path]) -> Iterator[Path]:
 
 
 def _module_files(root: Path, module: str) -> Iterator[Path]:
-    """Where it and each package above it would be."""
+    """Yield the paths at which the module and each package above it would be."""
     for part in filter(str.isidentifier, module.split(".")):
         yield from (root / f"{part}.py", root / part / "__init__.py")
         root /= part

@@ -39,22 +39,22 @@ def find_function(written: str, what: str, paths: SpecFolder) -> Any:
         raise InputError(f"{what} is {written!r}. Write file.py:function or module:function.")
     with user_code(f"Importing {where}"):
         if where.lower().endswith(".py"):
-            found: Any = _import_file(paths.existing(where, what))
+            target: Any = _import_file(paths.existing(where, what))
         else:
             _search_too(paths.folder)
-            found = importlib.import_module(where)
+            target = importlib.import_module(where)
     for part in name.split("."):
-        if not hasattr(found, part):
-            known = [n for n, value in vars(found).items() if callable(value) and n[0] != "_"]
+        if not hasattr(target, part):
+            known = [n for n, value in vars(target).items() if callable(value) and n[0] != "_"]
             raise unknown("function", part, known, where=f" in {where}")
-        found = getattr(found, part)
-    if not callable(found):
-        raise InputError(f"{what} names a {type(found).__name__}. Name a function or a class.")
-    return found
+        target = getattr(target, part)
+    if not callable(target):
+        raise InputError(f"{what} names a {type(target).__name__}. Name a function or a class.")
+    return target
 
 
 def _import_file(path: Path) -> ModuleType:
-    """Afresh each time, and under another name if its own is taken."""
+    """Import a file afresh each time, under another name if a module already has its name."""
     _search_too(path.parent)  # for the files beside it
     taken = getattr(sys.modules.get(path.stem), "__file__", str(path)) != str(path)
     module = ModuleType(f"carscope_user_{path.stem}" if taken else path.stem)

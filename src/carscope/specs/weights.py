@@ -1,12 +1,13 @@
 """Loading saved weights into a model, without building the objects in a checkpoint."""
 
+import json
 import warnings
 from collections.abc import Mapping
 from io import BytesIO
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any, BinaryIO
-from zipfile import ZipFile
+from zipfile import ZipFile, is_zipfile
 
 import safetensors.torch
 import torch
@@ -14,12 +15,14 @@ from torch import nn
 
 from carscope.errors import InputError, first_line
 from carscope.pytorch.modules import unwrapped
-from carscope.specs.exported import exported_weights, is_exported
 from carscope.util.wording import listed
 
 # Where training frameworks keep the weights in a checkpoint, in order of preference.
 NESTS = ("state_dict", "model_state_dict", "model_state", "model", "net", "module", "weights")
 SUFFIXES = (".safetensors", ".pt2", ".pth", ".pt", ".ckpt", ".bin")
+# In a pt2 archive: the list of its tensors, or the one file in which older versions kept them all.
+PT2_LIST = "data/weights/model_weights_config.json"
+PT2_WHOLE = ("data/weights/model.pt", "serialized_state_dict.pt")
 
 
 class _Inert:
@@ -29,31 +32,31 @@ class _Inert:
 
 
 def load_into(model: nn.Module, path: Path, name: str, allow_pickle: bool) -> list[str]:
-    """Returns remarks. Anything that does not fit is an error."""
+    """Load the weights, and return any remarks. Weights that do not fit are an error."""
     state, remarks = _unnested(_read(_only_file(path, name), name, allow_pickle), name)
     target = unwrapped(model)
-    own = target.state_dict()
+    slots = target.state_dict()
     state = {_bare(key): tensor for key, tensor in state.items()}
-    prefix = _prefix(state, {_bare(key) for key in own}, name)
-    given = {key: state[prefix + _bare(key)] for key in own if prefix + _bare(key) in state}
-    tied = {own[key].data_ptr() for key in given if not nn.parameter.is_lazy(own[key])}
+    prefix = _prefix(state, {_bare(key) for key in slots}, name)
+    given = {key: state[prefix + _bare(key)] for key in slots if prefix + _bare(key) in state}
+    tied = {slots[key].data_ptr() for key in given if not nn.parameter.is_lazy(slots[key])}
     used = {prefix + _bare(key) for key in given}
     faults = {
         "missing": [
             key
-            for key in own.keys() - given.keys()
-            if not key.endswith("num_batches_tracked") and own[key].data_ptr() not in tied
+            for key in slots.keys() - given.keys()
+            if not key.endswith("num_batches_tracked") and slots[key].data_ptr() not in tied
         ],
         "not in the model": [key for key in state.keys() - used if key.startswith(prefix)],
         "of another shape": [
-            f"{key} is {tuple(tensor.shape)} and should be {tuple(own[key].shape)}"
+            f"{key} is {tuple(tensor.shape)} and should be {tuple(slots[key].shape)}"
             for key, tensor in given.items()
-            if not nn.parameter.is_lazy(own[key]) and tensor.shape != own[key].shape
+            if not nn.parameter.is_lazy(slots[key]) and tensor.shape != slots[key].shape
         ],
     }
-    if found := [f"{len(v)} {kind} ({listed(sorted(v), 4)})" for kind, v in faults.items() if v]:
+    if named := [f"{len(v)} {kind} ({listed(sorted(v), 4)})" for kind, v in faults.items() if v]:
         raise InputError(
-            f"The weights in {name} do not fit the model: {'; '.join(found)}. Build the model "
+            f"The weights in {name} do not fit the model: {'; '.join(named)}. Build the model "
             "that they were saved from, with the same arguments."
         )
     target.load_state_dict(given, strict=False)
@@ -84,8 +87,8 @@ def _read(path: Path, name: str, allow_pickle: bool) -> Any:
         with warnings.catch_warnings(action="ignore"):
             if start[8:9] == b"{":
                 return safetensors.torch.load_file(path)
-            if is_exported(path):
-                return exported_weights(path, lambda data: _unpickled(BytesIO(data), allow_pickle))
+            if is_zipfile(path) and (state := _exported(path, allow_pickle)) is not None:
+                return state
             with path.open("rb") as file:
                 return _unpickled(file, allow_pickle)
     except Exception as error:  # a damaged file can fail anywhere in a decoder
@@ -97,6 +100,39 @@ def _read(path: Path, name: str, allow_pickle: bool) -> Any:
             f"{name} is damaged, or is not a safetensors file or a state dict ({reason:.200}). "
             "Save it with torch.save(model.state_dict(), path)."
         ) from None
+
+
+def _exported(path: Path, allow_pickle: bool) -> Any:
+    """Read the weights of a ``pt2`` archive, MLflow's default, or return None for any other.
+
+    ``torch.export.load`` would unpickle anything in it, and needs the GPU that it was saved from.
+    """
+    with ZipFile(path) as archive:
+        members = {name.split("/", 1)[-1]: name for name in archive.namelist()}  # below the top
+        if whole := [members[name] for name in PT2_WHOLE if name in members]:
+            return _unpickled(BytesIO(archive.read(whole[0])), allow_pickle)
+        if PT2_LIST not in members:
+            return None
+        state = {}
+        for key, entry in json.loads(archive.read(members[PT2_LIST]))["config"].items():
+            data = archive.read(members[f"data/weights/{entry['path_name']}"])
+            if entry["use_pickle"]:
+                state[key] = _unpickled(BytesIO(data), allow_pickle)
+            else:
+                state[key] = _tensor(data, entry["tensor_meta"])
+        return state
+
+
+def _tensor(data: bytes, meta: dict[str, Any]) -> torch.Tensor:
+    # PyTorch has no public way to decode these numbers for dtypes.
+    from torch._export.serde.serialize import deserialize_scalar_type
+
+    dtype = deserialize_scalar_type(meta["dtype"])
+    sizes, strides = ([number["as_int"] for number in meta[key]] for key in ("sizes", "strides"))
+    if 0 in sizes:
+        return torch.empty(sizes, dtype=dtype)
+    values = torch.frombuffer(bytearray(data), dtype=dtype)
+    return values.as_strided(sizes, strides, meta["storage_offset"]["as_int"])
 
 
 def _unpickled(file: BinaryIO, allow_pickle: bool) -> Any:
@@ -150,12 +186,12 @@ def _bare(key: Any) -> str:
     return str(key).replace("_orig_mod.", "")
 
 
-def _prefix(state: Mapping[str, Any], own: set[str], name: str) -> str:
-    """What a wrapper put before every key, such as "module." or "model."."""
+def _prefix(state: Mapping[str, Any], model_keys: set[str], name: str) -> str:
+    """Find what a wrapper put before every key, such as "module." or "model."."""
     counts = {"": 0}
     for key in state:
         for cut in [0, *(place + 1 for place, letter in enumerate(key) if letter == ".")]:
-            if key[cut:] in own:
+            if key[cut:] in model_keys:
                 counts[key[:cut]] = counts.get(key[:cut], 0) + 1
     best = [prefix for prefix, count in counts.items() if count == max(counts.values())]
     if len(best) > 1 and "" not in best:

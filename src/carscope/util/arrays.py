@@ -9,9 +9,8 @@ Array: TypeAlias = NDArray[Any]
 
 def as_numpy(values: Any) -> Any:
     """Turn a tensor, or a column of polars or datasets, into an array. Leave anything else."""
-    if type(values).__module__.startswith(("polars.series", "datasets.")) and not hasattr(
-        values, "column_names"
-    ):
+    is_foreign = type(values).__module__.startswith(("polars.series", "datasets."))
+    if is_foreign and not hasattr(values, "column_names"):
         return values.to_numpy() if hasattr(values, "to_numpy") else [*values]
     if not hasattr(values, "detach"):
         return values

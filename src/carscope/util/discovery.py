@@ -38,9 +38,9 @@ def members(package: str, *, folders: bool = False) -> dict[str, str]:
 
     ``set_size.py`` is called "set-size", and ``global_.py`` is called "global".
     """
-    found = {}
+    modules = {}
     for module in pkgutil.iter_modules(import_module(package).__path__):
         if module.ispkg == folders:
             name = module.name[:-1] if keyword.iskeyword(module.name[:-1]) else module.name
-            found[name.replace("_", "-")] = f"{package}.{module.name}"
-    return found
+            modules[name.replace("_", "-")] = f"{package}.{module.name}"
+    return modules

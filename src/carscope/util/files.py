@@ -28,7 +28,7 @@ def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
 
 @contextmanager
 def partial_in(folder: Path) -> Iterator[Path]:
-    """A name to write under, whose file is deleted unless it has been renamed."""
+    """Yield a path to write to, whose file is deleted afterwards unless it has been renamed."""
     folder.mkdir(parents=True, exist_ok=True)
     partial = folder / f".{secrets.token_hex(8)}{PARTIAL}"
     try:
@@ -48,10 +48,8 @@ def digest_of(path: Path) -> str | None:
 
 def require_writable(folder: Path, what: str, remedy: str) -> None:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        trial = folder / f".{secrets.token_hex(8)}{PARTIAL}"
-        trial.touch()
-        trial.unlink(missing_ok=True)
+        with partial_in(folder) as trial:
+            trial.touch()
     except OSError as error:
         reason = "It is a file" if folder.is_file() else error.strerror
         raise InputError(f"Cannot write to the {what} {folder}: {reason}. {remedy}") from None

@@ -17,7 +17,7 @@ HUB_FILES = (
 
 
 def files_of_model(path: Path) -> list[Path]:
-    """A file with any that it refers to, or the files of a folder that is loaded as one."""
+    """List a file and any that it refers to, or the files of a folder that is loaded as one."""
     if os.path.isfile(path):  # noqa: PTH113 (Path's raises on a very long name)
         return [path, *_external_weights(path)]
     if not os.path.isdir(path):  # noqa: PTH112
@@ -32,7 +32,7 @@ def files_of_model(path: Path) -> list[Path]:
 
 
 def file_digests(path: Path) -> str:
-    """Of a file, and then of any that it refers to."""
+    """Join the digests of a file and of any that it refers to."""
     return "".join(digest_of(file) or "" for file in [path, *_external_weights(path)])
 
 
@@ -48,7 +48,7 @@ def _external_weights(path: Path) -> list[Path]:
 
 
 def _locations(message: Any) -> Iterator[str]:
-    """Tensors may be anywhere: in nodes, subgraphs and functions."""
+    """Yield the files of an ONNX model's external tensors, in any node, subgraph or function."""
     if hasattr(message, "external_data"):
         yield from (entry.value for entry in message.external_data if entry.key == "location")
         return

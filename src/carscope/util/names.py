@@ -14,7 +14,7 @@ def escape(name: str) -> str:
     Every other UTF-8 byte becomes ``--`` and two hex digits, so no two names collide. A result
     that is too long ends in ``---`` and a digest instead.
     """
-    escaped = _UNSAFE.sub(lambda found: "".join(f"--{b:02x}" for b in found[0].encode()), name)
+    escaped = _UNSAFE.sub(lambda match: "".join(f"--{b:02x}" for b in match[0].encode()), name)
     if len(escaped) > _LONGEST:
         return f"{escaped[: _LONGEST - 19]}---{hashlib.sha256(name.encode()).hexdigest()[:16]}"
     return escaped or "--"
@@ -26,6 +26,6 @@ def file_stem(position: int, name: str) -> str:
 
 
 def distinct(names: list[str]) -> list[str]:
-    """With its position after any name that repeats, as "crane" does in ImageNet."""
+    """Put its position after any name that repeats, as "crane" does in ImageNet."""
     counts = Counter(names)
     return [name if counts[name] == 1 else f"{name} ({n})" for n, name in enumerate(names)]

@@ -24,7 +24,7 @@ def is_deep(image: Image.Image) -> bool:
 
 
 def limits_of(values: Array) -> Limits:
-    """As their type gives them."""
+    """Give black and white by the pixels' type, and refuse pixels that do not fit it."""
     white = 1 if values.dtype.kind == "f" else 255 if values.dtype == np.uint8 else 2**16 - 1
     low, high = values.min(), values.max()
     if not 0 <= low <= high <= white or (white > 255 and 0 < high < 2**12):
@@ -37,7 +37,7 @@ def limits_of(values: Array) -> Limits:
 
 
 def limits_in_use(images: Iterable[Image.Image]) -> list[float] | None:
-    """Of those with more than 8 bits, if any. A camera's 12 are often kept in 16."""
+    """Find black and white in any images of over 8 bits. A camera's 12 are often kept in 16."""
     deep = map(np.asarray, filter(is_deep, images))
     if not (ends := [float(end(values)) for values in deep for end in (np.nanmin, np.nanmax)]):
         return None
@@ -45,7 +45,7 @@ def limits_in_use(images: Iterable[Image.Image]) -> list[float] | None:
 
 
 def as_seen(images: Sequence[Image.Image]) -> list[Image.Image]:
-    """In RGB and on one scale. Pillow's own conversion turns most of a 16-bit image white."""
+    """Convert images to RGB on one scale. Pillow would turn most of a 16-bit image white."""
     limits = limits_in_use(images)
     return [in_plain_mode(image, limits).convert("RGB") for image in images]
 
@@ -56,7 +56,7 @@ def as_bytes(values: Array, limits: Limits) -> Array:
 
 
 def changed_by(values: Array, change: Array) -> Array:
-    """In the type of ``values``."""
+    """Add the change, and round and clip the sum to the type of ``values``."""
     if values.dtype.kind == "f":
         return (values + change).astype(values.dtype)
     span = np.iinfo(values.dtype)
@@ -74,7 +74,7 @@ def in_plain_mode(image: Image.Image, limits: Limits | None = None) -> Image.Ima
 
 
 def repainted(image: Image.Image, paint: Paint, limits: Limits | None = None) -> Image.Image:
-    """The image in its own mode, if that has the colours, and changed only where it was painted."""
+    """Paint on a copy, which keeps its other pixels, and its mode if that has the colours."""
     plain = in_plain_mode(image, limits)
     painted = paint(plain.copy())
     painted.info = dict(plain.info)  # a transform may turn it by its EXIF data
@@ -90,14 +90,14 @@ def repainted(image: Image.Image, paint: Paint, limits: Limits | None = None) ->
 
 
 def with_change(values: Array, change: Array, limits: Limits) -> Array:
-    """Only a change in bytes is carried over, so that rounding to them is no part of an edit."""
+    """Apply a change that was made in bytes, so that rounding to bytes is no part of an edit."""
     black, white = limits
     room = np.minimum(black - values.astype(float), 0), np.maximum(white - values.astype(float), 0)
     return changed_by(values, np.clip(change * ((white - black) / 255), *room))
 
 
 def on_white(image: Image.Image, mode: str) -> Image.Image:
-    """In that mode, as a viewer shows it."""
+    """Convert an image to ``mode``, with white behind it where it is transparent."""
     if image.has_transparency_data:
         paper = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(paper, image.convert("RGBA"))

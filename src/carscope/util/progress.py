@@ -42,8 +42,8 @@ def part_of(done: int, total: int) -> Iterator[None]:
     outer = display()
 
     class Part(Display):
-        def advance(self, own: int, _total: int, unit: str) -> None:
-            outer.advance(done + own, total, unit)
+        def advance(self, inner: int, _total: int, unit: str) -> None:
+            outer.advance(done + inner, total, unit)
 
         def note(self, text: str) -> None:
             outer.note(text)

@@ -10,12 +10,12 @@ YES, NO = ("yes", "y", "true"), ("no", "n", "false")
 
 
 def folded(text: str) -> str:
-    """Without letter case, doubled spaces or the way that accents were typed."""
+    """Remove differences of letter case, of spacing, and in how accents were typed."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def canonical(value: Any) -> str:
-    """Folded, with "yes", "True" and 1.0 as "1", and their opposites as "0"."""
+    """Fold a value's text, with "yes", "True" and 1.0 as "1", and their opposites as "0"."""
     text = folded(str(value))
     if text in YES + NO:
         return "1" if text in YES else "0"

@@ -80,7 +80,7 @@ class Bars(Display):
 
 @contextmanager
 def terminal(*, steps: bool = True) -> Iterator[Display]:
-    """``steps`` leaves a line for each finished step."""
+    """Open the display that suits standard error. ``steps`` leaves a line for each step."""
     if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
         yield PlainLines(steps)
         return

@@ -19,13 +19,13 @@ def _libraries() -> ThreadpoolController:
 
 
 def thread_count() -> int:
-    """One a core, unless OMP_NUM_THREADS or ``torch.set_num_threads`` says fewer."""
+    """Count one thread a core, unless OMP_NUM_THREADS or ``torch.set_num_threads`` says fewer."""
     pools = _libraries().select(user_api="openmp").info()
     return min((pool["num_threads"] for pool in pools), default=os.cpu_count() or 1)
 
 
 def one_blas_thread() -> AbstractContextManager[object]:
-    """For small matrices, on which BLAS's threads only get in each other's way."""
+    """Limit BLAS to one thread, as several only get in each other's way on small matrices."""
     return _libraries().limit(limits=1, user_api="blas")
 
 

@@ -17,7 +17,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def size_of(count: float) -> str:
-    """A number of bytes."""
+    """Write a number of bytes in MB or GB."""
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
 
 
@@ -26,7 +26,7 @@ def quoted(name: str) -> str:
 
 
 def marked(marks: Iterable[str]) -> str:
-    """What must be said of the data wherever its results are shown, if anything."""
+    """Say that the data are simulated or a subset, if they are."""
     words = {"simulated": "simulated data", "subset": "a subset of the data"}
     return listed(words[mark] for mark in marks)
 
@@ -41,20 +41,18 @@ def decimals(*values: float, sign: str = "+") -> list[str]:
 
 
 def effect_phrase(row: Any) -> str:
-    """For a row of the verdicts table. An effect too small to count may read as zero."""
+    """Describe the effect in a row of the verdicts. One too small to count may read as zero."""
     if row.get("basis") == "flips":  # no class's mean has changed by enough to name it
         return row.get("reason") or f"it flips {float(row['flipped']):.0%} of the predictions"
     values = [float(row[name]) for name in ("effect", "effect_low", "effect_high")]
-    effect, low, high = (
-        decimals(*values) if row["verdict"] == "used" else [f"{v:+z.3f}" for v in values]
-    )
-    return (
-        f"{effect} ({low} to {high}) on {row['label']}{times_as_likely(row)}{between_values(row)}"
-    )
+    is_used = row["verdict"] == "used"
+    effect, low, high = decimals(*values) if is_used else [f"{v:+z.3f}" for v in values]
+    detail = times_as_likely(row) + between_values(row)
+    return f"{effect} ({low} to {high}) on {row['label']}{detail}"
 
 
 def times_as_likely(row: Any) -> str:
-    """For a rare class that is used, whose change says little without the ratio."""
+    """Give the ratio for an effect on a rare class, whose change says little without it."""
     ratio = float(row.get("ratio") or "nan")
     if row["verdict"] != "used" or str(row.get("rare")) != "True" or not 0 < ratio < 1e9:
         return ""
@@ -66,7 +64,7 @@ def factor(ratio: float) -> str:
 
 
 def between_values(row: Any) -> str:
-    """For a concept with several values, the two that its effect is between."""
+    """Name the two values that an effect is between, if the concept has several."""
     lowest, highest = row.get("lowest"), row.get("highest")
     several = isinstance(lowest, str) and lowest != highest and abs(float(row["effect"])) > 1e-9
     return f", from {quoted(lowest)} to {quoted(highest)}" if several else ""
@@ -78,12 +76,9 @@ def value_names(values: Sequence[Any]) -> list[str]:
     def name(value: Any, digits: int) -> str:
         if value is None or value != value or value == "":
             return "empty"
-        whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e15
-        return (
-            f"{value:{'.0f' if whole else f'.{digits}g'}}"
-            if isinstance(value, float)
-            else str(value)
-        )
+        if not isinstance(value, float):
+            return str(value)
+        return f"{value:.0f}" if value.is_integer() and abs(value) < 1e15 else f"{value:.{digits}g}"
 
     for digits in (4, 8, 17):
         if len({*(names := [name(value, digits) for value in values])}) == len(values):
@@ -92,7 +87,7 @@ def value_names(values: Sequence[Any]) -> list[str]:
 
 
 def verdict_lines(rows: Sequence[Mapping[str, Any]]) -> list[str]:
-    """The verdicts table, for a terminal."""
+    """Write the verdicts table as lines for a terminal."""
     by_class = [row["concept"] for row in rows if row.get("basis") == "class"]
     lines = [_verdict_line(row) for row in rows if row["concept"] not in by_class]
     return [*lines, follows_class(by_class)] if by_class else lines
@@ -115,14 +110,12 @@ def _verdict_line(row: Mapping[str, Any]) -> str:
         return f"{start}{proxies}, {effect_phrase(row)}, as observed and not by edits"
     flipped = float(row.get("flipped") or 0) * (row.get("basis") != "flips")
     flips = f", flipping {flipped:.0%} of the predictions" if flipped >= 0.005 else ""
-    return (
-        f"{start}{', real but small' * (row.get('basis') == 'small')}, {effect_phrase(row)}{flips}"
-    )
+    small = ", real but small" if row.get("basis") == "small" else ""
+    return f"{start}{small}, {effect_phrase(row)}{flips}"
 
 
 def printable(text: str) -> str:
-    """A name must not move the cursor, or fail on a terminal that lacks its letters."""
+    """Escape whatever would move the cursor, or fail on a terminal that lacks the letter."""
     plain = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-    return plain.encode(sys.stdout.encoding or "utf-8", "backslashreplace").decode(
-        sys.stdout.encoding or "utf-8"
-    )
+    encoding = sys.stdout.encoding or "utf-8"
+    return plain.encode(encoding, "backslashreplace").decode(encoding)

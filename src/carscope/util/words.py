@@ -21,7 +21,7 @@ Span = tuple[int, int]
 
 
 def token_spans(text: str) -> list[Span]:
-    """Where each word and each mark of punctuation is."""
+    """Find where each word and each mark of punctuation is."""
     return [
         span
         for token in TOKEN.finditer(text)
@@ -30,7 +30,7 @@ def token_spans(text: str) -> list[Span]:
 
 
 def word_count(text: str) -> int:
-    """What spaces divide the text into, and would if its script had them."""
+    """Count the words, also in scripts that put no spaces between them."""
     return len(text.split()) + sum(len(_words_of(run)) - 1 for run in RUN.finditer(text))
 
 
@@ -63,7 +63,7 @@ def without_words(words: Iterable[str], text: str) -> str:
 
 
 def with_phrase(phrase: str, text: str, *, at_start: bool) -> str:
-    """The two are set apart by a space, unless the text's script does without."""
+    """Add the phrase to the text, with a space between unless the text's script does without."""
     parts = (phrase, text) if at_start else (text, phrase)
     unspaced = RUN.search(text) and len(text.split()) == 1
     return "".join(parts) if unspaced and has_phrase(phrase, "".join(parts)) else " ".join(parts)
@@ -75,7 +75,7 @@ def _words_of(run: "regex.Match[str]") -> list[Span]:
 
 
 def _inside_words(text: str) -> set[int]:
-    """The positions that only a dictionary can tell from the end of a word."""
+    """List the positions inside the words of scripts that have no spaces."""
     spans = (span for run in RUN.finditer(text) for span in _words_of(run))
     return {place for start, stop in spans for place in range(start + 1, stop)}
 

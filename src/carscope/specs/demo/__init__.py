@@ -1,4 +1,9 @@
-"""What ``carscope demo`` starts from: a spec, digits, and a model that has learned a shortcut."""
+"""What ``carscope demo`` starts from: a spec, digits, and a model that has learned a shortcut.
+
+>>> from carscope.specs.demo import model
+>>> [name for name, _ in model.build().named_children()]
+['conv1', 'conv2', 'hidden', 'head']
+"""
 
 from importlib.resources import files
 from io import BytesIO

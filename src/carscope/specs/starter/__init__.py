@@ -1,4 +1,9 @@
-"""What ``carscope init`` writes: a spec, and a small model and table for it to audit."""
+"""What ``carscope init`` writes: a spec, and a small model and table for it to audit.
+
+>>> from carscope.specs.starter import model
+>>> model.build().head.out_features
+3
+"""
 
 from importlib.resources import files
 
