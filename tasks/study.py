@@ -63,8 +63,8 @@ class StudyInputs:
     compared: Ref = ABSENT
     causes_label: dict[str, Premise] | None = None
     outputs: StoredActivations = ABSENT
-    verdicts: Ref = ABSENT
-    accuracy: Ref = ABSENT
+    verdicts: Ref | None = None
+    accuracy: Ref | None = None
     activations: StoredActivations = ABSENT
     probes: dict[str, LayerProbes] = ABSENT
     densities: Densities = ABSENT
@@ -108,9 +108,11 @@ class StudyArguments:
         return load_activations(self.job.store, self.stored.outputs)
 
     def verdicts(self) -> Findings:
+        assert self.stored.verdicts is not None
         return load_findings(self.job.store, self.stored.verdicts)
 
     def accuracy(self) -> Findings:
+        assert self.stored.accuracy is not None
         return load_findings(self.job.store, self.stored.accuracy)
 
     def activations(self) -> Activations:
