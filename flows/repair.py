@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from carscope.concepts.definition import BY_REPAIR
-from carscope.config.params import Action
+from carscope.config.params import Action, RepairParams
 from carscope.errors import InputError
 from carscope.flows.audit import concluded, extracted, run_scored
 from carscope.flows.model_plan import ModelPlan
@@ -18,12 +18,11 @@ from carscope.models.base import Model
 from carscope.models.decisions import with_its_decisions
 from carscope.outputs.activations import Activations
 from carscope.repairing.estimator import Estimators
-from carscope.repairing.files import saved_estimator
 from carscope.repairing.fitting import fit_estimator
 from carscope.repairing.intake import CheckedRepair
-from carscope.repairing.outcomes import NOT_MET
+from carscope.repairing.plan import RepairTerms
 from carscope.repairing.trials import RepairRows
-from carscope.repairing.weights import loaded
+from carscope.repairing.weights import deep_copy, loaded
 from carscope.storage.keys import InProcess
 from carscope.storage.store import Ref
 from carscope.tasks import repair as tasks
@@ -46,6 +45,7 @@ def repair_plan(
     files_read: Sequence[str] = (),
 ) -> ModelPlan:
     hidden = [edits and (edits.columns, edits.words) for edits in repair.rows.edits.values()]
+    manifest = {"repaired": [*repair.concepts]} | ({"register_as": register} if register else {})
     return ModelPlan(
         repair.audit,
         name,
@@ -54,8 +54,7 @@ def repair_plan(
         action=Action.REPAIR,
         flow=partial(run_repair, repair=repair),
         asked=(_tables(repair.rows), repr(hidden)),
-        more_manifest={"repaired": [*repair.concepts]}
-        | ({"register_as": register} if register else {}),
+        more_manifest=manifest,
     )
 
 
@@ -83,116 +82,92 @@ def run_repair(run: Run, plan: ModelPlan, repair: CheckedRepair) -> FlowOutputs:
     trials = Extraction("activations (trials)", examples, listed.only(MORE_ROWS))
     others = prepared.concept_examples, prepared.more_compared, trials if len(more) else None
     parts = [ref for part in others for ref in extracted(run, prepared, part, params.layers)]
-    inputs = prepared.inputs
-    assert inputs.truth
-    assert inputs.compared
-    assert inputs.sets
     # Balancing within classes has already taken a concept to be no cause of the label.
     premises = {
         name: BY_REPAIR if premise is None and name in repair.concepts else premise
         for name, premise in audit.causes_label.items()
     }
-    stored = StoredRepair(
-        plan.model,
-        plan.dataset,
-        inputs.truth | inputs.compared | inputs.sets | listed.without(MORE_ROWS),
-        StoredActivations([*parts, scored]),
-        premises,
-        params.usage,
-        params.seed,
-    )
-    skipped = {
-        n: why.rstrip(".") for n, why in audit.problems.skipped.items() if n in repair.concepts
-    }
-    own_edits = [name for name, own in repair.rows.edits.items() if not (own and own.is_ready)]
-    most_lost = params.repair.max_brier_loss, params.repair.max_auc_loss
-    asked = (
-        own_edits,
-        skipped,
-        params.repair.test_fraction,
-        params.repair.balance_classes,
-        most_lost,
-    )
-    planned = tasks.plan_repair(run, "plan the repair", stored, [*repair.rows.edits], *asked)
-    stored, needed = stored.with_plan(planned), run.store.read(planned, files.PLAN)["needed"]
-    delivery = (_network if repair.modules else _estimator)(
-        run, plan, repair, stored, needed=needed
-    )
+    inputs = prepared.inputs
+    drawn = inputs.truth | inputs.compared | inputs.sets | listed.without(MORE_ROWS)
+    given = StoredActivations([*parts, scored]), _terms(repair, params.repair), premises
+    stored = StoredRepair(plan.model, plan.dataset, drawn, *given, params.usage, params.seed)
+    planned = tasks.plan_repair(run, "plan the repair", stored)
+    stored = replace(stored, files=drawn | planned)
+    needed = run.store.read(planned, files.PLAN)["needed"]
+    deliver = _network if repair.modules else _estimator
+    delivery = deliver(run, plan, repair, stored, needed=needed)
     # Only Python is handed the model itself. A command's result is its file.
     unsaved = delivery.unsaved if plan.about["command"] else []
-    problems = [["the model", "must be saved", NOT_MET, why] for why in unsaved]
     judged = delivery.fitted, StoredActivations([delivery.outputs]), background.only(SUMMARY)
-    proof = tasks.judge_repair(run, "judge the repair", stored, *judged, problems, params.repair)
+    proof = tasks.judge_repair(run, "judge the repair", stored, *judged, unsaved, params.repair)
     findings = {"repair": proof.without(SUMMARY)}
     findings |= {"rescan": delivery.scanned} if delivery.scanned else {}
-    original = plan.about["digests"]
-    digests = original | {
-        "weights": delivery.model.weights_digest(),
-        "original_weights": original["weights"],
-    }
+    digests = plan.about["digests"] | {"weights": delivery.model.weights_digest()}
+    digests["original_weights"] = plan.about["digests"]["weights"]
     about = {**prepared.about, "digests": digests}
     prepared, background = replace(prepared, about=about), background | proof.only(SUMMARY)
     outputs = concluded(run, prepared, background, findings, delivery.saved, {})
     return replace(outputs, repaired=delivery.model)
 
 
+def _terms(repair: CheckedRepair, params: RepairParams) -> RepairTerms:
+    edits, left_out = repair.rows.edits, repair.audit.problems.skipped
+    skipped = {name: why.rstrip(".") for name, why in left_out.items() if name in repair.concepts}
+    user_edits = [name for name, edit in edits.items() if not (edit and edit.is_ready)]
+    fitting = params.test_fraction, params.balance_classes
+    losses = params.max_brier_loss, params.max_auc_loss
+    return RepairTerms([*edits], user_edits, skipped, *fitting, *losses)
+
+
 def _network(
     run: Run, plan: ModelPlan, repair: CheckedRepair, stored: StoredRepair, *, needed: bool
 ) -> Delivery:
-    params, fits = plan.params.repair, []
+    params, head, tuned = plan.params.repair, None, None
     if needed and repair.head is not None:  # whatever the method, as it also gives the yardstick
-        fits.append(tasks.refit_head(run, "refit the head", stored, repair.head, params.trials))
-    falls_short = (
-        params.method == "auto" and fits and run.store.read(fits[0], CHOICE)["falls_short"]
-    )
+        head = tasks.refit_head(run, "refit the head", stored, repair.head, params.trials)
+    falls_short = params.method == "auto" and head and run.store.read(head, CHOICE)["falls_short"]
     if falls_short:
         progress.display().note("The head cannot shed the concept at no cost, so more is tuned.")
-    if needed and (falls_short or not fits or params.method == "finetune"):
-        head = fits[0] if fits else None
-        fits.append(
-            tasks.finetune_layers(run, "fine-tune", stored, [*repair.modules], params, head)
-        )
-    allowed = fits[-1:] if params.method == "finetune" else fits
-    best = min(allowed, key=lambda own: run.store.read(own, CHOICE)["score"], default=None)
+    if needed and (falls_short or not head or params.method == "finetune"):
+        tuned = tasks.finetune_layers(run, "fine-tune", stored, [*repair.modules], params, head)
+    fits = [fit for fit in ([tuned] if params.method == "finetune" else [head, tuned]) if fit]
+    best = min(fits, key=lambda fit: run.store.read(fit, CHOICE)["score"], default=None)
     kept = best and best.only(files.CHANGED, CHOICE)
     after = tasks.run_repaired(run, "run the repaired model", stored, kept, repair.head)
     outputs, saved, scanned = after.without(WEIGHTS), after.only(WEIGHTS), None
     if needed and params.scan_edits:
         given = stored, StoredActivations([outputs]).outputs(), saved, params.scan_edits
         scanned = rescan_network(run, "scan the repaired model", *given)
-    original = plan.model.value
-    network = replace(
-        original, module=loaded(original.module, run.store.content(saved.files[WEIGHTS]))
-    )
+    network = loaded(plan.model.value, run.store.content(saved.files[WEIGHTS]))
     return Delivery(network, best, outputs, saved, scanned)
 
 
 def _estimator(
     run: Run, plan: ModelPlan, repair: CheckedRepair, stored: StoredRepair, *, needed: bool
 ) -> Delivery:
-    """In the flow's own process and uncached, as an estimator may not survive being stored."""
+    """Refit an estimator, in the flow's own process and uncached, as it may not be storable."""
     planned, budget = stored.load(run.store), plan.params.repair.scan_edits
     progress.display().start(step := "refit the estimator")
     started = time.perf_counter()
     estimators = Estimators(plan.model.value, planned.design, repair.rows, planned.seed)
-    fit = fit_estimator(planned, estimators) if needed else None
-    model, rows = fit.model if fit else estimators.copy_of_original(), planned.design.rows
-    inputs = planned.design.dataset.inputs.take(rows)
-    network = with_its_decisions(estimators.holding(model), inputs)  # a refit may tune a threshold
+    original, rows = estimators.original, planned.rows
+    model, fit = fit_estimator(planned, estimators) if needed else (deep_copy(original), None)
+    inputs = planned.dataset.inputs.take(rows)
+    repaired = with_its_decisions(estimators.holding(model), inputs)  # a refit may tune a threshold
     after = Activations(rows, {}, estimators.logits(model, rows))
     saved: dict[str, Any]
     try:
-        saved, unsaved = {files.ESTIMATOR: saved_estimator(estimators, model)}, []
+        saved, unsaved = {files.ESTIMATOR: estimators.saved(model)}, []
     except InputError as error:
         saved = {NOTES: [f"{UNSAVED} {error}"]}
         unsaved = [f"it cannot be. {error}".rstrip(".")]
-    fitted = files.fit_files(fit, cuts=[*network.kind.cuts]) if fit else {}
+    fitted = files.fit_files(replace(fit, cuts=repaired.kind.cuts)) if fit else {}
     outputs = files.output_files(after)
-    scanned = rescan(run.store, stored, network, after, budget) if fit and budget else None
+    scanned = rescan(run.store, stored, repaired, after, budget) if fit and budget else None
     progress.display().finish(step, "done", time.perf_counter() - started)
     kept = store_files(run, "store the estimator", fitted | outputs | saved)
     return Delivery(
-        network,
+        repaired,
         kept.only(*fitted) if fitted else None,
         kept.only(*outputs),
         kept.only(*saved),

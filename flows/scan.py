@@ -31,16 +31,11 @@ def scan_plan(
     limits: Sequence[FindingsGate] = (),
     files_read: Sequence[str] = (),
 ) -> ModelPlan:
-    """``metadata`` has a row for each of the user's examples, scanned or not."""
+    """Plan a scan. ``metadata`` has a row for each of the user's examples, scanned or not."""
     inputs, digests = audit.dataset.inputs, audit.dataset.digests
-    names = {
-        "example": [*map(inputs.name, range(len(inputs)))],
-        "digest": [d[:DIGEST] for d in digests],
-    }
-    tables = {
-        METADATA: metadata.iloc[inputs.index].reset_index(drop=True),
-        NAMES: pd.DataFrame(names),
-    }
+    names = pd.DataFrame({"example": [*map(inputs.name, range(len(inputs)))]})
+    names["digest"] = [digest[:DIGEST] for digest in digests]
+    tables = {METADATA: metadata.iloc[inputs.index].reset_index(drop=True), NAMES: names}
     asked: dict[str, Any] = {"tables": tables, "expected": [*expected], "limits": [*limits]}
     return ModelPlan(
         audit,
@@ -70,11 +65,11 @@ def run_scan(
     scored, background = run_scored(run, prepared, params.layers)
     listed = store_files(run, "list the metadata", tables)
     given = plan.model, plan.dataset, StoredActivations([scored]), listed.only(METADATA)
-    found = search_for_findings(
+    searched = search_for_findings(
         run, "search", *given, params.scan, params.usage, params.seed, params.show_examples
     )
     reviewed = review_findings(
-        run, "review the findings", found, listed.only(NAMES), expected, limits
+        run, "review the findings", searched, listed.only(NAMES), expected, limits
     )
     findings = {"scan": reviewed.without(STAMPS)}
     return concluded(run, prepared, background, findings, reviewed.only(STAMPS), {})

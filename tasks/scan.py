@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from carscope.config.params import ScanParams, UsageParams
+from carscope.effects.effect import Outputs
 from carscope.gates.findings import FindingsGate, reviewed
 from carscope.scanning.search import search
 from carscope.scanning.stored import STAMPS
+from carscope.scanning.subject import Scanned
 from carscope.storage.keys import InProcess
 from carscope.storage.store import Ref
 from carscope.tasks.runtime.caching import Files, Job, cached_task
@@ -34,20 +36,16 @@ def search_for_findings(
     show_examples: bool,
 ) -> Files:
     activations, facts = load_activations(job.store, scored), job.store.read(metadata, METADATA)
-    given = model.value, dataset.value, activations, facts
-    return finding_files(search(*given, params, usage, seed, show_examples=show_examples))
+    scanned = Scanned(Outputs(model.value, dataset.value, activations, usage.level), usage, seed)
+    return finding_files(search(scanned, facts, params, show_examples=show_examples))
 
 
 @cached_task()
 def review_findings(
-    job: Job, found: Ref, names: Ref, expected: Sequence[str], gates: Sequence[FindingsGate]
+    job: Job, searched: Ref, names: Ref, expected: Sequence[str], gates: Sequence[FindingsGate]
 ) -> Files:
-    findings = reviewed(load_findings(job.store, found), expected, gates)
+    findings = reviewed(load_findings(job.store, searched), expected, gates)
     members = job.store.read(names, NAMES).join(findings.tables["members"])
-    stamps = {
-        n.removeprefix("stamp/"): v for n, v in findings.arrays.items() if n.startswith("stamp/")
-    }
-    return {
-        **finding_files(replace(findings, tables=findings.tables | {"members": members})),
-        STAMPS: stamps,
-    }
+    arrays, tables = findings.arrays.items(), findings.tables | {"members": members}
+    stamps = {name.removeprefix("stamp/"): v for name, v in arrays if name.startswith("stamp/")}
+    return {**finding_files(replace(findings, tables=tables)), STAMPS: stamps}

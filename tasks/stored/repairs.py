@@ -1,21 +1,18 @@
 """What a repair's tasks store, and how its later tasks read that."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from carscope.concepts.definition import Premise
-from carscope.concepts.sides import each_comparison
 from carscope.config.params import UsageParams
 from carscope.outputs.activations import Activations
-from carscope.repairing.design import RepairDesign, classes_of, labelled, mixture_of
 from carscope.repairing.donors import Donors
 from carscope.repairing.fitting import Fit
-from carscope.repairing.plan import Planned
-from carscope.repairing.proof import RepairedLogits
-from carscope.repairing.trials import ON_CHECK_DATA
+from carscope.repairing.plan import Planned, RepairTerms
+from carscope.repairing.seen import Seen
 from carscope.storage.keys import InProcess
 from carscope.storage.store import Ref, Store
 from carscope.tasks.stored.files import (
@@ -35,6 +32,10 @@ PLAN, FOLDS, DONORS, REGIONS = "plan.json", "folds.npy", "donors.safetensors", "
 CHANGED, CROSS_FITTED = "changed.safetensors", "cross_fitted.safetensors"
 CHOICE, REMEDIES = "choice.json", "repair_trials.parquet"
 WEIGHTS, ESTIMATOR = "model/weights.safetensors", "model/model.skops"
+# The files that hold the fields of ``Planned``: from the intake, and then from the plan.
+DRAWN = {"sets": SETS, "trials": TRIALS, "mixed": MIXED, "mixed_check": MIXED_CHECK}
+PREPARED = {"truth": TRUTH, "compared": COMPARED, "regions": REGIONS, "folds": FOLDS}
+CHOSEN = "method", "cuts", "score", "seen", "layers", "notes", "falls_short"  # of ``Fit``, as JSON
 
 
 @dataclass(frozen=True)
@@ -43,101 +44,54 @@ class StoredRepair:
 
     model: InProcess
     dataset: InProcess
-    drawn: Ref  # from the intake
+    files: Ref  # the intake's, with the plan's over them once there is one
     activations: StoredActivations
+    terms: RepairTerms
     premises: Mapping[str, Premise]
     usage: UsageParams
     seed: int
-    plan: Ref | None = None  # once there is one
 
     def load(self, store: Store) -> Planned:
-        assert self.plan
-        plan = {name: store.read(self.plan, name) for name in self.plan.files}
-        return self.planned(store, plan)
+        files, outputs = self.files, load_activations(store, self.activations.outputs())
+        names = {field: name for field, name in (DRAWN | PREPARED).items() if name in files.files}
+        fields = {field: store.read(files, name) for field, name in names.items()}
+        if PLAN in files.files:
+            about, halves = store.read(files, PLAN), store.read(files, DONORS)
+            fields |= {name: about[name] for name in ("skipped", "class_weights")}
+            counts = enumerate(about["donors"].items())
+            fields["donors"] = {name: Donors(count, *halves[str(n)]) for n, (name, count) in counts}
+        given = self.model.value, self.dataset.value, outputs.rows, outputs.logits(outputs.rows)
+        return Planned(*given, self.terms, self.premises, self.usage, self.seed, **fields)
 
-    def planned(self, store: Store, plan: Mapping[str, Any]) -> Planned:
-        """``plan`` holds the plan's files."""
-        about, dataset, outputs = plan[PLAN], self.dataset.value, self.activations.outputs()
-        original, classes = load_activations(store, outputs), classes_of(dataset)
-        trials, mixed, mixed_check = (
-            store.read(self.drawn, n) for n in (TRIALS, MIXED, MIXED_CHECK)
-        )
-        concepts = [s for s in each_comparison(plan[COMPARED]) if s.concept in about["repaired"]]
-        numbered, weights = about["numbered"], np.array(about["class_weights"])
 
-        def designed(rows: Array, lines: Any, compared: Any) -> RepairDesign:
-            examples = labelled(classes, rows)
-            shares = weights * np.bincount(classes[examples], minlength=len(weights))
-            shares = np.ones(len(weights)) if about["balanced"] else shares
-            mixture = mixture_of(classes, lines, numbered, compared, shares)
-            fields = original.rows, examples, compared, mixture, plan[FOLDS], self.model.value.kind
-            return RepairDesign(dataset, *fields)
-
-        check = None
-        if len(mixed_check):
-            edited = {
-                s.concept: s for s in each_comparison(trials[trials["trial"] == ON_CHECK_DATA])
-            }
-            compared = [edited.get(own.concept) or own.unobserved() for own in concepts]
-            check = designed(np.unique(mixed_check["origin"]), mixed_check, compared)
-        donors = {
-            name: Donors(count, *plan[DONORS][str(number)])
-            for number, (name, count) in enumerate(about["donors"].items())
-        }
-        return Planned(
-            self.model.value,
-            designed(dataset.scored, mixed, concepts),
-            check,
-            original.logits(original.rows),
-            about["bound"],
-            (about["most_lost"][0], about["most_lost"][1]),
-            plan[TRUTH],
-            store.read(self.drawn, SETS),
-            plan[COMPARED],
-            trials,
-            donors,
-            self.premises,
-            self.usage,
-            self.seed,
-        )
-
-    def with_plan(self, plan: Ref) -> "StoredRepair":
-        return replace(self, plan=plan)
+def plan_files(planned: Planned) -> dict[str, Any]:
+    about = {
+        "skipped": planned.skipped,
+        "class_weights": planned.class_weights,
+        "donors": {name: donors.count for name, donors in planned.donors.items()},
+        "needed": planned.is_needed(),
+    }
+    halves = {str(n): np.stack([d.half, d.donor]) for n, d in enumerate(planned.donors.values())}
+    tables = {name: getattr(planned, field) for field, name in PREPARED.items()}
+    return tables | {PLAN: about, DONORS: halves}
 
 
 def output_files(outputs: Activations) -> dict[str, Array]:
-    """Laid out as an extraction."""
+    """Lay a model's outputs out as an extraction does."""
     folders = {LOGITS: outputs.outputs} | {layer_folder(n): v for n, v in outputs.by_layer.items()}
-    return {ROWS: outputs.rows} | {f"{name}/000000.npy": own for name, own in folders.items()}
+    return {ROWS: outputs.rows} | {f"{name}/000000.npy": shard for name, shard in folders.items()}
 
 
-def fit_files(fit: Fit, **about: Any) -> dict[str, Any]:
-    chosen, on_donors = fit.chosen, fit.on_other_donors
-    logits = {"proof": chosen.logits} | {f"donors/{n}": v for n, v in enumerate(on_donors.values())}
-    if fit.yardstick:
-        logits["yardstick"] = np.stack(fit.yardstick).astype(np.float32)
-    choice = {
-        "method": chosen.remedy.method,
-        "score": chosen.validated.score,
-        "seen": fit.seen.value,
-        "donors": [*on_donors],
-        "notes": [*fit.notes],
-    }
-    return {CROSS_FITTED: logits, CHOICE: choice | about, REMEDIES: chosen.trials}
+def fit_files(fit: Fit) -> dict[str, Any]:
+    on_donors = fit.on_other_donors
+    logits = {"proof": fit.logits} | {f"donors/{n}": v for n, v in enumerate(on_donors.values())}
+    logits |= {} if fit.yardstick is None else {"yardstick": fit.yardstick}
+    choice = {name: getattr(fit, name) for name in CHOSEN} | {"donors": [*on_donors]}
+    return {CROSS_FITTED: logits, CHOICE: choice, REMEDIES: fit.trials}
 
 
-def load_yardstick(store: Store, fitted: Ref | None) -> tuple[Array, Array] | None:
-    both = store.read(fitted, CROSS_FITTED).get("yardstick") if fitted else None
-    return None if both is None else (both[0], both[1])
-
-
-def load_logits(
-    store: Store, fitted: Ref, delivered: Array, cuts: Sequence[float]
-) -> RepairedLogits:
-    """``cuts`` are the original's, which hold unless the fit has its own."""
-    logits, choice = store.read(fitted, CROSS_FITTED), store.read(fitted, CHOICE)
-    on_donors = {name: logits[f"donors/{number}"] for number, name in enumerate(choice["donors"])}
-    yardstick = load_yardstick(store, fitted)
-    return RepairedLogits(
-        logits["proof"], delivered, on_donors, yardstick, choice.get("cuts", cuts)
-    )
+def load_fit(store: Store, fitted: Ref) -> Fit:
+    logits, choice, trials = (store.read(fitted, name) for name in (CROSS_FITTED, CHOICE, REMEDIES))
+    on_donors = {name: logits[f"donors/{n}"] for n, name in enumerate(choice.pop("donors"))}
+    choice |= {"seen": Seen(choice["seen"]), "yardstick": logits.get("yardstick")}
+    return Fit(logits=logits["proof"], trials=trials, on_other_donors=on_donors, **choice)

@@ -1,6 +1,11 @@
 """The wrapper that a repair puts round an estimator that cannot ignore a column or word itself.
 
-Saved models name this module, and serving them must not import PyTorch.
+Saved models name this module, and serving them must not import PyTorch. ``Blind`` is the
+wrapper, and ``blanked`` makes the examples that it shows to its estimator:
+
+>>> from carscope.estimators import blanked
+>>> blanked([[1, 7], [2, 9]], {1: 0}, ()).tolist()
+[[1, 0], [2, 0]]
 """
 
 from collections.abc import Mapping, Sequence
@@ -53,7 +58,7 @@ def blanked(examples: Any, cells: Cells, deleted: Deleted) -> Any:
 
 
 def _blanked_matrix(matrix: Any, cells: Cells) -> Any:
-    """The other columns keep their stored zeros, which some models tell from absent cells."""
+    """Set a sparse matrix's cells. Other columns keep stored zeros, which some models read."""
     stored, filled = sparse.coo_array(matrix), np.tile([*cells.values()], (matrix.shape[0], 1))
     columns, new = np.array([*cells]) % matrix.shape[1], np.nonzero(filled)
     kept = ~np.isin(stored.col, columns)

@@ -18,7 +18,7 @@ RIDGE = 0.1  # in examples, on the shifts, which a class that a value never has 
 
 
 class Calibration(NamedTuple):
-    """It takes logits with any further terms after them, and gives each term a shift of its own."""
+    """A scale and shifts for logits. Each further term after the logits has its own shift."""
 
     factor: float
     shifts: Array  # (terms, classes), of which the first is for a constant
@@ -29,7 +29,7 @@ class Calibration(NamedTuple):
 
 
 def calibration(outputs: Array, mixture: Mixture) -> Calibration:
-    """``outputs`` has a line for each entry."""
+    """Fit a calibration to ``outputs``, which has a line for each entry of the mixture."""
     logits, terms = np.split(outputs.astype(np.float64), [len(mixture.class_shares)], axis=1)
     columns = np.column_stack([np.ones(len(logits)), terms])
     wanted, weights = np.eye(logits.shape[1])[mixture.classes], mixture.weights
@@ -59,20 +59,20 @@ def calibration(outputs: Array, mixture: Mixture) -> Calibration:
 
 
 def corrected(design: RepairDesign, original: Array) -> Array:
-    """The original's probabilities for each entry, less what each concept's value adds to them.
+    """Return the original's probabilities for each entry, less what each concept's value adds.
 
     This needs the values to be known, so it is no remedy. It shows what a remedy could keep.
     """
     mixture, outputs = design.mixture, _with_values(design, original)
-    found = np.empty((len(mixture), original.shape[1]))
+    logits = np.empty((len(mixture), original.shape[1]))
     for fold in np.unique(folds := design.folds[mixture.origins]):
         held = folds == fold
-        found[held] = calibration(outputs[~held], mixture.take(~held)).applied(outputs[held])
-    return softmax(found, axis=1)
+        logits[held] = calibration(outputs[~held], mixture.take(~held)).applied(outputs[held])
+    return softmax(logits, axis=1)
 
 
 def taught(design: RepairDesign, original: Array) -> Array:
-    """The same as targets for a fit, in which all versions of an example get their mean.
+    """Return corrected probabilities to train on. All versions of an example get their mean.
 
     They pass on what the original learned from its own examples, which are usually far more.
     """
@@ -82,8 +82,7 @@ def taught(design: RepairDesign, original: Array) -> Array:
 
 
 def _with_values(design: RepairDesign, original: Array) -> Array:
-    logits = log_of(softmax(original[design.at(design.mixture.rows)].astype(np.float64), axis=1))
-    return np.column_stack([logits, _values(design.mixture)])
+    return np.column_stack([log_of(design.probabilities(original)), _values(design.mixture)])
 
 
 def _values(mixture: Mixture) -> Array:

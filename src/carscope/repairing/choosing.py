@@ -22,6 +22,11 @@ HARMFUL = 1.0  # added to a score, which puts it after any that is harmless
 ALL_FOLDS = -1
 
 
+class Fitted(NamedTuple):
+    model: Any  # an estimator, or new weights by name
+    logits: Callable[[Array], Array]  # of some rows
+
+
 @dataclass(frozen=True, eq=False)
 class Remedy:
     method: str
@@ -32,7 +37,7 @@ class Remedy:
 
 
 class Limits(NamedTuple):
-    """What the proof will ask."""
+    """The largest effect, share of flips and harm that the proof will accept."""
 
     effect: float = np.inf
     flipped: float = np.inf
@@ -56,7 +61,7 @@ class Chosen:
     trials: pd.DataFrame  # each remedy's scores, the best first
 
     def logits_after(self, design: RepairDesign, rows: Array) -> Array:
-        """Of ``rows``, once it is fitted on ``design``."""
+        """Fit the remedy on ``design``, and return its logits for ``rows``."""
         logits = self.remedy.fit(design).logits(rows)
         return self.calibration.applied(logits) if self.calibration else logits
 
@@ -71,26 +76,26 @@ def cross_fitted(design: RepairDesign, remedy: Remedy) -> Array:
 
 
 def choose(design: RepairDesign, tried: Iterable[tuple[Remedy, Array]], limits: Limits) -> Chosen:
-    """``tried`` gives each remedy with its cross-fitted logits."""
+    """Choose the best of ``tried``, which gives each remedy with its cross-fitted logits."""
     parts, records = {**design.without_fold, ALL_FOLDS: design}, []
     best: dict[int, tuple[Validated, Remedy, Array]] = {}
     for remedy, logits in tried:
         probabilities = softmax(_calibrated(design, remedy, logits)[0], axis=1)
         for fold, part in parts.items():
-            found = _validated(part, probabilities, limits, remedy.handicap)
-            in_question = fold == ALL_FOLDS or fold not in best or found.score < best[fold][0].score
+            trial = _validated(part, probabilities, limits, remedy.handicap)
+            in_question = fold == ALL_FOLDS or fold not in best or trial.score < best[fold][0].score
             if in_question and limits.harms(part, probabilities):
-                found = found._replace(score=found.score + HARMFUL)
-            if fold not in best or found.score < best[fold][0].score:
-                best[fold] = found, remedy, logits
-        records.append({"method": remedy.method, **remedy.settings, **found._asdict()})
-    found, remedy, logits = best.pop(ALL_FOLDS)
+                trial = trial._replace(score=trial.score + HARMFUL)
+            if fold not in best or trial.score < best[fold][0].score:
+                best[fold] = trial, remedy, logits
+        records.append({"method": remedy.method, **remedy.settings, **trial._asdict()})
+    trial, remedy, logits = best.pop(ALL_FOLDS)
     proof = np.empty((len(design.rows), len(design.dataset.classes)), np.float32)
     for fold, (_, winner, winning) in best.items():
         held = design.folds[design.rows] == fold
         proof[held] = _calibrated(parts[fold], winner, winning)[0][held]
     trials = pd.DataFrame(records).sort_values("score", kind="stable")
-    return Chosen(remedy, _calibrated(design, remedy, logits)[1], found, proof, trials)
+    return Chosen(remedy, _calibrated(design, remedy, logits)[1], trial, proof, trials)
 
 
 def _calibrated(
@@ -98,15 +103,15 @@ def _calibrated(
 ) -> tuple[Array, Calibration | None]:
     if not remedy.calibrates:
         return logits.astype(np.float64), None
-    fitted = calibration(logits[design.at(design.mixture.rows)], design.mixture)
+    fitted = calibration(design.entries(logits), design.mixture)
     return fitted.applied(logits), fitted
 
 
 def _validated(
     design: RepairDesign, probabilities: Array, limits: Limits, handicap: float
 ) -> Validated:
-    """The score is the Brier score, and what is past the limits."""
-    loss = brier(probabilities[design.at(design.mixture.rows)], design.mixture).value
+    """Score probabilities by their Brier score, plus how far they are past the limits."""
+    loss = brier(design.entries(probabilities), design.mixture).value
     effect, flipped = design.largest_effect(probabilities), design.most_flipped(probabilities)
     past = np.array([effect, flipped]) - np.multiply(LEEWAY, [limits.effect, limits.flipped])
     return Validated(float(loss + past.clip(min=0).sum() + handicap), loss, effect, flipped)

@@ -20,17 +20,18 @@ STOPPING = ("early_stopping_rounds", "early_stopping_round", "od_wait")
 WEIGHTING = ("class_weight", "class_weights", "auto_class_weights", "is_unbalance")
 
 
-def last_step(model: Any) -> Any:
-    return last_step(model.steps[-1][1]) if isinstance(model, Pipeline) else model
+def pipeline_end(model: Any) -> Any:
+    """The last step of a pipeline. A search or a wrapper is left whole, as it is refitted so."""
+    return pipeline_end(model.steps[-1][1]) if isinstance(model, Pipeline) else model
 
 
 def takes_weights(model: Any) -> bool:
-    return has_fit_parameter(last_step(model), "sample_weight")
+    return has_fit_parameter(pipeline_end(model), "sample_weight")
 
 
 def needs_stopping_rows(model: Any) -> bool:
     """XGBoost, LightGBM and CatBoost stop early only on rows that ``fit`` is given apart."""
-    last = last_step(model)
+    last = pipeline_end(model)
     takes_rows = any(has_fit_parameter(last, name) for name in ("eval_set", "eval_X"))
     return takes_rows and any(map(last.get_params().get, STOPPING))
 
@@ -59,7 +60,7 @@ def weights_its_classes(model: Any) -> bool:
 
 def rows_fitted(model: Any) -> float:
     """How many rows it was fitted on, if it is a kind that learns rows by heart. Otherwise 0."""
-    model = last_step(getattr(model, "best_estimator_", model))
+    model = pipeline_end(getattr(model, "best_estimator_", model))
     tree = getattr(getattr(model, "estimators_", [model])[0], "tree_", None)
     return tree.weighted_n_node_samples[0] if tree else getattr(model, "n_samples_fit_", 0)
 
@@ -67,7 +68,7 @@ def rows_fitted(model: Any) -> float:
 def fitted_clone(
     original: Any, examples: Any, labels: Array, weights: Array | None, groups: Array, seed: int
 ) -> Any:
-    """The rows are in the order in which they were given, as folds by time need."""
+    """Fit a clone on rows that are in the order in which they were given, as folds by time need."""
     for name, folds in _settings(original):
         if name == "cv" and isinstance(folds, list | tuple | PredefinedSplit):
             raise InputError("Its cv lists rows by number, and a refit has other rows.")
@@ -81,14 +82,20 @@ def fitted_clone(
         if needs_stopping_rows(original):
             codes = np.unique(labels, return_inverse=True)[1]
             stopping = assign_folds(codes, groups, STOPPING_FOLDS) == STOPPING_FOLDS - 1
-        _fit(model, original, examples, labels, weights, groups, stopping)
+        last = pipeline_end(model)
+        options = _fit_time_settings(last, pipeline_end(original))
+        if any(name == "cv" and "Group" in type(cv).__name__ for name, cv in _settings(last)):
+            options["groups"] = groups[~stopping]
+        if weights is not None:
+            options["sample_weight"] = weights[~stopping]
+        _fit(model, examples, labels, options, stopping)
     return model
 
 
 def _unfitted(model: Any) -> Any:
     if hasattr(model, "get_cat_feature_indices"):  # CatBoost, which clone refuses
         return type(model)(**model.get_params())
-    if isinstance(model, Pipeline) and hasattr(last_step(model), "get_cat_feature_indices"):
+    if isinstance(model, Pipeline) and hasattr(pipeline_end(model), "get_cat_feature_indices"):
         steps = [
             (name, step if isinstance(step, str | None) else _unfitted(step))
             for name, step in model.steps
@@ -98,21 +105,8 @@ def _unfitted(model: Any) -> Any:
 
 
 def _fit(
-    model: Any,
-    original: Any,
-    examples: Any,
-    labels: Array,
-    weights: Array | None,
-    groups: Array,
-    stopping: Array,
+    model: Any, examples: Any, labels: Array, options: dict[str, Any], stopping: Array
 ) -> None:
-    options = _fit_time_settings(last_step(model), last_step(original))
-    if any(
-        name == "cv" and "Group" in type(cv).__name__ for name, cv in _settings(last_step(model))
-    ):
-        options["groups"] = groups[~stopping]
-    if weights is not None:
-        options["sample_weight"] = weights[~stopping]
     # The last step is fitted directly, which works with metadata routing on or off.
     while isinstance(model, Pipeline) and (options or stopping.any()):
         if any(hasattr(step, "fit_resample") for _, step in model.steps):
@@ -123,7 +117,7 @@ def _fit(
             model.steps[:-1] = front.steps
         model = model[-1]
     if stopping.any():
-        held, examples = (rows_at(examples, np.flatnonzero(own)) for own in (stopping, ~stopping))
+        held, examples = (rows_at(examples, np.flatnonzero(side)) for side in (stopping, ~stopping))
         answers, labels = labels[stopping], labels[~stopping]
         if has_fit_parameter(model, "eval_X"):  # LightGBM's new names
             options |= {"eval_X": held, "eval_y": answers}
@@ -134,16 +128,14 @@ def _fit(
 
 
 def _fit_time_settings(model: Any, original: Any) -> dict[str, Any]:
-    """What the original's ``fit`` was told, as far as it remembers. Some is set on ``model``."""
+    """Recover the options of the original's ``fit``. Its number of trees is set on ``model``."""
     options: dict[str, Any] = {}
     if hasattr(original, "get_cat_feature_indices"):
         columns = {
             "cat_features": original.get_cat_feature_indices(),
             "text_features": original.get_text_feature_indices(),
         }
-        options = {
-            key: own for key, own in columns.items() if own and key not in model.get_params()
-        }
+        options = {key: at for key, at in columns.items() if at and key not in model.get_params()}
         if original.get_best_iteration() is not None and not needs_stopping_rows(original):
             names = {"n_estimators", "num_boost_round", "num_trees"} & {*model.get_params()}
             model.set_params(**{next(iter(names), "iterations"): original.tree_count_})
@@ -156,5 +148,5 @@ def _fit_time_settings(model: Any, original: Any) -> dict[str, Any]:
 
 
 def _settings(model: Any) -> Iterator[tuple[str, Any]]:
-    """Its own and its parts'."""
+    """Yield the settings of the model and of its parts, by their short names."""
     return ((key.rpartition("__")[2], value) for key, value in model.get_params().items())

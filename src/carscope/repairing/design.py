@@ -36,25 +36,34 @@ class RepairDesign:
     def paired(self) -> list[Sides]:
         return [sides for sides in self.concepts if sides.paired]
 
+    @property
+    def observed(self) -> list[bool]:
+        return [not sides.paired for sides in self.concepts]
+
     def at(self, rows: Array) -> Array:
-        """Their places among ``self.rows``."""
+        """Find the places of ``rows`` among ``self.rows``."""
         return np.searchsorted(self.rows, rows)
 
+    def entries(self, values: Array) -> Array:
+        """Take a line for each entry of the mixture, from values with one for each row."""
+        return values[self.at(self.mixture.rows)]
+
+    def probabilities(self, logits: Array) -> Array:
+        """Turn logits for the rows into probabilities for the mixture's entries."""
+        return self.kind.responses(self.entries(logits))
+
     def part(self, seen: Array) -> "RepairDesign":
-        """Only the examples that ``seen``, a mask over the rows, marks."""
-
-        def kept(sides: Sides) -> Sides:
-            return sides.pairs_at(seen[sides.labelled_by[0]]) if sides.paired else sides
-
+        """Keep only the examples that ``seen``, a mask over the rows, marks."""
+        kept = [s.pairs_at(seen[s.labelled_by[0]]) if s.paired else s for s in self.concepts]
         return replace(
             self,
             examples=self.examples[seen[self.examples]],
-            concepts=[*map(kept, self.concepts)],
+            concepts=kept,
             mixture=self.mixture.take(seen[self.mixture.origins]),
         )
 
     def of_pairs(self, sides: Sides) -> "RepairDesign":
-        """Only these pairs, with no other concept."""
+        """Keep only these pairs, with no other concept."""
         lines = version_lines(sides, level_column(0))
         shares, names = self.mixture.class_shares, [sides.concept]
         return replace(
@@ -71,28 +80,28 @@ class RepairDesign:
 
     def contrasts(self, values: Array) -> list[Array]:
         """For each concept, lines whose squares add up to its mean squared change in ``values``."""
-        found, mixture = [], self.mixture
+        lines, mixture = [], self.mixture
         for sides, levels in zip(self.concepts, mixture.levels.T, strict=True):
             if sides.paired:
                 versions = np.stack([values[self.at(rows)] for rows in sides.versions])
                 deviations = (versions - versions.mean(axis=0)).reshape(-1, values.shape[1])
-                found.append(deviations * np.sqrt(2 / max(len(sides.absent), 1)))
+                lines.append(deviations * np.sqrt(2 / max(len(sides.absent), 1)))
                 continue
             known = levels != UNKNOWN
             has = pd.get_dummies(levels[known], dtype=float)
             has = (has - has.groupby(mixture.classes[known]).transform("mean")).to_numpy().T
             slopes = has @ values[self.at(mixture.rows[known])]
-            found.append(slopes / np.maximum((has**2).sum(axis=1), 1)[:, None] / np.sqrt(2))
-        return found
+            lines.append(slopes / np.maximum((has**2).sum(axis=1), 1)[:, None] / np.sqrt(2))
+        return lines
 
     def largest_effect(self, probabilities: Array) -> float:
-        """Of any concept on any class. It is for choosing a remedy, and has no interval."""
+        """The largest effect of any concept on any class, with no interval. It ranks remedies."""
         mixture, spreads = self.mixture, [0.0]
         for sides, levels in zip(self.concepts, mixture.levels.T, strict=True):
             if sides.paired and len(sides.absent):
                 means = [probabilities[self.at(rows)].mean(axis=0) for rows in sides.versions]
             else:
-                entries = probabilities[self.at(mixture.rows)]
+                entries = self.entries(probabilities)
                 means = [
                     np.average(entries[levels == n], axis=0, weights=mixture.weights[levels == n])
                     for n in np.unique(levels[levels != UNKNOWN])
@@ -113,13 +122,9 @@ class RepairDesign:
 
 
 def classes_of(dataset: AuditDataset) -> Array:
-    """By row, or ``NO_CLASS``."""
+    """Return each row's class, or ``NO_CLASS``."""
     labels = dataset.labels
     return np.where(np.isfinite(labels).all(axis=1), np.nan_to_num(labels).argmax(axis=1), NO_CLASS)
-
-
-def labelled(classes: Array, rows: Array) -> Array:
-    return rows[classes[rows] != NO_CLASS]
 
 
 def mixture_of(
@@ -129,7 +134,7 @@ def mixture_of(
     concepts: Sequence[Sides],
     class_shares: Array,
 ) -> Mixture:
-    """``mixed`` has the values of the paired concepts, by their places in ``numbered``."""
+    """Build a mixture from ``mixed``, which has paired concepts by their places in ``numbered``."""
     mixed = mixed[classes[mixed["origin"]] != NO_CLASS]
     origins, levels = mixed["origin"].to_numpy(), []
     for sides in concepts:
@@ -143,10 +148,9 @@ def mixture_of(
 
 
 def dealt(design: RepairDesign, count: int, random: np.random.Generator) -> Array:
-    """Each row's fold. Groups stay whole, and the classes and observed values are spread evenly."""
+    """Give each row a fold. Groups stay whole, and classes and observed values spread evenly."""
     groups, mixture = design.dataset.groups, design.mixture
-    observed = [not sides.paired for sides in design.concepts]
-    cells = np.column_stack([mixture.classes, mixture.levels[:, observed]])
+    cells = np.column_stack([mixture.classes, mixture.levels[:, design.observed]])
     codes = np.unique(cells, axis=0, return_inverse=True)[1].ravel()
     order = random.permutation(len(mixture))
     by_group = random.integers(count, size=groups.max() + 1)

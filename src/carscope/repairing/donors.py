@@ -32,18 +32,18 @@ class Donors:
 
 
 def find_donors(dataset: AuditDataset, sides: Sides, random: np.random.Generator) -> Donors:
-    """The two halves share no donor and no group."""
+    """Find an edit's donors, and split its pairs into halves that share no donor and no group."""
     origins = sides.labelled_by[0][:MOST_PAIRS]
     half, donor = np.full((2, len(sides.absent)), -1)
-    found = [
+    recurring = [
         labels
         for rows in sides.versions[::-1]
         if not np.array_equal(rows[:MOST_PAIRS], origins)
         and (labels := _alike(dataset, origins, rows[:MOST_PAIRS])) is not None
         and len(labels) >= FEWEST_USES * len(np.unique(labels))
     ]
-    count = sum(int(labels.max()) + 1 for labels in found)
-    if not (several := [labels for labels in found if labels.max() + 1 >= FEWEST_DONORS]):
+    count = sum(int(labels.max()) + 1 for labels in recurring)
+    if not (several := [labels for labels in recurring if labels.max() + 1 >= FEWEST_DONORS]):
         return Donors(count, half, donor)
     halves = []
     for labels in several:
@@ -58,7 +58,7 @@ def find_donors(dataset: AuditDataset, sides: Sides, random: np.random.Generator
 
 
 def _alike(dataset: AuditDataset, origins: Array, rows: Array) -> Array | None:
-    """A number for each edited example, shared by those into which the same thing was put."""
+    """Number the edited examples, alike for those into which the same thing was put."""
     pairs = ([*map(dataset.inputs.raw, two)] for two in zip(origins, rows, strict=True))
     if isinstance(first := dataset.inputs.raw(origins[0]), str):
         added = [" ".join(sorted(_words(after) - _words(before))) for before, after in pairs]
@@ -83,7 +83,7 @@ def _alike_images(pairs: Iterator[list[Any]]) -> Array | None:
     replaced = (grid[:, :1] > 0.9) * 1.0
 
     def distances(values: Array) -> Array:
-        """Squared, over the cells that were replaced in both images."""
+        """Squared distances between images, over the cells that were replaced in both."""
         squares = (replaced * values**2).sum(axis=1) @ replaced[:, 0].T
         kept = (replaced * values).reshape(len(values), -1)
         return squares + squares.T - 2 * kept @ kept.T
@@ -96,7 +96,7 @@ def _alike_images(pairs: Iterator[list[Any]]) -> Array | None:
 
 
 def _pixels(example: Any) -> torch.Tensor | None:
-    """(channels, height, width), if it is an image."""
+    """Return an image as (channels, height, width), or None if the example is no image."""
     values = np.array(example.convert("RGB")) if hasattr(example, "getbands") else as_numpy(example)
     if not isinstance(values, np.ndarray) or values.ndim not in (2, 3):
         return None

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,7 +17,7 @@ from carscope.models.layers.tap import Network
 from carscope.pytorch.batch import Batch
 from carscope.pytorch.modules import borrowed
 from carscope.repairing.calibration import taught
-from carscope.repairing.choosing import Remedy
+from carscope.repairing.choosing import Fitted, Remedy
 from carscope.repairing.design import RepairDesign
 from carscope.repairing.frozen import FrozenFront, Recording
 from carscope.repairing.weights import with_weights
@@ -33,15 +33,6 @@ TAUGHT = 0.7  # the share of the targets that the original gives, in place of th
 RATE, AT_WEIGHTS = 5e-3, 1e4  # the learning rate falls with the root of any more weights
 
 
-@dataclass(frozen=True, eq=False)
-class TunedLayers:
-    tuner: "Tuner"
-    changed: Arrays  # the weights, by name
-
-    def logits(self, rows: Array) -> Array:
-        return self.tuner.logits(self.changed, rows)
-
-
 class Tuner:
     """Holds a copy of the model, and the frozen layers' outputs for fixed lots of rows."""
 
@@ -55,15 +46,15 @@ class Tuner:
         room: float,
         recall: Recall,
     ) -> None:
-        assert network.head
         model = with_weights(network.module, {}).float().requires_grad_(False).eval()
         count = max(FEWEST_LAYERS, len(modules) // 3) if params.layers == "auto" else params.layers
         for name in modules[-count:]:
             for weights in model.get_submodule(name).parameters(recurse=False):
                 weights.requires_grad_()
         self.model, self._head, self._design, self._params = model, network.head, design, params
-        self._trained = {name: own for name, own in model.named_parameters() if own.requires_grad}
-        self._start = self._weights()
+        self._trained = {name: w for name, w in model.named_parameters() if w.requires_grad}
+        self._start, trained = self._weights(), {key.rpartition(".")[0] for key in self._trained}
+        self.layers = [name for name in modules if name in trained]
         self._seed, self._room, self._recall = seed, room, recall
         self._batch_size, (self._lots, self._lot_of) = network.batch_size, _lots(design, seed)
         self._kept: dict[int, list[tuple[Array, Batch, Recording]]] = {}
@@ -71,7 +62,7 @@ class Tuner:
 
     @contextmanager
     def ready(self, fits: int, original: Array | None) -> Iterator[Remedy]:
-        """Says first what ``fits`` fits will cost. They also learn from any ``original`` logits."""
+        """Announce what ``fits`` fits will cost, and yield a remedy that ``original`` teaches."""
         with borrowed(self.model):
             _, trial = next(self._batches(self._lots[0]))
             self._front = FrozenFront(self.model, self._head, trial)
@@ -80,22 +71,21 @@ class Tuner:
 
     def logits(self, changed: Arrays, rows: Array) -> Array:
         self._load(changed)
-        found = np.empty((len(self._design.rows), len(self._design.dataset.classes)), np.float32)
+        logits = np.empty((len(self._design.rows), len(self._design.dataset.classes)), np.float32)
         wanted = np.isin(self._design.rows, rows)
         with torch.no_grad():
             for number, lot in enumerate(self._lots):
                 if wanted[places := self._design.at(lot)].any():
-                    found[places] = as_numpy(self._run(number))
-        return found[self._design.at(rows)]
+                    logits[places] = as_numpy(self._run(number))
+        return logits[self._design.at(rows)]
 
-    def _fit(self, original: Array | None, design: RepairDesign) -> TunedLayers:
-        rows = design.mixture.origins
-        return TunedLayers(
-            self, self._recall(rows, "finetune", lambda: self._train(design, original))
-        )
+    def _fit(self, original: Array | None, design: RepairDesign) -> Fitted:
+        train = partial(self._train, design, original)
+        changed = self._recall(design.mixture.origins, "finetune", train)
+        return Fitted(changed, partial(self.logits, changed))
 
     def _train(self, design: RepairDesign, original: Array | None) -> Arrays:
-        """Some of its groups are held out, to decide when to stop."""
+        """Train on ``design``, less some groups that decide when to stop."""
         params, groups = self._params, design.dataset.groups
         folds = np.unique(design.folds[design.mixture.origins])
         stopping = design.folds == folds[0] if len(folds) > 2 else groups % 5 == 0
@@ -131,19 +121,18 @@ class Tuner:
         return best
 
     def _losses(self, design: RepairDesign, targets: Array) -> list[Callable[[], torch.Tensor]]:
-        """Each lot's part of the loss on ``design``."""
+        """List a function for each lot, which gives its part of the loss on ``design``."""
         mixture, lot_of = design.mixture, self._lot_of
         entries = _by_lot(lot_of[mixture.origins])
         pairs = [(sides, _by_lot(lot_of[sides.labelled_by[0]])) for sides in design.paired]
 
         def loss(number: int) -> torch.Tensor:
             logits, lot = self._run(number), self._lots[number]
-            own = entries.get(number, np.empty(0, int))
-            wanted = torch.as_tensor(targets[own]).to(logits)
-            each = cross_entropy(
-                logits[np.searchsorted(lot, mixture.rows[own])], wanted, reduction="none"
-            )
-            total = each @ torch.as_tensor(mixture.weights[own]).to(each)
+            in_lot = entries.get(number, np.empty(0, int))
+            predicted = logits[np.searchsorted(lot, mixture.rows[in_lot])]
+            wanted = torch.as_tensor(targets[in_lot]).to(logits)
+            each = cross_entropy(predicted, wanted, reduction="none")
+            total = each @ torch.as_tensor(mixture.weights[in_lot]).to(each)
             centred = logits - logits.mean(dim=1, keepdim=True)
             for sides, places in pairs:
                 if number in places:
@@ -195,7 +184,7 @@ class Tuner:
         )
 
     def _weights(self) -> Arrays:
-        return {name: as_numpy(own).copy() for name, own in self._trained.items()}
+        return {name: as_numpy(weights).copy() for name, weights in self._trained.items()}
 
     @torch.no_grad()
     def _load(self, changed: Arrays) -> None:
@@ -204,7 +193,7 @@ class Tuner:
 
 
 def _lots(design: RepairDesign, seed: int) -> tuple[list[Array], Array]:
-    """The rows of each lot, and each example's lot. A lot has all versions of its examples."""
+    """Return each lot's rows, and each example's lot. A lot has all versions of its examples."""
     links = [(design.mixture.origins, design.mixture.rows)]
     links += [(sides.labelled_by[0], rows) for sides in design.paired for rows in sides.versions]
     origins, rows = map(np.concatenate, zip(*links, strict=True))
@@ -213,12 +202,12 @@ def _lots(design: RepairDesign, seed: int) -> tuple[list[Array], Array]:
     size = max(4, LOT * len(np.unique(origins)) // len(np.unique(rows)))
     lot_of = np.zeros(len(design.folds), int)
     for fold in np.unique(design.folds):
-        own = random.permutation(np.unique(origins[design.folds[origins] == fold]))
-        lot_of[own] = lots + np.arange(len(own)) // size
-        lots += -(-len(own) // size)
+        examples = random.permutation(np.unique(origins[design.folds[origins] == fold]))
+        lot_of[examples] = lots + np.arange(len(examples)) // size
+        lots += -(-len(examples) // size)
     rest = rest[np.argsort(design.folds[rest], kind="stable")]
-    found = [np.unique(rows[places]) for places in _by_lot(lot_of[origins]).values()]
-    return found + [np.sort(rest[n : n + LOT]) for n in range(0, len(rest), LOT)], lot_of
+    fitted = [np.unique(rows[places]) for places in _by_lot(lot_of[origins]).values()]
+    return fitted + [np.sort(rest[n : n + LOT]) for n in range(0, len(rest), LOT)], lot_of
 
 
 def _by_lot(lots: Array) -> dict[int, Array]:

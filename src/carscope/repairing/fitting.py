@@ -1,14 +1,13 @@
 """Choosing and fitting the remedy for a head, for the last layers, or for an estimator."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
-from torch import nn
+import pandas as pd
 
 from carscope.errors import InputError
 from carscope.models.layers.trial_passes import is_costly
@@ -21,9 +20,9 @@ from carscope.repairing.head import Heads
 from carscope.repairing.plan import Planned
 from carscope.repairing.quality import auc, brier
 from carscope.repairing.seen import Seen
-from carscope.repairing.weights import two_sided
 from carscope.util import progress
-from carscope.util.arrays import Array, as_numpy
+from carscope.util.arrays import Array
+from carscope.util.recall import Arrays
 from carscope.util.threads import one_blas_thread
 
 SMALL = 5e6  # values in the head's input, below which threads only slow its fits
@@ -31,95 +30,108 @@ SMALL = 5e6  # values in the head's input, below which threads only slow its fit
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    model: Any  # an estimator, or a network's new weights by name
-    chosen: Chosen
-    on_other_donors: Mapping[str, Array]
-    yardstick: tuple[Array, Array] | None = None  # cross-fitted, and fitted on all the examples
+    """What the proof needs of a fitted remedy. All logits are for the design's rows."""
+
+    method: str
+    logits: Array  # cross-fitted
+    cuts: Sequence[float]  # of the delivered model's decisions, as a refit may tune its threshold
+    score: float = np.nan
+    trials: pd.DataFrame = field(default_factory=pd.DataFrame)
+    on_other_donors: Mapping[str, Array] = field(default_factory=dict)
+    yardstick: Array | None = None  # its logits cross-fitted, and then fitted on all the examples
     seen: Seen = Seen.NO
-    notes: tuple[str, ...] = ()
+    layers: Sequence[str] = ()  # those that were changed
+    notes: Sequence[str] = ()
+    falls_short: bool = False  # of a head: more layers are needed
+
+    @classmethod
+    def of(cls, planned: Planned, chosen: Chosen, yardstick: Array | None, seen: Seen) -> "Fit":
+        cuts, score = planned.model.kind.cuts, chosen.validated.score
+        further = chosen.trials, planned.on_other_donors(chosen), yardstick, seen
+        return cls(chosen.remedy.method, chosen.logits, cuts, score, *further)
 
 
-def fit_head(planned: Planned, layer: nn.Linear, features: Array, trials: int) -> Fit:
-    design, has_bias = planned.design, layer.bias is not None
+def fit_head(
+    planned: Planned, name: str, layer: Any, features: Array, trials: int
+) -> tuple[Arrays, Fit]:
+    """Refit the linear ``layer`` on its input. Its new weights are named as in the whole model."""
+    design = planned.design
     with one_blas_thread() if features.size < SMALL else nullcontext():
-        weight = as_numpy(two_sided(layer.weight.T))
-        heads = Heads(design, features, planned.original, weight, has_bias, planned.seed)
+        heads = Heads(design, features, planned.original, layer, planned.seed)
         was_seen = seen.by_head(design, features, planned.original)
         yardstick = _yardstick(planned, _tried(design, heads.plain(), "plain heads"))
         tried = _tried(design, heads.remedies(trials, from_original=not was_seen), "trials")
         chosen = choose(design, tried, _limits(planned, yardstick, was_seen))
         terms = np.vstack(chosen.remedy.fit(design).terms(chosen.calibration)).astype(np.float32)
-        terms = np.diff(terms) if layer.out_features == 1 else terms
-        changed = {"weight": terms[:-1].T} | ({"bias": terms[-1]} if has_bias else {})
-        return Fit(changed, chosen, planned.on_other_donors(chosen), yardstick, was_seen)
+        fit = Fit.of(planned, chosen, yardstick, was_seen)
+    terms = np.diff(terms) if layer.out_features == 1 else terms
+    changed = {"weight": terms[:-1].T} | ({"bias": terms[-1]} if heads.has_bias else {})
+    changed = {f"{name}.{part}".removeprefix("."): values for part, values in changed.items()}
+    return changed, replace(fit, layers=[name], falls_short=_falls_short(planned, fit, chosen))
 
 
-def head_falls_short(planned: Planned, fit: Fit) -> bool:
-    """Whether validation shows that more layers are needed.
+def _falls_short(planned: Planned, fit: Fit, chosen: Chosen) -> bool:
+    """Whether validation shows that more layers are needed than the head.
 
     Where they cost little to train, they are also tried for a head that only just passes.
     """
-    design, found = planned.design, fit.chosen.validated
-    if not is_costly(design.dataset.inputs.take(design.examples)):
-        planned = replace(planned, most_lost=(planned.most_lost[0] / 2, planned.most_lost[1]))
-    limits = _limits(planned, fit.yardstick, fit.seen)
+    design, validated = planned.design, chosen.validated
+    leeway = 1 if is_costly(design.dataset.inputs.take(design.examples)) else 0.5
+    limits = _limits(planned, fit.yardstick, fit.seen, leeway)
     # An observed effect is too noisy to hold to the bound itself.
-    bound = limits.effect * (1 if len(design.paired) == len(design.concepts) else 1.5)
-    harms = limits.harms(design, softmax(fit.chosen.logits.astype(np.float64), axis=1))
-    return bool(harms or found.effect > bound or found.flipped > limits.flipped)
+    bound = limits.effect * (1.5 if any(design.observed) else 1)
+    harms = limits.harms(design, design.kind.responses(fit.logits))
+    return bool(harms or validated.effect > bound or validated.flipped > limits.flipped)
 
 
-def fit_layers(
-    planned: Planned, tuner: Tuner, yardstick: tuple[Array, Array] | None, was_seen: Seen
-) -> Fit:
-    """The last two are a head's, if one was fitted."""
+def fit_layers(planned: Planned, tuner: Tuner, head: Fit | None) -> tuple[Arrays, Fit]:
+    """Fine-tune the last layers. The fit of a ``head`` gives the yardstick, if there is one."""
     design = planned.design
-    fits = len(design.without_fold) + 1 + 2 * len([*planned.donor_halves()])
+    yardstick, was_seen = (head.yardstick, head.seen) if head else (None, Seen.NO)
+    fits = len(design.without_fold) + 1 + 2 * len(planned.donor_halves())
     with tuner.ready(fits, None if was_seen else planned.original) as remedy:
         tried = [(remedy, cross_fitted(design, remedy))]
         chosen = choose(design, tried, _limits(planned, yardstick, was_seen))
-        changed = remedy.fit(design).changed
-        return Fit(changed, chosen, planned.on_other_donors(chosen), yardstick, was_seen)
+        changed = remedy.fit(design).model
+        return changed, replace(Fit.of(planned, chosen, yardstick, was_seen), layers=tuner.layers)
 
 
-def fit_estimator(planned: Planned, estimators: Estimators) -> Fit:
+def fit_estimator(planned: Planned, estimators: Estimators) -> tuple[Any, Fit]:
     design, refits = planned.design, [*estimators.refits()]
     for note in _fewer_rows(estimators.original, refits):
         progress.display().note(note)
     was_seen = seen.by_estimator(estimators, planned.original)
-    tried, reasons = [], []
-    for remedy in progress.track(
-        refits + ([] if was_seen else estimators.averaged(refits)), "remedies"
-    ):
+    remedies, tried, reasons = refits + ([] if was_seen else estimators.averaged(refits)), [], []
+    for remedy in progress.track(remedies, "remedies"):
         try:
             tried.append((remedy, cross_fitted(design, remedy)))
         except InputError as error:
             reasons.append(f"The remedy '{remedy.method}' was not used. {error}")
     if not tried:
         raise InputError(" ".join(["No remedy suits this estimator.", *reasons[:2]]))
-    plain = [own for own in tried if own[0] in refits]
+    plain = [(remedy, logits) for remedy, logits in tried if remedy in refits]
     yardstick = _yardstick(planned, plain) if plain else None
     chosen = choose(design, tried, _limits(planned, yardstick, was_seen))
     used = _fewer_rows(estimators.original, [chosen.remedy]) * (chosen.remedy.method != "averaged")
-    model, on_donors = estimators.delivered(chosen), planned.on_other_donors(chosen)
-    return Fit(model, chosen, on_donors, yardstick, was_seen, (*used, *reasons))
+    model = estimators.delivered(chosen)
+    return model, replace(Fit.of(planned, chosen, yardstick, was_seen), notes=[*used, *reasons])
 
 
-def _limits(planned: Planned, yardstick: tuple[Array, Array] | None, was_seen: Seen) -> Limits:
-    design, refitted = planned.design, yardstick[0] if yardstick else None
-    models = harm.yardsticks(design, refitted, planned.original, is_fair=not was_seen)
-
-    best = min(models.values(), key=lambda own: brier(own, design.mixture).value)
+def _limits(planned: Planned, yardstick: Array | None, was_seen: Seen, leeway: float = 1) -> Limits:
+    """Give the proof's limits, with ``leeway`` times its allowance in the Brier score."""
+    design, terms = planned.design, planned.terms
+    refitted = None if yardstick is None else yardstick[0]
+    _, best = harm.best_yardstick(design, refitted, planned.original, is_fair=not was_seen)
 
     @cache
     def allowed(part: RepairDesign) -> tuple[float, float]:
-        own = best[np.isin(design.mixture.origins, part.mixture.origins)]
-        most, least = (measure(own, part.mixture).value for measure in (brier, auc))
-        return most + planned.most_lost[0], least - planned.most_lost[1]
+        entries = best[np.isin(design.mixture.origins, part.mixture.origins)]
+        most, least = (measure(entries, part.mixture).value for measure in (brier, auc))
+        return most + leeway * terms.max_brier_loss, least - terms.max_auc_loss
 
     def harms(part: RepairDesign, probabilities: Array) -> bool:
-        own, (most, least) = probabilities[part.at(part.mixture.rows)], allowed(part)
-        return brier(own, part.mixture).value > most or auc(own, part.mixture).value < least
+        entries, (most, least) = part.entries(probabilities), allowed(part)
+        return brier(entries, part.mixture).value > most or auc(entries, part.mixture).value < least
 
     return Limits(planned.bound, planned.usage.smallest_flipped, harms)
 
@@ -139,11 +151,12 @@ def _fewer_rows(model: Any, refits: list[Remedy]) -> list[str]:
 def _tried(
     design: RepairDesign, remedies: list[Remedy], unit: str
 ) -> Iterator[tuple[Remedy, Array]]:
-    return ((own, cross_fitted(design, own)) for own in progress.track(remedies, unit))
+    return ((remedy, cross_fitted(design, remedy)) for remedy in progress.track(remedies, unit))
 
 
-def _yardstick(planned: Planned, tried: Iterable[tuple[Remedy, Array]]) -> tuple[Array, Array]:
-    """The best by its Brier score alone. Only the check data needs it fitted on all examples."""
+def _yardstick(planned: Planned, tried: Iterable[tuple[Remedy, Array]]) -> Array:
+    """Stack the best remedy's logits: cross-fitted, then fitted on all for any check data."""
     design = planned.design
     best = choose(design, tried, Limits())
-    return best.logits, best.logits_after(design, design.rows) if planned.check else best.logits
+    whole = best.logits_after(design, design.rows) if planned.check else best.logits
+    return np.stack([best.logits, whole]).astype(np.float32)

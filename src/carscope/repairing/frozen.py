@@ -1,7 +1,6 @@
 """Running the layers before those that are trained only once for each batch."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -52,21 +51,23 @@ class FrozenFront:
     @torch.no_grad()
     def record(self, batch: Batch) -> Recording:
         values: list[Any] = [(batch.args, dict(batch.kwargs))]
+
+        def keep(_module: nn.Module, _inputs: Any, output: Any) -> None:
+            values.append(map_tensors(output, torch.clone))
+
         with ExitStack() as hooks:
             for module in self.modules:
-                hooks.enter_context(
-                    module.register_forward_hook(
-                        lambda _m, _i, output: values.append(map_tensors(output, torch.clone))
-                    )
-                )
+                hooks.enter_context(module.register_forward_hook(keep))
             self._head.run(self._model, batch)
         return self._thinned(values)
 
     def logits(self, like: Batch, recording: Recording) -> torch.Tensor:
-        """``like`` is the recorded batch, which need not hold its tensors."""
+        """Run the model on a recording. ``like`` is its batch, which need not hold its tensors."""
         values = map(_restored, recording.values, recording.devices)
         args, kwargs = next(values)
-        with self._standing_in(values):
+        with ExitStack() as stack:
+            for module in self.modules:
+                stack.enter_context(patch.object(module, "forward", lambda *_, **__: next(values)))
             return self._head.run(self._model, replace(like, args=args, kwargs=kwargs))
 
     def _thinned(self, values: list[Any]) -> Recording:
@@ -77,15 +78,6 @@ class FrozenFront:
             [map_tensors(v, partial(kept, n in self._unread)) for n, v in enumerate(values)],
             [{path: t.device for path, t in tensors_in(value).items()} for value in values],
         )
-
-    @contextmanager
-    def _standing_in(self, outputs: Iterator[Any]) -> Iterator[None]:
-        with ExitStack() as patches:
-            for module in self.modules:
-                patches.enter_context(
-                    patch.object(module, "forward", lambda *_, **__: next(outputs))
-                )
-            yield
 
     def _gives(self, wanted: torch.Tensor, trial: Batch, recording: Recording) -> bool:
         try:

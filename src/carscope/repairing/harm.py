@@ -1,12 +1,12 @@
 """Whether a repaired model is as good as one fitted without the concepts, and what else it cost."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 
 from carscope.config.params import RepairParams
 from carscope.outputs.kinds import OutputKind
@@ -21,43 +21,31 @@ from carscope.util.wording import listed, quoted
 REFITTED, CORRECTED = "refitted", "corrected"  # the yardsticks
 WORST_OF = 5  # examples that a group needs to count as the worst
 ENDS = ("", "_low", "_high")
+Both = tuple[Array, Array]  # logits for the design's rows: the original's, and the repaired one's
 
 
-def of_entries(design: RepairDesign, logits: Array) -> Array:
-    """Probabilities for each entry of the mixture, from logits for the design's rows."""
-    return softmax(logits[design.at(design.mixture.rows)].astype(np.float64), axis=1)
-
-
-def yardsticks(
+def best_yardstick(
     design: RepairDesign, refitted: Array | None, original: Array, *, is_fair: bool
-) -> dict[str, Array]:
-    """Models without the concepts, by entry. The original counts if it is fair, or all there is."""
-    found = {} if refitted is None else {REFITTED: of_entries(design, refitted)}
-    return found | ({CORRECTED: corrected(design, original)} if is_fair or not found else {})
+) -> tuple[str, Array]:
+    """Name the best model without the concepts, and give its probabilities for each entry.
+
+    The corrected original counts if it is fair, or if nothing was refitted.
+    """
+    rivals = {} if refitted is None else {REFITTED: design.probabilities(refitted)}
+    rivals |= {CORRECTED: corrected(design, original)} if is_fair or not rivals else {}
+    return min(rivals.items(), key=lambda rival: brier(rival[1], design.mixture).value)
 
 
 def quality(
-    design: RepairDesign,
-    original: Array,
-    repaired: Array,
-    rivals: Mapping[str, Array],
-    kind: OutputKind,
-    level: float,
+    design: RepairDesign, logits: Both, best: tuple[str, Array], kind: OutputKind, level: float
 ) -> pd.DataFrame:
-    """From the two models' logits. Of the ``rivals``, from ``yardsticks``, the best counts.
-
-    ``kind`` says how the repaired model decides.
-    """
-    mixture, records = design.mixture, []
-    name = min(rivals, key=lambda own: brier(rivals[own], mixture).value)
-    models = of_entries(design, original), of_entries(design, repaired), rivals[name]
+    """Compare both models with the ``best`` yardstick. ``kind`` is how the repaired one decides."""
+    mixture, records, (name, rival) = design.mixture, [], best
+    models = *map(design.probabilities, logits), rival
     groups, labels = design.dataset.groups[mixture.origins], np.unique(mixture.classes)
     kinds = design.kind, kind, kind if name == REFITTED else design.kind
     predicted = [*map(decisions, models, kinds)]
-    measures: list[tuple[str, str, Any, Any]] = [
-        ("brier", "", brier, models),
-        ("auc", "", auc, models),
-    ]
+    measures: list[tuple[Any, ...]] = [("brier", "", brier, models), ("auc", "", auc, models)]
     measures += [
         ("recall", design.dataset.classes[n], partial(recall, label=n), predicted) for n in labels
     ]
@@ -72,7 +60,7 @@ def quality(
 
 
 def quality_checks(table: pd.DataFrame, params: RepairParams, where: str) -> Iterator[Check]:
-    """``where`` names the data, unless it is the examples that were given."""
+    """Check a table from ``quality``. ``where`` names its data, unless that is the given data."""
     limits = {
         "brier": ("the Brier score", 1, params.max_brier_loss),
         "auc": ("the AUC", -1, params.max_auc_loss),
@@ -103,47 +91,35 @@ def quality_checks(table: pd.DataFrame, params: RepairParams, where: str) -> Ite
 def delivery_check(
     design: RepairDesign, cross_fitted: Array, delivered: Array, limit: float
 ) -> Check:
-    """The last fit could go wrong where the folds' fits did not, and still use no concept."""
-    wanted, found = (
-        brier(of_entries(design, own), design.mixture).value for own in (cross_fitted, delivered)
-    )
-    detail = f"its Brier score is {found:.3f} on its own examples, and theirs is {wanted:.3f}"
-    outcome = MET if found <= wanted + limit else NOT_MET
+    """Check the last fit, which could go wrong where the folds' did not, and use no concept."""
+    wanted = brier(design.probabilities(cross_fitted), design.mixture).value
+    reached = brier(design.probabilities(delivered), design.mixture).value
+    detail = f"its Brier score is {reached:.3f} on its own examples, and theirs is {wanted:.3f}"
+    outcome = MET if reached <= wanted + limit else NOT_MET
     return Check("the delivered model", "must be as good as the folds' fits", outcome, detail, True)
 
 
 def costs(
-    design: RepairDesign,
-    before: Array,
-    after: Array,
-    kind: OutputKind,
-    groups: pd.DataFrame,
-    level: float,
+    design: RepairDesign, logits: Both, kind: OutputKind, groups: pd.DataFrame, level: float
 ) -> pd.DataFrame:
-    """Accuracy as given, balanced, and in the worst group, from logits for the design's rows."""
+    """Compare the two models' accuracy as given, balanced, and in the worst group."""
     rows, shares = design.examples, np.bincount(design.classes[design.examples])
     as_given = Mixture(rows, rows, design.classes[rows], np.empty((len(rows), 0), int), shares)
-    mixtures = {"accuracy": as_given, "balanced_accuracy": design.mixture.with_equal_classes()}
+    balanced = replace(design.mixture, class_shares=np.ones(len(design.dataset.classes)))
     records: list[dict[str, Any]] = []
-    predicted = (
-        design.kind.predictions(before).argmax(axis=1),
-        kind.predictions(after).argmax(axis=1),
-    )
-    for measure, mixture in mixtures.items():
+    predicted = design.kind.predictions(logits[0]), kind.predictions(logits[1])
+    for measure, mixture in {"accuracy": as_given, "balanced_accuracy": balanced}.items():
         old, new = (
-            mean_of(classes[design.at(mixture.rows)] == mixture.classes, mixture.weights)
-            for classes in predicted
+            mean_of(chosen[design.at(mixture.rows), mixture.classes], mixture.weights)
+            for chosen in predicted
         )
         records.append({"measure": measure})
-        for name, found in {
-            "accuracy_before": old,
-            "accuracy_after": new,
-            "change": new.less(old),
-        }.items():
+        figures = {"accuracy_before": old, "accuracy_after": new, "change": new.less(old)}
+        for name, figure in figures.items():
             # As if two more examples of the usual weight had gone the other way, in case none has.
-            half = found.half(design.dataset.groups[mixture.origins], level)
+            half = figure.half(design.dataset.groups[mixture.origins], level)
             half = np.hypot(half, 2 * (mixture.weights**2).sum())
-            limits = np.clip(found.value + half * np.array([0, -1, 1]), -(name == "change"), 1)
+            limits = np.clip(figure.value + half * np.array([0, -1, 1]), -(name == "change"), 1)
             records[-1] |= {name + end: value for end, value in zip(ENDS, limits, strict=True)}
     cells = groups[groups["repaired"]]
     if len(cells := cells[cells["examples"] >= min(WORST_OF, cells["examples"].max())]):
@@ -156,11 +132,10 @@ def costs(
 def cost_checks(
     costs: pd.DataFrame, params: RepairParams, ranking: tuple[float, float]
 ) -> Iterator[Check]:
-    """``ranking`` is the repaired model's AUC, and the lower limit of that."""
-    found = costs.set_index("measure")
+    """Check the accuracies. ``ranking`` is the repaired model's AUC, and its lower limit."""
     limits = {"balanced_accuracy": params.max_balanced_loss, "accuracy": params.max_accuracy_loss}
     for name, limit in limits.items():
-        row = found.loc[name]
+        row = costs.set_index("measure").loc[name]
         detail = f"it went from {row['accuracy_before']:.1%} to {row['accuracy_after']:.1%}"
         outcome = MET if -row["change"] <= limit + 1e-9 else NOT_MET
         if limit < 1:

@@ -15,14 +15,16 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 from scipy.stats import qmc
 from sklearn.linear_model import RidgeCV
+from torch import nn
 
 from carscope.repairing.calibration import Calibration, taught
 from carscope.repairing.choosing import Remedy
 from carscope.repairing.design import RepairDesign
-from carscope.util.arrays import Array
+from carscope.repairing.weights import two_sided
+from carscope.util.arrays import Array, as_numpy
 from carscope.util.seeds import derive_seed
 
-ITERATIONS, SUBSAMPLES, MOSTLY = 60, 5, 0.5
+CONVERGED, SUBSAMPLES, MOSTLY = {"maxiter": 60, "ftol": 1e-5}, 5, 0.5
 CURVATURE = 0.1  # of the cross-entropy in a logit, roughly
 PROBE_RIDGES = np.logspace(-5, 0, 6)
 
@@ -45,7 +47,7 @@ PLAIN = [Settings(ridge, 0, 0, 0) for ridge in (0.003, 0.03, 0.3)]
 
 @dataclass(frozen=True, eq=False)
 class FittedHead:
-    """After its logits come its probes of the concepts, which calibration subtracts.
+    """A head whose logits are followed by probes of the concepts, which calibration subtracts.
 
     A fit can only ignore a concept as its own examples show it, and some always gets past. Held-out
     folds tell how much.
@@ -69,19 +71,14 @@ class FittedHead:
 
 
 class Heads:
-    """``features`` and ``logits`` are the original's, whose ``weight`` is (features, classes)."""
+    """Fits heads in place of the linear ``layer``, from its ``features`` and ``logits``."""
 
     def __init__(
-        self,
-        design: RepairDesign,
-        features: Array,
-        logits: Array,
-        weight: Array,
-        has_bias: bool,
-        seed: int,
+        self, design: RepairDesign, features: Array, logits: Array, layer: nn.Linear, seed: int
     ) -> None:
+        weight, has_bias = as_numpy(two_sided(layer.weight.T)), layer.bias is not None
         self.at, self.logits, self.has_bias, self.seed = design.at, logits, has_bias, seed
-        fitted = features[design.at(design.mixture.rows)]
+        fitted = design.entries(features)
         spread = fitted.std(axis=0)
         self.mean, self.scale = fitted.mean(axis=0) * has_bias, spread + 0.1 * spread.mean() + 1e-12
         self.values = ((features - self.mean) / self.scale).astype(np.float32)
@@ -89,14 +86,14 @@ class Heads:
         self._problem = cache(partial(_Problem, self))
 
     def remedies(self, count: int, *, from_original: bool) -> list[Remedy]:
-        """Fixed in advance, as a search that followed the scores would see the proof's folds."""
+        """List settings fixed in advance, as a search by the scores would see the proof's folds."""
         points = qmc.scale(qmc.Halton(4, rng=0).random(count), LEAST, MOST)
         spread = [Settings(10**ridge, 10**penalty, *rest) for ridge, penalty, *rest in points]
         chosen = [*FIRST_TRIALS, *spread][:count]
-        return [self._remedy(own if from_original else Settings(*own[:2], 0, 0)) for own in chosen]
+        return [self._remedy(s if from_original else Settings(*s[:2], 0, 0)) for s in chosen]
 
     def plain(self) -> list[Remedy]:
-        """Heads that are simply fitted where the concepts tell nothing of the class."""
+        """List heads that are simply fitted where the concepts tell nothing of the class."""
         return [*map(self._remedy, PLAIN)]
 
     def _remedy(self, settings: Settings) -> Remedy:
@@ -117,13 +114,13 @@ class _Problem:
         sizes, axes = np.linalg.eigh(moved.T @ moved)
         self.sizes, self.original = sizes.clip(min=0)[:, None], axes.T @ heads.original
         self.axes, self.has_bias, mixture = axes.astype(np.float32), heads.has_bias, design.mixture
-        self.values = heads.values[design.at(mixture.rows)] @ self.axes
+        self.values = design.entries(heads.values) @ self.axes
         weighted = self.values.astype(np.float64) * np.sqrt(mixture.weights)[:, None]
         self.curvature = CURVATURE * weighted.T @ weighted
         self.whole, self.taught = (np.arange(len(mixture)), mixture), taught(design, heads.logits)
         self.subsamples = [self.whole]
         self.probes = axes @ _probes(design, self.values) if self.has_bias else axes[:, :0]
-        if len(design.paired) < len(design.concepts):
+        if any(design.observed):
             random = np.random.default_rng(derive_seed(heads.seed, "subsamples", len(mixture)))
             drawn = [mixture.subsample(random, by_class=True) for _ in range(SUBSAMPLES)]
             self.subsamples = [(places, mixture.take(places)) for places in drawn]
@@ -134,31 +131,12 @@ class _Problem:
         # A layer's features are nearly collinear, and undoing that is what lets L-BFGS converge.
         upper = cholesky(self.curvature + np.diag(stiffness[:, 0]), check_finite=False)
         whitening = lapack.dtrtri(upper)[0].astype(np.float32)
-        # Where labels decide, weights would not do: a fit learns a mask's small groups by heart.
-        samples = self.subsamples if settings.taught < MOSTLY else [self.whole]
-        heads = []
-        for places, mixture in samples:
-            wanted = np.eye(centre.shape[1])[mixture.classes]
-            wanted += settings.taught * (self.taught[places] - wanted)
-            given = self.values[places], mixture.weights, wanted
-            heads.append(self._minimum(*given, stiffness, centre, whitening))
-        weight, bias = (np.mean(terms, axis=0) for terms in zip(*heads, strict=True))
-        return self.axes @ weight, bias
 
-    def _minimum(
-        self,
-        values: Array,
-        weights: Array,
-        wanted: Array,
-        stiffness: Array,
-        centre: Array,
-        whitening: Array,
-    ) -> tuple[Array, Array]:
         def unpacked(flat: Array) -> tuple[Array, Array]:
             terms = flat.reshape(-1, centre.shape[1])
             return whitening @ terms[:-1].astype(np.float32), 2 * terms[-1] * self.has_bias
 
-        def loss(flat: Array) -> tuple[float, Array]:
+        def loss(flat: Array, values: Array, weights: Array, wanted: Array) -> tuple[float, Array]:
             change, bias = unpacked(flat)
             logs = log_softmax(values @ (centre + change).astype(np.float32) + bias, axis=1)
             errors = weights[:, None] * (np.exp(logs) - wanted)
@@ -166,12 +144,18 @@ class _Problem:
             value = (stiffness * change**2).sum() / 2 - weights @ (wanted * logs).sum(axis=1)
             return value, np.append(whitening.T @ slopes, 2 * errors.sum(axis=0) * self.has_bias)
 
-        start = np.zeros(centre.size + centre.shape[1])
-        found = minimize(
-            loss, start, jac=True, method="L-BFGS-B", options={"maxiter": ITERATIONS, "ftol": 1e-5}
-        )
-        change, bias = unpacked(found.x)
-        return centre + change, bias
+        # Where labels decide, weights would not do: a fit learns a mask's small groups by heart.
+        samples = self.subsamples if settings.taught < MOSTLY else [self.whole]
+        start, heads = np.zeros(centre.size + centre.shape[1]), []
+        for places, mixture in samples:
+            wanted = np.eye(centre.shape[1])[mixture.classes]
+            wanted += settings.taught * (self.taught[places] - wanted)
+            given = self.values[places], mixture.weights, wanted
+            minimum = minimize(loss, start, given, "L-BFGS-B", jac=True, options=CONVERGED)
+            change, bias = unpacked(minimum.x)
+            heads.append((centre + change, bias))
+        weight, bias = (np.mean(terms, axis=0) for terms in zip(*heads, strict=True))
+        return self.axes @ weight, bias
 
 
 def _probes(design: RepairDesign, values: Array) -> Array:

@@ -24,18 +24,18 @@ class Hidden:
 
 
 def hidden_of(edits: Iterable[Edits], examples: Any, read: Iterable[Any]) -> Hidden | None:
-    """None unless every edit is of a column or of words. ``read`` are the model's columns."""
+    """Find what to hide among the columns that are ``read``. None if an edit cannot be hidden."""
     edits = [*edits]
-    if not edits or not all(own.columns or own.words for own in edits):
+    if not edits or not all(edit.columns or edit.words for edit in edits):
         return None
     read = {*read}
     if any(isinstance(edit.text_column, int) and not read for edit in edits):  # of a pair
         return None
-    columns = [*dict.fromkeys(name for own in edits for name in own.columns if name in read)]
+    columns = [*dict.fromkeys(name for edit in edits for name in edit.columns if name in read)]
     deleted = [
-        (own.text_column, [*own.words])
-        for own in edits
-        if own.words and own.text_column in (None, *read)
+        (edit.text_column, [*edit.words])
+        for edit in edits
+        if edit.words and edit.text_column in (None, *read)
     ]
     if not columns:
         return Hidden({}, [{}], [1.0], deleted)
@@ -54,7 +54,7 @@ def hidden_of(edits: Iterable[Edits], examples: Any, read: Iterable[Any]) -> Hid
 
 
 def _blank(cells: pd.Series) -> Any:
-    """Zero if it can be, as a linear model then gives the column no weight at all."""
+    """Choose a column's stand-in: zero if it can be, so a linear model gives it no weight."""
     if cells.dtype.kind in "biuf" and cells.min() <= 0 <= cells.max():
         return np.zeros((), getattr(cells.dtype, "numpy_dtype", cells.dtype)).item()
     return [*cells.mode().tolist(), np.nan][0]

@@ -28,7 +28,7 @@ def version_lines(sides: Sides, column: str) -> list[pd.DataFrame]:
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """Each entry is an example, or one edited version of it."""
+    """Weighted entries, each of which is an example or one edited version of it."""
 
     rows: Array
     origins: Array  # the rows of the examples themselves
@@ -43,17 +43,14 @@ class Mixture:
         names = "rows", "origins", "classes", "levels"
         return replace(self, **{name: getattr(self, name)[places] for name in names})
 
-    def with_equal_classes(self) -> "Mixture":
-        return replace(self, class_shares=np.ones(len(self.class_shares)))
-
     @cached_property
     def plain_weights(self) -> Array:
-        """The versions of an example share a weight of 1."""
+        """Weights by which the versions of each example add up to 1."""
         return 1 / np.bincount(self.origins)[self.origins]
 
     @cached_property
     def weights(self) -> Array:
-        """They add up to 1, and give every class the same mix of each concept's values."""
+        """Weights that add up to 1, and give every class the same mix of each concept's values."""
         weights, classes = self.plain_weights, self.classes
         for _ in range(RAKINGS if self.levels.shape[1] > 1 else 1):
             for levels in self.levels.T - UNKNOWN:
@@ -66,14 +63,14 @@ class Mixture:
         return weights / weights.sum()
 
     def subsample(self, random: np.random.Generator, *, by_class: bool) -> Array:
-        """The places of entries that are balanced with no weights. An example's stay together.
+        """Draw entries that are balanced with no weights. An example's versions stay together.
 
         ``by_class`` thins each class only as far as it must, which changes the classes' shares.
         """
         chances, strata = self.weights / self.plain_weights, self.classes * by_class
         for stratum in np.unique(strata):
-            own = strata == stratum
-            chances[own] /= np.quantile(
-                chances[own], SPARED, weights=self.weights[own], method="inverted_cdf"
+            members = strata == stratum
+            chances[members] /= np.quantile(
+                chances[members], SPARED, weights=self.weights[members], method="inverted_cdf"
             )
         return np.flatnonzero(random.random(self.origins.max() + 1)[self.origins] < chances)

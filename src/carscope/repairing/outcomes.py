@@ -33,7 +33,7 @@ class Trial(NamedTuple):
 def concept_checks(
     name: str, trials: Mapping[str, Trial], accuracy: float, bound: float
 ) -> list[Check]:
-    """``accuracy`` is that of any region that labelled the examples, and otherwise 1."""
+    """Check each trial. ``accuracy`` is that of any region that labelled the examples, or 1."""
     checks = []
     for trial, (before, row, _) in trials.items():
         effect = f"its effect is {effect_phrase(row)}"
@@ -43,10 +43,8 @@ def concept_checks(
             result = CANNOT_TELL, f"that is not proved: {effect}, and {row['reason']}"
         elif trial == AS_GIVEN and accuracy < 1 and _could_hide(before, row, accuracy) >= bound:
             weak = f"its region recognises only {accuracy:.1%} of its examples"
-            result = (
-                CANNOT_TELL,
-                f"{weak}, which could hide an effect; give it as a mask or an edit",
-            )
+            remedy = "give it as a mask or an edit"
+            result = CANNOT_TELL, f"{weak}, which could hide an effect; {remedy}"
         else:
             result = MET, effect
         checks.append(Check(name, f"must be not used {trial}".strip(), *result))
@@ -61,11 +59,11 @@ def _could_hide(before: Any, after: Any, accuracy: float) -> float:
 
 
 def concept_outcome(trials: Mapping[str, Trial], checks: list[Check]) -> dict[str, Any]:
-    """The reduction is the least of any trial in which the concept was used, or now is."""
+    """Give a concept's outcome, and its least reduction in a trial where it was or is used."""
     used = {
-        name: own.reduction
-        for name, own in trials.items()
-        if USED in (own.before["verdict"], own.after["verdict"])
+        name: trial.reduction
+        for name, trial in trials.items()
+        if USED in (trial.before["verdict"], trial.after["verdict"])
     }
     # Setting a column shows its effect, where observing it may leave that open.
     if BY_ITS_COLUMN in used and trials[AS_GIVEN].after["verdict"] != USED:
@@ -73,7 +71,7 @@ def concept_outcome(trials: Mapping[str, Trial], checks: list[Check]) -> dict[st
     test = min(used, key=lambda name: used[name].reduction_low, default=AS_GIVEN)
     least = trials[test].reduction
     if all(check.outcome == MET for check in checks):
-        unused = all(own.before["verdict"] == NOT_USED for own in trials.values())
+        unused = all(trial.before["verdict"] == NOT_USED for trial in trials.values())
         outcome = NOT_NEEDED if unused else REMOVED
     else:
         outcome = REDUCED if least.reduction_low > 0 else FAILED
@@ -81,9 +79,9 @@ def concept_outcome(trials: Mapping[str, Trial], checks: list[Check]) -> dict[st
 
 
 def overall(by_concept: pd.Series, harmless: bool, changed: bool) -> str:
-    found = {*by_concept}
+    outcomes = {*by_concept}
     if not harmless:
         return FAILED
-    if found <= {REMOVED, NOT_NEEDED}:
+    if outcomes <= {REMOVED, NOT_NEEDED}:
         return REMOVED if changed else NOT_NEEDED
-    return REDUCED if found & {REMOVED, REDUCED} else FAILED
+    return REDUCED if outcomes & {REMOVED, REDUCED} else FAILED

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 
-from carscope.concepts.sets import each_set
 from carscope.concepts.sides import comparison_table
 from carscope.config.params import RepairParams
 from carscope.effects.groups import side_by_side
 from carscope.effects.judging import CANNOT_TELL
+from carscope.models.base import Model
 from carscope.outputs.activations import Activations
 from carscope.repairing import harm, outcomes, reduction
-from carscope.repairing.outcomes import AS_GIVEN, MET, SKIPPED, Check, Trial
+from carscope.repairing.fitting import Fit
+from carscope.repairing.outcomes import AS_GIVEN, MET, NOT_MET, SKIPPED, Check, Trial
 from carscope.repairing.plan import Planned, Test
-from carscope.repairing.planning import region_correct
+from carscope.repairing.preparing import region_correct
 from carscope.repairing.quality import auc
 from carscope.repairing.seen import Seen
 from carscope.repairing.trials import BY_ITS_COLUMN, ON_CHECK_DATA
@@ -28,6 +28,8 @@ from carscope.util.arrays import Array
 from carscope.util.names import escape
 
 ON_OTHER_DONORS, AS_DELIVERED = "with materials that the fit did not see", "in the delivered model"
+NO_REMEDY = "none"  # the method, where the original comes back
+FIGURES = ["effect", "effect_low", "effect_high", "flipped"]
 SEEN_NOTE = (
     "The original model seems to have been trained on these examples. Its figures here are too "
     "good, so the repair was not built on them or held to them."
@@ -35,155 +37,133 @@ SEEN_NOTE = (
 
 
 @dataclass(frozen=True, eq=False)
-class RepairedLogits:
-    """A repair's logits, for the design's rows."""
-
-    cross_fitted: Array
-    delivered: Array  # of the model itself, which was fitted on all the examples
-    on_other_donors: Mapping[str, Array]
-    yardstick: tuple[Array, Array] | None  # cross-fitted, and fitted on all the examples
-    cuts: Sequence[float]  # of the delivered model's decisions, as a refit may tune its threshold
-
-
-@dataclass(frozen=True, eq=False)
 class Proof:
     planned: Planned
-    logits: RepairedLogits
-    changed: bool  # False if the original comes back
-    seen: Seen
-    regions: pd.DataFrame
-    skipped: Mapping[str, str]
-    problems: list[Check]  # with the delivered file
+    fit: Fit
+    before: Activations
+    after: Activations  # of the delivered model, with the head's input if it has a head
+    unsaved: Sequence[str]  # why it has no file
     params: RepairParams
 
-    def findings(self, before: Activations, after: Activations) -> Findings:
-        """``after`` holds the head's input, if there is a head, and ``before`` that at least."""
-        planned, (first, second) = self.planned, self._audits
+    @property
+    def changed(self) -> bool:
+        return self.fit.method != NO_REMEDY
+
+    def findings(self) -> Findings:
+        planned, fit, (first, second) = self.planned, self.fit, self._as_given
         design, level = planned.design, planned.usage.level
         groups = side_by_side(first.tables["group_accuracy"], second.tables["group_accuracy"])
         groups["repaired"] = groups["concept"].isin([sides.concept for sides in design.concepts])
-        both = planned.original, self.logits.cross_fitted
-        costs = harm.costs(design, *both, self._repaired.network.kind, groups, level)
+        both = planned.original, fit.logits
+        costs = harm.costs(design, both, self._repaired.kind, groups, level)
         quality = pd.concat([*self._quality()], ignore_index=True)
-        harms = [*self._harm_checks(quality, costs), *self.problems]
+        harms = [*self._harm_checks(quality, costs)]
+        harms += [Check("the model", "must be saved", NOT_MET, why) for why in self.unsaved]
         by_concept, checks = self._concepts()
         harmless = all(check.outcome == MET for check in harms)
         outcome = outcomes.overall(by_concept["outcome"], harmless, self.changed)
         gates = pd.DataFrame([*checks, *harms])
         gates.insert(0, "gate", np.arange(len(gates)) + 1)
         gates.insert(4, "breached", gates["outcome"] != MET)
+        about = {
+            "outcome": outcome,
+            "method": fit.method,
+            "layer": "; ".join(fit.layers),
+            "fitted": len(design.examples) * self.changed,
+            "judged": len(design.dataset.scored),
+            "folds": len(design.without_fold),
+        }
         tables = second.tables | {
             **{f"{name}_before": first.tables[name] for name in ("verdicts", "effects", "values")},
             "changed_pairs": first.tables["changed_pairs"],
-            "repair": pd.DataFrame({"outcome": [outcome]}),
+            "repair": pd.DataFrame([about]),
             "outcomes": by_concept,
             "tests": self._trial_table(),
             "groups": groups,
             "costs": costs,
             "quality": quality,
             "gates": gates,
-            "regions": self.regions,
-            "encoding": pd.DataFrame(self._encoding(before, after)),
+            "regions": planned.regions,
+            "encoding": pd.DataFrame(self._encoding()),
+            "repair_trials": fit.trials,
         }
-        metrics = second.metrics | dict(_metrics(tables))
-        return Findings(tables, metrics, first.arrays, [SEEN_NOTE] * bool(self.seen))
+        notes = [*[SEEN_NOTE] * bool(fit.seen), *fit.notes]
+        return Findings(tables, second.metrics | dict(_metrics(tables)), first.arrays, notes)
 
     @cached_property
-    def _repaired(self) -> Planned:
-        """For auditing the repaired model's logits, by its own threshold."""
-        network = self.planned.network
-        assert network.head
-        head = replace(network.head, kind=network.kind.with_cuts(self.logits.cuts))
-        return replace(self.planned, network=replace(network, head=head))
+    def _repaired(self) -> Model:
+        """The model that reads the repaired logits, by the repaired model's own threshold."""
+        model = self.planned.model
+        return replace(model, head=replace(model.head, kind=model.kind.with_cuts(self.fit.cuts)))
 
     @cached_property
-    def _audits(self) -> tuple[Findings, Findings]:
-        test = Test(self.planned.compared)
-        first = self.planned.audit(self.planned.original, test)
-        return first, self._repaired.audit(
-            self.logits.cross_fitted, test
-        ) if self.changed else first
+    def _delivered(self) -> Array:
+        """The logits of the model itself, which was fitted on all the examples."""
+        return self.after.logits(self.planned.rows) if self.changed else self.planned.original
+
+    def _audits(self, test: Test, logits: Array) -> tuple[Findings, Findings]:
+        first = self.planned.audit(self.planned.model, self.planned.original, test)
+        return first, self.planned.audit(self._repaired, logits, test) if self.changed else first
+
+    @cached_property
+    def _as_given(self) -> tuple[Findings, Findings]:
+        return self._audits(Test(self.planned.compared), self.fit.logits)
 
     @cached_property
     def _trials(self) -> dict[str, dict[str, Trial]]:
-        """By concept, and then by the name of the trial."""
-        planned, logits = self.planned, self.logits
-        tests = [(AS_GIVEN, Test(planned.compared), logits.cross_fitted)]
+        """Every trial's verdicts, by concept and then by the name of the trial."""
+        planned, fit = self.planned, self.fit
+        tests = [(AS_GIVEN, Test(planned.compared), fit.logits)]
         for trial, test in planned.tests().items():
-            after = logits.delivered if trial == ON_CHECK_DATA else logits.cross_fitted
-            tests.append((trial, test, after))
+            tests.append((trial, test, self._delivered if trial == ON_CHECK_DATA else fit.logits))
         for sides, donors in planned.donor_halves() if self.changed else ():
-            after = logits.on_other_donors[sides.concept]
+            after = fit.on_other_donors[sides.concept]
             tests.append((ON_OTHER_DONORS, planned.by_donor(sides, donors), after))
         if self.changed and (paired := planned.design.paired):
-            tests.append((AS_DELIVERED, Test(comparison_table(paired)), logits.delivered))
-        found: dict[str, dict[str, Trial]] = {s.concept: {} for s in planned.design.concepts}
+            tests.append((AS_DELIVERED, Test(comparison_table(paired)), self._delivered))
+        trials: dict[str, dict[str, Trial]] = {s.concept: {} for s in planned.design.concepts}
         for trial, test, after in tests:
-            both = planned.original, after
-            audits = self._audits
-            if trial:
-                audits = planned.audit(planned.original, test), self._repaired.audit(after, test)
-            old, new = (own.tables["verdicts"].set_index("concept") for own in audits)
-            for name in found.keys() & {*new.index}:
+            audits = self._audits(test, after) if trial else self._as_given
+            old, new = (audit.tables["verdicts"].set_index("concept") for audit in audits)
+            for name in trials.keys() & {*new.index}:
                 if effect_on := planned.effect_on(name, test):
-                    chances = (softmax(own.astype(np.float64), axis=1) for own in both)
+                    chances = map(planned.model.kind.responses, (planned.original, after))
                     fall = reduction.on_same_examples(effect_on, planned.usage.level, *chances)
                 else:
-                    effects = (own.tables["effects"] for own in audits)
+                    effects = (audit.tables["effects"] for audit in audits)
                     fall = reduction.from_intervals(*(t[t["concept"] == name] for t in effects))
-                found[name][trial] = Trial(old.loc[name], new.loc[name], fall)
-        return found
+                trials[name][trial] = Trial(old.loc[name], new.loc[name], fall)
+        return trials
 
     def _trial_table(self) -> pd.DataFrame:
-        figures = [
-            "verdict",
-            "basis",
-            "reason",
-            "label",
-            "effect",
-            "effect_low",
-            "effect_high",
-            "flipped",
-        ]
         return pd.DataFrame(
             {
                 "concept": name,
                 "test": trial,
                 "examples": after["examples"],
-                **{
-                    f"{key}_before": before[key]
-                    for key in figures
-                    if key not in ("basis", "reason", "label")
-                },
-                **after[figures],
+                **before[["verdict", *FIGURES]].add_suffix("_before"),
+                **after[["verdict", "basis", "reason", "label", *FIGURES]],
             }
             for name, trials in self._trials.items()
             for trial, (before, after, _) in trials.items()
         )
 
     def _concepts(self) -> tuple[pd.DataFrame, list[Check]]:
-        accuracies, rows, every = self.regions.set_index("concept")["accuracy"], [], []
+        planned, rows, every = self.planned, [], []
+        accuracies = planned.regions.set_index("concept")["accuracy"]
         for name, trials in self._trials.items():
-            checks = outcomes.concept_checks(
-                name, trials, accuracies.get(name, 1), self.planned.bound
-            )
+            checks = outcomes.concept_checks(name, trials, accuracies.get(name, 1), planned.bound)
             outcome = outcomes.concept_outcome(trials, checks)
             rows.append({"concept": name, **outcome, "untested": self._untested(name)})
             every += checks
-        for name, reason in self.skipped.items():
-            rows.append(
-                {
-                    "concept": name,
-                    "outcome": SKIPPED,
-                    "test": "",
-                    "untested": f"{reason[0].upper()}{reason[1:]}.",
-                }
-            )
+        for name, reason in {**planned.terms.skipped, **planned.skipped}.items():
+            untested = f"{reason[0].upper()}{reason[1:]}."
+            rows.append({"concept": name, "outcome": SKIPPED, "test": "", "untested": untested})
             every.append(Check(name, "must be repaired", CANNOT_TELL, f"it was skipped: {reason}"))
         return pd.DataFrame(rows), every
 
     def _untested(self, name: str) -> str:
-        (sides,) = (own for own in self.planned.design.concepts if own.concept == name)
+        (sides,) = (sides for sides in self.planned.design.concepts if sides.concept == name)
         if not sides.paired:
             observed = "Any edit. Its effect is as observed, within each class."
             return observed * (BY_ITS_COLUMN not in self._trials[name])
@@ -199,16 +179,16 @@ class Proof:
         return "Other materials, places or strengths than its edit gives. None was varied."
 
     def _quality(self) -> Iterator[pd.DataFrame]:
-        planned, logits = self.planned, self.logits
-        parts = {AS_GIVEN: (planned.design, logits.cross_fitted)}
-        parts |= {ON_CHECK_DATA: (planned.check, logits.delivered)} if planned.check else {}
+        planned, fit = self.planned, self.fit
+        parts = {AS_GIVEN: (planned.design, fit.logits)}
+        parts |= {ON_CHECK_DATA: (planned.check, self._delivered)} if planned.check else {}
         for number, (trial, (design, after)) in enumerate(parts.items()):
-            refitted = logits.yardstick[number] if logits.yardstick else None
+            refitted = None if fit.yardstick is None else fit.yardstick[number]
             # The check data does not say who has an observed concept, which the original may use.
-            fair = len(design.paired) == len(design.concepts) if trial else not self.seen
-            rivals = harm.yardsticks(design, refitted, planned.original, is_fair=fair)
-            kind, level = self._repaired.network.kind, planned.usage.level
-            table = harm.quality(design, planned.original, after, rivals, kind, level)
+            fair = not any(design.observed) if trial else not fit.seen
+            best = harm.best_yardstick(design, refitted, planned.original, is_fair=fair)
+            kind, level = self._repaired.kind, planned.usage.level
+            table = harm.quality(design, (planned.original, after), best, kind, level)
             yield table.assign(test=trial)
 
     def _harm_checks(self, quality: pd.DataFrame, costs: pd.DataFrame) -> Iterator[Check]:
@@ -217,12 +197,12 @@ class Proof:
         design = self.planned.design
         for trial, table in quality.groupby("test", sort=False):
             yield from harm.quality_checks(table, self.params, trial)
-        ranking = auc(harm.of_entries(design, self.logits.cross_fitted), design.mixture)
+        ranking = auc(design.probabilities(self.fit.logits), design.mixture)
         half = ranking.half(design.dataset.groups[design.mixture.origins], self.planned.usage.level)
         yield from harm.cost_checks(costs, self.params, (ranking.value, ranking.value - half))
-        both = self.logits.cross_fitted, self.logits.delivered
+        both = self.fit.logits, self._delivered
         yield harm.delivery_check(design, *both, self.params.max_brier_loss)
-        if self.seen is Seen.THESE_AND_MORE and not self.planned.check:
+        if self.fit.seen is Seen.THESE_AND_MORE and not self.planned.check:
             detail = (
                 "the original seems to have been trained on these examples and more, so they "
                 "cannot show it; give all of its training rows, or examples that it has not seen, "
@@ -230,10 +210,10 @@ class Proof:
             )
             yield Check("the refit", "must be as good as the original", CANNOT_TELL, detail, True)
 
-    def _encoding(self, before: Activations, after: Activations) -> Iterator[dict[str, object]]:
-        for drawn in each_set(self.planned.sets, "fit"):
-            for layer in after.by_layer if drawn.repeat == 0 else ():
-                old, new = (region_correct(own, layer, drawn) for own in (before, after))
+    def _encoding(self) -> Iterator[dict[str, object]]:
+        for drawn in self.planned.draws.values():
+            for layer in self.after.by_layer:
+                old, new = (region_correct(a, layer, drawn) for a in (self.before, self.after))
                 low, high = share_interval(new, drawn.groups, 1 - self.planned.usage.level)
                 yield {
                     "concept": drawn.concept,

@@ -18,7 +18,7 @@ class Measure(NamedTuple):
         return Measure(self.value - other.value, self.influence - other.influence)
 
     def half(self, groups: Array, level: float) -> float:
-        """Of the width of its interval."""
+        """Half the width of its interval."""
         return float(sampling_error.of_mean(self.influence * len(groups), groups).half(level))
 
 
@@ -28,7 +28,7 @@ def mean_of(values: Array, weights: Array) -> Measure:
 
 
 def squared_errors(probabilities: Array, classes: Array) -> Array:
-    """Halved, so that with two classes each is that of one class's probability."""
+    """Each example's Brier score, halved so that with two classes it is the usual one."""
     return ((probabilities - np.eye(probabilities.shape[1])[classes]) ** 2).sum(axis=1) / 2
 
 
@@ -46,7 +46,7 @@ def recall(predicted: Array, mixture: Mixture, label: int) -> Measure:
 
 
 def auc(probabilities: Array, mixture: Mixture) -> Measure:
-    """The mean over classes, each against the rest. The influences are DeLong's."""
+    """The mean AUC of each class against the rest. The influences are DeLong's."""
     labels, value, influence = np.unique(mixture.classes), 0.0, np.zeros(len(mixture))
     for label in labels:
         ranks = np.unique(probabilities[:, label], return_inverse=True)[1]
@@ -58,6 +58,6 @@ def auc(probabilities: Array, mixture: Mixture) -> Measure:
 
 
 def _share_below(ranks: Array, weights: Array) -> Array:
-    """A tie counts as half."""
+    """The share of the weight that is below each rank. A tie counts as half."""
     at_rank = np.bincount(ranks, weights) / weights.sum()
     return (at_rank.cumsum() - at_rank / 2)[ranks]

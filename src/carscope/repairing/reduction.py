@@ -21,7 +21,7 @@ class Reduction(NamedTuple):
 
 
 def from_intervals(before: pd.DataFrame, after: pd.DataFrame) -> Reduction:
-    """From a concept's rows in two tables of effects. It holds if their intervals do."""
+    """Compare a concept's rows in two tables of effects. The interval holds if theirs do."""
 
     def sizes(effects: Any) -> tuple[float, float, float]:
         low, high = effects["effect_low"], effects["effect_high"]
@@ -33,7 +33,7 @@ def from_intervals(before: pd.DataFrame, after: pd.DataFrame) -> Reduction:
 
 
 def on_same_examples(effect_on: EffectOn, level: float, before: Array, after: Array) -> Reduction:
-    """From two models' probabilities. Their errors are much alike, so this is far narrower.
+    """Compare two models' probabilities. Their errors are alike, so the interval is narrow.
 
     The largest effect that is left may be on any class, and in either direction. The lower limit
     is the least over all of those, which needs no correction. The upper one does.

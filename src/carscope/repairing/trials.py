@@ -64,12 +64,12 @@ def repair_rows(intake: Intake, removal: Removal, seed: int) -> RepairRows:
             return concept.as_sides(name, [*concept.pairs(registry, name, np.array(places))])
 
     columns = {name: concept.column for name, concept in removed.items() if concept.column}
-    variants = {name: own.variants for name, own in edits.items() if own}
-    variants |= {name: {BY_ITS_COLUMN: own} for name, own in columns.items()}
+    variants = {name: edit.variants for name, edit in edits.items() if edit}
+    variants |= {name: {BY_ITS_COLUMN: edit} for name, edit in columns.items()}
     trials = [
         (trial, pairs(name, variant, registry.data, random.permutation([*given])[:VARIED].tolist()))
-        for name, own in variants.items()
-        for trial, variant in own.items()
+        for name, by_trial in variants.items()
+        for trial, variant in by_trial.items()
     ]
     paired = [intake.rows[name].compared for name, concept in removed.items() if concept.paired]
     mixed = mix(paired, registry.data, given)
@@ -83,7 +83,7 @@ def repair_rows(intake: Intake, removal: Removal, seed: int) -> RepairRows:
     mixed_check = mixed.head(0)
     if (check := removal.check) is not None:
         checked = _admit_check(registry, check, scored, random)
-        paired = [pairs(name, own, check, [*checked]) for name, own in edits.items() if own]
+        paired = [pairs(name, edit, check, [*checked]) for name, edit in edits.items() if edit]
         trials += [(ON_CHECK_DATA, sides) for sides in paired]
         mixed_check = mix(paired, check, checked)
     tables = [comparison_table([sides]).assign(trial=trial) for trial, sides in trials]
@@ -94,7 +94,7 @@ def repair_rows(intake: Intake, removal: Removal, seed: int) -> RepairRows:
 def _admit_check(
     registry: ExampleRegistry, check: Examples, scored: Array, random: np.random.Generator
 ) -> dict[int, int]:
-    """The row of each example that is taken, by its place."""
+    """Add the check data, and return the row of each example that is taken, by its place."""
     _require_same_columns(registry.data, check)
     registry.check = check
     places = sorted(random.permutation(len(check))[:CHECKED].tolist())
@@ -132,13 +132,12 @@ def _require_same_columns(given: Examples, check: Examples) -> None:
             f"{listed(map(str, first))}."
         )
     for name, wanted in first.dtypes.items():
-        found = second[name].dtype
-        has_categories = any(isinstance(own, pd.CategoricalDtype) for own in (wanted, found))
-        if is_numeric_dtype(wanted) != is_numeric_dtype(found) or (
-            has_categories and found != wanted
-        ):
+        actual = second[name].dtype
+        has_categories = any(isinstance(dtype, pd.CategoricalDtype) for dtype in (wanted, actual))
+        kinds_differ = is_numeric_dtype(wanted) != is_numeric_dtype(actual)
+        if kinds_differ or (has_categories and actual != wanted):
             raise InputError(
-                f"Column {name!r} has type {found} in the check data, and {wanted} in the other "
+                f"Column {name!r} has type {actual} in the check data, and {wanted} in the other "
                 "examples. Write its values alike in both, with the same categories if it has any."
             )
 
@@ -151,10 +150,10 @@ def _mixed(
     data: Examples,
     examples: Mapping[int, int],
 ) -> pd.DataFrame:
-    """A line for each version of an example, with the number of each concept's value in it."""
+    """Make a line for each version of an example, with the number of each concept's value."""
     columns = {name: level_column(number) for number, name in enumerate(edits)}
     by_edits = {sides.concept: sides for sides in paired if sides.origins is not None}
-    jointly = {name: own for name, own in edits.items() if own and len(by_edits) > 1}
+    jointly = {name: edit for name, edit in edits.items() if edit and len(by_edits) > 1}
     parts = [
         part
         for sides in paired
@@ -168,13 +167,12 @@ def _mixed(
                 part.loc[~part["origin"].isin(sides.labelled_by[0]), columns[name]] = UNKNOWN
             parts.append(part)
     # Setting a column changes every row, so one with no versions is only beyond the limit.
-    elif not any(own and own.columns for own in edits.values()):
+    elif not any(edit and edit.columns for edit in edits.values()):
         changed = [row for sides in paired for row in sides.labelled_by[0]]
         rest = np.setdiff1d([*examples.values()], changed)
         parts.append(pd.DataFrame({"row": rest, "origin": rest}))
-    table = pd.concat(parts, ignore_index=True).reindex(
-        columns=["row", "origin", *columns.values()]
-    )
+    names = ["row", "origin", *columns.values()]
+    table = pd.concat(parts, ignore_index=True).reindex(columns=names)
     return table.fillna(UNKNOWN).astype(np.int64)
 
 
@@ -185,18 +183,18 @@ def _jointly_edited(
     data: Examples,
     examples: Mapping[int, int],
 ) -> Iterator[Array]:
-    """Two versions of each example, with a random value of every concept, and then another.
+    """Make two versions of each example, with a random value of every concept, then another.
 
     A pair that varies one concept leaves the others as they were, still telling the label. Each
     line has the version's row, the example's, and the numbers of the values.
     """
     places = sorted(random.permutation([*examples])[:MIXED].tolist())
-    counts = np.array([len(own.each) for own in edits.values()])
+    counts = np.array([len(edit.each) for edit in edits.values()])
     first = random.integers(counts, size=(len(data), len(counts)))
     for levels in (first, (first + random.integers(1, counts, first.shape)) % counts):
 
         def edit_at(place: int, levels: Array = levels) -> Any:
-            steps = [own.each[n] for own, n in zip(edits.values(), levels[place], strict=True)]
+            steps = [edit.each[n] for edit, n in zip(edits.values(), levels[place], strict=True)]
             return partial(reduce, lambda example, step: step(example), filter(None, steps))
 
         source, records = edited(data, edit_at, "The concepts' edits together"), []

@@ -24,7 +24,7 @@ WORDS = {  # for more of it, and for less
 def propose(grid: Grid) -> Proposal:
     scanned = grid.scanned
     values = map(grid.of, progress.track(range(len(scanned)), "examples"))
-    table = pd.DataFrame([{} if own is None else _measured(own, grid.is_image) for own in values])
+    table = pd.DataFrame([{} if v is None else _measured(v, grid.is_image) for v in values])
     seen = table.iloc[scanned.proposing].reset_index(drop=True).dropna()
     traits = {
         word: sign * seen[name]
@@ -38,13 +38,13 @@ def _measured(values: Array, is_image: bool) -> dict[str, float]:
     step = max(1, min(values.shape[:2]) // 64)
     values = np.nan_to_num(values[::step, ::step, : 3 if is_image else None].astype(np.float32))
     grey = values.mean(axis=2)
-    found = {
+    measures = {
         "brightness" if is_image else "level": grey.mean(),
         "contrast": grey.std(),
         "roughness": abs(np.diff(grey, axis=1)).mean(),
     }
     if is_image and values.shape[2] == 3:
         casts = values.mean(axis=(0, 1)) - grey.mean()
-        found["colourfulness"] = np.ptp(values, axis=2).mean()
-        found |= dict(zip(("redness", "greenness", "blueness"), casts, strict=True))
-    return {name: float(value) for name, value in found.items()}
+        measures["colourfulness"] = np.ptp(values, axis=2).mean()
+        measures |= dict(zip(("redness", "greenness", "blueness"), casts, strict=True))
+    return {name: float(value) for name, value in measures.items()}

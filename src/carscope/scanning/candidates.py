@@ -53,21 +53,21 @@ class Proposal(NamedTuple):
 
 
 class Accuracies(NamedTuple):
-    """Where the finding points to the true class, and where it points away."""
+    """The accuracy where the finding points to the true class, and where it points away."""
 
-    agreeing: float
-    against: float
-    fewest: int  # examples behind either
+    agreeing: float = np.nan
+    against: float = np.nan
+    fewest: int = 0  # examples behind either
 
 
 def accuracies(correct: Array, has: Array, favoured: Array) -> Accuracies:
-    """``favoured`` marks the class that the finding pushes towards. It counts as half."""
+    """Compare accuracies. The class that the finding pushes towards, ``favoured``, counts half."""
     cells = [
-        (correct[own & (has == favoured)], correct[own & (has != favoured)])
-        for own in (favoured, ~favoured)
+        (correct[side & (has == favoured)], correct[side & (has != favoured)])
+        for side in (favoured, ~favoured)
     ]
     if not (cells := [pair for pair in cells if min(map(len, pair))]):
-        return Accuracies(np.nan, np.nan, 0)
+        return Accuracies()
     agreeing, against = np.mean([[side.mean() for side in pair] for pair in cells], axis=0)
     return Accuracies(agreeing, against, sum(min(map(len, pair)) for pair in cells))
 
@@ -76,14 +76,14 @@ def natural_accuracies(
     scanned: Scanned, members: Array, rows: Array, label: int, rises: bool
 ) -> Accuracies:
     if not scanned.kind.has_classes:
-        return Accuracies(np.nan, np.nan, 0)
+        return Accuracies()
     rows = rows[scanned.labelled[rows]]
     correct = scanned.kind.correct(scanned.logits[rows], scanned.labels[rows], label)
     return accuracies(correct, members[rows], (scanned.labels[rows, label] == 1) == rises)
 
 
-def harm(size: float, members: Array | None, found: Accuracies) -> float:
+def harm(size: float, members: Array | None, accuracy: Accuracies) -> float:
     """How far the model leans on it, times how common it is, times what it costs in accuracy."""
     reach = UNSEEN if members is None else 2 * float(members.std())
-    gap = max(found.agreeing - found.against, 0) if found.fewest else 0
-    return size * reach * (HARMLESS + gap * found.fewest / (found.fewest + STEADY))
+    gap = max(accuracy.agreeing - accuracy.against, 0) if accuracy.fewest else 0
+    return size * reach * (HARMLESS + gap * accuracy.fewest / (accuracy.fewest + STEADY))

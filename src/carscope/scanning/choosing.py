@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import NamedTuple
 
 import numpy as np
 
@@ -41,40 +40,35 @@ class Lead:
         return self.size >= PROMISING
 
 
-class Race(NamedTuple):
-    """The first two have one lead for each subject."""
-
-    promising: list[Lead]
-    in_doubt: list[Lead]
-    unraced: list[Candidate]  # for which the budget had no room
-
-
 def race(
-    editor: Editor, candidates: list[Candidate], budget: int, finalists: int, flipped: float
-) -> Race:
-    """Successive halving: each round edits more examples, for fewer candidates."""
+    editor: Editor, candidates: list[Candidate], budget: int, finalists: int
+) -> tuple[list[Lead], list[Lead], list[Candidate]]:
+    """Narrow edits down by successive halving: each round edits more examples, for fewer of them.
+
+    Return the promising leads and those in doubt, one a subject, and the candidates left unraced.
+    """
     scanned, each_round = editor.scanned, budget // ROUNDS
     candidates = _likeliest_first(scanned, candidates)
     running = candidates[: each_round // FEWEST_EDITS]
-    changes = {own: Changes(iter(scanned.proposing.tolist())) for own in running}
+    changes = {candidate: Changes(iter(scanned.proposing.tolist())) for candidate in running}
     leads: list[Lead] = []
     overtaken: list[Lead] = []
     for done in range(1, ROUNDS + 1):
-        editor.extend({own: changes[own] for own in running}, each_round // max(len(running), 1))
-        leads = [_by_edits(scanned, c, changes[c], flipped) for c in running if changes[c].rows]
+        editor.extend({c: changes[c] for c in running}, each_round // max(len(running), 1))
+        leads = [_by_edits(scanned, c, changes[c]) for c in running if changes[c].rows]
         least = PROMISING * done / ROUNDS
-        ahead = [own for own in leads if own.size >= least]
+        ahead = [lead for lead in leads if lead.size >= least]
         # Two dates may differ in the output for their weekdays, and not for which is the later.
-        ahead.sort(key=lambda own: -own.harm * own.candidate.aptness)
-        behind = [own for own in leads if own.size < least and own.in_doubt]
+        ahead.sort(key=lambda lead: -lead.harm * lead.candidate.aptness)
+        behind = [lead for lead in leads if lead.size < least and lead.in_doubt]
         leads = _by_turns([*ahead, *behind], ROUNDS - done + 1)
         if done < ROUNDS:
             leads = leads[: max(len(running) // 2, finalists + finalists // 2)]
-            running = [own.candidate for own in leads]
-            overtaken = [own for own in ahead if own not in leads] + overtaken
-    promising = _by_turns([own for own in (*leads, *overtaken) if own.is_promising], 1)
+            running = [lead.candidate for lead in leads]
+            overtaken = [lead for lead in ahead if lead not in leads] + overtaken
+    promising = _by_turns([lead for lead in (*leads, *overtaken) if lead.is_promising], 1)
     in_doubt = _by_turns([*promising, *leads], 1)[len(promising) :]
-    return Race(promising, in_doubt, candidates[len(changes) :])
+    return promising, in_doubt, candidates[len(changes) :]
 
 
 def by_members(scanned: Scanned, candidates: list[Candidate]) -> list[Lead]:
@@ -85,16 +79,16 @@ def by_members(scanned: Scanned, candidates: list[Candidate]) -> list[Lead]:
         if has @ has > 2:
             move = has @ scanned.hidden[rows] / (has @ has)
             leads.append(_lead(scanned, candidate, scanned.effect_of_members(has, rows), move, 0))
-    return [own for own in leads if own.is_promising]
+    return [lead for lead in leads if lead.is_promising]
 
 
 def most_moved(sizes: Array) -> int:
-    """With two classes, one rises as much as the other falls. This is the one that rises."""
+    """Pick the class with the largest effect. Of two that mirror each other, the one that rises."""
     return int(np.argmax(abs(sizes) * (1 + 1e-6 * np.sign(sizes))))
 
 
 def _likeliest_first(scanned: Scanned, candidates: list[Candidate]) -> list[Candidate]:
-    """By how their members go with the outputs, with every column's best before any second.
+    """Sort by how members go with the outputs, with every column's best before any second.
 
     This order decides what a small budget covers, and what stays where edits have shown nothing.
     """
@@ -105,52 +99,45 @@ def _likeliest_first(scanned: Scanned, candidates: list[Candidate]) -> list[Cand
             members[:, place] = candidate.members[rows]
     strengths = np.maximum(*(associations(scanned, members, within=w) for w in (False, True)))
     ordered = [candidates[place] for place in np.argsort(-strengths, kind="stable")]
-    turns = _turns([own for own in ordered if own.kind is Kind.COLUMN])
-    return sorted(ordered, key=lambda own: turns.get(own, 0))
+    turns = _turns([candidate for candidate in ordered if candidate.kind is Kind.COLUMN])
+    return sorted(ordered, key=lambda candidate: turns.get(candidate, 0))
 
 
 def _by_turns(leads: list[Lead], most: int) -> list[Lead]:
-    """The first lead of every subject, then the second, and so on up to ``most``."""
+    """Take the first lead of every subject, then the second, and so on up to ``most``."""
     turns = _turns([lead.candidate for lead in leads])
     kept = [lead for lead in dict.fromkeys(leads) if turns[lead.candidate] < most]
     return sorted(kept, key=lambda lead: turns[lead.candidate])
 
 
 def _turns(candidates: list[Candidate]) -> dict[Candidate, int]:
-    """How many of the same subject come before each."""
+    """Count the candidates of the same subject that come before each."""
     counters: dict[str, Iterator[int]] = defaultdict(count)
-    return {own: next(counters[own.subject]) for own in dict.fromkeys(candidates)}
+    return {c: next(counters[c.subject]) for c in dict.fromkeys(candidates)}
 
 
 def merged(scanned: Scanned, leads: list[Lead]) -> list[Lead]:
-    """Without duplicates, most harmful first. An edit takes in what only members show."""
+    """Merge duplicate leads, most harmful first. An edit takes in what only members show."""
     kept: list[Lead] = []
     for lead in sorted(leads, key=_precedence):
-        own = lead.candidate
         if not (first := next((k for k in kept if _covers(scanned, k, lead)), None)):
             kept.append(lead)
             continue
-        first.candidate.also.append(own.name)
+        winner, loser = first.candidate, lead.candidate
+        winner.also.append(loser.name)
         # A threshold on a measure only roughly says which examples have the edit.
-        if (
-            first.candidate.members is None
-            and own.members is not None
-            and own.kind is not Kind.MEASURE
-        ):
-            same_way = _cosine(scanned, first.move, lead.move) > 0
-            first.candidate.members = own.members == same_way
-    return sorted(
-        kept, key=lambda own: -_harm(scanned, own.candidate, own.size, own.label, own.rises)
-    )
+        if winner.members is None and loser.members is not None and loser.kind is not Kind.MEASURE:
+            winner.members = loser.members == (_cosine(scanned, first.move, lead.move) > 0)
+    return sorted(kept, key=lambda k: -_harm(scanned, k.candidate, k.size, k.label, k.rises))
 
 
 def _precedence(lead: Lead) -> tuple[int, float]:
-    """What the examples really show comes before what only resembles it."""
+    """Rank what the examples really show before what only resembles it."""
     order = {Kind.MARK: 0, Kind.METADATA: 2, Kind.MEASURE: 3, Kind.REGION: 4, Kind.CLUSTER: 5}
-    own = lead.candidate
-    if own.kind is Kind.TEXT and own.members is not None:  # a word before the phrases that hold it
-        return 1, -float(own.members.sum())
-    return order.get(own.kind, 1), -lead.size
+    kind, members = lead.candidate.kind, lead.candidate.members
+    if kind is Kind.TEXT and members is not None:  # a word before the phrases that hold it
+        return 1, -float(members.sum())
+    return order.get(kind, 1), -lead.size
 
 
 def _covers(scanned: Scanned, first: Lead, second: Lead) -> bool:
@@ -159,7 +146,7 @@ def _covers(scanned: Scanned, first: Lead, second: Lead) -> bool:
     if first.size < second.size / 2 and (other.kind is not Kind.CLUSTER or one.members is None):
         return False
     if one.members is not None and other.members is not None and not other.recipe:
-        sides = [scanned.within_classes(own[rows], rows) for own in (one.members, other.members)]
+        sides = [scanned.within_classes(has[rows], rows) for has in (one.members, other.members)]
         least = SAME_MEMBERS
         if other.kind is Kind.CLUSTER:  # a table's model sees nothing but its columns
             least = DESCRIBES if one.kind is Kind.COLUMN else SAME_CLUSTER
@@ -187,7 +174,7 @@ def _covers(scanned: Scanned, first: Lead, second: Lead) -> bool:
 
 def _overlap(*candidates: Candidate) -> float:
     """The share of the smaller stamp's places that the other also sets."""
-    patterns = [own.recipe.pattern if own.recipe else None for own in candidates]
+    patterns = [c.recipe.pattern if c.recipe else None for c in candidates]
     places = [~np.isnan(pattern) for pattern in patterns if pattern is not None]
     return (places[0] & places[1]).sum() / max(min(map(np.sum, places)), 1) if places[1:] else 0
 
@@ -198,17 +185,16 @@ def _cosine(scanned: Scanned, first: Array, second: Array) -> float:
     return float(first @ second / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-300))
 
 
-def _by_edits(scanned: Scanned, candidate: Candidate, changes: Changes, flipped: float) -> Lead:
+def _by_edits(scanned: Scanned, candidate: Candidate, changes: Changes) -> Lead:
     absent, present = changes.logits
     flips = scanned.kind.flips(absent, present, scanned.outputs.spread)
     # Less one standard error, as a few examples flip by chance.
-    by_flips = max(flips.mean() - flips.std() / np.sqrt(len(flips)), 0) / flipped
-    start, shift = (
-        own.mean(axis=0) for own in (absent - scanned.logits[changes.rows], present - absent)
-    )
+    by_flips = max(flips.mean() - flips.std() / np.sqrt(len(flips)), 0)
+    least = by_flips / scanned.usage.smallest_flipped
+    start, shift = (absent - scanned.logits[changes.rows]).mean(0), (present - absent).mean(0)
     moves = scanned.kind.responses(present) - scanned.kind.responses(absent)
     effects = scanned.screened_effect(start, shift, moves)
-    lead = _lead(scanned, candidate, effects, changes.moved / len(flips), by_flips)
+    lead = _lead(scanned, candidate, effects, changes.moved / len(flips), least)
     unseen = unseen_variance(scanned.outputs.typical_jump, 1 / len(moves))
     most = abs(moves.mean(axis=0)) + 2 * np.sqrt(moves.var(axis=0) / len(moves) + unseen)
     is_stepwise = (absent == present).all(axis=1).any()
@@ -225,8 +211,8 @@ def _lead(
 
 
 def _harm(scanned: Scanned, candidate: Candidate, size: float, label: int, rises: bool) -> float:
-    found = Accuracies(np.nan, np.nan, 0)
+    accuracy = Accuracies()
     if (members := candidate.members) is not None:
-        found = natural_accuracies(scanned, members, scanned.proposing, label, rises)
+        accuracy = natural_accuracies(scanned, members, scanned.proposing, label, rises)
         members = members[scanned.proposing]
-    return harm(size * (1 if candidate.recipe else OBSERVED), members, found)
+    return harm(size * (1 if candidate.recipe else OBSERVED), members, accuracy)

@@ -1,7 +1,6 @@
 """Candidates in a layer: sets of examples that stand apart within their classes."""
 
 import warnings
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -22,12 +21,6 @@ MOST_CLUSTERS, ALIKE, TELLING = 4, 0.6, 0.25  # clusters; correlations
 WEAK = 0.1  # the gain in log-likelihood, per example, at which a split counts for half
 
 
-@dataclass(frozen=True, eq=False)
-class Division:
-    members: Array
-    gain: float  # in log-likelihood per example, over one Gaussian for each class
-
-
 def propose(scanned: Scanned, traits: pd.DataFrame) -> list[Candidate]:
     places = np.flatnonzero(scanned.labelled[scanned.proposing])[:MOST_FITTED]
     rows = scanned.proposing[places]
@@ -36,25 +29,21 @@ def propose(scanned: Scanned, traits: pd.DataFrame) -> list[Candidate]:
     points, terms = _components(scanned, rows), scanned.label_terms(rows)
     if not points.shape[1]:
         return []
-    splits = [
-        _split(points, terms, scanned.classes[rows], start)
-        for start in _starts(scanned, points, rows)
-    ]
-    scored = [(own.members, _promise(scanned, own, rows)) for own in splits if own]
+    classes, starts = scanned.classes[rows], _starts(scanned, points, rows)
+    splits = filter(None, (_split(points, terms, classes, start) for start in starts))
+    scored = [(members, _promise(scanned, members, gain, rows)) for members, gain in splits]
     chosen: list[Array] = []
     for members, _ in sorted(scored, key=lambda pair: -pair[1]):
         if all(abs(np.corrcoef(members, other)[0, 1]) < ALIKE for other in chosen):
             chosen.append(members)
-    found = []
+    candidates = []
     for number, members in enumerate(chosen[:MOST_CLUSTERS], 1):
-        region = _region(scanned, rows, members)
+        region, subject = _region(scanned, rows, members), f"cluster {number}"
         looks = _looks(scanned, traits, pd.Series(members, places))
-        name = f"cluster {number}" + f" ({looks})" * bool(looks)
-        inside = region.predict(scanned.hidden) == 1
-        found.append(
-            Candidate(name, Kind.CLUSTER, f"cluster {number}", None, inside, region=region)
-        )
-    return [own for own in found if own.members is not None and scanned.is_common(own.members)]
+        name = subject + f" ({looks})" * bool(looks)
+        if scanned.is_common(inside := region.predict(scanned.hidden) == 1):
+            candidates.append(Candidate(name, Kind.CLUSTER, subject, None, inside, region=region))
+    return candidates
 
 
 def _components(scanned: Scanned, rows: Array) -> Array:
@@ -68,19 +57,22 @@ def _components(scanned: Scanned, rows: Array) -> Array:
 
 
 def _starts(scanned: Scanned, points: Array, rows: Array) -> list[Array]:
-    """First guesses: each end of the principal and independent components, and of the errors."""
+    """Guess first members: each end of the principal and independent components, and the errors."""
     centred = scanned.within_classes(points, rows)
     count = min(STARTS, points.shape[1])
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         independent = FastICA(count, random_state=scanned.seed % 2**32).fit_transform(centred)
     errors = abs(scanned.kind.responses(scanned.logits[rows]) - scanned.labels[rows]).sum(axis=1)
     scores = [*centred.T[: count // 2], *independent.T, scanned.targets(rows, within=True)[:, 0]]
-    ends = [side * own > np.quantile(side * own, 0.7) for own in scores for side in (1, -1)]
+    ends = [side * score > np.quantile(side * score, 0.7) for score in scores for side in (1, -1)]
     return [*ends, errors > np.quantile(errors, 0.85)]
 
 
-def _split(points: Array, terms: Array, classes: Array, start: Array) -> Division | None:
-    """Fit, by EM, a hidden yes-or-no attribute that shifts every class's activations alike."""
+def _split(points: Array, terms: Array, classes: Array, start: Array) -> tuple[Array, float] | None:
+    """Fit, by EM, a hidden yes-or-no attribute that shifts every class's activations alike.
+
+    Return its members, and the gain in log-likelihood per example over one Gaussian a class.
+    """
     chance, (count, width) = start.astype(np.float64), points.shape
     centred, cells = residuals(points, terms), indicators(classes)
     project, scatter = terms @ np.linalg.pinv(terms), centred.T @ centred / count
@@ -96,25 +88,20 @@ def _split(points: Array, terms: Array, classes: Array, start: Array) -> Divisio
         odds = (absent - shift / 2) @ weights + prior
         chance = expit(odds)
     distances = np.einsum("ij,ji->i", absent, np.linalg.solve(covariance, absent.T))
-    mixed = (
-        log_expit(-prior) - log_expit(-odds) - (distances + np.linalg.slogdet(covariance)[1]) / 2
-    )
+    surprise = (distances + np.linalg.slogdet(covariance)[1]) / 2
+    mixed = log_expit(-prior) - log_expit(-odds) - surprise
     gain = mixed.mean() + (width + np.linalg.slogdet(scatter)[1]) / 2
     members = (chance > 0.5) == (np.mean(chance > 0.5) <= 0.5)
-    return (
-        Division(members, gain) if members.sum() >= max(RAREST * count, 10) and gain > 0 else None
-    )
+    return (members, gain) if members.sum() >= max(RAREST * count, 10) and gain > 0 else None
 
 
-def _promise(scanned: Scanned, split: Division, rows: Array) -> float:
-    effect = scanned.effect_of_members(scanned.within_classes(split.members, rows), rows)
-    return (
-        abs(effect / scanned.bounds).max() * split.members.std() * split.gain / (split.gain + WEAK)
-    )
+def _promise(scanned: Scanned, members: Array, gain: float, rows: Array) -> float:
+    effect = scanned.effect_of_members(scanned.within_classes(members, rows), rows)
+    return abs(effect / scanned.bounds).max() * members.std() * gain / (gain + WEAK)
 
 
 def _region(scanned: Scanned, rows: Array, members: Array) -> CAR:
-    """Each side is spread over the classes, or the region would learn the class as well."""
+    """Fit a region, with each side spread over the classes so that it does not learn the class."""
     random, classes, drawn = scanned.random("regions"), scanned.classes[rows], []
     size = min(SIDE, members.sum())
     for side in (np.flatnonzero(members), np.flatnonzero(~members)):

@@ -48,7 +48,7 @@ def has_single_values(cells: pd.Series) -> bool:
 
 
 class Column:
-    """Each row as a code, in the order of the values. Every value that is tried is a row's own."""
+    """A column whose rows are codes, in the order of their values. It tries only real values."""
 
     def __init__(self, cells: pd.Series) -> None:
         dates = _as_dates(cells)
@@ -60,7 +60,7 @@ class Column:
         self._is_ordered = is_quantity and len(self._keys) > 2
 
     def contrasts(self, rows: Array) -> list[Contrast]:
-        """Values and thresholds come from ``rows``, unless those have nothing to compare."""
+        """List contrasts whose values and thresholds come from ``rows``, if those have any."""
         if len(np.unique(self.codes)) < 2:
             return []
 
@@ -113,7 +113,7 @@ class Column:
                 yield condition, self.codes > limit, _middle(seen[~above]), _middle(seen[above])
 
     def _by_calendar(self, seen: Array) -> Iterator[Division]:
-        """Each part is set against the nearest date that is half of its cycle away."""
+        """Divide by parts of a date, each against the nearest date that is half a cycle away."""
         if not isinstance(dates := self._keys, pd.DatetimeIndex):
             return
         cycles = [
@@ -134,7 +134,7 @@ class Column:
                     yield condition.format(dates[present]), members, absent, present
 
     def _by_rarity(self, others: list[Contrast]) -> Iterator[Division]:
-        """An edit can set a value in every row, however few rows have it."""
+        """Divide by rare values, as an edit can set one in every row, however few rows have it."""
         usual, *rare = pd.Series(self.codes[self.codes != EMPTY]).value_counts().index
         if rare:
             yield "has a rare value", np.isin(self.codes, rare), usual, rare[0]
@@ -151,7 +151,7 @@ class Column:
 
 
 def _as_dates(cells: pd.Series) -> pd.Series | None:
-    """Of dates that are objects, periods or text. A few texts are only categories."""
+    """Parse dates that are objects, periods or text. A few texts are only categories."""
     if isinstance(cells.dtype, pd.PeriodDtype):
         return cells.dt.to_timestamp()
     held = infer_dtype(cells)

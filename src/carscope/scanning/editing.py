@@ -46,7 +46,7 @@ class Editor:
 
     def extend(self, changes: Mapping[Candidate, Changes], each: int) -> None:
         """Add pairs to every candidate, at a cost of up to ``each`` edited examples."""
-        plans = {own: [*self._plan(own, found, each)] for own, found in changes.items()}
+        plans = {c: [*self._plan(c, pairs, each)] for c, pairs in changes.items()}
         self.tried.update({candidate: len(plan) for candidate, plan in plans.items()})
         if not self._attempt(plans, changes):
             return
@@ -77,11 +77,9 @@ class Editor:
             yield row, needed
 
     def _attempt(
-        self,
-        plans: Mapping[Candidate, list[Pair]],
-        changes: Mapping[Candidate, Changes],
+        self, plans: Mapping[Candidate, list[Pair]], changes: Mapping[Candidate, Changes]
     ) -> str:
-        """Returns why the model refused these edits, if it did. One must not end the scan."""
+        """Run these pairs, and return the model's error, if any. It must not end the scan."""
         scanned = self.scanned
         jobs = [(row, e) for plan in plans.values() for row, edits in plan for e in edits if e]
         try:
@@ -91,17 +89,15 @@ class Editor:
                 raise
             return f"{type(error).__name__}: {first_line(error):.200}"
         self.spent += len(jobs)
-        for own, plan in plans.items():
+        for candidate, plan in plans.items():
+            pairs = changes[candidate]
             for row, edits in plan:
-                absent, present = (
-                    next(results) if edit else (scanned.logits[row], scanned.hidden[row])
-                    for edit in edits
-                )
-                found = changes[own]
-                found.rows.append(row)
-                found.absent.append(absent[0])
-                found.present.append(present[0])
-                found.moved = found.moved + present[1].astype(np.float64) - absent[1]
+                unedited = scanned.logits[row], scanned.hidden[row]
+                absent, present = (next(results) if edit else unedited for edit in edits)
+                pairs.rows.append(row)
+                pairs.absent.append(absent[0])
+                pairs.present.append(present[0])
+                pairs.moved = pairs.moved + present[1].astype(np.float64) - absent[1]
         return ""
 
     def _run(self, jobs: list[tuple[int, Edit]]) -> tuple[Array, Array]:

@@ -8,6 +8,7 @@ from carscope.examples.base import Form, copied
 from carscope.examples.selection import Selection
 from carscope.explain.attribution import IntegrationPath, attribute_all
 from carscope.models.layers.tap import Network
+from carscope.probes.car import CAR
 from carscope.scanning.subject import Scanned
 from carscope.scanning.testing import Tested
 from carscope.studies.shared.display import as_arrays, shown_together, tokens_of
@@ -20,37 +21,35 @@ COLUMNS = ["finding", "output_before", "output_after", "before", "after", "salie
 def exhibits(
     scanned: Scanned, findings: list[Tested]
 ) -> tuple[pd.DataFrame, dict[str, Array], list[str]]:
-    """The table, the pictures and any notes."""
+    """Return the table of examples to show, their pictures, and any notes."""
     records, notes, explained = [], [], 0
     arrays: dict[str, Array] = {}
     for number, tested in enumerate(findings):
-        own = tested.lead.candidate
+        candidate = tested.lead.candidate
         inputs, outputs = _edited(scanned, tested) if tested.changes else _members(scanned, tested)
         salient = [""] * len(outputs)
-        if own.region and (explained := explained + 1) <= MOST_EXPLAINED:
+        if candidate.region and (explained := explained + 1) <= MOST_EXPLAINED:
+            members = inputs.take(slice(1, 2 * SALIENT, 2))
             try:
-                words, maps = _saliency(
-                    scanned, tested, inputs.take(slice(1, 2 * SALIENT, 2)), number
-                )
+                words, maps = _saliency(scanned, candidate.region, members, number)
                 salient[: len(words)], arrays = words, arrays | maps
             except (CarscopeError, RuntimeError) as error:  # which costs only these maps
                 notes = [f"Clusters are shown with no saliency. {first_line(error).rstrip('.')}."]
         for rank, pair in enumerate(outputs):
             rows, name = [2 * rank, 2 * rank + 1], f"{number}/{rank}"
             texts, pictures = shown_together(scanned.outputs.model, inputs, rows, name)
-            records.append((own.name, *pair, *texts, salient[rank]))
+            records.append((candidate.name, *pair, *texts, salient[rank]))
             arrays |= pictures
     return pd.DataFrame(records, columns=COLUMNS), arrays, notes
 
 
 def _edited(scanned: Scanned, tested: Tested) -> tuple[Selection, Array]:
-    """Pairs that changed much, one side after the other, with their outputs."""
+    """Take the pairs that changed most, one side after the other, with their outputs."""
     changes, recipe = tested.changes, tested.lead.candidate.recipe
     assert changes
     assert recipe
-    outputs = np.column_stack(
-        [scanned.kind.responses(own)[:, tested.lead.label] for own in changes.logits]
-    )
+    label = tested.lead.label
+    outputs = np.column_stack([scanned.kind.responses(side)[:, label] for side in changes.logits])
     moves = np.diff(outputs)[:, 0] * (1 if tested.lead.rises else -1)
     places, concept = np.argsort(-moves, kind="stable")[:SHOWN], recipe.concept()
     sides = [edit or copied for edit in (concept.remove, concept.add)]
@@ -59,12 +58,13 @@ def _edited(scanned: Scanned, tested: Tested) -> tuple[Selection, Array]:
 
 
 def _members(scanned: Scanned, tested: Tested) -> tuple[Selection, Array]:
-    """Held-out members, each after an example of its class that is none."""
-    own, rows = tested.lead.candidate, scanned.testing
-    assert own.members is not None
-    depth = own.region.decision_function(scanned.hidden[rows]) if own.region else own.members[rows]
+    """Take held-out members, each after an example of its class that is not one."""
+    members, region = tested.lead.candidate.members, tested.lead.candidate.region
+    assert members is not None
+    rows = scanned.testing
+    depth = region.decision_function(scanned.hidden[rows]) if region else members[rows]
     order = rows[np.argsort(-depth.astype(np.float64), kind="stable")]
-    others = [*order[~own.members[order]][::-1]]
+    others = [*order[~members[order]][::-1]]
     pairs = []
     for member in order[:SHOWN]:
         alike = (row for row in others if scanned.classes[row] == scanned.classes[member])
@@ -76,12 +76,10 @@ def _members(scanned: Scanned, tested: Tested) -> tuple[Selection, Array]:
 
 
 def _saliency(
-    scanned: Scanned, tested: Tested, inputs: Selection, number: int
+    scanned: Scanned, region: CAR, inputs: Selection, number: int
 ) -> tuple[list[str], dict[str, Array]]:
-    """What puts these examples in the cluster's region: their words, or maps to draw."""
-    network, region = scanned.outputs.model, tested.lead.candidate.region
-    assert region
-    if not isinstance(network, Network):  # it has no gradients
+    """Find what puts these examples in the cluster's region: their words, or maps to draw."""
+    if not isinstance(network := scanned.outputs.model, Network):  # it has no gradients
         return [], {}
     examples = [network.main_input(inputs, row) for row in range(len(inputs))]
     if (form := inputs.source().form_of(examples[0])) in (None, Form.TABLE):
@@ -90,10 +88,7 @@ def _saliency(
     maps = attribute_all(network, inputs, [region], scanned.layer, path)[0].maps
     if form is Form.TEXT:
         tokens = [np.array(tokens_of(network, inputs, row)) for row in range(len(inputs))]
-        tops = [
-            own[np.argsort(-weights[: len(own)])[:5]]
-            for own, weights in zip(tokens, maps, strict=True)
-        ]
+        tops = [t[np.argsort(-m[: len(t)])[:5]] for t, m in zip(tokens, maps, strict=True)]
         return [", ".join(dict.fromkeys(top)) for top in tops], {}
     arrays: dict[str, Array] = {}
     for rank, stack in enumerate(zip(examples, maps, strict=True)):

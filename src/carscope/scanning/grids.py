@@ -28,7 +28,7 @@ class Survey(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """Each example as (height, width, channels). A series has a height of 1."""
+    """Reads each example as (height, width, channels). A series has a height of 1."""
 
     scanned: Scanned
     is_image: bool
@@ -86,8 +86,8 @@ class Grid:
     def sample(self) -> tuple[Array, Array]:
         """Some of the proposing rows, and their values."""
         most = np.clip(MOST_VALUES // np.prod(self.shape), 50, MOST_EXAMPLES)
-        found = {row: self.of(row) for row in self.scanned.proposing[:most].tolist()}
-        kept = {row: values for row, values in found.items() if values is not None}
+        by_row = {row: self.of(row) for row in self.scanned.proposing[:most].tolist()}
+        kept = {row: values for row, values in by_row.items() if values is not None}
         values = np.stack([*kept.values()]) if kept else np.empty((0, *self.shape))
         return np.array([*kept], int), values
 
@@ -97,25 +97,22 @@ class Grid:
         values, channels = self.sample[1], self.shape[2]
         if values.dtype == np.uint8:
             return np.zeros(channels), np.full(channels, 255.0)
-        low, high = (own(values, axis=(0, 1, 2)).astype(float) for own in (np.nanmin, np.nanmax))
+        low, high = (end(values, axis=(0, 1, 2)).astype(float) for end in (np.nanmin, np.nanmax))
         if self.is_image and low.min() >= 0 and high.max() <= 1:
             return np.zeros(channels), np.ones(channels)
         return low, np.where(high > low, high, low + 1)
 
     def as_example(self, values: Array) -> Array:
-        """From the grid's layout back to that of the examples."""
+        """Turn values from the grid's layout back into that of the examples."""
         if self.is_pillow:
             return values
         values = np.moveaxis(values, -1, 0) if self._channels_first else values
-        sizes = iter(
-            values.shape if self.is_image else np.delete(values.shape, int(self._channels_first))
-        )
-        return values.reshape([next(sizes) for _ in np.shape(self._first)])
+        sizes = np.delete(values.shape, [] if self.is_image else [int(self._channels_first)])
+        return values.reshape(sizes[: len(np.shape(self._first))])
 
     def stamp(self, pattern: Array, tolerance: float) -> EditRecipe:
-        arguments = {"tolerance": tolerance} | (
-            {"any_size": True} if self.survey.sizes_differ else {}
-        )
+        any_size = {"any_size": True} if self.survey.sizes_differ else {}
+        arguments = {"tolerance": tolerance} | any_size
         return EditRecipe("stamp", arguments, self.as_example(pattern), self.survey.deep_limits)
 
     def _turned(self, example: Any) -> Array:

@@ -20,7 +20,7 @@ from carscope.pytorch.modules import named_layers
 def check_for_scan(
     model: Model, data: Examples, params: AuditParams, problems: Problems
 ) -> CheckedAudit:
-    """A scan reads only the deepest layer, if the model has layers."""
+    """Check a model and its examples, and keep only the model's deepest layer, if it has any."""
     studies = WITH_LAYERS if model.has_layers else ("verdicts",)
     params = with_default_examples(params, MORE_EXAMPLES)
     audit = Intake(model, data, {}, params, problems, studies).finish()

@@ -1,5 +1,6 @@
 """Candidates in fixed places: marks that many examples share, and patches from single ones."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -18,27 +19,25 @@ Mark = tuple[Array, Array]  # which examples have it, and at which places
 
 
 def marks(grid: Grid) -> list[Candidate]:
-    """Sets of places that have the same values in some examples, and others in the rest."""
+    """Propose sets of places that have the same values in some examples, and not in the rest."""
     values, (low, high) = grid.sample[1], grid.limits
-    step = max(
-        1, int(np.ceil((np.prod(grid.shape[:2]) / SEARCHED) ** (0.5 if grid.is_image else 1)))
-    )
+    step = int(np.ceil((np.prod(grid.shape[:2]) / SEARCHED) ** (0.5 if grid.is_image else 1)))
     coarse = np.nan_to_num(((values[:, ::step, ::step] - low) / (high - low)).astype(np.float32))
     coarse = coarse.reshape(len(values), -1, grid.shape[2])
-    found: list[Array] = []
+    holders: list[Array] = []
     taken = np.zeros(coarse.shape[1], dtype=bool)
     for place, members in _seeds(grid, coarse, taken):
-        if len(found) < MOST_MARKS and (mark := _settled(coarse, members, place)):
+        if len(holders) < MOST_MARKS and (mark := _settled(coarse, members, place)):
             mark = _more_striking(coarse, mark, _settled(coarse, ~mark[0], place))
             taken |= mark[1]
-            if all(np.mean(mark[0] != other) > 0.02 for other in found):
-                found.append(mark[0])
-    patterns = [_pattern(grid, members) for members in found]
-    return _with_members(grid, [own for own in patterns if not np.isnan(own).all()])
+            if all(np.mean(mark[0] != other) > 0.02 for other in holders):
+                holders.append(mark[0])
+    patterns = [_pattern(grid, members) for members in holders]
+    return _with_members(grid, [pattern for pattern in patterns if not np.isnan(pattern).all()])
 
 
 def patches(grid: Grid) -> list[Candidate]:
-    """Corners and edges, copied from the examples whose outputs their labels explain least.
+    """Propose corners and edges, copied from the examples that their labels explain least.
 
     These catch a mark that is never quite the same, as when it moves or is half transparent.
     """
@@ -46,18 +45,18 @@ def patches(grid: Grid) -> list[Candidate]:
     surprise = grid.scanned.targets(rows, within=True)[:, 0]
     order = np.argsort(surprise)
     donors = dict.fromkeys([*order[-DONORS:], *order[:DONORS]])
-    found = []
+    candidates = []
     for number, (name, inside) in enumerate(_regions(grid).items()):
         # Each region gets half of the donors, to keep the candidates few.
         for donor in [*donors][number % 2 :: 2]:
             pattern = np.where(inside[..., None], values[donor], np.nan).astype(np.float32)
             recipe = grid.stamp(pattern, 0.0)
-            found.append(Candidate(f"patch {name}", Kind.REGION, f"patch {name}", recipe))
-    return found
+            candidates.append(Candidate(f"patch {name}", Kind.REGION, f"patch {name}", recipe))
+    return candidates
 
 
 def _seeds(grid: Grid, values: Array, taken: Array) -> Iterator[tuple[int, Array]]:
-    """Places with a value that is oddly common there, or that goes with the output."""
+    """Yield places with a value that is oddly common there, or that goes with the output."""
     count, places, _ = values.shape
     bins = (values[..., :3] * LEVELS).astype(np.int16).clip(0, LEVELS - 1)
     codes = (bins * LEVELS ** np.arange(bins.shape[2], dtype=np.int16)).sum(axis=2, dtype=np.int32)
@@ -86,7 +85,7 @@ def _seeds(grid: Grid, values: Array, taken: Array) -> Iterator[tuple[int, Array
 
 
 def _settled(values: Array, members: Array, seed: int) -> Mark | None:
-    """None unless each example either has the mark or clearly lacks it."""
+    """Grow a seed into a mark. None unless each example either has it or clearly lacks it."""
     for lift in (0.35, 0.5, 0.5):
         typical = np.median(values[np.flatnonzero(members)[:41]], axis=0)
         near = (abs(values - typical) <= TOLERANCE).all(axis=2)
@@ -103,23 +102,18 @@ def _settled(values: Array, members: Array, seed: int) -> Mark | None:
 
 
 def _more_striking(values: Array, first: Mark, opposite: Mark | None) -> Mark:
-    """On a plain background, the lack of a mark is just as constant as the mark."""
+    """Choose between a mark and its lack, which on a plain background is just as constant."""
     if opposite is None:
         return first
     usual = np.median(values[:41], axis=(0, 1))
-    return max(first, opposite, key=lambda own: abs(values[own[0]][:, own[1]] - usual).mean())
+    return max(first, opposite, key=lambda mark: abs(values[mark[0]][:, mark[1]] - usual).mean())
 
 
 def _pattern(grid: Grid, members: Array) -> Array:
     values, (low, high) = grid.sample[1], grid.limits
-    own, others = (
-        values[np.flatnonzero(side)[:61]].astype(np.float32) for side in (members, ~members)
-    )
-    typical = np.sort(own, axis=0)[len(own) // 2]
-    inside, outside = (
-        (abs(side - typical) <= TOLERANCE * (high - low)).all(axis=3).mean(axis=0)
-        for side in (own, others)
-    )
+    sides = [values[np.flatnonzero(has)[:61]].astype(np.float32) for has in (members, ~members)]
+    typical, near = np.sort(sides[0], axis=0)[len(sides[0]) // 2], TOLERANCE * (high - low)
+    inside, outside = ((abs(side - typical) <= near).all(axis=3).mean(axis=0) for side in sides)
     return np.where(((inside >= 0.9) & (outside <= 0.6))[..., None], typical, np.nan)
 
 
@@ -131,33 +125,24 @@ def _with_members(grid: Grid, patterns: list[Array]) -> list[Candidate]:
     for row in progress.track(range(len(scanned) * bool(patterns)), "examples"):
         if (values := grid.of(row)) is None:
             continue
-        for own, pattern, inside in zip(members, patterns, insides, strict=True):
-            own[row] = np.mean(abs(values[inside] - pattern[inside]) <= tolerance) >= MATCHING
-    names = [f"mark {_place(grid, inside.max(axis=2))}" for inside in insides]
-    names = [
-        name + f" ({names[:n].count(name) + 1})" * (name in names[:n])
-        for n, name in enumerate(names)
-    ]
-    recipes = [grid.stamp(pattern, tolerance) for pattern in patterns]
-    return [
-        Candidate(name, Kind.MARK, name, recipe, own)
-        for name, recipe, own in zip(names, recipes, members, strict=True)
-    ]
+        for has, pattern, inside in zip(members, patterns, insides, strict=True):
+            has[row] = np.mean(abs(values[inside] - pattern[inside]) <= tolerance) >= MATCHING
+    candidates, counts = [], Counter[str]()
+    for has, pattern, inside in zip(members, patterns, insides, strict=True):
+        counts[name := f"mark {_place(grid, inside.max(axis=2))}"] += 1
+        name += f" ({counts[name]})" * (counts[name] > 1)
+        candidates.append(Candidate(name, Kind.MARK, name, grid.stamp(pattern, tolerance), has))
+    return candidates
 
 
 def _place(grid: Grid, inside: Array) -> str:
-    down, across = (
-        (own + 0.5) / size for own, size in zip(np.nonzero(inside), inside.shape, strict=True)
-    )
+    down, across = (np.array(np.nonzero(inside)) + 0.5) / np.array(inside.shape)[:, None]
     if not grid.is_image:
         steps = np.flatnonzero(inside[0])
         return f"at steps {steps[0]} to {steps[-1]}"
     if min(np.ptp(down), np.ptp(across)) > 0.7:
-        return (
-            "all over"
-            if ((abs(down - 0.5) < 0.25) & (abs(across - 0.5) < 0.25)).any()
-            else "on the border"
-        )
+        is_central = (abs(down - 0.5) < 0.25) & (abs(across - 0.5) < 0.25)
+        return "all over" if is_central.any() else "on the border"
     row = ("top", "", "bottom")[int(3 * down.mean())]
     column = ("left", "", "right")[int(3 * across.mean())]
     if row and column:
@@ -170,11 +155,11 @@ def _regions(grid: Grid) -> dict[str, Array]:
     if not grid.is_image:
         return {"at the start": across < EDGE, "at the end": across > 1 - EDGE}
     rows, columns = {"top": down, "bottom": 1 - down}, {"left": across, "right": 1 - across}
-    found = {
+    regions = {
         f"in the {row} {column} corner": (rows[row] < CORNER) & (columns[column] < CORNER)
         for row in rows
         for column in columns
     }
-    found |= {f"at the {side} edge": depth < EDGE for side, depth in (rows | columns).items()}
-    found["on the border"] = np.minimum.reduce([*rows.values(), *columns.values()]) < EDGE
-    return {name: inside for name, inside in found.items() if inside.any()}
+    regions |= {f"at the {side} edge": depth < EDGE for side, depth in (rows | columns).items()}
+    regions["on the border"] = np.minimum.reduce([*rows.values(), *columns.values()]) < EDGE
+    return {name: inside for name, inside in regions.items() if inside.any()}

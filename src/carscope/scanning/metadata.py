@@ -38,9 +38,9 @@ def observed(scanned: Scanned, table: pd.DataFrame, kind: Kind) -> list[Candidat
         if scanned.is_common(contrast.members)
     ]
     # Of a column's contrasts, one that can be tested goes before a stronger one that cannot.
-    testable = [own for own in contrasts if scanned.can_compare(own.members)]
+    testable = [contrast for contrast in contrasts if scanned.can_compare(contrast.members)]
     subjects = {contrast.subject for contrast in testable}
-    contrasts = testable + [own for own in contrasts if own.subject not in subjects]
+    contrasts = testable + [contrast for contrast in contrasts if contrast.subject not in subjects]
     return [
         Candidate(best.named(kind), kind, best.subject, members=best.members)
         for best in best_by_subject(scanned, contrasts, within=True)[:COLUMNS]
@@ -69,7 +69,7 @@ def _explains(design: Array, targets: Array) -> bool:
 
 
 def _is_label(scanned: Scanned, cells: pd.Series) -> bool:
-    """As are folders that are named for their classes."""
+    """Whether the column holds the class names, as folders that are named for them do."""
     names, rows = scanned.outputs.dataset.classes, np.flatnonzero(scanned.classes >= 0)
     pairs = zip(cells.iloc[rows], scanned.classes[rows], strict=True)
     return bool(len(rows)) and all(canonical(cell) == canonical(names[n]) for cell, n in pairs)

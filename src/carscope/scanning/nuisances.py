@@ -11,6 +11,13 @@ from carscope.scanning.recipes import EditRecipe
 
 TINTS = ("red", "orange", "yellow", "green", "cyan", "blue", "magenta")
 LEGIBLE = 32  # pixels a side, below which text and compression mean nothing
+OF_SERIES = {
+    "noise": EditRecipe("noise", {"size": 0.2}),
+    "rising drift": EditRecipe("drift", {"size": 1.0}),
+    "falling drift": EditRecipe("drift", {"size": -1.0}),
+    "lower gain": EditRecipe("gain", {"decibels": -6.0}),
+    "higher gain": EditRecipe("gain", {"decibels": 6.0}),
+}
 
 
 def of_images(grid: Grid) -> list[Candidate]:
@@ -34,7 +41,7 @@ def of_images(grid: Grid) -> list[Candidate]:
     low, high = grid.limits
     limits: list[Any] | None = grid.survey.deep_limits
     if grid.sample[1].dtype != np.uint8 and (low.any() or (high != 1).any()):
-        limits = [grid.as_example(own[None, None]).tolist() for own in (low, high)]
+        limits = [grid.as_example(end[None, None]).tolist() for end in (low, high)]
     return [
         Candidate(name, Kind.NUISANCE, edit, EditRecipe(edit, arguments, limits=limits))
         for name, edit, arguments in edits
@@ -42,13 +49,4 @@ def of_images(grid: Grid) -> list[Candidate]:
 
 
 def of_series() -> list[Candidate]:
-    edits = [
-        ("noise", "noise", {"size": 0.2}),
-        ("rising drift", "drift", {"size": 1.0}),
-        ("falling drift", "drift", {"size": -1.0}),
-        ("lower gain", "gain", {"decibels": -6.0}),
-        ("higher gain", "gain", {"decibels": 6.0}),
-    ]
-    return [
-        Candidate(name, Kind.NUISANCE, edit, EditRecipe(edit, own)) for name, edit, own in edits
-    ]
+    return [Candidate(name, Kind.NUISANCE, edit.name, edit) for name, edit in OF_SERIES.items()]

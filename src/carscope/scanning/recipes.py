@@ -33,7 +33,7 @@ class EditRecipe:
         return self.name in edits.__all__ and self.limits is None
 
     def whole(self) -> "EditRecipe":
-        """A column's finding is tested on two of its values, and stands for them all."""
+        """Widen a column's edit from the two values that were tested to all of them."""
         if self.name != "column" or self.arguments.get("present") is None:
             return self
         return EditRecipe(self.name, {"name": self.arguments["name"]})
@@ -68,7 +68,7 @@ class EditRecipe:
 
 
 def resampled(values: Array, shape: tuple[int, ...]) -> Array:
-    """By the nearest neighbour, which keeps a mark's own values."""
+    """Resize by the nearest neighbour, which keeps a mark's own values."""
     for axis, (old, new) in enumerate(zip(values.shape, shape, strict=True)):
         if old != new:
             values = values.take(((np.arange(new) + 0.5) * old / new).astype(int), axis)
@@ -90,7 +90,7 @@ def _stamped(
 
 
 def _stamped_image(pattern: Array, tolerance: float, image: Image.Image) -> Image.Image:
-    """A grey image takes the pattern's green, and an opaque one none of its transparency."""
+    """Stamp an image. A grey one takes the pattern's green, and an opaque one no transparency."""
     values = np.atleast_3d(np.asarray(image))
     unset = np.full((*pattern.shape[:2], 1), np.nan)
     alpha = pattern[..., 3:] if pattern.shape[2] == 4 else unset

@@ -18,7 +18,7 @@ def forward_selection(
     within: bool,
     stand_in: Callable[[int], Array] | None = None,
 ) -> Iterator[int]:
-    """Columns of ``features``, each the best at explaining what the earlier ones leave.
+    """Yield columns of ``features``, each the best at explaining what the earlier ones leave.
 
     ``features`` is sparse, with a row for each proposing example. ``stand_in`` gives the values
     that a chosen column counts as, if they are not its own.

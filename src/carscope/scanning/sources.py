@@ -51,7 +51,7 @@ def image_facts(scanned: Scanned) -> pd.DataFrame:
     if not isinstance(scanned.raw(0), Image.Image):
         return pd.DataFrame(index=range(len(scanned)))
     images = map(scanned.raw, range(len(scanned)))
-    facts = [(*own.size, own.mode) if isinstance(own, Image.Image) else () for own in images]
+    facts = [(*i.size, i.mode) if isinstance(i, Image.Image) else () for i in images]
     return pd.DataFrame(facts, columns=["image width", "image height", "image mode"])
 
 
@@ -79,7 +79,7 @@ def _is_image(values: Any, is_series: bool) -> bool:
 
 
 def _as_table(scanned: Scanned, first: Any) -> pd.DataFrame | None:
-    """Rows of numbers are a table's, unless they are long and smooth or differ in length."""
+    """Read rows of numbers as a table, unless they are long and smooth or differ in length."""
     if (table := scanned.as_table()) is None:
         return None
     if first.dtype.kind == "f" and len(first) >= SERIES:

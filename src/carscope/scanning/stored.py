@@ -11,21 +11,13 @@ from carscope.errors import InputError
 from carscope.scanning.recipes import EditRecipe
 
 STAMPS = "stamps.safetensors"
-FIRST_COLUMNS = [
-    "finding",
-    "kind",
-    "label",
-    "effect",
-    "effect_low",
-    "effect_high",
-    "q_value",
-    "status",
-]
+EFFECT = ["effect", "effect_low", "effect_high"]
+FIRST_COLUMNS = ["finding", "kind", "label", *EFFECT, "q_value", "status"]
 
 
 class StoredScan:
     def __init__(self, manifest: Mapping[str, Any], read: Callable[[str], Any]) -> None:
-        """``read`` gives a file of the output folder, by its name."""
+        """Open a scan by its manifest. ``read`` gives a file of the output folder, by its name."""
         self._files, self._read, self.examples = manifest["files"], read, manifest["examples"]
 
     @cached_property
@@ -39,13 +31,13 @@ class StoredScan:
         return self._private("tables/members.csv")
 
     def members(self) -> pd.DataFrame:
-        """A row for each of the user's examples. It is empty for any that was not scanned."""
+        """Give a row for each of the user's examples. It is empty for any that was not scanned."""
         table = self.members_table.set_index("position").rename_axis(None)
         names = {f"finding_{row.number}": row.finding for row in self.findings.itertuples()}
-        found = table.filter(list(names)).rename(columns=names).sort_index()
-        if len(found) == self.examples:
-            return found
-        return found.astype("boolean").reindex(range(self.examples))
+        members = table.filter(list(names)).rename(columns=names).sort_index()
+        if len(members) == self.examples:
+            return members
+        return members.astype("boolean").reindex(range(self.examples))
 
     def edit(self, finding: str) -> Concept | None:
         row = self.findings.set_index("finding").loc[finding]

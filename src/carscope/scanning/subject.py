@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from carscope.concepts.edits import Edit, edited
+from carscope.config.params import UsageParams
 from carscope.effects.adjustment import residuals
 from carscope.effects.effect import Outputs
 from carscope.errors import InputError
@@ -25,15 +26,22 @@ COMPONENTS = 8  # of the outputs, which candidates are screened against
 
 @dataclass(frozen=True, eq=False)
 class Scanned:
-    """Row ``n`` of the dataset is the ``n``-th scanned example."""
+    """A model and the examples that it is scanned on, which are all of the dataset's rows."""
 
     outputs: Outputs
-    bounds: Array  # the smallest effect that counts, by class
-    layer: str  # empty if the model has none
+    usage: UsageParams
     seed: int
 
     def __len__(self) -> int:
         return len(self.outputs.dataset.scored)
+
+    @cached_property
+    def bounds(self) -> Array:
+        return self.outputs.bounds(self.usage.smallest_effect)
+
+    @property
+    def layer(self) -> str:
+        return next(iter(self.outputs.stored.by_layer), "")
 
     @property
     def kind(self) -> OutputKind:
@@ -94,10 +102,15 @@ class Scanned:
     def testing(self) -> Array:
         return self._halves[1]
 
+    @property
+    def can_be_halved(self) -> bool:
+        groups = np.unique(self.outputs.dataset.groups)
+        return len(self) >= FEWEST_EXAMPLES and len(groups) >= FEWEST_GROUPS
+
     @cached_property
     def _halves(self) -> tuple[Array, Array]:
         groups = self.outputs.dataset.groups
-        if len(self) < FEWEST_EXAMPLES or len(np.unique(groups)) < FEWEST_GROUPS:
+        if not self.can_be_halved:
             raise InputError(
                 f"A scan needs {FEWEST_EXAMPLES} examples in {FEWEST_GROUPS} groups or more, and "
                 f"there are {len(self):,} in {len(np.unique(groups)):,}. Add examples: it works "
@@ -116,15 +129,14 @@ class Scanned:
         return self.testing[self.labelled[self.testing]] if self.labelled.any() else self.testing
 
     def are_enough(self, rows: Array) -> bool:
-        """To rest a test on. A few groups may agree by chance, however large they are."""
+        """Whether a test can rest on these rows. A few groups may agree by chance."""
         groups = np.unique(self.outputs.dataset.groups[rows])
         return len(rows) >= FEWEST_TESTED and len(groups) >= FEWEST_TESTED_GROUPS
 
     def is_common(self, members: Array) -> bool:
         """Whether enough held-out examples have it, and enough lack it, to make it a candidate."""
-        return bool(
-            FEWEST_TESTED <= members[self.compared].sum() <= len(self.compared) - FEWEST_TESTED
-        )
+        has = members[self.compared]
+        return bool(min(has.sum(), len(has) - has.sum()) >= FEWEST_TESTED)
 
     def can_compare(self, members: Array) -> bool:
         has = members[self.compared]
@@ -166,7 +178,7 @@ class Scanned:
         return self.screened_effect(-shift / 2, shift, changes)
 
     def screened_effect(self, start: Array, shift: Array, changes: Array) -> Array:
-        """By class, the larger of two estimates, as each misses what the other sees.
+        """Estimate the effect by class in two ways, and keep the larger, as each has a blind spot.
 
         The first is the effect if every example's logits moved by ``shift``, after moving by
         ``start``. A confident model's probabilities change in few examples, and its logits show the

@@ -36,40 +36,30 @@ def propose(scanned: Scanned, table: pd.DataFrame) -> Proposal:
     ]
     one_hot = one_hot_groups(table)
     siblings = {name for columns in one_hot.values() for name in columns}
+    columns = [(as_category(table[parts]).rename(stem), parts) for stem, parts in one_hot.items()]
+    plain = [(table[name], None) for name in table if name not in prose and name not in siblings]
     contrasts = [
-        replace(contrast, one_hot=columns)
-        for stem, columns in one_hot.items()
-        for contrast in Column(as_category(table[columns]).rename(stem)).contrasts(
-            scanned.proposing
-        )
-    ] + [
-        contrast
-        for name in table
-        if name not in prose and name not in siblings
-        for contrast in Column(table[name]).contrasts(scanned.proposing)
+        replace(contrast, one_hot=parts)
+        for cells, parts in [*columns, *plain]
+        for contrast in Column(cells).contrasts(scanned.proposing)
     ]
     features = features_of(contrasts, scanned.proposing)
-    chosen = [
-        contrasts[place]
-        for within in (False, True)
-        for place in islice(
-            forward_selection(scanned, csc_array(features), within=within), SELECTED
-        )
-    ]
+    selections = (forward_selection(scanned, csc_array(features), within=w) for w in (False, True))
+    chosen = [contrasts[place] for places in selections for place in islice(places, SELECTED)]
     # A column that copies another may be the one that the model reads, and only an edit can tell.
     chosen += best_by_subject(scanned, contrasts, within=False)[:COLUMNS]
     aptness = _aptness(scanned, contrasts, features)
     candidates = [_candidate(contrast, aptness[contrast]) for contrast in dict.fromkeys(chosen)]
     return Proposal(
         [*candidates, *(candidate for words in worded for candidate in words.candidates)],
-        pd.DataFrame(features, columns=[own.named("").strip() for own in contrasts]),
+        pd.DataFrame(features, columns=[contrast.named("").strip() for contrast in contrasts]),
         [Untested(column_name(name), str(name), detail) for name, detail in obstacles.items()]
         + [gap for words in worded for gap in words.untested],
     )
 
 
 def features_of(contrasts: list[Contrast], rows: Array) -> Array:
-    return np.array([own.members[rows] for own in contrasts], float).reshape(-1, len(rows)).T
+    return np.array([c.members[rows] for c in contrasts], float).reshape(-1, len(rows)).T
 
 
 def best_by_subject(scanned: Scanned, contrasts: list[Contrast], *, within: bool) -> list[Contrast]:
@@ -82,7 +72,7 @@ def best_by_subject(scanned: Scanned, contrasts: list[Contrast], *, within: bool
 
 def _aptness(scanned: Scanned, contrasts: list[Contrast], features: Array) -> dict[Contrast, float]:
     strengths = pd.Series(associations(scanned, features, within=True) + 1e-12)
-    best = strengths.groupby(np.array([own.subject for own in contrasts])).transform("max")
+    best = strengths.groupby(np.array([c.subject for c in contrasts])).transform("max")
     return dict(zip(contrasts, np.sqrt(strengths / best), strict=True))
 
 

@@ -30,7 +30,7 @@ NO_WORDS = (
 
 def propose(scanned: Scanned) -> Proposal:
     texts = [scanned.raw(row) for row in range(len(scanned))]
-    found = phrases(scanned, texts)
+    worded = phrases(scanned, texts)
     lengths = np.array([len(text) for text in texts])
     shouted, lower = (np.array([*map(test, texts)]) for test in (_mostly_upper, str.islower))
     styles = [
@@ -42,50 +42,46 @@ def propose(scanned: Scanned) -> Proposal:
         Candidate(name, Kind.TEXT, subject, recipe, has if _varies(has) else None)
         for name, subject, recipe, has in styles
     ]
-    own = np.log1p(lengths[scanned.proposing])
-    traits = found.traits.assign(longer=own, shorter=-own)
-    return Proposal([*more, *found.candidates], traits, found.untested)
+    sizes = np.log1p(lengths[scanned.proposing])
+    traits = worded.traits.assign(longer=sizes, shorter=-sizes)
+    return Proposal([*more, *worded.candidates], traits, worded.untested)
 
 
 def phrases(scanned: Scanned, texts: Sequence[str], column: str | int | None = None) -> Proposal:
-    """``texts`` are the examples, or else a table's ``column``."""
+    """Propose words and phrases of ``texts``, which are the examples or a table's ``column``."""
     corpus = _Corpus([texts[row] for row in scanned.proposing])
     fewest = max(FEWEST, int(RAREST * len(corpus.texts)))
     gaps = []
     if corpus.share_with_common_word(fewest) < 0.5:
         where = "" if column is None else f' in column "{column}"'
         gaps.append(Untested(f"words{where}", "words" if column is None else str(column), NO_WORDS))
-    counter = CountVectorizer(analyzer=_ngrams, binary=True, min_df=fewest, max_df=COMMONEST)
+    counter = CountVectorizer(ngram_range=(1, 3), binary=True, min_df=fewest, max_df=COMMONEST)
+    counter.set_params(preprocessor=list, tokenizer=list, token_pattern=None)  # it is given tokens
     try:
         features = counter.fit_transform(corpus.tokens).tocsc()
     except ValueError:  # no word is common enough
         return Proposal([], pd.DataFrame(index=range(len(corpus.texts))), gaps)
     ngrams = counter.get_feature_names_out()
-    found: dict[str, Candidate] = {}
+    by_text: dict[str, Candidate] = {}
 
     def add(feature: int) -> Array:
         text, at = corpus.whole_phrase(ngrams[feature].split(" "))
-        if text not in found:
-            found[text] = _candidate(text, at, texts, column)
-        return np.asarray(found[text].members)[scanned.proposing].astype(np.float64)
+        if text not in by_text:
+            by_text[text] = _candidate(text, at, texts, column)
+        return np.asarray(by_text[text].members)[scanned.proposing].astype(np.float64)
 
     for within, count in {True: WITHIN, False: OVERALL}.items():
         # One more is drawn, as a choice is added only when the next is asked for.
-        for _ in islice(
-            forward_selection(scanned, features, within=within, stand_in=add), count + 1
-        ):
-            pass
+        list(islice(forward_selection(scanned, features, within=within, stand_in=add), count + 1))
     counts = np.asarray(features.sum(axis=0)).ravel() * [*map(_is_word, ngrams)]
     # A word that goes with a chosen one may be the one that the model reads.
-    words = np.flatnonzero(counts)
-    strengths = (
-        (features[:, words].T @ scanned.targets(scanned.proposing, within=False)) ** 2
-    ).sum(axis=1)
+    words, targets = np.flatnonzero(counts), scanned.targets(scanned.proposing, within=False)
+    strengths = ((features[:, words].T @ targets) ** 2).sum(axis=1)
     for word in words[np.argsort(-strengths / counts[words], kind="stable")[:ALONE]]:
         add(word)
     common = [n for n in np.argsort(-counts, kind="stable")[:TRAITS] if counts[n]]
     traits = pd.DataFrame(features[:, common].toarray(), columns=[f'"{n}"' for n in ngrams[common]])
-    return Proposal([own for own in found.values() if _varies(own.members)], traits, gaps)
+    return Proposal([c for c in by_text.values() if _varies(c.members)], traits, gaps)
 
 
 def _candidate(text: str, at: str, texts: Sequence[str], column: str | int | None) -> Candidate:
@@ -93,7 +89,7 @@ def _candidate(text: str, at: str, texts: Sequence[str], column: str | int | Non
     noun = noun if any(map(str.isalnum, text)) else "punctuation"
     arguments = {"text": text, "at": at} | ({} if column is None else {"column": column})
     name = f'{noun} "{text}"' + ("" if column is None else f' in column "{column}"')
-    members = np.array([has_phrase(text, own) for own in texts])
+    members = np.array([has_phrase(text, whole) for whole in texts])
     return Candidate(name, Kind.TEXT, text, EditRecipe("phrase", arguments), members)
 
 
@@ -110,7 +106,7 @@ class _Corpus:
                 self.places[token].append((number, place))
 
     def share_with_common_word(self, fewest: int) -> float:
-        """Of the texts that are not blank. A word is common if ``fewest`` of them have it."""
+        """The share of the texts, blank ones aside, with a word that ``fewest`` of them have."""
         holders = [
             {number for number, _ in places}
             for token, places in self.places.items()
@@ -142,7 +138,7 @@ class _Corpus:
         return form if count >= 0.9 * len(spans) else form.lower(), "end" if at_end else "start"
 
     def _extended(self, spans: list[Span], step: int) -> list[Span]:
-        """Those that go on with the commonest next token, with it."""
+        """Extend the spans that go on with the commonest next token, and drop the others."""
         by_token = defaultdict(list)
         for number, start, stop in spans:
             if 0 <= (place := start - 1 if step < 0 else stop) < len(self.tokens[number]):
@@ -151,7 +147,7 @@ class _Corpus:
         return max(by_token.values(), key=_texts_of, default=[])
 
     def _trimmed(self, spans: list[Span]) -> list[Span]:
-        """Without the full stop of the sentence before, which would hide other uses of it."""
+        """Drop the full stop of the sentence before, which would hide other uses of the phrase."""
         number, start, stop = spans[0]
         tokens = self.tokens[number][start:stop]
         if tokens[0] not in STOPS or not any(token[0].isalnum() for token in tokens):
@@ -163,13 +159,8 @@ def _texts_of(spans: list[Span]) -> int:
     return len({number for number, *_ in spans})
 
 
-def _ngrams(tokens: list[str]) -> list[str]:
-    sizes = (1, 2, 3)
-    return [" ".join(tokens[n : n + k]) for k in sizes for n in range(len(tokens) - k + 1)]
-
-
 def _is_word(ngram: str) -> bool:
-    """By its first letter, as the vowel signs of many scripts are not letters."""
+    """Whether it is one word, going by its first letter, as many vowel signs are not letters."""
     return ngram[0].isalpha() and " " not in ngram
 
 

@@ -15,6 +15,6 @@ class Untested(NamedTuple):
 
 
 def untested_table(gaps: Iterable[Untested], confirmed: Collection[str]) -> pd.DataFrame:
-    """A subject that was ``confirmed`` in another way is known to matter, and is left out."""
+    """Tabulate the gaps, less any subject that was ``confirmed`` in another way."""
     table = pd.DataFrame(gaps, columns=COLUMNS, dtype="str")
     return table[~table["subject"].isin(confirmed)].drop_duplicates("untested", ignore_index=True)
