@@ -273,7 +273,7 @@ def test_weights_from_mlflow(planned, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="allow_pickle"):
         weights_at(f"{runs}/old")
     assert torch.equal(weights_at(f"{runs}/old", allow_pickle=True), trained[0].weight)
-    with pytest.raises(InputError, match="Cannot fetch models:/skin@champion"):
+    with pytest.raises(InputError, match="Cannot use models:/skin@champion"):
         weights_at("models:/skin@champion")
 
 
