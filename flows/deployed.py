@@ -27,11 +27,10 @@ from carscope.tasks.runtime.caching import Run
 from carscope.tasks.runtime.log_display import Logged
 from carscope.tasks.runtime.remote_run import MACHINE, STEP, RemoteRun
 from carscope.team.asking import ask
-from carscope.team.build import libraries
+from carscope.team.build import WorkerInfo, libraries, this_worker
 from carscope.team.deployments import has_earlier_run
 from carscope.team.names import RUN_FLOW, STEP_FLOW
 from carscope.team.serialisation import unpacked
-from carscope.team.worker_info import WorkerInfo, this_worker
 from carscope.tracking.registry import tag_version, tagged_as
 from carscope.util import progress
 from carscope.util.file_reads import recording

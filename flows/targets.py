@@ -1,18 +1,21 @@
 """What a deployment runs, and building it again on a worker."""
 
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
 from carscope.config.params import Action
 from carscope.errors import InputError
-from carscope.flows.model_plan import ModelPlan
-from carscope.flows.spec_plan import plan_from_spec, with_pinned_model
 from carscope.paper.request import Request
 from carscope.specs.schema import Spec, read_spec
 from carscope.storage.disk import DiskStore
 from carscope.team.snapshot import restore, sources_in
+
+if TYPE_CHECKING:  # PyTorch takes seconds to import, and deploying a case needs none of it
+    from carscope.flows.model_plan import ModelPlan
 
 FORMAT_VERSION = 2  # version 1 has no action
 
@@ -44,6 +47,8 @@ class Target(BaseModel):
 
     def plan(self, store: DiskStore, folder: Path, device: str) -> tuple[ModelPlan, str | None]:
         """The spec's plan, and the URI of its weights with any alias resolved to a version."""
+        from carscope.flows.spec_plan import plan_from_spec, with_pinned_model
+
         spec = with_pinned_model(self._spec(store, folder))
         asked = self.settings, self.studies, self.command, device, self.action
         return plan_from_spec(spec, folder / self.spec, *asked)[0], spec.model.stored_at or None
@@ -52,6 +57,8 @@ class Target(BaseModel):
         self, store: DiskStore, folder: Path, device: str, weights: str | None
     ) -> ModelPlan:
         """The same plan on a worker: with the run's weights, and without the gates."""
+        from carscope.flows.spec_plan import plan_from_spec, with_pinned_model
+
         spec = with_pinned_model(self._spec(store, folder), weights)
         asked = self.settings, self.studies, self.command, device, self.action
         return plan_from_spec(spec.model_copy(update={"gates": []}), folder / self.spec, *asked)[0]
