@@ -146,12 +146,14 @@ class Stack:
 
     def environment(self, service: str) -> dict[str, str]:
         ours = ("PREFECT_", "MLFLOW_", "AWS_", "PG")
-        found = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
-        found |= self.for_clients() | {"no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"}
-        found["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{found.get('PATH', os.defpath)}"
+        variables = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+        variables |= self.for_clients() | {"no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"}
+        variables["PATH"] = (
+            f"{Path(sys.executable).parent}{os.pathsep}{variables.get('PATH', os.defpath)}"
+        )
         if service not in PORTS:
-            return found | {"CARSCOPE_HOME": str(self.folder / service)}
-        return found | {
+            return variables | {"CARSCOPE_HOME": str(self.folder / service)}
+        return variables | {
             "BIND": "127.0.0.1",
             "PORT": str(self.ports[service]),
             "STATE": str(self.folder / service),
@@ -233,7 +235,7 @@ def write_private(path: Path, text: str) -> None:
 def free_ports(count: int) -> list[int]:
     with ExitStack() as held:
         sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [own.getsockname()[1] for own in sockets]
+        return [server.getsockname()[1] for server in sockets]
 
 
 def is_taken(port: int) -> bool:

@@ -159,11 +159,11 @@ def _cached(function: Callable[Concatenate[Job, P], Files], pool: WorkPool | Non
 
 
 def refs_in(value: Any) -> Iterator[Ref]:
-    return (own for own in held_in(value) if isinstance(own, Ref))
+    return (held for held in held_in(value) if isinstance(held, Ref))
 
 
 def held_in(value: Any) -> Iterator[Ref | InProcess]:
-    """The stored files and live objects among a task's arguments."""
+    """Yield the stored files and live objects among a task's arguments."""
     if isinstance(value, Ref | InProcess):
         yield value
     elif is_dataclass(value):

@@ -16,7 +16,7 @@ from carscope.tasks.runtime.caching import Run, Step
 
 
 def literal(name: str) -> str:
-    """Prefect reads the name of a run as a template."""
+    """Escape the name of a run, which Prefect reads as a template."""
     return name.replace("{", "{{").replace("}", "}}")
 
 
@@ -32,14 +32,14 @@ class PrefectRun(Run):
         return cls(DiskStore.in_home(home), device, budget, home / "prefect" / "results")
 
     def machine(self) -> dict[str, str]:
-        """What the model ran on."""
+        """Return the device and hardware that the model ran on."""
         return {"device": self.device, "hardware": describe_hardware(self.device)}
 
     def history(self) -> list[dict[str, Any]]:
         return self.tasks
 
     def produce(self, step: Step) -> Ref:
-        """The work inside the step's Prefect task."""
+        """Compute the step, inside its Prefect task."""
         return super().execute(step)
 
     def execute(self, step: Step) -> Ref:

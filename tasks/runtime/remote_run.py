@@ -26,13 +26,13 @@ from carscope.tasks.runtime.caching import Step, code_of, held_in, refs_in
 from carscope.tasks.runtime.prefect_run import PrefectRun
 from carscope.team.asking import ask
 from carscope.team.automations import no_worker
-from carscope.team.build import libraries, this_build
+from carscope.team.build import WORKER, libraries
 from carscope.team.names import ATTEMPTS, GPU, STEP_FLOW
 from carscope.team.serialisation import packed
 from carscope.util import progress
 
 T = TypeVar("T")
-POLL = 1  # seconds
+QUICKEST, SLOWEST = 0.5, 5  # seconds between looks at a step, which grow with its age
 STEP, MACHINE = "step.json", "machine.json"
 
 
@@ -73,8 +73,8 @@ class RemoteRun(PrefectRun):
 
     def machine(self) -> dict[str, str]:
         known = next(filter(None, (self.store.get(f"{k}-machine") for k in self._on_gpu)), None)
-        found = self.store.read(known, MACHINE) if known else {}
-        return {name: found.get(name, "unknown") for name in ("device", "hardware")}
+        machine = self.store.read(known, MACHINE) if known else {}
+        return {name: machine.get(name, "unknown") for name in ("device", "hardware")}
 
     def history(self) -> list[dict[str, Any]]:
         names = {key: {"worker": name} for key, name in self.workers.items()}
@@ -84,7 +84,7 @@ class RemoteRun(PrefectRun):
         if step.pool is None:
             return super().produce(step)
         message = self._send(step)
-        needs_model = any(isinstance(own, InProcess) for own in held_in([step.args, step.kwargs]))
+        needs_model = any(isinstance(held, InProcess) for held in held_in([step.args, step.kwargs]))
         pool = GPU if self.gpu_only and needs_model else step.pool
         unfinished = self._unfinished_runs(pool, step.name, message)
         for run in islice(unfinished, ATTEMPTS):
@@ -107,7 +107,7 @@ class RemoteRun(PrefectRun):
         inputs = refs_in([step.args, step.kwargs])
         self.store.share_files(digest for ref in inputs for digest in ref.files.values())
         message = {
-            "build": this_build(),
+            "build": WORKER.get().build,
             "libraries": libraries(),
             "subject": self.subject,
             "key": step.key,
@@ -144,18 +144,20 @@ class RemoteRun(PrefectRun):
                 raise
 
     def _outcome(self, client: SyncPrefectClient, pool: str, run: UUID) -> State[Any]:
-        """A busy worker is waited for however long. Its heartbeats tell it from a dead one."""
-        last_sign, since = None, time.monotonic()
+        """Wait for the step's last state, for as long as any worker of the pool has a heartbeat."""
+        last_sign, sent = None, time.monotonic()
+        since = sent
         while not (state := ask(lambda: _state(client, run))).is_final():
             sign: object = time.monotonic()
-            if state.is_scheduled():
+            age = time.monotonic() - sent
+            if state.is_scheduled() and age > SLOWEST:
                 workers = ask(lambda: client.read_workers_for_work_pool(pool))
                 sign = {worker.name: worker.last_heartbeat_time for worker in workers}
             if sign != last_sign:
                 last_sign, since = sign, time.monotonic()
             if time.monotonic() - since >= self.wait:
                 raise CarscopeError(no_worker(pool, self.wait))
-            if self._given_up.wait(POLL):
+            if self._given_up.wait(min(QUICKEST + age / 8, SLOWEST)):
                 raise CarscopeError("Another step of this run failed.")
         return state
 

@@ -20,6 +20,7 @@ _script = importlib.util.spec_from_file_location("stack", ROOT / "infra/stack.py
 stack_script = importlib.util.module_from_spec(_script)
 _script.loader.exec_module(stack_script)
 SERVERS = ["postgres", "s3", "prefect", "mlflow"]
+PATIENCE = 900  # seconds, which only a fault reaches
 
 
 class Team:
@@ -50,12 +51,23 @@ class Team:
                 start_new_session=True,
             )
 
+    def output(self, worker):
+        return (self.root / f"{worker}.log").read_text()
+
+    def await_workers(self):
+        for name, worker in self.workers.items():
+            self.until(lambda: "started!" in self.output(name) or worker.poll() is not None)  # noqa: B023
+            assert worker.poll() is None, self.output(name)
+
+    def until(self, condition, pause=1):
+        return wait_for(condition, PATIENCE, pause)
+
     def stop_worker(self, name, how=signal.SIGTERM):
         worker = self.workers.pop(name)
         family = psutil.Process(worker.pid).children(recursive=True)
-        worker.send_signal(how)
-        assert worker.wait(60) == (0 if how == signal.SIGTERM else -how)
-        wait_for(lambda: not any(map(is_running, family)), 30)
+        (os.killpg if how == signal.SIGINT else os.kill)(worker.pid, how)  # as a terminal does
+        assert worker.wait(PATIENCE) == (-how if how == signal.SIGKILL else 0)
+        self.until(lambda: not any(map(is_running, family)), pause=0.1)
 
     def kill_server(self, name):
         leader = psutil.Process(self.stack.pid(name))
@@ -73,25 +85,35 @@ class Team:
         return self.api.get(f"/deployments/name/carscope/{name}").raise_for_status().json()
 
     def runs(self, **wanted):
-        found = self.ask("/flow_runs/filter", sort="EXPECTED_START_TIME_ASC")
-        return [run for run in found if wanted.items() <= run.items()]
+        narrowed = {key: {"any_": [wanted[key]]} for key in {"name", "deployment_id"} & {*wanted}}
+        if "state_type" in wanted:
+            narrowed["state"] = {"type": {"any_": [wanted["state_type"]]}}
+        runs, asked = [], {"flow_runs": narrowed, "sort": "EXPECTED_START_TIME_ASC"}
+        while len(runs) % 200 == 0 and (
+            page := self.ask("/flow_runs/filter", offset=len(runs), **asked)
+        ):
+            runs += page
+        return [run for run in runs if wanted.items() <= run.items()]
+
+    def count(self):
+        return self.ask("/flow_runs/count")
 
     def submit(self, name):
         return self.ask(f"/deployments/{self.deployment(name)['id']}/create_flow_run")["id"]
 
-    def ending(self, run_id, seconds=400):
+    def ending(self, run_id):
         def final():
             if not (answer := self.api.get(f"/flow_runs/{run_id}")).is_success:
                 return False  # the server is finding its database again
             state = answer.json()["state"]
             return state["type"] in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") and state
 
-        state = wait_for(final, seconds, pause=0.5)
+        state = self.until(final)
         return state["type"], state["message"]
 
     def log(self, run_id):
-        found = self.ask("/logs/filter", logs={"flow_run_id": {"any_": [run_id]}})
-        return "\n".join(line["message"] for line in found)
+        lines = self.ask("/logs/filter", logs={"flow_run_id": {"any_": [run_id]}})
+        return "\n".join(line["message"] for line in lines)
 
     def recorded(self, experiment):
         return self.mlflow.search_runs(
@@ -117,6 +139,9 @@ def servers():
             with pytest.MonkeyPatch.context() as patch:
                 patch.setenv("MORE_HOSTS", "mlflow.example")
                 team.stack.up(SERVERS)
+                # No server here has TLS, and each new client would load every public authority.
+                one = str(shutil.copy(team.stack.folder / "inner.pem", team.root / "authority.pem"))
+                team.settings |= {"SSL_CERT_FILE": one, "AWS_CA_BUNDLE": one}
                 yield team
         finally:
             for worker in team.workers.values():

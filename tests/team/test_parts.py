@@ -47,10 +47,19 @@ def test_arguments_reach_a_worker_unchanged():
     assert key_of(received) == key_of(sent)
 
 
-@pytest.mark.parametrize("path", ["fractions:Fraction", "carscope.storage.disk:Path"])
-def test_a_worker_builds_only_our_types(path):
+@pytest.mark.parametrize(
+    "sent",
+    [
+        {"object": ["fractions:Fraction", {"dict": {}}]},
+        {"object": ["carscope.storage.disk:Path", {"dict": {}}]},
+        {"object": ["carscope.util.discovery:Code", {"dict": {"path": "fractions:Fraction"}}]},
+        {"code": "fractions:Fraction"},
+        {"code": "carscope.storage.disk:Path"},
+    ],
+)
+def test_a_worker_loads_only_our_types_and_code(sent):
     with pytest.raises(CarscopeError, match="not one of carscope's types"):
-        unpacked({"object": [path, {"dict": {}}]}, None)
+        unpacked(sent, None)
 
 
 def write(folder, names, text="x"):
@@ -76,9 +85,9 @@ def test_a_cases_raw_files_keep_their_names_and_digests(tmp_path):
     }
     store, copy = DiskStore(tmp_path / "store"), tmp_path / "copy"
     names = snapshot.restore(store, snapshot.keep(store, snapshot.source_files(sources)), copy)
-    found = snapshot.sources_in(copy, names)
-    assert key_of(found) == key_of(sources)
-    assert [source.path.name for source in found.values()] == ["rows.tsv", "birds"]
+    restored = snapshot.sources_in(copy, names)
+    assert key_of(restored) == key_of(sources)
+    assert [source.path.name for source in restored.values()] == ["rows.tsv", "birds"]
 
 
 def test_work_outlives_a_mirror_that_is_down_and_is_shared_later(tmp_path):
@@ -160,7 +169,7 @@ def test_the_images_files_are_all_sent_to_docker():
     allowed = re.findall(r"^!(.*)", (ROOT / "infra/Dockerfile.dockerignore").read_text(), re.M)
     for name in " ".join(copied).split():
         assert (ROOT / name).exists()
-        assert any(own.startswith(name) for own in allowed)
+        assert any(pattern.startswith(name) for pattern in allowed)
 
 
 @pytest.mark.skipif(not shutil.which("docker-compose"), reason="needs docker-compose")

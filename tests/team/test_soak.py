@@ -14,7 +14,7 @@ import pytest
 from runs import run_here
 
 import carscope
-from support import SMALL, SMALL_SETTINGS, wait_for
+from support import SMALL, SMALL_SETTINGS
 
 pytestmark = pytest.mark.slow
 # What is killed during each run, and for how many seconds.
@@ -32,7 +32,8 @@ if os.environ.get("CARSCOPE_SOAK"):
 def test_every_run_ends_as_an_undisturbed_one_does(team, tmp_path):
     for pool in ("cpu", "gpu"):
         team.start_worker(pool, pool)
-    team.carscope("deploy", "digits", *SMALL, "--study", "accuracy")
+    team.carscope("deploy", "digits", *SMALL, "--study", "accuracy", "--set", "layers=lin2")
+    team.await_workers()
     deployment = team.deployment("digits")
     assert deployment["global_concurrency_limit"] is None
 
@@ -45,15 +46,20 @@ def test_every_run_ends_as_an_undisturbed_one_does(team, tmp_path):
         return team.ask(path, state=state, parameters={"target": target})["id"]
 
     for seed, (name, seconds) in enumerate(FAULTS):
-        steps, run = len(team.runs()), schedule(seed)
+        steps, run = team.count(), schedule(seed)
         # Each fault comes at another point of its run.
-        wait_for(lambda: len(team.runs()) > steps + 1 + seed % 4, pause=0.2)  # noqa: B023
+        team.until(lambda: team.count() > steps + 1 + seed % 4, pause=0.5)  # noqa: B023
         if name in team.workers:
             team.stop_worker(name, signal.SIGKILL)
         elif name != "nothing":
             team.kill_server(name)
         until = time.monotonic() + seconds
-        alone = run_here(tmp_path, "digits", ["accuracy"], settings=SMALL_SETTINGS | {"seed": seed})
+        alone = run_here(
+            tmp_path,
+            "digits",
+            ["accuracy"],
+            settings=SMALL_SETTINGS | {"layers": "lin2", "seed": seed},
+        )
         time.sleep(max(until - time.monotonic(), 0))
         if name in ("cpu", "gpu"):
             team.start_worker(name, name)
@@ -62,16 +68,16 @@ def test_every_run_ends_as_an_undisturbed_one_does(team, tmp_path):
         kind, message = team.ending(run)
         print(name, seconds, kind, message, flush=True)
         assert kind == "COMPLETED", f"{name}: {message}"
-        found = carscope.load(f"runs:/{message.rstrip('.').rpartition(' ')[2]}")
-        assert found.tables.keys() == alone.tables.keys()
+        recorded = carscope.load(f"runs:/{message.rstrip('.').rpartition(' ')[2]}")
+        assert recorded.tables.keys() == alone.tables.keys()
         for table in alone.tables:
             pd.testing.assert_frame_equal(
-                found.tables[table], alone.tables[table], check_exact=True
+                recorded.tables[table], alone.tables[table], check_exact=True
             )
         assert len(team.recorded("carscope-digits")) == seed + 1
 
-    wait_for(lambda: {r["state_type"] for r in team.runs()} <= {"COMPLETED", "CRASHED"}, pause=1)
+    team.until(lambda: {r["state_type"] for r in team.runs()} <= {"COMPLETED", "CRASHED"})
     for worker in team.workers.values():
         # Its children are the fork server and a resource tracker, and runs are the former's.
         helpers = psutil.Process(worker.pid).children()
-        wait_for(lambda: not any(own.children() for own in helpers), 30)  # noqa: B023
+        team.until(lambda: not any(helper.children() for helper in helpers))  # noqa: B023

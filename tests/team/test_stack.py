@@ -26,11 +26,12 @@ import carscope
 from carscope import CarscopeError
 from carscope.storage.disk import DiskStore
 from carscope.tracking.download import run_folder
-from support import ROOT, SMALL, computed, manifest, run_small, tables, wait_for
+from support import ROOT, SMALL, computed, manifest, run_small, tables
 
 pytestmark = pytest.mark.slow
 UNFINISHED = {"SCHEDULED", "PENDING", "RUNNING"}
 STUDY = ["--study", "accuracy"]
+LEAST = [*SMALL, *STUDY, "--set", "layers=lin2"]
 
 
 def folder_of(message):
@@ -73,6 +74,7 @@ def test_with_no_worker_at_all_a_run_fails_after_the_wait(team, tmp_path):
 
 def test_with_no_gpu_worker_a_run_fails_and_leaves_nothing_queued(team):
     team.start_worker("cpu-1", "cpu")
+    team.await_workers()
     kind, message = team.ending(team.submit("shortcut"))
     assert (kind, message[:38]) == ("FAILED", "No worker served the gpu pool for 30s.")
     assert not {run["state_type"] for run in team.runs()} & UNFINISHED
@@ -81,13 +83,14 @@ def test_with_no_gpu_worker_a_run_fails_and_leaves_nothing_queued(team):
 def test_a_schedule_fires_and_workers_give_a_local_runs_tables(team):
     team.start_worker("gpu-1", "gpu")
     team.start_worker("cpu-2", "cpu")
+    team.await_workers()
     words = "deploy", "digits", *SMALL
     team.carscope(*words, "--cron", "* * * * *", "--timezone", "Asia/Kolkata")
     objects = [team.ask(f"/{kind}/count") for kind in ("deployments", "automations")]
     assert "at '* * * * *' (Asia/Kolkata)" in team.carscope(*words).stdout
     assert objects == [team.ask(f"/{kind}/count") for kind in ("deployments", "automations")]
-    wanted = {"deployment_id": team.deployment("digits")["id"], "state_type": "RUNNING"}
-    (run,) = wait_for(lambda: team.runs(**wanted, auto_scheduled=True), 180, pause=0.5)
+    wanted = {"deployment_id": team.deployment("digits")["id"], "auto_scheduled": True}
+    run = team.until(lambda: team.runs(**wanted, run_count=1), pause=2)[0]
     team.carscope(*words, "--no-schedule")
     kind, message = team.ending(run["id"])
     assert kind == "COMPLETED", message
@@ -108,7 +111,7 @@ def test_a_schedule_fires_and_workers_give_a_local_runs_tables(team):
 
 
 def test_another_worker_resumes_a_killed_ones_training(team, tmp_path):
-    long = [*SMALL, *STUDY, "--set", "train.epochs=60", "--set", "train.patience=60"]
+    long = [*LEAST, "--set", "train.epochs=60", "--set", "train.patience=60"]
     team.carscope("deploy", "digits", "--name", "long", *long)
     run = team.submit("long")
 
@@ -120,7 +123,7 @@ def test_another_worker_resumes_a_killed_ones_training(team, tmp_path):
                 return saved and len(store.read(saved, "epochs.json")["history"]) > 5
         return False
 
-    wait_for(epochs_uploaded, pause=0.05)
+    team.until(epochs_uploaded, pause=0.1)
     team.stop_worker("gpu-1", signal.SIGKILL)
     team.start_worker("gpu-2", "gpu", HAS_CARD="1")
     run_small(tmp_path, tmp_path / "out", *long, **team.prefect_only)
@@ -136,46 +139,46 @@ def test_another_worker_resumes_a_killed_ones_training(team, tmp_path):
 
 def test_cancelling_a_run_ends_its_training_and_is_no_crash(team):
     endless = ["--set", "train.epochs=9000", "--set", "train.patience=9000"]
-    team.carscope("deploy", "digits", "--name", "endless", *SMALL, *STUDY, *endless)
-    before, run = len(team.runs()), team.submit("endless")
-    (step,) = wait_for(lambda: team.runs(name="train", state_type="RUNNING"), pause=0.5)
+    team.carscope("deploy", "digits", "--name", "endless", *LEAST, *endless)
+    before, run = team.count(), team.submit("endless")
+    (step,) = team.until(lambda: team.runs(name="train", state_type="RUNNING"))
     assert team.ending(team.submit("endless"))[1].startswith("An earlier run of this deployment")
     assert "is using the store" in team.carscope("cache", "prune", "--shared", status=1).stderr
     team.ask(f"/flow_runs/{run}/set_state", state={"type": "CANCELLING"})
     # A worker prints this once the step's process has gone.
-    wait_for(lambda: "train: Cancelled after" in (team.root / "gpu-2.log").read_text(), pause=0.5)
-    assert [team.ending(own)[0] for own in (run, step["id"])] == ["CANCELLED"] * 2
-    assert {own["state_type"] for own in team.runs()[before:]} <= {"CANCELLED", "COMPLETED"}
+    team.until(lambda: "train: Cancelled after" in team.output("gpu-2"))
+    assert [team.ending(ended)[0] for ended in (run, step["id"])] == ["CANCELLED"] * 2
+    assert {later["state_type"] for later in team.runs()[before:]} <= {"CANCELLED", "COMPLETED"}
 
 
 def test_a_retried_run_queues_its_cancelled_step_again(team):
     (run,) = team.runs(deployment_id=team.deployment("endless")["id"], run_count=1)[:1]
     retry = {"type": "SCHEDULED", "name": "AwaitingRetry"}  # as the button in Prefect's UI does
     team.ask(f"/flow_runs/{run['id']}/set_state", state=retry, force=True)
-    (step,) = wait_for(lambda: team.runs(name="train", state_type="RUNNING"), pause=0.5)
+    (step,) = team.until(lambda: team.runs(name="train", state_type="RUNNING"))
     team.ask(f"/flow_runs/{run['id']}/set_state", state={"type": "CANCELLING"})
-    assert [team.ending(own["id"])[0] for own in (run, step)] == ["CANCELLED"] * 2
+    assert [team.ending(ended["id"])[0] for ended in (run, step)] == ["CANCELLED"] * 2
 
 
 def test_outages_lose_no_work_and_the_run_is_recorded_once(team):
-    team.carscope("deploy", "digits", "--name", "seed1", *SMALL, *STUDY, "--set", "seed=1")
-    before, steps = len(team.recorded("carscope-digits")), len(team.runs())
-    run = team.submit("seed1")
+    team.carscope("deploy", "digits", "--name", "seed1", *LEAST, "--set", "seed=1")
+    before, steps = len(team.recorded("carscope-digits")), team.count()
     team.stack.down(["mlflow"], timeout=0)
-    wait_for(lambda: team.runs(name="train", state_type="RUNNING"), pause=0.1)
+    trained, run = len(team.runs(name="train", run_count=1)), team.submit("seed1")
+    team.until(lambda: len(team.runs(name="train", run_count=1)) > trained, pause=0.5)
     team.stack.down(["s3"], timeout=0)
 
     def waiting_for(service):
         running = team.runs(state_type="RUNNING")
-        return any(f"{service} does not answer" in team.log(own["id"]) for own in running)
+        return any(f"{service} does not answer" in team.log(going["id"]) for going in running)
 
-    wait_for(lambda: waiting_for("The store"), pause=1)
+    team.until(lambda: waiting_for("The store"), pause=2)
     team.stack.up(["s3"])
-    wait_for(lambda: waiting_for("MLflow"), 240, pause=1)
+    team.until(lambda: waiting_for("MLflow"), pause=2)
     team.stack.up(["mlflow"])
     kind, message = team.ending(run)
     assert kind == "COMPLETED", message
-    names = [own["name"] for own in team.runs()[steps:]]
+    names = [later["name"] for later in team.runs()[steps:]]
     assert len(names) == len(set(names))  # no step ran twice
 
     again = team.ending(team.submit("seed1"))[1]
@@ -214,16 +217,16 @@ def test_a_shortcut_moved_to_the_alias_breaches_its_gate_until_replaced(team, tm
 
     *repeated, run = audit("2")
     assert repeated == [kind, message, tags]
-    wait_for(lambda: "report: cached in" in team.log(run))  # logs arrive after the run's state
+    team.until(lambda: "report: cached in" in team.log(run))  # logs arrive after the run's state
     assert ": computed in" not in team.log(run)
 
     kind, _, clean, _ = audit("1")
     assert (kind, clean["carscope/planted/gates"]) == ("COMPLETED", "passed")
-    wait_for(lambda: len(posts) >= 2)
+    team.until(lambda: len(posts) >= 2)
     assert [(post["deployment"], post["reason"]) for post in posts] == [("planted", message)] * 2
     assert len(team.recorded("carscope-audit-planted")) == 2
 
-    ids = [own["carscope/planted/run"] for own in (clean, tags)]
+    ids = [version["carscope/planted/run"] for version in (clean, tags)]
     lines = [line.split() for line in team.carscope("compare", *ids).stdout.splitlines()]
     assert ["model", "models:/skin/1", "models:/skin/2"] in lines
     assert ["use", "of", "mark", "not_used", "used"] in lines
@@ -441,3 +444,24 @@ def test_strangers_are_refused_and_no_secret_is_shown(team):
     assert len(logs) == 8
     for secret in [*stack.secrets.values(), "hook-token-51f3"]:
         assert [text[:200] for text in shown if secret in text] == []
+
+
+def test_a_worker_stopped_with_ctrl_c_hands_its_step_on_at_once(team):
+    run = team.submit("endless")
+    (step,) = team.until(lambda: team.runs(name="train", state_type="RUNNING"))
+    team.stop_worker("gpu-2", signal.SIGINT)
+    assert team.ending(step["id"]) == ("CRASHED", "Worker gpu-2 was stopped.")
+    assert "Traceback" not in team.output("gpu-2")
+    (queued,) = team.until(lambda: team.runs(name="train", state_type="SCHEDULED"))
+    team.ask(f"/flow_runs/{run}/set_state", state={"type": "CANCELLING"})
+    assert [team.ending(ended)[0] for ended in (run, queued["id"])] == ["CANCELLED"] * 2
+
+
+def test_a_worker_stops_and_leaves_the_run_once_another_build_is_deployed(team):
+    steps = team.api.get("/deployments/name/carscope-step/cpu").json()["id"]
+    team.api.patch(f"/deployments/{steps}", json={"version": "9.9+other"}).raise_for_status()
+    run = team.submit("released")
+    team.until(team.workers["cpu-1"].poll)
+    assert team.workers.pop("cpu-1").returncode == 2
+    assert "the deployments were made with 9.9+other" in team.output("cpu-1")
+    assert team.runs(id=run, state_type="SCHEDULED", run_count=0)

@@ -17,6 +17,7 @@ from carscope.config import environment
 from carscope.config.home import home
 from carscope.config.params import AUDIT_KEYS, PATH_KEYS, Action, collect, resolve_audit
 from carscope.errors import InputError
+from carscope.flows.targets import Target
 from carscope.specs.paths import plain
 from carscope.specs.schema import read_spec
 from carscope.storage.disk import DiskStore
@@ -31,7 +32,6 @@ from carscope.util.terminal import terminal
 from carscope.util.wording import counted
 
 if TYPE_CHECKING:
-    from carscope.flows.targets import Target
     from carscope.team.deployments import Options
 
 NEED_DATA = ("cub", "imdb")  # the other cases download or make their own
@@ -43,7 +43,6 @@ def main(arguments: Namespace) -> None:
     require_settings()
     from prefect.client.orchestration import get_client
 
-    from carscope.flows.targets import Target
     from carscope.team import deployments, pools
 
     options, store = _options(arguments), connect(home())
@@ -84,8 +83,6 @@ def _is_web_address(text: str) -> bool:
 
 
 def _targets(arguments: Namespace, store: DiskStore) -> dict[str, Target]:
-    from carscope.flows.targets import Target
-
     path = Path(arguments.target or "").expanduser()
     is_spec = arguments.target not in all_cases() and (path.suffix or path.is_file())
     if arguments.action and (arguments.study or not is_spec):
@@ -104,8 +101,6 @@ def _targets(arguments: Namespace, store: DiskStore) -> dict[str, Target]:
 
 
 def _case(arguments: Namespace, store: DiskStore) -> tuple[str, Target]:
-    from carscope.flows.targets import Target
-
     request, chosen = requested(arguments.target, arguments, home())
     _require_auto(request.params.device)
     is_local = arguments.data or chosen.keys() & PATH_KEYS
@@ -120,7 +115,6 @@ def _case(arguments: Namespace, store: DiskStore) -> tuple[str, Target]:
 
 def _spec(path: Path, arguments: Namespace, store: DiskStore) -> tuple[str, Target]:
     from carscope.flows.rehearsal import needed_files
-    from carscope.flows.targets import Target
 
     _refuse(arguments, ("data", "profile", "params"), "is for cases. Use the spec's keys or --set")
     spec, folder = read_spec(path), path.absolute().parent

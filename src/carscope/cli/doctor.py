@@ -109,7 +109,7 @@ def _pool(pool: WorkPool) -> str:
         workers, wanted = live_workers(client, pool), deployed_build(client) or this_build()
     if not workers:
         raise CarscopeError(f"No worker serves it. Start one with 'carscope worker --pool {pool}'.")
-    found = ", ".join(f"{name} has {build}" for name, build in workers.items())
+    builds = ", ".join(f"{name} has {build}" for name, build in workers.items())
     if {*workers.values()} != {wanted}:
-        raise CarscopeError(f"{found}, and the deployments need {wanted}. Restart them on that.")
-    return found
+        raise CarscopeError(f"{builds}, and the deployments need {wanted}. Restart them on that.")
+    return builds

@@ -53,7 +53,7 @@ _PARSING = threading.Lock()
 
 @cache
 def code_digest(module: str) -> str:
-    """Covers ``module``, all of carscope that it imports, and the versions of their libraries.
+    """Digest ``module``, all of carscope that it imports, and the versions of their libraries.
 
     Comments, docstrings and layout do not count.
     """
@@ -75,7 +75,7 @@ def code_digest(module: str) -> str:
 
 
 def package_digest(package: str) -> str:
-    """Covers every file of a package byte for byte, without parsing or importing it."""
+    """Digest every file of a package byte for byte, without parsing or importing it."""
     folder = _roots().get(package) or _roots()["carscope"].joinpath(*package.split(".")[1:])
     digest = hashlib.sha256()
     for path in sorted(folder.rglob("*")):
@@ -84,13 +84,8 @@ def package_digest(package: str) -> str:
     return digest.hexdigest()
 
 
-def installation() -> list[object]:
-    """Changes with any file of carscope or the version of any library."""
-    return [versions(), source_digest()]
-
-
 def source_digest() -> str:
-    """Of all of carscope, and the same for an editable install as for its wheel."""
+    """Digest all of carscope. An editable install gives the same as its wheel."""
     files = {
         f"{package.replace('.', '/')}/{path.relative_to(folder).as_posix()}": path
         for package, folder in _roots().items()
@@ -106,8 +101,8 @@ def source_digest() -> str:
 def versions() -> dict[str, str]:
     from carscope import __version__
 
-    found = {name: version(name) for name in [*LIBRARIES.values(), "mlflow", "prefect"]}
-    return {"carscope": __version__, "python": sys.version.split()[0], **found}
+    installed = {name: version(name) for name in [*LIBRARIES.values(), "mlflow", "prefect"]}
+    return {"carscope": __version__, "python": sys.version.split()[0], **installed}
 
 
 @cache
@@ -125,6 +120,7 @@ def _roots() -> dict[str, Path]:
     return {name: Path(spec.origin).parent for name, spec in specs.items() if spec and spec.origin}
 
 
+@cache
 def _source(module: str) -> Path | None:
     root = next(root for root in _roots() if f"{module}.".startswith(f"{root}."))
     path = _roots()[root].joinpath(*module.removeprefix(root).split("."))
@@ -140,8 +136,9 @@ def _parse(module: str) -> tuple[str, tuple[str, ...]]:
     path = _source(module)
     if path is None:
         raise ModuleNotFoundError(f"{module} has no source file.")
-    tree = _Executable().visit(_syntax_tree(path.read_bytes()))
-    return hashlib.sha256(ast.dump(tree).encode()).hexdigest(), tuple(_imports(tree))
+    tree = _syntax_tree(path.read_bytes())
+    imports = tuple(_imports(tree))
+    return hashlib.sha256(ast.dump(tree).encode()).hexdigest(), imports
 
 
 def _syntax_tree(source: bytes) -> ast.AST:
@@ -157,7 +154,7 @@ def _syntax_tree(source: bytes) -> ast.AST:
 
 
 def _imports(tree: ast.AST) -> Iterator[str]:
-    for node in ast.walk(tree):
+    for node in _keep_executable(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module:
@@ -167,12 +164,14 @@ def _imports(tree: ast.AST) -> Iterator[str]:
                 yield submodule if is_ours else node.module
 
 
-class _Executable(ast.NodeTransformer):
-    """Drops docstrings and ``if TYPE_CHECKING`` blocks."""
-
-    def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
-        return None if isinstance(node.value, ast.Constant) else node
-
-    def visit_If(self, node: ast.If) -> ast.AST | None:
-        typing_only = isinstance(node.test, ast.Name) and node.test.id == "TYPE_CHECKING"
-        return None if typing_only and not node.orelse else self.generic_visit(node)
+def _keep_executable(node: ast.AST) -> Iterator[ast.AST]:
+    """Delete docstrings and ``if TYPE_CHECKING`` blocks, and yield the statements that remain."""
+    for name in ("body", "orelse", "finalbody", "handlers", "cases"):
+        block = getattr(node, name, [])
+        for statement in [*block]:
+            match statement:
+                case ast.Expr(ast.Constant()) | ast.If(ast.Name("TYPE_CHECKING"), orelse=[]):
+                    block.remove(statement)
+                case _:
+                    yield statement
+                    yield from _keep_executable(statement)

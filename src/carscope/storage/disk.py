@@ -46,7 +46,7 @@ class DiskStore(Store):
         return cls(home / "store", os.environ.get("CARSCOPE_STORE") or None)
 
     def get(self, key: str) -> Ref | None:
-        """The key's files, if every one of them is intact, and what they rest on is unchanged."""
+        """Return the key's files, if all are intact and what they rest on is unchanged."""
         files = self.listed(key)
         if files is None or not all(map(self.is_intact, files.values())):
             files = self._download(key)
@@ -59,7 +59,7 @@ class DiskStore(Store):
         return self._taken_up(key, files)
 
     def fetch(self, key: str) -> Ref | None:
-        """What another machine has just put in the mirror, ignoring any local entry."""
+        """Return what another machine has just put in the mirror, ignoring any local entry."""
         files = self._download(key)
         return None if files is None else self._taken_up(key, files)
 
@@ -116,22 +116,20 @@ class DiskStore(Store):
         return shutil.disk_usage(self.folder).free, f"{self.folder.parent}. {remedy}"
 
     def listed(self, key: str) -> dict[str, str] | None:
-        """What the key's entry lists, without checking the files."""
+        """Return what the key's entry lists, without checking the files."""
         try:
             return unseal(key, self._entry(key).read_bytes())
         except OSError:
             return None
 
     def is_intact(self, digest: str) -> bool:
-        """Whether the file matches its digest. It is hashed again if it may have changed."""
+        """Check the file against its digest. It is hashed again only if it may have changed."""
         try:
             facts = self._object(digest).stat()
         except OSError:
             return False
-        state, now = (
-            (facts.st_ino, facts.st_size, facts.st_ctime_ns, facts.st_mtime_ns),
-            time.time_ns(),
-        )
+        state = facts.st_ino, facts.st_size, facts.st_ctime_ns, facts.st_mtime_ns
+        now = time.time_ns()
         if self._checked.get(digest) == state:
             return True
         intact = digest_of(self._object(digest)) == digest
@@ -152,7 +150,7 @@ class DiskStore(Store):
         return locked(self.folder / "locks" / key, wait=wait)
 
     def in_use(self, *, alone: bool = False) -> AbstractContextManager[int]:
-        """Shared by every run. Pruning takes it ``alone``, or gets BlockingIOError."""
+        """Take the lock that runs share. Pruning takes it ``alone``, or gets BlockingIOError."""
         return locked(self.folder / "in-use", shared=not alone, wait=not alone)
 
     def _entry(self, key: str) -> Path:
@@ -178,7 +176,7 @@ class DiskStore(Store):
             self.mirror.upload(path, name)
 
     def _obtain(self, digest: str) -> bool:
-        """Whether the file is here and intact, after downloading it if need be."""
+        """Download the file unless it is here and intact, and return whether it now is."""
         if (intact := self.is_intact(digest)) or self.mirror is None:
             return intact
         with partial_in(self.folder / "objects") as path:

@@ -14,7 +14,7 @@ from carscope.storage.store import Ref, Store
 
 
 class MemoryStore(Store):
-    """Values go through the same formats as on disk, so the results are the same.
+    """A store in memory. Values go through the same formats as on disk, so results are the same.
 
     Past ``room`` bytes, they go to a temporary folder, which is deleted with the store.
     """

@@ -1,36 +1,34 @@
 """A copy of the store's files at an fsspec URL, which machines share."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from carscope.errors import CarscopeError, first_line
 from carscope.util.redaction import redacted
 from carscope.util.retrying import with_retries
 
-T = TypeVar("T")
-
 
 class Mirror:
-    """Writes need not be atomic here: a reader checks each file against its digest."""
+    """Files at a URL. Writes need not be atomic, as a reader checks each against its digest."""
 
     def __init__(self, url: str) -> None:
         self._url, self._folders = url, set[str]()
 
     def read(self, name: str) -> bytes | None:
-        return self._if_there(name, lambda system, path: system.cat_file(path))
+        return self._call(name, lambda system, path: system.cat_file(path))
 
     def size(self, name: str) -> int | None:
-        return self._if_there(name, lambda system, path: system.size(path))
+        return self._call(name, lambda system, path: system.size(path))
 
     def download(self, name: str, local: Path) -> None:
-        """Nothing is written if the mirror lacks the file."""
-        self._if_there(name, lambda system, path: system.get_file(path, str(local)))
+        """Copy the file to ``local``, or write nothing if the mirror lacks it."""
+        self._call(name, lambda system, path: system.get_file(path, str(local)))
 
     def delete(self, name: str) -> None:
-        self._if_there(name, lambda system, path: system.rm_file(path))
+        self._call(name, lambda system, path: system.rm_file(path))
 
     def upload(self, local: Path, name: str) -> None:
         def put(system: Any, path: str) -> None:
@@ -39,19 +37,19 @@ class Mirror:
                 self._folders.add(folder)
             system.put_file(str(local), path)
 
-        self._call(name, put)
+        self._call(name, put, may_be_missing=False)
 
     def files(self, folder: str) -> dict[str, tuple[int, float]]:
-        """By name, each file's size and when it was written."""
+        """Return each file's size and when it was written, by its name."""
 
         def listing(system: Any, path: str) -> dict[str, tuple[int, float]]:
             return {
-                own["name"].rpartition("/")[2]: (own["size"], _written(system, own))
-                for own in system.ls(path, detail=True)
-                if own["type"] == "file"
+                file["name"].rpartition("/")[2]: (file["size"], _written(system, file))
+                for file in system.ls(path, detail=True)
+                if file["type"] == "file"
             }
 
-        return self._if_there(folder, listing) or {}
+        return self._call(folder, listing) or {}
 
     @cached_property
     def _root(self) -> tuple[Any, str]:
@@ -60,21 +58,16 @@ class Mirror:
         # Other machines write here too, so no listing stays true.
         return fsspec.url_to_fs(self._url, use_listings_cache=False)
 
-    def _if_there(self, name: str, action: Callable[[Any, str], T]) -> T | None:
-        def attempt(system: Any, path: str) -> T | None:
-            try:
-                return action(system, path)
-            except FileNotFoundError:
-                return None
+    def _call(
+        self, name: str, action: Callable[[Any, str], Any], *, may_be_missing: bool = True
+    ) -> Any:
+        def attempt() -> Any:
+            with suppress(FileNotFoundError) if may_be_missing else nullcontext():
+                return action(system, f"{root}/{name}")
 
-        return self._call(name, attempt)
-
-    def _call(self, name: str, action: Callable[[Any, str], T]) -> T:
         try:
             system, root = self._root
-            return with_retries(
-                lambda: action(system, f"{root}/{name}"), "The store", _is_transient
-            )
+            return with_retries(attempt, "The store", _is_transient)
         except Exception as error:  # each fsspec back end has its own
             raise CarscopeError(
                 redacted(
@@ -85,7 +78,7 @@ class Mirror:
 
 
 def _prepare(system: Any, folder: str) -> None:
-    """S3 has no folders. There, makedirs would create a mistyped bucket, as may a first write."""
+    """Make the folder. On S3, require its bucket, which a write could create under a typo."""
     if "s3" not in system.protocol:
         system.makedirs(folder, exist_ok=True)
         return
@@ -103,4 +96,5 @@ def _written(system: Any, listed: dict[str, Any]) -> float:
 
 def _is_transient(error: Exception) -> bool:
     lasting = isinstance(error, PermissionError | CarscopeError)
+    # Back ends are optional and share no base class, so theirs are known by the class's name.
     return not lasting and "Credentials" not in type(error).__name__

@@ -30,9 +30,6 @@ class FolderContents:
         self._paths = {digest: folder / name for name, digest in files.items()}
 
     def chunks(self, digest: str) -> Iterator[bytes]:
-        yield self._content(digest)
-
-    def _content(self, digest: str) -> bytes:
         path, remedy = self._paths[digest], "Restore it, or repeat the run to write it again."
         try:
             forms = [path.read_bytes()]
@@ -44,7 +41,7 @@ class FolderContents:
             forms += [unix, unix.replace(b"\n", b"\r\n")]
         for form in forms:
             if hashlib.sha256(form).hexdigest() == digest:
-                return form
+                return iter([form])
         raise InputError(f"{path} has been edited or damaged since the run wrote it. {remedy}")
 
 
@@ -74,7 +71,7 @@ def check_no_clash(folder: Path, studies: Sequence[str], *, trains: bool) -> Non
 
 
 def check_keeps_input(folder: Path, digests: Mapping[str, str], remedy: str = REMEDY) -> None:
-    """A repair's folder may hold the only copy of the model that another repair starts from."""
+    """Refuse a folder that holds the model to be repaired, which may be its only copy."""
     earlier = read_manifest(folder) if (folder / MANIFEST).exists() else {}
     held, wanted = earlier.get("digests", {}), digests["original_weights"]
     if held.get("weights") == wanted != held.get("original_weights", wanted):

@@ -26,7 +26,7 @@ _NUMBERS = ("n_features_in_", "n_iter_", "gamma_", "density_gamma_")
 def pack(
     probes: Mapping[ProbeKey, Probe], positions: Mapping[tuple[str, int], Array], *, portable: bool
 ) -> tuple[dict[str, Any], dict[str, Array]]:
-    """An index and arrays. A CAR keeps only its examples' positions in one shared matrix.
+    """Return an index and arrays. A CAR keeps only its examples' positions in a shared matrix.
 
     ``positions`` gives those for each (concept, repeat). Unless ``portable``, as an output folder
     is, a wide layer's hyperplanes stay weights on those examples too.
@@ -51,7 +51,7 @@ def saved_size(width: int, examples: int, concepts: int) -> int:
 
 
 def streamed(arrays: Mapping[str, Any]) -> Streamed:
-    """A safetensors file. The library's own writer needs every array in memory at once."""
+    """Stream a safetensors file. The library's own writer needs every array in memory at once."""
     # Widest types first, so that each array starts on a multiple of its size.
     ordered = dict(sorted(arrays.items(), key=lambda item: (-item[1].dtype.itemsize, item[0])))
     header, end = {}, 0

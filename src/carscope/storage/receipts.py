@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from carscope.storage.code_digest import installation
+from carscope.storage.code_digest import source_digest, versions
 from carscope.storage.disk import DiskStore
 from carscope.storage.keys import key_of
 
 
 def receipt_key(asked: Any, tracking_uri: str) -> str:
-    return key_of("receipt", asked, tracking_uri, installation())
+    return key_of("receipt", asked, tracking_uri, versions(), source_digest())
 
 
 def remember(store: DiskStore, key: str, manifest: Mapping[str, Any]) -> None:
@@ -17,7 +17,7 @@ def remember(store: DiskStore, key: str, manifest: Mapping[str, Any]) -> None:
 
 
 def recall(store: DiskStore, key: str) -> dict[str, Any] | None:
-    """The earlier run's manifest with every task cached, if all that it stored is intact."""
+    """Return the earlier run's manifest with every task cached, if all that it stored is intact."""
     if (receipt := store.get(key)) is None:
         return None
     manifest = store.read(receipt, "manifest.json")

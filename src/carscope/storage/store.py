@@ -40,11 +40,11 @@ class Store(ABC):
         return Ref(files, frozenset({key}))
 
     def get(self, key: str) -> Ref | None:
-        """The files that were put under ``key``, if they are remembered and intact."""
+        """Return the files that were put under ``key``, if they are remembered and intact."""
         return None
 
     def lock(self, key: str, *, wait: bool = True) -> AbstractContextManager[object]:
-        """Held while a key is computed, so that a second run waits for it and reuses it."""
+        """Lock a key while it is computed, so that a second run waits for it and reuses it."""
         return nullcontext()
 
     def read(self, ref: Ref, name: str) -> Any:
@@ -63,11 +63,11 @@ class Store(ABC):
 
     @abstractmethod
     def free_space(self) -> tuple[float, str]:
-        """In bytes, and a clause that says where, and what to do if it is too little."""
+        """Return the free bytes, and a clause that says where, and how to free more."""
 
     @abstractmethod
     def add_file(self, chunks: Iterable[bytes], size: int) -> str:
-        """Returns the file's digest."""
+        """Store a file, and return its digest."""
 
     def require_room(self, size: int) -> None:
         free, place = self.free_space()

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def is_outage(error: BaseException) -> bool:
-    """A proxy, or a server without its database, answers with a status of 500 or more."""
+    """Return whether the server is down. Behind a proxy or without its database, it answers 5xx."""
     if isinstance(error, httpx.HTTPStatusError):
         return error.response.status_code >= 500
     return isinstance(error, httpx.TransportError)

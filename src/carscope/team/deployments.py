@@ -11,7 +11,7 @@ from prefect.client.schemas.responses import DeploymentResponse
 from prefect.exceptions import ObjectNotFound
 
 from carscope.team import automations
-from carscope.team.names import CPU, GPU, RUN_FLOW, RUNS, TAG
+from carscope.team.names import CPU, FLOWS, GPU, RUN_FLOW, RUNS, TAG
 from carscope.team.recovery import OUR_POOLS, TAKEN
 from carscope.team.schedules import Schedule, as_time, in_words
 
@@ -20,7 +20,7 @@ DEFAULT_WAIT = 1800  # seconds
 
 @dataclass(frozen=True)
 class Options:
-    """None keeps what the deployment has."""
+    """When a deployment runs, and whom it tells. None keeps what the deployment has."""
 
     schedules: list[Schedule] | None = None
     wait: float | None = None
@@ -34,7 +34,7 @@ def find(client: SyncPrefectClient, name: str) -> DeploymentResponse | None:
 
 
 def register(client: SyncPrefectClient, name: str, target: dict[str, Any], options: Options) -> str:
-    """Returns a line that says what now holds. ``target`` is the flow's parameter of that name."""
+    """Create or update the deployment of ``target``. Return a line that says when it runs."""
     earlier = find(client, name)
     wait = options.wait or (earlier and earlier.parameters.get("wait")) or DEFAULT_WAIT
     pool = GPU if target.get("gpu_only") else CPU
@@ -43,11 +43,11 @@ def register(client: SyncPrefectClient, name: str, target: dict[str, Any], optio
         for kept in (earlier.schedules if earlier else [])
     ]
     if options.schedules is not None:
-        schedules = [DeploymentScheduleCreate(schedule=own) for own in options.schedules]
+        schedules = [DeploymentScheduleCreate(schedule=schedule) for schedule in options.schedules]
     deployment = client.create_deployment(
         client.create_flow_from_name(RUN_FLOW),
         name,
-        entrypoint="carscope.flows.deployed.run_deployed",
+        entrypoint=FLOWS[RUNS].replace(":", "."),
         work_pool_name=pool,
         work_queue_name=RUNS,
         parameters={"target": target, "wait": wait},
@@ -61,18 +61,24 @@ def register(client: SyncPrefectClient, name: str, target: dict[str, Any], optio
     automations.watch_heartbeats(client, name, deployment, wait)
     if options.webhook is not None:
         automations.notify(client, name, deployment, options.webhook or None)
-    when = " and ".join(in_words(own.schedule) for own in schedules if own.active) or "on request"
+    when = (
+        " and ".join(in_words(entry.schedule) for entry in schedules if entry.active)
+        or "on request"
+    )
     return f"{RUN_FLOW}/{name} runs {when}, and waits {as_time(wait)} for a worker or server."
 
 
 def has_earlier_run(client: SyncPrefectClient, run: str, deployment: str) -> bool:
-    """A run that outlasts its interval must not be joined by another doing the same work."""
+    """Return whether a run of this deployment that started before ``run`` is still going."""
     same = {
         "deployment_id": {"any_": [deployment]},
         "state": {"type": {"any_": ["RUNNING"]}},
     }
     running = client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(same))
-    return bool(running) and str(min(running, key=lambda own: (own.start_time, own.id)).id) != run
+    return (
+        bool(running)
+        and str(min(running, key=lambda other: (other.start_time, other.id)).id) != run
+    )
 
 
 def run_in_progress(client: SyncPrefectClient) -> str:
@@ -81,8 +87,8 @@ def run_in_progress(client: SyncPrefectClient) -> str:
 
 
 def uploads(client: SyncPrefectClient) -> set[str]:
-    """The store's keys of every deployment's files."""
-    found: list[DeploymentResponse] = []
-    while page := client.read_deployments(work_pool_filter=OUR_POOLS, offset=len(found)):
-        found += page
-    return {own.parameters.get("target", {}).get("files", "") for own in found}
+    """Return the store's keys of every deployment's files."""
+    deployments: list[DeploymentResponse] = []
+    while page := client.read_deployments(work_pool_filter=OUR_POOLS, offset=len(deployments)):
+        deployments += page
+    return {deployment.parameters.get("target", {}).get("files", "") for deployment in deployments}

@@ -1,16 +1,17 @@
 """The two work pools, and the deployments that take their steps."""
 
-import hashlib
+import re
 from contextlib import suppress
 
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas.actions import VariableCreate, VariableUpdate, WorkPoolCreate
+from prefect.client.schemas.actions import WorkPoolCreate
 from prefect.client.schemas.objects import WorkerStatus
 from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.workers.base import BaseJobConfiguration
 
 from carscope.errors import InputError
-from carscope.team.names import CPU, GPU, RUNS, STEP_FLOW, STEPS, TAG, WORKER_TYPE, WorkPool
+from carscope.team.build import WorkerInfo
+from carscope.team.names import CPU, FLOWS, GPU, RUNS, STEP_FLOW, STEPS, TAG, WORKER_TYPE, WorkPool
 
 PURPOSES = {CPU: "Whole runs, fitting and statistics", GPU: "Training, activations, attribution"}
 
@@ -40,7 +41,7 @@ def register_steps(client: SyncPrefectClient, build: str) -> None:
             pool,
             version=build,
             description=f"{purpose}. Runs submit their steps here.",
-            entrypoint="carscope.flows.deployed.run_step",
+            entrypoint=FLOWS[STEPS].replace(":", "."),
             work_pool_name=pool,
             work_queue_name=STEPS,
             tags=[TAG],
@@ -49,40 +50,33 @@ def register_steps(client: SyncPrefectClient, build: str) -> None:
 
 
 def deployed_build(client: SyncPrefectClient) -> str | None:
-    """The build that last ran ``carscope deploy``, if any did."""
+    """Return the build that last ran ``carscope deploy``, if any did."""
     with suppress(ObjectNotFound):
         return client.read_deployment_by_name(f"{STEP_FLOW}/{CPU}").version
     return None
 
 
-def require_build(client: SyncPrefectClient, own: str) -> None:
-    if (wanted := deployed_build(client)) not in (None, own):
+def require_build(wanted: str | None, build: str) -> None:
+    if wanted not in (None, build):
         raise InputError(
-            f"This worker has carscope {own}, and the deployments were made with {wanted}. Install "
-            "that version here, or run 'carscope deploy' with this one and upgrade every worker."
+            f"This worker has carscope {build}, and the deployments were made with {wanted}. "
+            "Install that here, or run 'carscope deploy' with this one and upgrade every worker."
         )
 
 
-def announce(client: SyncPrefectClient, worker: str, build: str) -> None:
-    """Prefect's record of a worker has no place for its version, so a variable holds it."""
-    name = _variable(worker)
-    if client.read_variable_by_name(name):
-        client.update_variable(VariableUpdate(name=name, value=build))
-    else:
-        client.create_variable(VariableCreate(name=name, value=build, tags=[TAG]))
+def name_for_runs(worker: WorkerInfo) -> str:
+    """Name the part of a worker that takes whole runs. Prefect has no other place for its build."""
+    return f"{worker.name} ({RUNS}, {worker.build})"
 
 
 def live_workers(client: SyncPrefectClient, pool: WorkPool) -> dict[str, str]:
-    """Their builds, by name."""
-    found = {}
+    """Return the build of each worker that serves the pool, by its name."""
+    builds = {}
     with suppress(ObjectNotFound):
         client.read_work_pool(pool)  # the next call reports a missing pool as a plain HTTP error
-        for worker in client.read_workers_for_work_pool(pool):
-            if worker.status == WorkerStatus.ONLINE and not worker.name.endswith(f" ({RUNS})"):
-                said = client.read_variable_by_name(_variable(worker.name))
-                found[worker.name] = str(said.value) if said else "an earlier version"
-    return found
-
-
-def _variable(worker: str) -> str:
-    return f"carscope_worker_{hashlib.sha256(worker.encode()).hexdigest()[:16]}"
+        workers = client.read_workers_for_work_pool(pool)
+        for worker in sorted(workers, key=lambda worker: str(worker.last_heartbeat_time)):
+            match = re.fullmatch(rf"(.*) \({RUNS}(?:, (.*))?\)", worker.name)
+            if match and worker.status == WorkerStatus.ONLINE:
+                builds[match[1]] = match[2] or "an earlier version"
+    return builds

@@ -7,7 +7,7 @@ from importlib import import_module
 from carscope.storage.code_digest import code_digest
 from carscope.util.discovery import all_sections, all_studies
 
-OURS = ["carscope.flows.deployed", "carscope.team.flow_process"]
+OURS = ["carscope.flows.deployed", "carscope.team.forking"]
 OURS += [*all_studies().values(), *all_sections().values()]
 
 for module in OURS:

@@ -11,9 +11,9 @@ from typing import Any
 from uuid import UUID
 
 import httpx
-from prefect.client.orchestration import PrefectClient, get_client
+from prefect.client.orchestration import PrefectClient
 from prefect.client.schemas.filters import FlowRunFilter, WorkPoolFilter
-from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.objects import State
 from prefect.exceptions import ObjectNotFound
 from prefect.states import AwaitingRetry, Cancelled, Cancelling, Crashed
 
@@ -24,44 +24,59 @@ TAKEN = FlowRunFilter.model_validate({"state": {"type": {"any_": ["PENDING", "RU
 OUR_POOLS = WorkPoolFilter.model_validate({"name": {"any_": [*WorkPool]}})
 
 
-async def pulse(client: PrefectClient, run: UUID) -> None:
-    await client.update_flow_run_labels(run, {LABEL: secrets.token_hex(4)})
+async def pulse(client: PrefectClient, run_id: UUID) -> bool:
+    """Show that the run has a live worker. Return False if the server has given up on the run."""
+    try:
+        state: Any = (await client.read_flow_run(run_id)).state
+        if state.type in ("CANCELLING", "CANCELLED", "CRASHED", "SCHEDULED"):
+            return False
+        await client.update_flow_run_labels(run_id, {LABEL: secrets.token_hex(4)})
+    except ObjectNotFound:
+        return False
+    except httpx.HTTPError:
+        pass  # a run carries on through an outage
+    return True
 
 
-async def watch_for_lost_runs() -> None:
+async def watch_for_lost_runs(client: PrefectClient) -> None:
     silent: dict[tuple[Any, ...], int] = {}  # seconds, by a run and its last signs of life
     while True:
         await asyncio.sleep(PULSE)
         try:
-            # A new client does not retry, and so cannot hide an outage.
-            async with get_client() as client:
-                runs = await client.read_flow_runs(
-                    flow_run_filter=TAKEN, work_pool_filter=OUR_POOLS
-                )
-                signs = {(run.id, run.state_id, run.labels.get(LABEL)): run for run in runs}
-                silent = {sign: silent.get(sign, -PULSE) + PULSE for sign in signs}
-                for sign in (sign for sign, seconds in silent.items() if seconds >= SILENCE):
-                    await hand_on(
-                        client, signs[sign], f"Its worker has been silent for {SILENCE} s."
-                    )
+            runs = await client.read_flow_runs(flow_run_filter=TAKEN, work_pool_filter=OUR_POOLS)
+            signs = [(run.id, run.state_id, run.labels.get(LABEL)) for run in runs]
+            silent = {sign: silent.get(sign, -PULSE) + PULSE for sign in signs}
+            for (run_id, *_), seconds in silent.items():
+                if seconds >= SILENCE:
+                    await settle(client, run_id, f"Its worker has been silent for {SILENCE} s.")
         except (httpx.HTTPError, ObjectNotFound):
             silent = {}
 
 
-async def hand_on(client: PrefectClient, run: FlowRun, reason: str) -> None:
-    """A whole run goes back in its queue. A step crashes, and its run sends it again."""
+async def settle(client: PrefectClient, run_id: UUID, reason: str) -> State[Any]:
+    """Leave neither a run without a process, nor its steps, waiting. Return the run's state.
+
+    An unfinished whole run goes back in its queue. A step crashes, and its run sends it again.
+    """
+    run = await client.read_flow_run(run_id)
+    state: Any = run.state
     is_whole = run.work_queue_name == RUNS
-    again = is_whole and run.run_count < ATTEMPTS
-    state: Any = AwaitingRetry(message=reason) if again else Crashed(message=reason)
-    await client.set_flow_run_state(run.id, state, force=again)
-    if is_whole and not again:
-        await end_steps(client, run, running=False)
+    if state.is_running() or state.is_pending():
+        again = is_whole and run.run_count < ATTEMPTS
+        state = AwaitingRetry(message=reason) if again else Crashed(message=reason)
+        await client.set_flow_run_state(run_id, state, force=again)
+    was_cancelled = state.is_cancelling() or state.is_cancelled()
+    if is_whole and not state.is_scheduled():
+        await _end_steps(client, run_id, running=was_cancelled)
+    if state.is_cancelling():
+        await client.set_flow_run_state(run_id, state := Cancelled(), force=True)
+    return state
 
 
-async def end_steps(client: PrefectClient, run: FlowRun, *, running: bool) -> None:
+async def _end_steps(client: PrefectClient, run_id: UUID, *, running: bool) -> None:
     """Cancel the run's queued steps. If ``running``, each other step's worker then ends it too."""
-    own = FlowRunFilter.model_validate({"parent_flow_run_id": {"any_": [run.id]}})
-    for step in await client.read_flow_runs(flow_run_filter=own):
+    children = FlowRunFilter.model_validate({"parent_flow_run_id": {"any_": [run_id]}})
+    for step in await client.read_flow_runs(flow_run_filter=children):
         if step.state and not step.state.is_final() and (running or step.state.is_scheduled()):
             ending: Any = Cancelled if step.state.is_scheduled() else Cancelling
             await client.set_flow_run_state(step.id, ending(message="Its run has ended."))

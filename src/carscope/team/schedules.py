@@ -14,8 +14,8 @@ Schedule = CronSchedule | IntervalSchedule
 
 
 def seconds_in(text: str, flag: str) -> float:
-    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd])", text.strip().lower())
-    if not found or not SHORTEST <= (seconds := float(found[1]) * UNITS[found[2]]) <= LONGEST:
+    parts = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd])", text.strip().lower())
+    if not parts or not SHORTEST <= (seconds := float(parts[1]) * UNITS[parts[2]]) <= LONGEST:
         raise InputError(
             f"{flag} cannot be {text!r}. Give a time from 30s to 366d, with s, m, h or d."
         )

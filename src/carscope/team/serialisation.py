@@ -1,4 +1,4 @@
-"""Sending a task's arguments to a worker as JSON, which can build only our own types."""
+"""Sending a task's arguments to a worker as JSON, which can name only carscope's own code."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
@@ -13,12 +13,15 @@ from carscope.util.discovery import Code
 
 
 def packed(value: Any) -> Any:
+    """Return ``value`` in JSON's types, each container tagged with what it was."""
     kind = f"{type(value).__module__}:{type(value).__name__}"
     match value:
         case None | bool() | int() | float() | str():
             return value
         case Ref():
             return {"ref": dict(value.files)}
+        case Code():
+            return {"code": value.path}
         case InProcess():
             return {"live": [type(value.value).__name__, value.digest]}
         case list():
@@ -35,12 +38,15 @@ def packed(value: Any) -> Any:
 
 
 def unpacked(value: Any, revive: Callable[[str], Any]) -> Any:
-    """``revive`` builds this process's own copy of a live object, from the name of its type."""
+    """Undo ``packed``. ``revive`` builds a live object again here, from its type's name."""
     match value:
         case list():
             return [unpacked(item, revive) for item in value]
         case {"ref": files}:
             return Ref(files)
+        case {"code": path}:
+            _load_ours(path, callable)
+            return Code(path)
         case {"live": [kind, digest]}:
             return InProcess(revive(kind), digest)
         case {"tuple": items}:
@@ -48,13 +54,17 @@ def unpacked(value: Any, revive: Callable[[str], Any]) -> Any:
         case {"dict": items}:
             return {key: unpacked(item, revive) for key, item in items.items()}
         case {"object": [path, members]}:
-            return _our_type(path)(**unpacked(members, revive))
+            return _load_ours(path, _is_record)(**unpacked(members, revive))
     return value
 
 
-def _our_type(path: str) -> Any:
-    found = Code(path).load() if path.startswith("carscope.") else None
-    is_ours = isinstance(found, type) and found.__module__.startswith("carscope.")
-    if not (is_ours and (is_dataclass(found) or BaseModel in found.__mro__)):  # type: ignore[union-attr]
+def _is_record(kind: Any) -> bool:
+    is_type = isinstance(kind, type) and kind is not Code  # which would name anything, unchecked
+    return is_type and (is_dataclass(kind) or issubclass(kind, BaseModel))
+
+
+def _load_ours(path: str, is_allowed: Callable[[Any], bool]) -> Any:
+    named = Code(path).load() if path.startswith("carscope.") else None
+    if not (is_allowed(named) and named.__module__.startswith("carscope.")):  # type: ignore[union-attr]
         raise CarscopeError(f"The step names {path}, which is not one of carscope's types.")
-    return found
+    return named

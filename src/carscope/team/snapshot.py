@@ -17,19 +17,19 @@ from carscope.storage.streams import AlreadyStored, Streamed
 
 
 def source_files(sources: Sources) -> dict[str, Path]:
-    """As ``file/ROLE/NAME`` and ``folder/ROLE/NAME/...``, from which ``sources_in`` reads them."""
-    found = {}
+    """Name the files ``file/ROLE/NAME`` or ``folder/ROLE/NAME/...``, for ``sources_in``."""
+    files = {}
     for role, source in sources.items():
         name = f"{quote(role, safe='')}/{Path(os.path.normpath(source.path)).name}"
         if isinstance(source, SourceFile):
-            found[f"file/{name}"] = source.path
+            files[f"file/{name}"] = source.path
         else:
-            found |= {f"folder/{name}/{inner}": file.path for inner, file in source.files.items()}
-    return found
+            files |= {f"folder/{name}/{inner}": file.path for inner, file in source.files.items()}
+    return files
 
 
 def keep(store: DiskStore, files: Mapping[str, Path]) -> str:
-    """The key of the files, which are uploaded unless the store has them."""
+    """Upload the files that the store lacks, and return the key of them all."""
     digests = {name: SourceFile.at(path, "its permissions").digest for name, path in files.items()}
     values: dict[str, Any] = {
         name: AlreadyStored(digests[name])
@@ -44,7 +44,7 @@ def keep(store: DiskStore, files: Mapping[str, Path]) -> str:
 
 
 def restore(store: DiskStore, key: str, folder: Path) -> list[str]:
-    """Returns the files' names."""
+    """Put the files that were kept under ``key`` in ``folder``, and return their names."""
     if (kept := store.get(key)) is None:
         raise CarscopeError(
             "The deployment's files are not in this worker's store. Give every worker the "
@@ -62,8 +62,8 @@ def restore(store: DiskStore, key: str, folder: Path) -> list[str]:
 def sources_in(folder: Path, names: list[str]) -> Sources:
     grouped: dict[tuple[str, str, Path], list[str]] = {}
     for name in names:
-        kind, role, own, *inner = name.split("/")
-        source = kind, unquote(role), folder / kind / role / own
+        kind, role, source_name, *inner = name.split("/")
+        source = kind, unquote(role), folder / kind / role / source_name
         grouped.setdefault(source, []).append("/".join(inner))
     return {
         role: SourceFile.at(path) if kind == "file" else SourceFolder.at(path, inner)

@@ -24,7 +24,7 @@ MOST_LISTED = 20  # files of one folder
 
 
 class Upload:
-    """Files go by their paths from the spec's folder."""
+    """The files to upload and those left out, each by its path from the spec's folder."""
 
     def __init__(self, reads: FileReads, likely: Iterable[Path]) -> None:
         """A worker may read the ``likely`` files too, though this machine did not."""
@@ -68,7 +68,7 @@ class Upload:
         return {name.as_posix() for name in names if name}
 
     def _private(self, name: str) -> str:
-        """What marks the file as no part of the shared project, if anything does."""
+        """Return what marks the file as no part of the shared project, if anything does."""
         file, ignored = self._folder / name, False
         if not file.resolve().is_relative_to(self._folder.resolve()):
             return "linked from outside the folder"
@@ -79,7 +79,7 @@ class Upload:
 
 
 def listing(files: Mapping[str, Path], marks: Mapping[str, str]) -> list[str]:
-    """A line for each file, but one for a folder with many."""
+    """Return a line for each file, but one for a folder with many."""
     groups: dict[tuple[str, str], list[str]] = defaultdict(list)
     for name in files:
         groups[name.partition("/")[0], marks.get(name, "")].append(name)
@@ -96,7 +96,7 @@ def listing(files: Mapping[str, Path], marks: Mapping[str, str]) -> list[str]:
 
 
 def _git_rules(project: Path, folder: Path) -> list[tuple[Path, GitIgnoreSpec]]:
-    """Each .gitignore from the repository's top, or else the project's, down to ``folder``."""
+    """Read each .gitignore from the top of the repository, or the project, down to ``folder``."""
     top = next((up for up in (project, *project.parents) if (up / ".git").exists()), project)
     chain = [up for up in (*reversed(folder.parents), folder) if up.is_relative_to(top)]
     rules = [(up, _rules_in(up / ".gitignore")) for up in chain]

@@ -12,7 +12,7 @@ REFUSED = "it refuses the credentials in MLFLOW_TRACKING_USERNAME and MLFLOW_TRA
 
 
 def call_mlflow(action: Callable[[], T], failure: Callable[[str], CarscopeError]) -> T:
-    """``failure`` makes the error to raise from a clause with the reason."""
+    """Call ``action`` with retries. ``failure`` makes the error from a clause with the reason."""
     try:
         return with_retries(action, "MLflow", _is_transient)
     except CarscopeError:
@@ -28,7 +28,7 @@ def call_mlflow(action: Callable[[], T], failure: Callable[[str], CarscopeError]
 
 
 def _is_unanswered(error: BaseException | None) -> bool:
-    """MLflow raises its own error in place of the HTTP client's."""
+    """Look for the HTTP client's error behind the one that MLflow raises in its place."""
     from urllib3.exceptions import MaxRetryError
 
     return error is not None and (

@@ -16,12 +16,12 @@ from carscope.tracking.location import Tracking
 
 
 def run_folder(uri: str) -> Path:
-    """The output folder that the run ``runs:/ID`` holds."""
+    """Download the output folder that the run ``runs:/ID`` holds."""
     return download(uri.rstrip("/") + "/")
 
 
 def run_figures(uri: str) -> Path:
-    """The same without its probes, weights and report, which may take gigabytes."""
+    """Download a run's folder without its probes, weights and report, which may be large."""
     folder = _scratch()
     for name in ("manifest.json", "metrics.json", "tables"):
         download(f"{uri.rstrip('/')}/{name}", folder)
@@ -29,7 +29,7 @@ def run_figures(uri: str) -> Path:
 
 
 def download(uri: str, folder: Path | None = None) -> Path:
-    """A ``runs:/`` or ``models:/`` URI's file or folder, in a place that goes with the process."""
+    """Download a ``runs:/`` or ``models:/`` URI, by default to a folder deleted at exit."""
     tracking, target = existing_tracking(uri), folder or _scratch()
     from mlflow.artifacts import download_artifacts
 
@@ -44,7 +44,7 @@ def download(uri: str, folder: Path | None = None) -> Path:
 
 
 def existing_tracking(uri: str) -> Tracking:
-    """Call this before importing MLflow, which would make an empty database."""
+    """Require MLflow's database to exist. Call it first, as MLflow would make an empty one."""
     environment.set_defaults(environment.NO_TELEMETRY)
     tracking = Tracking.configured(home())
     if tracking.database and not tracking.database.exists():
@@ -63,7 +63,7 @@ def _scratch() -> Path:
 
 @contextmanager
 def _pointing_at(uri: str) -> Iterator[None]:
-    """Parts of MLflow's download ignore a tracking URI that is passed, and use the global one."""
+    """Set the global tracking URI, as parts of MLflow's download ignore one that is passed."""
     name = "MLFLOW_TRACKING_URI"
     earlier = os.environ.get(name)
     os.environ[name] = uri

@@ -1,11 +1,7 @@
 """Where runs are recorded. Nothing here imports MLflow, which takes seconds."""
 
-import base64
-import http.client
-import json
 import os
 import sqlite3
-import urllib.request
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,6 +10,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 SQLITE = "sqlite:///"
+KEPT = ("FINISHED", "active")  # a run's status and lifecycle stage
 
 
 @dataclass(frozen=True)
@@ -42,26 +39,15 @@ class Tracking:
         return self.uri.startswith(("http://", "https://"))
 
     def surely_has(self, run_id: str) -> bool:
-        """Whether the run is finished and not deleted. False if that is not quickly known."""
+        """Return whether the run is finished and not deleted, or False if that is slow to learn."""
+        if not self.database:
+            return self.is_server and _state_on_server(self.uri, run_id) == KEPT
+        query = "SELECT status, lifecycle_stage FROM runs WHERE run_uuid = ?"
         try:
-            return self._state(run_id) == ("FINISHED", "active")
-        except (OSError, ValueError, KeyError, sqlite3.Error, http.client.HTTPException):
-            return False
-
-    def _state(self, run_id: str) -> tuple[str, str] | None:
-        if self.database:
-            query = "SELECT status, lifecycle_stage FROM runs WHERE run_uuid = ?"
             with closing(sqlite3.connect(f"{self.database.as_uri()}?mode=ro", uri=True)) as db:
-                return db.execute(query, (run_id,)).fetchone()
-        if not self.is_server or "@" in self.uri:
-            return None
-        url = f"{self.uri.rstrip('/')}/api/2.0/mlflow/runs/get?run_id={run_id}"
-        request = urllib.request.Request(url)
-        if authorization := _authorization():
-            request.add_unredirected_header("Authorization", authorization)
-        with urllib.request.urlopen(request, timeout=5) as response:
-            info = json.load(response)["run"]["info"]
-        return info["status"], info["lifecycle_stage"]
+                return db.execute(query, (run_id,)).fetchone() == KEPT
+        except sqlite3.Error:
+            return False
 
 
 def sqlite_uri(database: Path) -> str:
@@ -74,10 +60,18 @@ def _decodes_paths() -> bool:
     return not version("sqlalchemy").startswith(("1.", "2.0."))
 
 
-def _authorization() -> str | None:
+def _state_on_server(uri: str, run_id: str) -> tuple[str, str] | None:
+    import httpx
+
     user, password, token = (
         os.environ.get(f"MLFLOW_TRACKING_{name}") for name in ("USERNAME", "PASSWORD", "TOKEN")
     )
-    if user and password:
-        return f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}"
-    return f"Bearer {token}" if token else None
+    try:
+        run = httpx.get(
+            f"{uri.rstrip('/')}/api/2.0/mlflow/runs/get?run_id={run_id}",
+            auth=(user, password) if user and password else None,
+            headers={"Authorization": f"Bearer {token}"} if token else None,
+        ).json()["run"]["info"]
+        return run["status"], run["lifecycle_stage"]
+    except Exception:  # the run is then made in full, and MLflow's own client reports any fault
+        return None

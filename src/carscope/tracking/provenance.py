@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def commit_of(folder: Path) -> str:
-    """With "-dirty" if a tracked file has changed since. Empty outside a repository."""
+    """Return the commit, with "-dirty" if a tracked file has changed, or "" without git."""
     words = ["git", "--no-optional-locks", "-C", str(folder)]
     try:
         head, changes = (

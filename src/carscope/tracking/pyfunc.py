@@ -13,7 +13,7 @@ def flavours_of(folder: Path) -> dict[str, Any]:
 
 
 def signed(model: Any, folder: Path) -> Any:
-    """A model taken out of its wrapper, with the columns that the wrapper would give it."""
+    """Give a model taken out of its wrapper the columns that the wrapper would give it."""
     from mlflow.models import Model
     from mlflow.pyfunc import PyFuncModel
 
@@ -24,7 +24,7 @@ def signed(model: Any, folder: Path) -> Any:
 
 
 def load_pyfunc(folder: Path, *, unwrap: bool) -> Any:
-    """The estimator inside has probabilities and names, where its wrapper gives only classes."""
+    """Load the model. With ``unwrap``, return its estimator, which also gives probabilities."""
     from mlflow import pyfunc
 
     model = pyfunc.load_model(str(folder))

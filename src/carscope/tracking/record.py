@@ -33,7 +33,7 @@ TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}
 
 
 def record(tracking: Tracking, store: Store, manifest: Mapping[str, Any], started: float) -> str:
-    """The id of the run with these results, which is logged unless it is there already.
+    """Log the run unless MLflow has one with these results, and return its id.
 
     ``started`` is when the work began, in seconds since the epoch.
     """
@@ -62,7 +62,7 @@ def record(tracking: Tracking, store: Store, manifest: Mapping[str, Any], starte
 
 
 def _only_run(client: MlflowClient, experiment: str, result: str) -> str | None:
-    """The first finished run. Any other was cut short, or came at the same time from elsewhere."""
+    """Return the first finished run. Delete the others, which were cut short or simultaneous."""
     runs = client.search_runs([experiment], f"tags.`{RESULT_TAG}` = '{result}'")
     finished = [(r.info.end_time, r.info.run_id) for r in runs if r.info.status == "FINISHED"]
     kept = min(finished)[1] if finished else None
@@ -73,8 +73,8 @@ def _only_run(client: MlflowClient, experiment: str, result: str) -> str | None:
 
 
 def _model_version(manifest: Mapping[str, Any]) -> tuple[str, ...]:
-    found = VERSION.fullmatch(manifest["source"]["model"])
-    return (found[1], f"v{found[2]}") if found else ()
+    match = VERSION.fullmatch(manifest["source"]["model"])
+    return (match[1], f"v{match[2]}") if match else ()
 
 
 def _experiment(client: MlflowClient, tracking: Tracking, manifest: Mapping[str, Any]) -> str:

@@ -17,10 +17,10 @@ MOVING = re.compile(r"models:/([^/@]+)(?:@([^/]+)|/(latest|staging|production|ar
 
 
 def pinned(uri: str) -> str:
-    """``models:/NAME/VERSION`` for an alias, so that moving it cannot split a run in two."""
-    if not (found := MOVING.fullmatch(uri)):
+    """Resolve an alias to ``models:/NAME/VERSION``, so that moving it cannot split a run in two."""
+    if not (match := MOVING.fullmatch(uri)):
         return uri
-    name, alias, stage = found.groups()
+    name, alias, stage = match.groups()
 
     def resolve(client: Any) -> str:
         if alias:
@@ -34,12 +34,12 @@ def pinned(uri: str) -> str:
 
 
 def tagged_as(name: str, action: str) -> str:
-    """A spec's scan keeps its tags on a version apart from its audit's."""
+    """Return the name in a version's tags, which differs for a spec's audit, scan and repair."""
     return name if action == "audit" else f"{name} {action}"
 
 
 def register(name: str, run_id: str, package: Callable[[Path], None]) -> str:
-    """The URI of the version that holds the run's model. It is made once, and gets no alias.
+    """Register the run's model once, with no alias, and return the URI of its version.
 
     ``package`` writes the model into a folder that does not exist yet.
     """
@@ -67,26 +67,26 @@ def register(name: str, run_id: str, package: Callable[[Path], None]) -> str:
 
 def tag_version(uri: str, audit: str, tags: Mapping[str, str]) -> None:
     """Replace this audit's tags on the version, if ``uri`` names one."""
-    if not (found := VERSION.fullmatch(uri)):
+    if not (match := VERSION.fullmatch(uri)):
         return
     wanted = {_prefix(audit) + key: value for key, value in tags.items()}
 
     def write(client: Any) -> None:
-        earlier = client.get_model_version(*found.groups()).tags
+        earlier = client.get_model_version(*match.groups()).tags
         for key, value in wanted.items():
             if earlier.get(key) != value:
-                client.set_model_version_tag(*found.groups(), key, value)
+                client.set_model_version_tag(*match.groups(), key, value)
         for key in earlier.keys() - wanted.keys():
             if key.startswith(_prefix(audit)):
-                client.delete_model_version_tag(*found.groups(), key)
+                client.delete_model_version_tag(*match.groups(), key)
 
     _ask(uri, write, CarscopeError)
 
 
 def audited_run(uri: str, audit: str) -> str:
-    """The run in which this audit last judged that version."""
-    found = VERSION.fullmatch(pinned(uri))
-    tags = _ask(uri, lambda c: c.get_model_version(*found.groups()).tags) if found else {}
+    """Return the run in which this audit last judged that version."""
+    match = VERSION.fullmatch(pinned(uri))
+    tags = _ask(uri, lambda c: c.get_model_version(*match.groups()).tags) if match else {}
     if not (run := tags.get(f"{_prefix(audit)}run")):
         raise InputError(
             f"No deployed run of {audit!r} has audited {uri}, so it cannot be a baseline yet. Run "

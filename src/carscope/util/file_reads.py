@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.util import source_from_cache
-from inspect import CO_OPTIMIZED
+from inspect import CO_OPTIMIZED, currentframe
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -29,7 +29,7 @@ LONGEST_PATH = 4096
 
 @dataclass
 class FileReads:
-    """All paths are absolute. A file that was looked for and is missing has the digest None."""
+    """The files read for one spec, by absolute path. One that is missing has the digest None."""
 
     folder: Path  # the spec's
     has_user_model: bool = False  # its code is the user's, and may read anything
@@ -50,12 +50,12 @@ class FileReads:
                 self.by_model.update([file] * by_model)
 
     def for_key(self) -> list[str]:
-        """Digests of what the model has read so far. Results need not list those files."""
+        """Return digests of what the model has read so far. Results need not list those files."""
         self._in_key |= {file for file in self.by_model if self.by_code[file]}
         return sorted({self.by_code[file] or "" for file in self._in_key})
 
     def dependencies(self) -> dict[str, str | None]:
-        """The other files that a result may depend on, by names that outlast a project's move."""
+        """Return the other files that a result may depend on, by names that outlast a move."""
         return self._inherited | {
             str(self.within(file) or file): digest
             for file, digest in dict(self.by_code).items()
@@ -66,11 +66,11 @@ class FileReads:
         return all(self._digest(self.folder / n) == digest for n, digest in dependencies.items())
 
     def inherit(self, dependencies: Mapping[str, str | None]) -> None:
-        """What is made from a stored result depends on that result's files."""
+        """Add a stored result's files, as what is made from it depends on them too."""
         self._inherited |= dependencies
 
     def within(self, file: Path) -> Path | None:
-        """Its path from the spec's folder, if it is there."""
+        """Return the file's path from the spec's folder, if it is there."""
         roots = self.folder, _resolved(self.folder)
         return next((file.relative_to(root) for root in roots if file.is_relative_to(root)), None)
 
@@ -104,7 +104,7 @@ def recording(folder: Path) -> Iterator[FileReads]:
 
 @contextmanager
 def model_at_work() -> Iterator[None]:
-    """Whatever is read in the block is read by the model, if its code is the user's."""
+    """Count what is read in the block as read by the model, if its code is the user's."""
     if not ((reads := current()) and reads.has_user_model):
         yield
         return
@@ -148,7 +148,7 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
         reads._written.add(file)
         return
     reads.opened.add(file)
-    if _in_model.get() or _is_asked_by_user(sys._getframe(1)):
+    if _in_model.get() or _is_asked_by_user(getattr(currentframe(), "f_back", None)):
         reads.add([file], by_model=_in_model.get())
 
 
@@ -183,7 +183,7 @@ def _on_call(frame: FrameType, event: str, _argument: Any) -> None:
 
 
 def _paths_passed(frame: FrameType) -> set[str]:
-    """The call's arguments that could be paths, with those in ``*args`` and ``**kwargs``."""
+    """Return the arguments that could be paths, with those in ``*args`` and ``**kwargs``."""
     if not frame.f_code.co_flags & CO_OPTIMIZED:  # a module or a class, which has no arguments
         return set()
     arguments: list[Any] = []

@@ -4,5 +4,5 @@ import re
 
 
 def redacted(text: str) -> str:
-    """``text`` without the user name and password of any URL in it."""
+    """Return ``text`` without the user name and password of any URL in it."""
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
