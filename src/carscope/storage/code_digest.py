@@ -74,27 +74,17 @@ def code_digest(module: str) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-def package_digest(package: str) -> str:
-    """Digest every file of a package byte for byte, without parsing or importing it."""
-    folder = _roots().get(package) or _roots()["carscope"].joinpath(*package.split(".")[1:])
-    digest = hashlib.sha256()
-    for path in sorted(folder.rglob("*")):
-        if path.suffix in SOURCE_SUFFIXES:
-            digest.update(str(path.relative_to(folder)).encode() + path.read_bytes())
-    return digest.hexdigest()
-
-
-def source_digest() -> str:
-    """Digest all of carscope. An editable install gives the same as its wheel."""
+def package_digest(package: str = "carscope") -> str:
+    """Digest every file of a package, unparsed. An editable install gives the same as its wheel."""
     files = {
-        f"{package.replace('.', '/')}/{path.relative_to(folder).as_posix()}": path
-        for package, folder in _roots().items()
+        f"{root}.{'.'.join(path.relative_to(folder).parts)}": path
+        for root, folder in _roots().items()
         for path in folder.rglob("*")
         if path.suffix in SOURCE_SUFFIXES
     }
     digest = hashlib.sha256()
-    for name, path in sorted(files.items()):
-        digest.update(name.encode() + path.read_bytes().replace(b"\r\n", b"\n"))
+    for name in sorted(name for name in files if name.startswith(f"{package}.")):
+        digest.update(name.encode() + files[name].read_bytes().replace(b"\r\n", b"\n"))
     return digest.hexdigest()
 
 

@@ -187,12 +187,9 @@ class DiskStore(Store):
 
 
 def _in_parallel(transfer: Callable[[str], T], digests: Iterable[str]) -> list[T]:
+    context = copy_context()  # for the display, on which an outage is noted
     with ThreadPoolExecutor(TRANSFERS) as pool:
-        jobs = [pool.submit(copy_context().run, transfer, digest) for digest in set(digests)]
-        try:
-            return [job.result() for job in jobs]
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return list(pool.map(lambda digest: context.copy().run(transfer, digest), set(digests)))
 
 
 def _seal(key: str, files: object) -> str:

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from carscope.storage.code_digest import source_digest, versions
+from carscope.storage.code_digest import package_digest, versions
 from carscope.storage.disk import DiskStore
 from carscope.storage.keys import key_of
 
 
 def receipt_key(asked: Any, tracking_uri: str) -> str:
-    return key_of("receipt", asked, tracking_uri, versions(), source_digest())
+    return key_of("receipt", asked, tracking_uri, versions(), package_digest())
 
 
 def remember(store: DiskStore, key: str, manifest: Mapping[str, Any]) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from carscope import __version__
 from carscope.errors import CarscopeError
-from carscope.storage.code_digest import LIBRARIES, source_digest, version
+from carscope.storage.code_digest import LIBRARIES, package_digest, version
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def this_worker() -> WorkerInfo:
 
 def this_build() -> str:
     """Return the version with a digest of the source, as it is on the disk now."""
-    return f"{__version__}+{source_digest()[:12]}"
+    return f"{__version__}+{package_digest()[:12]}"
 
 
 def libraries() -> dict[str, str]:

@@ -64,7 +64,7 @@ def _is_record(kind: Any) -> bool:
 
 
 def _load_ours(path: str, is_allowed: Callable[[Any], bool]) -> Any:
-    named = Code(path).load() if path.startswith("carscope.") else None
-    if not (is_allowed(named) and named.__module__.startswith("carscope.")):  # type: ignore[union-attr]
+    named: Any = Code(path).load() if path.startswith("carscope.") else None
+    if not (is_allowed(named) and named.__module__.startswith("carscope.")):
         raise CarscopeError(f"The step names {path}, which is not one of carscope's types.")
     return named

@@ -4,8 +4,6 @@ import os
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -30,8 +28,7 @@ class Tracking:
     def database(self) -> Path | None:
         """The SQLite file, if that is the store."""
         if self.uri.startswith(SQLITE) and "?" not in self.uri:
-            path = self.uri.removeprefix(SQLITE)
-            return Path(unquote(path) if _decodes_paths() else path).absolute()
+            return Path(unquote(self.uri.removeprefix(SQLITE))).absolute()
         return None
 
     @property
@@ -51,13 +48,7 @@ class Tracking:
 
 
 def sqlite_uri(database: Path) -> str:
-    return SQLITE + (quote(str(database)) if _decodes_paths() else str(database))
-
-
-@cache
-def _decodes_paths() -> bool:
-    """SQLAlchemy reads %20 in a database's path as a space only from 2.1."""
-    return not version("sqlalchemy").startswith(("1.", "2.0."))
+    return SQLITE + quote(str(database))
 
 
 def _state_on_server(uri: str, run_id: str) -> tuple[str, str] | None:
