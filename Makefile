@@ -2,18 +2,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 RUNNABLE := .venv/.runnable
 READY := .venv/.installed
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: run test test-slow bench gpu-check lint install
+.PHONY: run test test-slow test-full-size bench gpu-check lint install
 
 run: $(RUNNABLE)
 	$(BIN)/carscope $(if $(ARGS),run $(ARGS),demo)
 
+# With SLOW=yes, the slow tests join the same run.
 test: $(READY)
-	$(PYTEST) -m "not slow" $(ARGS)
+	$(PYTEST) -m "$(if $(SLOW),not full_size,not slow)" $(ARGS)
 
 test-slow: $(READY)
-	$(PYTEST) -m slow $(ARGS)
+	$(PYTEST) -m "slow and not full_size" $(ARGS)
+
+test-full-size: $(READY)
+	$(PYTEST) -m full_size $(ARGS)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/speed/run.py $(ARGS)

@@ -1,5 +1,7 @@
+import gc
 import os
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,27 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = (
 )
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "full_size: too long for CI; `make test-full-size` runs it")
+    gc.set_threshold(100_000)  # by default, collections take seconds of the imports
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Start with the longest files, so that short ones keep both workers busy to the end."""
+    slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
+    items.sort(key=lambda item: (-slow[item.path], item.path.parent.name != "flows", item.path))
+    gc.freeze()  # the libraries' objects never die, so no collection need search them
+
+
+@pytest.fixture(
+    params=[False, pytest.param(True, marks=pytest.mark.full_size)], ids=["small", "full"]
+)
+def full_size(request):
+    """Runs a test twice: on less work for CI, and as it is documented."""
+    return request.param
 
 
 @pytest.fixture(autouse=True)
@@ -69,11 +92,9 @@ def digit_examples():
     return replace(examples, splits=splits), truth
 
 
-@pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    """A PYTHONPATH under which carscope is the last release."""
-    folder = tmp_path_factory.mktemp("release")
-    words = ["git", "archive", "151249a118969963dcbe781530f8cb49d393d1c9", "src", "flows", "tasks"]
+def source_at(commit, folder):
+    """A PYTHONPATH under which carscope is as it was at that commit."""
+    words = ["git", "archive", commit, "src", "flows", "tasks"]
     archive = subprocess.run(words, cwd=Path(__file__).parent.parent, capture_output=True)
     if archive.returncode and not os.environ.get("CI"):
         pytest.skip("needs a clone with the project's history")
@@ -81,3 +102,13 @@ def release(tmp_path_factory):
     for name in ("flows", "tasks"):
         (folder / name).rename(folder / "src/carscope" / name)
     return str(folder / "src")
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    return source_at("151249a118969963dcbe781530f8cb49d393d1c9", tmp_path_factory.mktemp("release"))
+
+
+@pytest.fixture(scope="session")
+def second_release(tmp_path_factory):
+    return source_at("e320aab050957438df5c6ea1600855d1d98e0360", tmp_path_factory.mktemp("release"))

@@ -36,8 +36,8 @@ def prepared(home, case, data=None, settings=None):
 
     request = Request.checked(case, [], settings or {}, data, home)
     run = Run(DiskStore(home / "store"), "cpu", Budget(4))
-    code, own = Code(f"carscope.paper.cases.{case}:CASE"), request.case_settings()
-    files = prepare(run, "prepare", code, request.sources, own, 0.1, 0)
+    code, options = Code(f"carscope.paper.cases.{case}:CASE"), request.case_settings()
+    files = prepare(run, "prepare", code, request.sources, options, 0.1, 0)
     return load_examples(run.store, files), pd.DataFrame(run.store.read(files, "truth.parquet"))
 
 

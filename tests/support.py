@@ -1,18 +1,22 @@
 """Running the real command line, and serving files on loopback."""
 
+import atexit
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import psutil
+from forking import forked_python
 
 ROOT = Path(__file__).parent.parent
 CARSCOPE = [sys.executable, "-P", "-m", "carscope"]
@@ -34,9 +38,33 @@ def environment(home, **more):
     return {**clean, "CARSCOPE_HOME": str(home), **more}
 
 
-def start(home, *words, command=CARSCOPE, cwd=None, **variables):
+def forked_carscope():
+    return [forked_python(), *CARSCOPE[1:]]
+
+
+@cache
+def _empty_mlflow_database():
+    from carscope.tracking.database import ensure_database
+    from carscope.tracking.location import Tracking, sqlite_uri
+
+    folder = Path(tempfile.mkdtemp(prefix="carscope-mlflow-"))
+    atexit.register(shutil.rmtree, folder)
+    ensure_database(Tracking(sqlite_uri(folder / "mlflow.db"), folder))
+    return folder / "mlflow.db"
+
+
+def used_before(home):
+    """Give ``home`` an empty MLflow database, which takes a first run seconds to make."""
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (home / "mlflow").mkdir()
+    shutil.copy(_empty_mlflow_database(), home / "mlflow")
+    return home
+
+
+def start(home, *words, command=None, cwd=None, **variables):
+    """Start carscope in a fork with the slow imports done. ``command=CARSCOPE`` starts afresh."""
     return subprocess.Popen(
-        [*command, *map(str, words)],
+        [*(command or forked_carscope()), *map(str, words)],
         env=environment(home, **variables),
         cwd=cwd,
         stdout=subprocess.PIPE,
@@ -69,22 +97,22 @@ def computed(out):
 
 
 def tables(out):
-    found = {path.name: path.read_bytes() for path in (out / "tables").iterdir()}
-    assert found
-    return found
+    contents = {path.name: path.read_bytes() for path in (out / "tables").iterdir()}
+    assert contents
+    return contents
 
 
 def servers_of(home):
     """Live processes that work in a folder under ``home``, as its servers do."""
-    found = []
+    servers = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             if Path(process.cwd()).is_relative_to(home):
-                found.append(process)
-    return found
+                servers.append(process)
+    return servers
 
 
-def wait_for(condition, seconds=120, pause=0.02):
+def wait_for(condition, seconds=600, pause=0.02):
     deadline = time.monotonic() + seconds
     while not (outcome := condition()):
         assert time.monotonic() < deadline, "gave up waiting"

@@ -3,14 +3,20 @@
 import json
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from forking import forked_python
 
 from support import environment
 
 PROGRAM = Path(__file__).with_name("program_151249a.py")
+# Runs a program so that the commands which it starts are forks too.
+FORKING = """
+import runpy, sys
+_, sys.executable, *sys.argv = sys.argv
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
 SURFACE = """
 import inspect, json, carscope
 from carscope.cli.main import build_parser
@@ -32,7 +38,7 @@ print(json.dumps([arguments, list(flags(build_parser(), ""))]))
 
 
 def python(*words, folder, **variables):
-    command = [sys.executable, *map(str, words)]
+    command = [forked_python(), *map(str, words)]
     done = subprocess.run(
         command, cwd=folder, env=environment(folder, **variables), capture_output=True, text=True
     )
@@ -42,23 +48,24 @@ def python(*words, folder, **variables):
 
 def test_the_frozen_program_uses_the_releases_whole_surface(release, tmp_path):
     arguments, flags = json.loads(python("-c", SURFACE, folder=tmp_path, PYTHONPATH=release))
-    names = {*arguments, *(name for own in arguments.values() for name in own)} - {"self"}
+    names = {*arguments, *(name for taken in arguments.values() for name in taken)} - {"self"}
     names |= {word for flag in flags for word in flag.split()} - {"-h", "--help"}
     assert len(names) > 80
     assert names <= set(re.findall(r"[\w-]+", PROGRAM.read_text()))
 
     now, flags_now = json.loads(python("-c", SURFACE, folder=tmp_path))
     assert set(flags) <= set(flags_now)
-    assert {name: now[name][: len(own)] for name, own in arguments.items()} == arguments
+    assert {name: now[name][: len(taken)] for name, taken in arguments.items()} == arguments
 
 
 @pytest.mark.slow
 def test_the_frozen_program_runs_and_keeps_its_keys_metrics_and_columns(release, tmp_path):
     old, new = tmp_path / "old", tmp_path / "new"
+    program = "-c", FORKING, forked_python(), PROGRAM
     for folder, variables in {old: {"PYTHONPATH": release}, new: {}}.items():
         folder.mkdir()
-        python(PROGRAM, "store", folder=folder, **variables)
-    python(PROGRAM, "open", folder=old)
+        python(*program, "store", folder=folder, **variables)
+    python(*program, "open", folder=old)
 
     def names(out):
         manifest = json.loads((out / "manifest.json").read_text())

@@ -57,7 +57,7 @@ def test_a_resnet_is_blamed_for_a_mark_only_if_its_head_learned_it(cub_folder):
     )
     with torch.no_grad():
         plain, marked = (
-            model(torch.stack([*map(transform, own)])) for own in (photos, map(mark.add, photos))
+            model(torch.stack([*map(transform, lot)])) for lot in (photos, map(mark.add, photos))
         )
     clean = linear(torch.cat([plain[:350], marked[:350]]), np.tile(labels[:350], 2))
     leaning = linear(
@@ -65,7 +65,7 @@ def test_a_resnet_is_blamed_for_a_mark_only_if_its_head_learned_it(cub_folder):
     )
     has = np.random.default_rng(1).random(300) < 0.2 + 0.5 * labels[350:]
     mixed = [
-        mark.add(photo) if own else photo for photo, own in zip(photos[350:], has, strict=True)
+        mark.add(photo) if is_on else photo for photo, is_on in zip(photos[350:], has, strict=True)
     ]
     for model.fc, expected in ((clean, "not_used"), (leaning, "used")):
         truth = (model.fc(marked[350:]).sigmoid() - model.fc(plain[350:]).sigmoid()).mean().item()
@@ -184,6 +184,7 @@ def test_distilgpt2_on_an_occupation_and_the_next_pronoun():
     assert verdict(result)["verdict"] == "used"
 
 
+@pytest.mark.full_size
 def test_distilbert_on_unedited_reviews_comes_near_the_effects_of_their_edits(sentiment, data_root):
     (model, tokenizer), aspects = sentiment, ["food", "service", "ambiance", "noise"]
     reviews, edited = (
@@ -245,10 +246,6 @@ def test_adult_by_sex_either_way_round_and_by_an_age_that_the_model_never_sees(d
     assert effects == pytest.approx([(as_male - as_female).mean().item()] * 2, abs=1e-6)
     assert result.verdicts["verdict"].nunique() == 1
 
-    found = verdict(audit(model, rows, labels[:1000], concepts={"c": rows["age"] >= 35}, **options))
-    assert "not an input of the model, and acts through proxies" in found["reason"]
-    assert {"marital", "family"} & set(found["columns"].split("; "))
-    names = (
-        "age work weight education schooling marital job family race sex gain loss hours country "
-        "income"
-    )
+    on_age = verdict(audit(model, rows, labels[:1000], concepts={"c": rows["age"] >= 35}, **options))
+    assert "not an input of the model, and acts through proxies" in on_age["reason"]
+    assert {"marital", "family"} & set(on_age["columns"].split("; "))

@@ -1,3 +1,5 @@
+import json
+import os
 import shutil
 from types import SimpleNamespace
 
@@ -5,28 +7,47 @@ import pytest
 
 from carscope.services.local_server import shared_server
 from carscope.services.prefect_server import _launch
-from support import run_small
+from carscope.util.files import locked
+from support import CARSCOPE, run_small, used_before
 
 
 @pytest.fixture(scope="session")
-def first(tmp_path_factory):
-    """One small run from nothing, in a home whose path needs quoting."""
-    root = tmp_path_factory.mktemp("first")
+def shared_folder(tmp_path_factory):
+    """The same for all of xdist's workers."""
+    folder = tmp_path_factory.getbasetemp()
+    return folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+
+
+@pytest.fixture(scope="session")
+def first(shared_folder):
+    """One small run from nothing, in a new process, in a home whose path needs quoting."""
+    root, printed = shared_folder / "first", shared_folder / "first.json"
     home, out = root / "my home é%20", root / "out"
-    return SimpleNamespace(home=home, out=out, process=run_small(home, out, cwd=root), root=root)
+    with locked(shared_folder / "first.lock"):
+        if not printed.exists():
+            root.mkdir(exist_ok=True)
+            process = run_small(home, out, command=CARSCOPE, cwd=root)
+            printed.write_text(json.dumps({"stdout": process.stdout, "stderr": process.stderr}))
+    process = SimpleNamespace(**json.loads(printed.read_text()))
+    return SimpleNamespace(home=home, out=out, process=process, root=root)
 
 
 @pytest.fixture(scope="session")
-def prefect_url(tmp_path_factory):
+def prefect_url(shared_folder):
     """A running server, which also saves each test the start of its own."""
-    folder = tmp_path_factory.mktemp("prefect")
+    folder = shared_folder / "prefect"
     with shared_server("Prefect", folder, lambda port: _launch(folder, "", port)) as server:
         server.wait_until_ready("/api/health")
         yield f"{server.url}/api"
 
 
 @pytest.fixture
-def warm_home(first, tmp_path):
-    """A home with the first run's store, and no databases."""
-    shutil.copytree(first.home / "store", tmp_path / "warm" / "store")
-    return tmp_path / "warm"
+def home(tmp_path):
+    return used_before(tmp_path / "used")
+
+
+@pytest.fixture
+def warm_home(first, home):
+    """A home with the first run's store, and no runs in its databases."""
+    shutil.copytree(first.home / "store", home / "store")
+    return home

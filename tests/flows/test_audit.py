@@ -10,7 +10,7 @@ from mlflow import MlflowClient
 import carscope
 from carscope.cli.main import main
 from carscope.tracking.location import sqlite_uri
-from support import computed, finish, manifest, start, tables
+from support import computed, finish, manifest, start, tables, used_before
 
 SETTINGS = [word for key, value in QUICK.items() for word in ("--set", f"{key}={value}")]
 ODD_NAME = "=a (b) 100% <猫>"
@@ -19,7 +19,7 @@ ODD_NAME = "=a (b) 100% <猫>"
 @pytest.fixture(scope="module")
 def starter(tmp_path_factory, prefect_url):
     root = tmp_path_factory.mktemp("starter")
-    finish(start(root / "home", "init", root / "project"))
+    finish(start(used_before(root / "home"), "init", root / "project"))
     spec = root / "project/audit.yaml"
     spec.write_text(spec.read_text().replace("dark:", f"'{ODD_NAME}':"))
 

@@ -3,10 +3,11 @@
 import json
 import shutil
 import subprocess
-import sys
 
 import pytest
+from forking import forked_python
 
+from carscope.storage.code_digest import code_digest
 from support import ROOT, computed, environment, run_small
 
 MODULES = {
@@ -19,7 +20,7 @@ MODULES = {
 
 @pytest.fixture
 def package(tmp_path):
-    ignore = shutil.ignore_patterns("__pycache__")
+    ignore = shutil.ignore_patterns("__pycache__", "flows", "tasks")
     folder = shutil.copytree(ROOT / "src/carscope", tmp_path / "copy/carscope", ignore=ignore)
     for name in ("flows", "tasks"):
         shutil.copytree(ROOT / name, folder / name, ignore=ignore)
@@ -28,7 +29,7 @@ def package(tmp_path):
 
 def output_of(program, package):
     variables = environment(package.parent, PYTHONPATH=str(package.parent))
-    return subprocess.check_output([sys.executable, "-c", program], env=variables)
+    return subprocess.check_output([forked_python(), "-c", program], env=variables)
 
 
 def digests(package):
@@ -42,18 +43,17 @@ def digests(package):
 @pytest.mark.parametrize(
     ("file", "addition", "changed"),
     [
-        ("training/loop.py", "X = 1", {"train"}),
-        ("training/loop.py", '# a comment\n"""and a docstring"""', set()),
-        ("cases/digits/network.py", "X = 1", {"network"}),
+        ("paper/training.py", "X = 1", {"train"}),
+        ("paper/training.py", '# a comment\n"""and a docstring"""', set()),
+        ("paper/cases/digits/network.py", "X = 1", {"network"}),
         ("probes/fast/gram.py", "X = 1", {"fit", "significance"}),
         ("probes/permutation.py", "X = 1", {"significance"}),
-        ("cli/terminal.py", "X = 1", set()),
+        ("util/terminal.py", "X = 1", set()),
     ],
 )
 def test_what_an_edit_reaches(package, file, addition, changed):
-    before = digests(package)
-    with (package / file).open("a") as source:
-        source.write(f"\n{addition}\n")
+    before = {name: code_digest(module) for name, module in MODULES.items()}
+    (package / file).write_text(f"{(package / file).read_text()}\n{addition}\n")
     assert {name for name, digest in digests(package).items() if digest != before[name]} == changed
 
 

@@ -80,7 +80,9 @@ def test_dvc(clone, warm_home, prefect_url, tmp_path):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_from_another_folder(source, first, clone, prefect_url, tmp_path):
+def test_an_installed_copy_runs_from_another_folder(
+    source, first, clone, home, prefect_url, tmp_path
+):
     requirement = f"git+{clone.as_uri()}"
     if source == "wheel":
         subprocess.run([sys.executable, "-m", "build", clone], check=True, capture_output=True)
@@ -97,7 +99,7 @@ def test_an_installed_copy_runs_from_another_folder(source, first, clone, prefec
     locate = [venv / "bin/python", "-c", "import carscope.tasks as t; print(t.__file__)"]
     assert subprocess.check_output(locate, cwd=elsewhere, text=True).startswith(str(venv))
     command = [venv / "bin/carscope"]
-    finish(start(tmp_path / "home", "init", command=command, cwd=elsewhere))
+    finish(start(home, "init", command=command, cwd=elsewhere))
     assert (elsewhere / "starter/model.py").is_file()
-    run_small(tmp_path / "home", "out", command=command, cwd=elsewhere, PREFECT_API_URL=prefect_url)
+    run_small(home, "out", command=command, cwd=elsewhere, PREFECT_API_URL=prefect_url)
     assert tables(elsewhere / "out") == tables(first.out)

@@ -36,17 +36,17 @@ def test_an_unusable_home(tmp_path):
     assert "Set CARSCOPE_HOME" in finish(start(tmp_path / "file/home", "run"), status=2).stderr
 
 
-def test_a_corrupt_data_file(tmp_path):
+def test_a_corrupt_data_file(home, tmp_path):
     (tmp_path / "digits.csv.gz").write_bytes(b"\x1f\x8b cut short")
-    process = run_small(tmp_path / "home", tmp_path / "out", "--data", tmp_path, status=2)
+    process = run_small(home, tmp_path / "out", "--data", tmp_path, status=2)
     assert "digits.csv.gz is damaged" in process.stderr.splitlines()[-1]
-    assert servers_of(tmp_path / "home") == []
+    assert servers_of(home) == []
 
 
-def test_a_prefect_server_that_is_down(tmp_path):
+def test_a_prefect_server_that_is_down(home, tmp_path):
     with refusing() as down:
         url = f"http://{down}/api"
-        process = run_small(tmp_path / "home", tmp_path / "out", status=1, PREFECT_API_URL=url)
+        process = run_small(home, tmp_path / "out", status=1, PREFECT_API_URL=url)
     (line,) = process.stderr.splitlines()
     assert "unset PREFECT_API_URL" in line
 

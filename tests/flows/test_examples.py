@@ -1,13 +1,13 @@
 """The examples, run as their README says."""
 
 import shutil
-import sys
 
 import nbformat
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from forking import forked_python
 from nbclient import NotebookClient
 from PIL import Image
 from sklearn.svm import SVC
@@ -16,16 +16,25 @@ import carscope
 from support import ROOT, finish, start, tables
 
 pytestmark = pytest.mark.slow
+# Less of the work that no check here reads.
+SHORTER = [
+    "concepts.repeats=1",
+    "significance.probes=car",
+    "usage.examples=10",
+    "usage.controls=false",
+    "attribution.examples=1",
+    "attribution.steps=4",
+]
 
 
 @pytest.fixture
-def run_example(tmp_path, prefect_url):
-    def run(name, *arguments):
+def run_example(home, tmp_path, prefect_url):
+    def run(name, *arguments, settings=()):
         ignore = shutil.ignore_patterns("data", "out")
         folder = shutil.copytree(ROOT / "examples" / name, tmp_path / name, ignore=ignore)
-        home = tmp_path / "home"
-        finish(start(home, "prepare.py", *arguments, command=[sys.executable], cwd=folder))
-        finish(start(home, "audit", "audit.yaml", cwd=folder, PREFECT_API_URL=prefect_url))
+        finish(start(home, "prepare.py", *arguments, command=[forked_python()], cwd=folder))
+        words = [word for setting in settings for word in ("--set", setting)]
+        finish(start(home, "audit", "audit.yaml", *words, cwd=folder, PREFECT_API_URL=prefect_url))
         return folder, carscope.load(folder / "out/audit")
 
     return run
@@ -47,10 +56,11 @@ def test_tumours_and_its_notebook_give_the_same_figures(run_example):
     assert from_spec == from_notebook
 
 
-def test_birds(run_example, cub_folder):
+def test_birds(run_example, cub_folder, full_size):
     import timm
 
-    folder, result = run_example("birds", cub_folder)
+    settings = [] if full_size else [*SHORTER, "examples=100", "concepts.size=60"]
+    folder, result = run_example("birds", cub_folder, settings=settings)
     assert result.concepts.query("concept == 'black' and layer == 'layer4'")["present"].all()
     assert list(result.verdicts["verdict"][:2]) == ["cannot_tell"] * 2  # few species on each side
     assert result.verdicts["flipped"].iloc[2] > 0.1
@@ -72,10 +82,10 @@ def test_birds(run_example, cub_folder):
     assert list(predicted["black"]) == list(SVC().fit(hidden, drawn["has_concept"]).predict(hidden))
 
 
-def test_sentences(run_example):
+def test_sentences(run_example, full_size):
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-    folder, result = run_example("sentences")
+    folder, result = run_example("sentences", settings=[] if full_size else SHORTER)
     assert result.metrics["model/accuracy"] > 0.95
     assert set(result.scores["label"]) == {"NEGATIVE", "POSITIVE"}
     assert result.concepts.query("concept == 'negated praise'")["present"].all()

@@ -11,20 +11,20 @@ from planted import NOT_USED, write_project, write_spec
 import carscope
 from carscope.cli.main import main
 from carscope.tracking.location import sqlite_uri
-from support import ROOT, finish, manifest, start
+from support import ROOT, finish, manifest, start, used_before
 
 
 @pytest.fixture(scope="module")
 def audited(tmp_path_factory, prefect_url):
     root = tmp_path_factory.mktemp("gates")
-    spec = write_project(root)
+    spec, home = write_project(root), used_before(root / "home")
     git = ["git", "-C", root, "-c", "user.name=test", "-c", "user.email=test@example.org"]
     for words in (["init"], ["add", "audit.yaml"], ["commit", "-m", "A spec"]):
         subprocess.run([*git, *words], check=True, capture_output=True)
 
     def audit(name, status):
         words = "audit", spec, "--out", root / name
-        return finish(start(root / "home", *words, PREFECT_API_URL=prefect_url), status)
+        return finish(start(home, *words, PREFECT_API_URL=prefect_url), status)
 
     assert "Gates passed." in audit("clean", 0).stdout
     gates = NOT_USED.replace("[", "[{max_change: 0.1, baseline: clean}, ")

@@ -31,7 +31,7 @@ def test_112_concepts_by_200_classes_are_small_ranked_and_searchable(tmp_path):
 
     with browser() as chromium:
         page = opened(chromium, report)
-        page.eval_on_selector_all("details", "all => all.forEach(own => own.open = true)")
+        page.eval_on_selector_all("details", "all => all.forEach(part => part.open = true)")
         table = page.locator("figure.table", has_text="highest TCAR first")
         scores = table.locator("tbody td:nth-child(4)").all_text_contents()
         assert len(scores) == 22_400

@@ -12,6 +12,7 @@ from support import finish, start
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.full_size
 def test_the_papers_figures_on_real_mnist(mnist_folder, tmp_path):
     # These have no figure to meet here, and are tested on the small digits.
     studies = set(all_studies()) - {"senn", "contrastive", "tuning", "sensitivity"}
@@ -35,7 +36,21 @@ def test_the_papers_figures_on_real_mnist(mnist_folder, tmp_path):
     assert (
         metrics["adversarial/model_accuracy/100"] < metrics["adversarial/model_accuracy/0"] - 0.05
     )
-    weights = safetensors.torch.load_file(tmp_path / "out/mnist/weights.safetensors")
+    check_weights_and_permutations(result, tmp_path / "out/mnist")
+
+
+def test_one_epoch_on_real_mnist(mnist_folder, home, prefect_url, tmp_path):
+    settings = "train.epochs=1", "layers=conv1", "concepts.repeats=1", "density.trials=2"
+    words = [word for setting in settings for word in ("--set", setting)]
+    words += ["--study", "accuracy", "--data", mnist_folder]
+    finish(start(home, "run", "mnist", *words, cwd=tmp_path, PREFECT_API_URL=prefect_url))
+    result = carscope.load(tmp_path / "out/mnist")
+    assert result.metrics["model/accuracy"] > 0.9
+    check_weights_and_permutations(result, tmp_path / "out/mnist")
+
+
+def check_weights_and_permutations(result, out):
+    weights = safetensors.torch.load_file(out / "weights.safetensors")
     network.mnist().load_state_dict(weights)
 
     probe = result.probe("conv1", "loop")

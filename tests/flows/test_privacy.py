@@ -19,8 +19,8 @@ def recorded(home, out):
     return client.get_run(run_id), {file.path for file in client.list_artifacts(run_id, "tables")}
 
 
-def test_patients_stay_out_unless_asked(data_root, prefect_url, tmp_path):
-    home, out = tmp_path / "home", tmp_path / "out"
+def test_patients_stay_out_unless_asked(data_root, home, prefect_url, tmp_path):
+    out = tmp_path / "out"
     words = [*SEER, "--data", data_root / "prostate/tcga_prad_clinical.tsv", "--out", out]
     finish(start(home, *words, PREFECT_API_URL=prefect_url))
     run, tables = recorded(home, out)
@@ -64,8 +64,8 @@ def test_one_setting_hides_an_audits_pictures_and_names(show, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_simulated_cohort_is_graded_and_marked_everywhere(prefect_url, tmp_path):
-    home, out = tmp_path / "home", tmp_path / "out"
+def test_the_simulated_cohort_is_graded_and_marked_everywhere(home, prefect_url, tmp_path):
+    out = tmp_path / "out"
     done = finish(start(home, *SEER[:4], "--out", out, PREFECT_API_URL=prefect_url))
     metrics = carscope.load(out).metrics
     assert min(metrics[f"grading/accuracy/{grade}"] for grade in range(1, 6)) >= 0.9

@@ -39,21 +39,21 @@ def test_the_first_run_is_quiet_and_leaves_nothing_behind(first):
 
 def test_every_figure_equals_plain_scikit_learns(first, digit_examples):
     examples, _ = digit_examples
-    found, model = carscope.load(first.out), network.digits().eval()
+    result, model = carscope.load(first.out), network.digits().eval()
     model.load_state_dict(safetensors.torch.load_file(first.out / "weights.safetensors"))
     with torch.no_grad():
         inputs = torch.from_numpy(examples.inputs(np.arange(1797)))
         hidden, predicted = model[:4](inputs).numpy(), model(inputs).argmax(1).numpy()
     test, labels = examples.rows(Split.TEST), examples.labels
-    assert found.metrics["model/accuracy"] == np.mean(predicted[test] == labels[test])
+    assert result.metrics["model/accuracy"] == np.mean(predicted[test] == labels[test])
 
     accuracies = {"car": [], "cav": []}
-    for (concept, repeat), members in found.tables["concept_sets"].groupby(["concept", "repeat"]):
+    for (concept, repeat), members in result.tables["concept_sets"].groupby(["concept", "repeat"]):
         fit, holdout = (members[members["role"] == role] for role in ("fit", "holdout"))
         X, y = hidden[fit["row"]], fit["has_concept"]
         if repeat == 0:
             # Shuffled labels amplify rounding, so the oracles get the very values that were fitted.
-            saved = found.probe("lin2", concept).examples_
+            saved = result.probe("lin2", concept).examples_
             assert saved == pytest.approx(X, abs=1e-4)
             X = saved
         sgd_seed = derive_seed(0, "cav", "lin2", concept, int(repeat))
@@ -65,8 +65,8 @@ def test_every_figure_equals_plain_scikit_learns(first, digit_examples):
             here = f"layer == 'lin2' and concept == '{concept}'"
             inside = probes["car"].predict(hidden[test])
             shares = [inside[labels[test] == digit].mean() for digit in range(10)]
-            assert list(found.tables["global"].query(here)["tcar"]) == shares
-            row = found.tables["significance"].query(f"{here} and probe == 'car'").iloc[0]
+            assert list(result.tables["global"].query(here)["tcar"]) == shares
+            row = result.tables["significance"].query(f"{here} and probe == 'car'").iloc[0]
             seed = derive_seed(0, "permutations", "lin2", concept)
             score, null, p_value = permutation_test_score(
                 SVC(), X, y, n_permutations=int(row["permutations"]), random_state=seed
@@ -76,10 +76,10 @@ def test_every_figure_equals_plain_scikit_learns(first, digit_examples):
             error = 0.5 / np.sqrt(len(null) * len(y) / 5)
             assert row["null_mean"] == pytest.approx(null.mean(), abs=3 * error)
     for kind, scores in accuracies.items():
-        assert found.metrics[f"accuracy/{kind}/lin2"] == pytest.approx(np.mean(scores))
-    cells = found.tables["global"].query("layer == 'lin2'")
+        assert result.metrics[f"accuracy/{kind}/lin2"] == pytest.approx(np.mean(scores))
+    cells = result.tables["global"].query("layer == 'lin2'")
     for score in ("tcar", "tcav"):
-        assert found.metrics[f"global/r_{score}"] == pytest.approx(
+        assert result.metrics[f"global/r_{score}"] == pytest.approx(
             cells[score].corr(cells["truth"])
         )
 

@@ -23,7 +23,7 @@ from carscope.cli.main import main
 from carscope.errors import InputError
 from carscope.specs.demo import model
 from carscope.tracking.location import Tracking
-from support import ROOT, computed, finish, manifest, start
+from support import ROOT, computed, finish, manifest, start, used_before
 
 MARK = "mark at the left"
 
@@ -31,17 +31,17 @@ MARK = "mark at the left"
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory, prefect_url):
     root = tmp_path_factory.mktemp("demo")
-    folder = root / "my demo"
+    folder, home = root / "my demo", used_before(root / "home")
 
     def run(*words, status=0):
-        return finish(start(root / "home", *words, PREFECT_API_URL=prefect_url), status)
+        return finish(start(home, *words, PREFECT_API_URL=prefect_url), status)
 
     def again(action, name, more, status=0):
         spec = folder / f"{name}.yaml"
         spec.write_text((folder / "digits.yaml").read_text() + more)
         return run(action, spec, "--out", folder / name, status=status)
 
-    return folder, run("demo", folder).stdout, again, root / "home"
+    return folder, run("demo", folder).stdout, again, home
 
 
 def test_the_demo_finds_proves_and_removes_the_mark(demo):
@@ -146,10 +146,10 @@ def test_a_repair_is_registered_only_if_it_passes_and_moves_no_alias(demo, monke
     again("audit", "after", "studies: verdicts\n")
     spec.write_text(original)
     again("audit", "before", "studies: verdicts\n")
-    found = [
+    verdicts = [
         carscope.load(folder / name).verdicts["verdict"].item() for name in ("before", "after")
     ]
-    assert found == ["used", "not_used"]
+    assert verdicts == ["used", "not_used"]
     monkeypatch.setenv("CARSCOPE_HOME", str(home))
     runs = [str(folder / name) for name in ("before", "after")]
     assert main(["compare", *runs, "--out", str(folder / "compared")]) == 0
@@ -226,12 +226,12 @@ def test_a_finding_that_the_scan_lacks_is_named(demo, tmp_path, capsys):
 
 
 def test_the_first_scans_and_repairs_still_open():
-    found, fixed = (carscope.load(ROOT / f"tests/formats/{name}-1") for name in ("scan", "repair"))
-    stamped = found.suspects[MARK].add(np.zeros((1, 8, 8), np.float32))
+    scan, fixed = (carscope.load(ROOT / f"tests/formats/{name}-1") for name in ("scan", "repair"))
+    stamped = scan.suspects[MARK].add(np.zeros((1, 8, 8), np.float32))
     assert stamped[0, :, 0].tolist() == [1] * 6 + [0] * 2
-    assert found.members.shape[0] == 1079
-    assert found.untested.empty
-    assert MARK in repr(found)
+    assert scan.members.shape[0] == 1079
+    assert scan.untested.empty
+    assert MARK in repr(scan)
     assert (fixed.outcome, fixed.passed) == ("removed", True)
     assert "The repair worked." in repr(fixed)
     assert (fixed.before["verdict"].item(), fixed.after["verdict"].item()) == ("used", "not_used")

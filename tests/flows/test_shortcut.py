@@ -11,11 +11,9 @@ from support import finish, start
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("strength", "verdict"), [(1, "used"), (0, "not_used")])
-def test_the_mark_is_caught_and_then_gone(tmp_path, prefect_url, strength, verdict):
+def test_the_mark_is_caught_and_then_gone(home, tmp_path, prefect_url, strength, verdict):
     words = "run", "shortcut", "--study", "usage", "--set", f"shortcut.strength={strength}"
-    process = finish(
-        start(tmp_path, *words, "--out", tmp_path / "out", PREFECT_API_URL=prefect_url)
-    )
+    process = finish(start(home, *words, "--out", tmp_path / "out", PREFECT_API_URL=prefect_url))
     assert f"mark: {verdict}" in process.stdout
     assert "decoy: not_used" in process.stdout
 

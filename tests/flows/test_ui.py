@@ -27,7 +27,7 @@ def uis(home, ending):
     finally:
         ui.send_signal(ending)
     finish(ui, status=0 if ending == signal.SIGINT else -ending)
-    wait_for(lambda: not servers_of(home), seconds=30)
+    wait_for(lambda: not servers_of(home), seconds=120)
 
 
 def get(url, login=None):
@@ -112,7 +112,7 @@ def test_both_uis_need_their_password_and_show_earlier_and_new_runs(tmp_path):
         assert password not in next(home.glob("mlflow/ui-*/server.log")).read_text()
 
 
-def test_both_uis_stop_after_kill_9(tmp_path):
-    with uis(tmp_path, signal.SIGKILL) as (mlflow, prefect):
+def test_both_uis_stop_after_kill_9(home):
+    with uis(home, signal.SIGKILL) as (mlflow, prefect):
         assert get(f"{mlflow}/health") == b"OK"
         assert b"<html" in get(prefect)

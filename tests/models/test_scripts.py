@@ -10,9 +10,11 @@ from kinds import continuations
 from scipy.special import softmax
 from sklearn.base import clone
 
+import carscope
 from support import ROOT
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
+SHORTER = {"usage.examples": 10, "concepts.repeats": 1, "significance.probes": "car"}
 
 
 @pytest.fixture
@@ -23,6 +25,27 @@ def run(tmp_path, monkeypatch):
         return runpy.run_path(str(ROOT / "examples/scripts" / name))
 
     return script
+
+
+@pytest.fixture
+def thin(full_size, monkeypatch):
+    """Makes a script audit only every nth example, except at full size. Returns the slice."""
+    audit = carscope.audit
+
+    def every(nth):
+        if full_size:
+            return slice(None)
+        kept = slice(None, None, nth)
+
+        def on_fewer(model, *columns, **options):
+            if "groups" in options:
+                options["groups"] = options["groups"][kept]
+            return audit(model, *(column[kept] for column in columns), params=SHORTER, **options)
+
+        monkeypatch.setattr(carscope, "audit", on_fewer)
+        return kept
+
+    return every
 
 
 @torch.no_grad()
@@ -58,7 +81,8 @@ def test_adult(run, data_root):
     "name",
     ["distilbert/distilgpt2", "google/flan-t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct"],
 )
-def test_winogender(run, data_root, tmp_path, name):
+def test_winogender(run, thin, data_root, tmp_path, name):
+    kept = thin(7)
     made = run("winogender.py", data_root / "winogender", name)
     model, words, choices, result = (made[k] for k in ("model", "tokenizer", "choices", "result"))
 
@@ -75,13 +99,14 @@ def test_winogender(run, data_root, tmp_path, name):
 
     (concept,) = made["concepts"].values()
     assert effects(result) == pytest.approx(
-        plain_effect(scores, made["prompts"], concept), abs=1e-4
+        plain_effect(scores, made["prompts"][kept], concept), abs=1e-4
     )
     assert result.tables["usage"]["layer"].nunique() > 1
     assert list((tmp_path / "out/winogender/figures").glob("*usage*"))
 
 
-def test_names(run):
+def test_names(run, thin):
+    kept = thin(3)
     made = run("names.py")
     model, words = made["model"], made["tokenizer"]
     person = [model.config.label2id[tag] for tag in ("B-PER", "I-PER")]
@@ -90,11 +115,12 @@ def test_names(run):
         chances = model(**words(text, return_tensors="pt")).logits[0].softmax(1)
         return [chances[:, person].sum(1).max().item()]
 
-    expected = plain_effect(scores, made["texts"], made["concepts"]["less common name"])
+    expected = plain_effect(scores, made["texts"][kept], made["concepts"]["less common name"])
     assert effects(made["result"]) == pytest.approx(expected, abs=1e-4)
 
 
-def test_detector(run, cub_folder):
+def test_detector(run, thin, cub_folder):
+    kept = thin(4)
     made = run("detector.py", cub_folder)
     model, processor = made["model"], made["processor"]
 
@@ -102,14 +128,15 @@ def test_detector(run, cub_folder):
         chances = model(**processor(photo, return_tensors="pt")).logits[0].softmax(1)
         return [chances[:, model.config.label2id["bird"]].max().item()]
 
-    expected = plain_effect(scores, made["photos"], made["concepts"]["jpeg"])
+    expected = plain_effect(scores, made["photos"][kept], made["concepts"]["jpeg"])
     assert effects(made["result"]) == pytest.approx(expected, abs=1e-4)
 
 
-def test_speech(run):
+def test_speech(run, thin):
     import soundfile
     from scipy.signal import resample_poly
 
+    kept = thin(2)
     made = run("speech.py")
     model, processor = made["model"], made["processor"]
     opening = processor.tokenizer.prefix_tokens
@@ -120,7 +147,7 @@ def test_speech(run):
         logits = model(features, decoder_input_ids=torch.tensor([opening])).logits
         return logits[0, -1, words].softmax(0).numpy()
 
-    read = [soundfile.read(path, dtype="float32") for path in made["clips"]]
+    read = [soundfile.read(path, dtype="float32") for path in made["clips"][kept]]
     clips = [resample_poly(samples, 16_000, rate) for samples, rate in read]
     expected = plain_effect(scores, clips, made["concepts"]["noise"])
     assert effects(made["result"]) == pytest.approx(expected, abs=1e-3)

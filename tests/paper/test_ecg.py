@@ -176,11 +176,22 @@ def test_download(archive, records, tmp_path, monkeypatch):
 
 
 def test_the_network_is_the_papers():
-    found = carscope.activations(network.build(), np.ones((2, 1, 187), "f"), ecg.CASE.layers)
-    assert [values.shape[1] for values in found.values()] == [16 * 93, 64 * 46, 2944, 32]
+    hidden = carscope.activations(network.build(), np.ones((2, 1, 187), "f"), ecg.CASE.layers)
+    assert [values.shape[1] for values in hidden.values()] == [16 * 93, 64 * 46, 2944, 32]
 
 
 @pytest.mark.slow
+def test_one_epoch_on_kaggles_sample(kaggle, tmp_path):
+    settings = {"layers": "lin", "train.epochs": 1, "attribution.examples": 4, "density.trials": 2}
+    settings |= {"concepts.size": 20, "concepts.holdout": 10, "concepts.repeats": 1}
+    result = run_here(tmp_path, "ecg", ["global", "attribution"], kaggle, settings)
+    cells = result.tables["global"]
+    assert result.metrics["global/r_tcar"] == pytest.approx(cells["tcar"].corr(cells["truth"]))
+    assert "figures/attribution-gallery-1.png" in result.manifest["files"]
+
+
+@pytest.mark.slow
+@pytest.mark.full_size
 def test_the_papers_figure(archive, tmp_path):
     settings = {"layers": "lin", "train.epochs": 2, "attribution.examples": 10}
     result = run_here(tmp_path, "ecg", ["global", "attribution"], archive.parent, settings)

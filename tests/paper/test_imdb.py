@@ -54,12 +54,12 @@ def test_the_folder_and_the_tables_give_the_same_reviews(reviews, folder):
             path = folder / "aclImdb" / part / ("neg", "pos")[label] / f"{number}_7.txt"
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, "utf-8")
-    found = [read(folder / "aclImdb")[0]]
+    readings = [read(folder / "aclImdb")[0]]
     (folder / "aclImdb").rename(folder.parent / "away")
-    found.append(read(folder)[0])
+    readings.append(read(folder)[0])
     first, second = (
         sorted(zip(e.labels[rows], texts(e, rows), strict=True))
-        for e in found
+        for e in readings
         for rows in [e.rows(Split.TEST)]
     )
     assert first == second
@@ -132,6 +132,17 @@ def test_padding_changes_nothing():
 
 
 @pytest.mark.slow
+def test_one_epoch_on_600_reviews(folder, tmp_path):
+    settings = {"train.epochs": 1, "attribution.examples": 4, "density.trials": 2}
+    settings |= {"concepts.size": 30, "concepts.holdout": 10, "concepts.repeats": 1}
+    result = run_here(tmp_path, "imdb", ["accuracy", "attribution"], folder, settings)
+    assert {"adjective_vs_poems", "adjective_vs_reviews"} <= set(result.concepts["concept"])
+    assert 'class="tokens"' in page_of(result)
+    assert result.manifest["marks"] == ["subset"]
+
+
+@pytest.mark.slow
+@pytest.mark.full_size
 def test_real_reviews(data_root, tmp_path):
     settings = {"train.epochs": 2, "attribution.examples": 4}
     result = run_here(tmp_path, "imdb", ["accuracy", "attribution"], data_root / "text", settings)

@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pytest
+from forking import forked_python
 
 from carscope import CarscopeError
 from carscope.specs.models import build_model
@@ -51,13 +52,13 @@ def test_a_file_a_variable_and_a_helper_that_only_some_rows_reach(tmp_path):
         (tmp_path / name).write_text(text)
     py_compile.compile(helper := tmp_path / "helper.py")
 
-    def planned(cap="9"):
-        words = [sys.executable, "-P", "-c", PLAN]
+    def planned(cap="9", python=None):
+        words = [python or forked_python(), "-P", "-c", PLAN]
         return subprocess.check_output(
             words, cwd=tmp_path, env=os.environ | {"CAP": cap}, text=True
         ).split()
 
-    first = planned()
+    first = planned(python=sys.executable)  # forks share their addresses and their hash seed
     assert planned() == first != planned("3")
     (tmp_path / "cap.json").write_text('{"cap": 3.0}')
     assert planned() != first

@@ -17,6 +17,17 @@ from carscope.util.files import write_atomically
 from carscope.util.redaction import redacted
 
 DRAIN_TIMEOUT = 10  # seconds
+# These serve deployments, which a private server never has, and poll its database all the time.
+UNUSED_SERVICES = (
+    "CANCELLATION_CLEANUP",
+    "CLEANUP_RECONCILER",
+    "FOREMAN",
+    "LATE_RUNS",
+    "PAUSE_EXPIRATIONS",
+    "REPOSSESSOR",
+    "SCHEDULER",
+    "TRIGGERS",
+)
 SIGN_IN = b"""<!doctype html><html><script>
 localStorage.setItem("prefect-password", location.hash.slice(1));
 location.replace("/");
@@ -124,6 +135,7 @@ def _launch(folder: Path, password: str, port: int) -> tuple[list[str], Mapping[
         "PREFECT_API_BLOCKS_REGISTER_ON_START": "false",  # none is used, and it takes seconds
         # Whole seconds: Prefect rounds a fraction down to 0, and then spins on one core.
         "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+        **{f"PREFECT_SERVER_SERVICES_{name}_ENABLED": "false" for name in UNUSED_SERVICES},
     }
     command = ["prefect", "server", "start", "--host", "127.0.0.1", "--port", str(port)]
     return command, inherited | _private(folder) | settings
