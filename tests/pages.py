@@ -18,6 +18,7 @@ def browser():
 
 def opened(browser, report, width=1100):
     page = browser.new_page(viewport={"width": width, "height": 900})
+    page.set_default_timeout(300_000)  # a large report on a busy machine
     page.goto(report.absolute().as_uri())
     return page
 

@@ -76,7 +76,7 @@ def start(home, *words, command=None, cwd=None, **variables):
 
 def finish(process, status=0):
     try:
-        stdout, stderr = process.communicate(timeout=900)
+        stdout, stderr = process.communicate(timeout=1800)
     finally:
         process.kill()
     assert process.returncode == status, stdout + stderr

@@ -75,7 +75,7 @@ def test_a_scans_findings_still_edit_as_they_did(stored, expected, model):
     assert edited
     example = given.TABLE.iloc[0] if model == "estimator" else given.ROWS[0]
     for finding, then in edited.items():
-        assert np.array_equal(np.asarray(scan.concept(finding).add(example), float), then)
+        assert np.array_equal(np.asarray(scan.suspects[finding].add(example), float), then)
 
 
 @pytest.mark.parametrize("model", MODELS)

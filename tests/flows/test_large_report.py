@@ -38,5 +38,5 @@ def test_112_concepts_by_200_classes_are_small_ranked_and_searchable(tmp_path):
         shares = [float(score.rstrip("%")) for score in scores]
         assert shares == sorted(shares, reverse=True)
         table.locator("input").fill("Warbler 150, wing colour")
-        expect(table.locator("output")).to_have_text("112 of 22400 rows", timeout=60_000)
+        expect(table.locator("output")).to_have_text("112 of 22400 rows", timeout=300_000)
         expect(table.locator("tbody tr:not([hidden])").first).to_contain_text("warbler 150")

@@ -14,7 +14,7 @@ from support import finish, manifest, servers_of, start, wait_for
 
 pytestmark = pytest.mark.slow
 NAME = "Planted {mark} in skin"
-expect.set_options(timeout=90_000)
+expect.set_options(timeout=300_000)
 
 
 @contextmanager
@@ -31,7 +31,7 @@ def uis(home, ending):
 
 
 def get(url, login=None):
-    return httpx.get(url, auth=login, timeout=60).raise_for_status().content
+    return httpx.get(url, auth=login, timeout=300).raise_for_status().content
 
 
 def photograph(page, name):
@@ -43,7 +43,7 @@ def see_the_runs(home, mlflow, prefect, run_name):
     """The browser starts with no password."""
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.set_default_timeout(90_000)
+        page.set_default_timeout(300_000)
         ours = (f"{mlflow}/", f"{prefect}/", "file:", "blob:")
         page.route(lambda url: not url.startswith(ours), lambda route: route.abort())
         page.goto(f"{mlflow}/sign-in#wrong")

@@ -110,6 +110,7 @@ def leave(status):
 def main():
     status = [1]
     atexit.register(leave, status)  # first, so that it runs last
+    del sys.modules["__main__"].__file__  # or a model's key would cover this file
     preload()
     with socket.socket(fileno=int(sys.argv[1])) as listener:
         client = next_client(listener)

@@ -23,17 +23,23 @@ def main(arguments: Namespace) -> None:
     for letter, name, run in zip("AB", arguments.runs, runs, strict=True):
         marks = marked(run.manifest.get("marks", ()))
         print(printable(f"{letter}  {name}{f' (on {marks})' if marks else ''}"))
-    found, most = compare(*runs), None if arguments.all else MOST_ROWS
-    _print("Verdicts that differ", found.verdicts, most)
-    _print("Inputs that differ", found.inputs, most)
-    _print(f"Figures whose intervals do not overlap, of {found.compared:,}", found.figures, most)
-    if found.unmatched:
-        print(f"  Not compared: {counted(found.unmatched, 'figure')} that only one run has.")
-    _print("Figures that differ and have no interval", found.headlines, most)
+    comparison, most = compare(*runs), None if arguments.all else MOST_ROWS
+    _print("Verdicts that differ", comparison.verdicts, most)
+    _print("Inputs that differ", comparison.inputs, most)
+    _print(
+        f"Figures whose intervals do not overlap, of {comparison.compared:,}",
+        comparison.figures,
+        most,
+    )
+    if comparison.unmatched:
+        print(f"  Not compared: {counted(comparison.unmatched, 'figure')} that only one run has.")
+    _print("Figures that differ and have no interval", comparison.headlines, most)
     if arguments.out:
         from carscope.gates.comparison_page import write_page
 
-        print(f"\nReport  {write_page(runs[0], runs[1], found, arguments.runs, arguments.out)}")
+        print(
+            f"\nReport  {write_page(runs[0], runs[1], comparison, arguments.runs, arguments.out)}"
+        )
 
 
 def _require_no_run(out: Path) -> None:

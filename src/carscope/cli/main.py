@@ -1,6 +1,7 @@
 """Arguments, error messages and exit statuses."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -154,6 +155,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 0
         if os.name != "posix":
             raise CarscopeError("The command line needs Linux or macOS. On Windows, use WSL.")
+        gc.set_threshold(100_000)  # by default, collections take seconds of the imports
         with stoppable():
             module = "audit" if arguments.command in ("scan", "repair") else arguments.command
             import_module(f"carscope.cli.{module}").main(arguments)

@@ -29,15 +29,15 @@ def from_file(path: Path) -> dict[str, Any]:
 
 
 def from_assignments(assignments: Iterable[str], keys: Sequence[str] = KEYS) -> dict[str, Any]:
-    found = {}
+    assigned = {}
     for assignment in assignments:
         key, _, text = (part.strip() for part in assignment.partition("="))
         check_key(key, keys, " in --set")
         if not text:
             raise InputError(f"--set {assignment} has no value. Write --set {key}=VALUE.")
         is_names = key in TEXT_KEYS and not text.startswith("[") and text not in ("null", "~")
-        found[key] = text.strip("'\"") if is_names else _parse(text, f"--set {key}")
-    return found
+        assigned[key] = text.strip("'\"") if is_names else _parse(text, f"--set {key}")
+    return assigned
 
 
 def _parse(text: str, origin: str) -> Any:

@@ -37,7 +37,7 @@ def _plan(request: Request) -> tuple[Any, str]:
 
 
 def requested(case: str, arguments: Namespace, folder: Path) -> tuple[Request, dict[str, Any]]:
-    """The request, and the parameters that the user set, by their dotted keys."""
+    """Return the request, and the parameters that the user set, by their dotted keys."""
     chosen = overrides.from_file(arguments.params) if arguments.params else {}
     if arguments.profile is not None:
         chosen["profile"] = arguments.profile

@@ -1,4 +1,4 @@
-"""One loopback server a folder, shared by every command that needs it.
+"""Running one loopback server for each folder, shared by every command that needs it.
 
 Three locks in the folder coordinate them. Users share ``lease``, and the server stops when it can
 take that alone. The server holds ``alive``. Whoever may start it holds ``starting``.
@@ -34,11 +34,8 @@ class LocalServer:
     url: str
     started_here: bool
 
-    def is_alive(self) -> bool:
-        return not can_lock(self.folder / "alive", shared=True)
-
     def sign_in(self, page: str, login: str) -> tuple[str, str]:
-        """The address to print, and the one to open. Both give ``login`` to the server's ``page``.
+        """Return an address to print and one to open, which give ``login`` to ``page``.
 
         The second is a file, as other users could read a browser's arguments.
         """
@@ -50,7 +47,7 @@ class LocalServer:
     def wait_until_ready(self, health_path: str) -> None:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         deadline = time.monotonic() + START_TIMEOUT
-        while self.is_alive() and time.monotonic() < deadline:
+        while not can_lock(self.folder / "alive", shared=True) and time.monotonic() < deadline:
             try:
                 with direct.open(self.url + health_path, timeout=5):
                     return
@@ -63,7 +60,7 @@ class LocalServer:
 
 
 def login_in(folder: Path) -> str:
-    """``carscope:PASSWORD``. It is made once, in a file that only this user can read."""
+    """Return ``carscope:PASSWORD``, which is made once in a file that only this user can read."""
     with locked(folder / "starting"):
         (file := folder / "password").touch(mode=0o600)
         if not file.read_text():
@@ -73,10 +70,10 @@ def login_in(folder: Path) -> str:
 
 @contextmanager
 def shared_server(name: str, folder: Path, launch: Launch) -> Iterator[LocalServer]:
-    """Start the server or join it, without waiting for it. The last to leave sees it stop."""
+    """Start the server or join it, without waiting for it. The last user waits for its end."""
     lease, alive = folder / "lease", folder / "alive"
     with ExitStack() as stack:
-        stack.callback(_see_it_stop, lease, alive)
+        stack.callback(_wait_for_stop, lease, alive)
         stack.enter_context(locked(lease, shared=True))
         with locked(folder / "starting"):
             if started := can_lock(alive, shared=True):
@@ -105,7 +102,7 @@ def _spawn(folder: Path, launch: Launch) -> subprocess.Popen[bytes]:
         )
 
 
-def _see_it_stop(lease: Path, alive: Path) -> None:
+def _wait_for_stop(lease: Path, alive: Path) -> None:
     deadline = time.monotonic() + GRACE + 7
     while not can_lock(alive, shared=True) and time.monotonic() < deadline:
         if not can_lock(lease) and can_lock(lease, shared=True):

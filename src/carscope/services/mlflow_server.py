@@ -16,7 +16,7 @@ LOGIN, SIGN_IN = "CARSCOPE_MLFLOW_LOGIN", "/sign-in"
 
 @contextmanager
 def mlflow_ui(home: Path) -> Iterator[tuple[str, str]]:
-    """The address to print and the one to open, once the UI answers. Both sign in to our own."""
+    """Yield an address to print and one to open. Both sign in to a private server's UI."""
     tracking = Tracking.configured(home)
     if tracking.is_server:
         yield (f"{redacted(tracking.uri)}/#/experiments?workflowType=machine_learning",) * 2

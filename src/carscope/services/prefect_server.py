@@ -16,7 +16,7 @@ from carscope.tracking.location import sqlite_uri
 from carscope.util.files import write_atomically
 from carscope.util.redaction import redacted
 
-DRAIN_TIMEOUT = 10  # seconds
+DRAIN_TIMEOUT = 30  # seconds
 # These serve deployments, which a private server never has, and poll its database all the time.
 UNUSED_SERVICES = (
     "CANCELLATION_CLEANUP",
@@ -41,14 +41,11 @@ class Prefect:
         self.api_url, self._local = api_url, local
         self._since = datetime.now(UTC)
 
-    @property
-    def ui_url(self) -> str:
-        return os.environ.get("PREFECT_UI_URL") or self.api_url.rstrip("/").removesuffix("/api")
-
     def sign_in(self) -> tuple[str, str]:
-        """The address to print, and the one to open. Both sign in to a private server's UI."""
+        """Return an address to print and one to open. Both sign in to a private server's UI."""
         if not self._local:
-            return (redacted(self.ui_url),) * 2
+            beside_api = self.api_url.rstrip("/").removesuffix("/api")
+            return (redacted(os.environ.get("PREFECT_UI_URL") or beside_api),) * 2
         write_atomically(self._local.folder / "ui/v2/sign-in.html", SIGN_IN)
         return self._local.sign_in("/v2/sign-in.html", login_in(self._local.folder))
 
@@ -90,7 +87,7 @@ class Prefect:
 
 @contextmanager
 def prefect_server(home: Path) -> Iterator[Prefect]:
-    """Enter before importing Prefect, which reads its settings once."""
+    """Use the configured server or a private one. Enter this before Prefect is imported."""
     if configured := os.environ.get("PREFECT_API_URL"):
         yield Prefect(configured, None)
         return
@@ -142,7 +139,7 @@ def _launch(folder: Path, password: str, port: int) -> tuple[list[str], Mapping[
 
 
 def _close_abandoned_runs(before: datetime) -> None:
-    """Runs that are still "Running" when the server starts were killed."""
+    """Mark as crashed the runs that were still "Running" when the server started."""
     from prefect.client.orchestration import get_client
     from prefect.client.schemas.filters import FlowRunFilter
     from prefect.states import Crashed
