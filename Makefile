@@ -2,7 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 RUNNABLE := .venv/.runnable
 READY := .venv/.installed
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+# glibc would return each large tensor's pages to the kernel, at a fifth of a network's time.
+KEEP_PAGES := MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=1000000000
+PYTEST := OMP_NUM_THREADS=1 $(KEEP_PAGES) $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: run test test-slow test-full-size bench gpu-check lint install
 

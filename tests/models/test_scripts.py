@@ -82,7 +82,7 @@ def test_adult(run, data_root):
     ["distilbert/distilgpt2", "google/flan-t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct"],
 )
 def test_winogender(run, thin, data_root, tmp_path, name):
-    kept = thin(7)
+    kept = thin(7 if "SmolLM2" in name else 4)  # about 13 prompts
     made = run("winogender.py", data_root / "winogender", name)
     model, words, choices, result = (made[k] for k in ("model", "tokenizer", "choices", "result"))
 

@@ -1,6 +1,7 @@
 """Layers that stay on disk give the same answers, within the memory budget."""
 
 import gc
+import os
 import shutil
 import subprocess
 import sys
@@ -152,7 +153,7 @@ def test_an_audit_leaves_no_activations_to_the_garbage_collector():
     finally:
         gc.set_debug(0)
         gc.garbage.clear()
-    assert [own.shape for own in held if own.shape[1:] == (17_000,)] == []
+    assert [array.shape for array in held if array.shape[1:] == (17_000,)] == []
 
 
 PROGRAM = """
@@ -179,6 +180,8 @@ print(result.metrics["accuracy/car/1"], peak)
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_layer_larger_than_the_budget_stays_inside_it():
     # 1,200 x 460,800 values are 2.2 GB.
-    accuracy, kilobytes = subprocess.check_output([sys.executable, "-c", PROGRAM], cwd=ROOT).split()
+    as_a_user = {name: value for name, value in os.environ.items() if "MALLOC" not in name}
+    words = [sys.executable, "-c", PROGRAM]
+    accuracy, kilobytes = subprocess.check_output(words, cwd=ROOT, env=as_a_user).split()
     assert float(accuracy) > 0.85
     assert int(kilobytes) * 1024 < 2e9
