@@ -59,7 +59,7 @@ def test_tumours_and_its_notebook_give_the_same_figures(run_example):
 def test_birds(run_example, cub_folder, full_size):
     import timm
 
-    settings = [] if full_size else [*SHORTER, "examples=100", "concepts.size=60"]
+    settings = [] if full_size else [*SHORTER, "concepts.size=60"]
     folder, result = run_example("birds", cub_folder, settings=settings)
     assert result.concepts.query("concept == 'black' and layer == 'layer4'")["present"].all()
     assert list(result.verdicts["verdict"][:2]) == ["cannot_tell"] * 2  # few species on each side
