@@ -27,7 +27,8 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """Start with the longest files, so that short ones keep both workers busy to the end."""
     slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
-    items.sort(key=lambda item: (-slow[item.path], item.path.parent.name != "flows", item.path))
+    places = {"team": 0, "flows": 1}  # each stays together, as it has servers
+    items.sort(key=lambda item: (places.get(item.path.parent.name, 2), -slow[item.path], item.path))
     gc.freeze()  # the libraries' objects never die, so no collection need search them
 
 

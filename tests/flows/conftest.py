@@ -1,6 +1,8 @@
 import json
 import os
 import shutil
+from contextlib import ExitStack
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +11,14 @@ from carscope.services.local_server import shared_server
 from carscope.services.prefect_server import _launch
 from carscope.util.files import locked
 from support import CARSCOPE, run_small, used_before
+
+SERVERS = ExitStack()
+
+
+def pytest_runtest_teardown(item, nextitem):
+    """Leave the server after this folder's last test. Even when idle it takes a tenth of a core."""
+    if nextitem and nextitem.path.parent != item.path.parent:
+        SERVERS.close()
 
 
 @pytest.fixture(scope="session")
@@ -36,7 +46,9 @@ def first(shared_folder):
 def prefect_url(shared_folder):
     """A running server, which also saves each test the start of its own."""
     folder = shared_folder / "prefect"
-    with shared_server("Prefect", folder, lambda port: _launch(folder, "", port)) as server:
+    with SERVERS:
+        launch = partial(_launch, folder, "")
+        server = SERVERS.enter_context(shared_server("Prefect", folder, launch))
         server.wait_until_ready("/api/health")
         yield f"{server.url}/api"
 
