@@ -246,6 +246,8 @@ def test_adult_by_sex_either_way_round_and_by_an_age_that_the_model_never_sees(d
     assert effects == pytest.approx([(as_male - as_female).mean().item()] * 2, abs=1e-6)
     assert result.verdicts["verdict"].nunique() == 1
 
-    on_age = verdict(audit(model, rows, labels[:1000], concepts={"c": rows["age"] >= 35}, **options))
+    on_age = verdict(
+        audit(model, rows, labels[:1000], concepts={"c": rows["age"] >= 35}, **options)
+    )
     assert "not an input of the model, and acts through proxies" in on_age["reason"]
     assert {"marital", "family"} & set(on_age["columns"].split("; "))
