@@ -55,7 +55,7 @@ def prefect_url(shared_folder):
 
 @pytest.fixture
 def home(tmp_path):
-    return used_before(tmp_path / "used")
+    return used_before(tmp_path / "home")  # which is also CARSCOPE_HOME in this process
 
 
 @pytest.fixture
