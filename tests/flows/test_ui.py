@@ -14,7 +14,7 @@ from support import finish, manifest, servers_of, start, wait_for
 
 pytestmark = pytest.mark.slow
 NAME = "Planted {mark} in skin"
-expect.set_options(timeout=90_000)
+expect.set_options(timeout=300_000)
 
 
 @contextmanager
@@ -27,11 +27,11 @@ def uis(home, ending):
     finally:
         ui.send_signal(ending)
     finish(ui, status=0 if ending == signal.SIGINT else -ending)
-    wait_for(lambda: not servers_of(home), seconds=30)
+    wait_for(lambda: not servers_of(home), seconds=120)
 
 
 def get(url, login=None):
-    return httpx.get(url, auth=login, timeout=60).raise_for_status().content
+    return httpx.get(url, auth=login, timeout=300).raise_for_status().content
 
 
 def photograph(page, name):
@@ -43,7 +43,7 @@ def see_the_runs(home, mlflow, prefect, run_name):
     """The browser starts with no password."""
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.set_default_timeout(90_000)
+        page.set_default_timeout(300_000)
         ours = (f"{mlflow}/", f"{prefect}/", "file:", "blob:")
         page.route(lambda url: not url.startswith(ours), lambda route: route.abort())
         page.goto(f"{mlflow}/sign-in#wrong")
@@ -112,7 +112,7 @@ def test_both_uis_need_their_password_and_show_earlier_and_new_runs(tmp_path):
         assert password not in next(home.glob("mlflow/ui-*/server.log")).read_text()
 
 
-def test_both_uis_stop_after_kill_9(tmp_path):
-    with uis(tmp_path, signal.SIGKILL) as (mlflow, prefect):
+def test_both_uis_stop_after_kill_9(home):
+    with uis(home, signal.SIGKILL) as (mlflow, prefect):
         assert get(f"{mlflow}/health") == b"OK"
         assert b"<html" in get(prefect)

@@ -1,3 +1,5 @@
-"""Where users' pickles of ``carscope.Concept`` look for it."""
+"""The name under which both releases pickled a ``Concept``."""
 
-from carscope.concepts.concept import Concept as Concept
+from carscope.concepts.concept import Concept
+
+__all__ = ["Concept"]
