@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from carscope.config.params import Action, AuditParams
 from carscope.flows.audit import run_audit
@@ -89,7 +90,13 @@ class ModelPlan:
         pairs = audit.compared[audit.compared["paired"]].drop(columns=["paired", "origin"])
         tables = {SETS: audit.sets, "pairs.parquet": pairs}
         named = {file: t.assign(example=[*map(name, t["row"])]) for file, t in tables.items()}
-        return named | {"data_problems.parquet": audit.problems.table()}
+        skipped = pd.DataFrame(
+            audit.problems.skipped.items(), columns=["concept", "detail"], dtype="str"
+        )
+        return named | {
+            "data_problems.parquet": audit.problems.table(),
+            "skipped_concepts.parquet": skipped,
+        }
 
     def notes(self) -> list[str]:
         return self.audit.problems.notes(named=self.audit.params.show_examples)

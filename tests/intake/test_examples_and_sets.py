@@ -98,6 +98,7 @@ def test_small_and_unequal_concepts():
     result = audit(mlp(), X, Y, concepts=concepts)
     assert set(result.scores["concept"]) == {"rare"}
     assert re.search("Skipped: Concept .tiny. has 3 usable positives and 30 negatives", str(result))
+    assert re.search(".tiny., for want of examples", result._repr_html_())
     assert "12 positives and 68 negatives" in str(result)
     with pytest.raises(CarscopeError, match="10 a side are the fewest"):
         audit(mlp(), X, Y, concepts={"tiny": concepts["tiny"]})

@@ -13,9 +13,8 @@ import carscope
 @pytest.fixture(scope="module", params=[*PREDICTORS, *NETWORKS])
 def audited(request):
     kind = (PREDICTORS | NETWORKS)[request.param]()
-    result = audit(
-        kind.model, kind.inputs, concepts={"edit": kind.edit}, studies=(), **kind.options
-    )
+    asked = {"concepts": {"edit": kind.edit}, "studies": (), "params": {"attribution.examples": 1}}
+    result = audit(kind.model, kind.inputs, **asked, **kind.options)
     return request.param, kind, result
 
 

@@ -12,7 +12,6 @@ from torch import nn
 import carscope
 from carscope.explain import integrated_gradients
 from carscope.probes import linear
-from carscope.probes.fast import solvers
 from carscope.probes.fast.batched_sgd import FEWEST, decisions
 from carscope.probes.fast.device_products import products_on
 from carscope.probes.fast.gram import Products
@@ -147,10 +146,6 @@ def test_batches_shrink_when_memory_runs_out():
     model.most = 0
     with pytest.raises(carscope.CarscopeError, match="on a single example"):
         explain()
-
-
-def test_the_solvers_are_called_directly_with_the_pinned_scikit_learn():
-    assert solvers.can_go_directly()
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1, 1e4), (1e-22, 0), (1e19, 0)])

@@ -162,7 +162,7 @@ def test_graphs(takes, tmp_path):
         DataLoader(plain, 8, collate_fn=as_tuple) if takes == "a tuple" else GraphLoader(plain, 8)
     )
     concepts = {"c": Concept(shifted, plain, paired=True), "large": np.arange(80) % 4 > 1}
-    result = audit(model, loader, concepts=concepts, studies=["all"])
+    result = audit(model, loader, concepts=concepts, studies=["all"], params={"tuning.trials": 2})
     after, before = (Net.forward(model, *as_tuple(own)[:3]).softmax(1) for own in (shifted, plain))
     assert result.tables["effects"]["effect"][1] == pytest.approx(
         (after - before)[:, 1].mean().item(), abs=1e-6

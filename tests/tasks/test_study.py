@@ -16,7 +16,7 @@ def test_each_argument_of_a_study_has_the_type_that_it_is_given(module):
             if isinstance(annotation, str)
             else re.sub(r"<class '|'>", "", str(annotation))
         )
-        return re.sub(r"\w+\.", "", text).replace("Mapping", "dict")
+        return re.sub(r"\w+\.", "", text).replace("Mapping", "dict").replace("Network", "Model")
 
     for name, wanted in import_module(module).run.__annotations__.items():
         if hasattr(StudyArguments, name):

@@ -382,7 +382,7 @@ def test_a_worker_that_cannot_do_the_work_is_refused(team, tmp_path):
     other = shutil.copytree(ROOT / "src/carscope", tmp_path / "carscope")
     for name in ("flows", "tasks"):
         shutil.copytree(ROOT / name, other / name, dirs_exist_ok=True)
-    start = other / "__init__.py"
+    start = other / "version.py"
     start.write_text(start.read_text().replace(carscope.__version__, "9.9"))
     refusal = team.carscope("worker", "--pool", "cpu", status=2, PYTHONPATH=str(tmp_path)).stderr
     assert "This worker has carscope 9.9+" in refusal

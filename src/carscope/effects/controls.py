@@ -11,7 +11,7 @@ import torch
 from sklearn.base import clone
 from torch import nn
 
-from carscope.concepts.sets import each_set, with_holdouts
+from carscope.concepts.sets import with_holdouts
 from carscope.effects.raw import raw_features
 from carscope.errors import InputError, first_line
 from carscope.examples.dataset import AuditDataset
@@ -20,7 +20,7 @@ from carscope.models.passes import fill
 from carscope.outputs.activations import Activations
 from carscope.outputs.head import NoHead
 from carscope.probes.fast.gram import Gram
-from carscope.probes.fitting import ProbeKey, inside_region, out_of_fold
+from carscope.probes.fitting import ProbeKey, first_draws, inside_region, out_of_fold
 from carscope.probes.probe import Probe
 from carscope.pytorch.out_of_memory import is_out_of_memory
 from carscope.pytorch.precision import is_quantised
@@ -135,7 +135,7 @@ def control_regions(
 ) -> dict[str, Array]:
     """For each concept, whether each scored example is inside the control's region."""
     inside = {}
-    for drawn in (drawn for drawn in each_set(sets, "fit") if drawn.repeat == 0):
+    for drawn in first_draws(sets):
         region = clone(like).fit(views.of(view, drawn.rows), drawn.has_concept)
         inside[drawn.concept] = inside_region(region, drawn, views, view, dataset)
     return inside

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 
 from carscope.errors import InputError
@@ -44,6 +45,9 @@ class Images(Examples):
     def batch(self, index: Array) -> Batch:
         # One photograph is open at a time, as a batch of them at full size may not fit in memory.
         return self.collate(map(self.read, index), len(index))
+
+    def as_table(self, index: Array | None = None) -> pd.DataFrame | None:
+        return None
 
     def shown(self, pair: list[Any]) -> Shown | None:
         if not all(isinstance(image, Image.Image) for image in pair):

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from carscope.errors import InputError
 from carscope.examples.base import Examples, Recipient, Shown
@@ -37,6 +38,9 @@ class Texts(Examples):
 
     def lengths(self, index: Array) -> Array:
         return np.array([len(text) if isinstance(text, str) else 0 for text in self.select(index)])
+
+    def as_table(self, index: Array | None = None) -> pd.DataFrame | None:
+        return None
 
     def shown(self, pair: list[Any]) -> Shown:
         return Shown(pair)

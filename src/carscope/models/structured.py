@@ -27,7 +27,7 @@ class ReadyScore(ABC):
 
     is_probability = False  # and otherwise a quantity
     reads_tokens = False
-    knstated_classes = 0  # how many the model names
+    known_classes = 0  # how many the model names
     added_tokens: Sequence[int] = ()  # the ids of those that its tokenizer puts round a text
 
     def __init__(self, classes: Sequence[str | int]) -> None:
@@ -83,7 +83,7 @@ class Scored(Readout):
         if isinstance(score, ReadyScore):
             known = getattr(getattr(model, "config", None), "id2label", None) or {}
             self._score = copy.copy(score)
-            self._score.knstated_classes, self._score.added_tokens = len(known), added_tokens or ()
+            self._score.known_classes, self._score.added_tokens = len(known), added_tokens or ()
             self._members = [score.members(name, known) for name in score.classes]
 
     def find_added_tokens(self, batch: Batch) -> None:

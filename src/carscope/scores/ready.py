@@ -82,7 +82,7 @@ class _Detections(ReadyScore):
         else:
             # DETR has one more output, for no object. Its successors have a sigmoid for each class.
             logits = _logits(output, 3, "box")
-            exclusive = logits.shape[2] != self.knstated_classes
+            exclusive = logits.shape[2] != self.known_classes
             chances = logits.softmax(dim=2) if exclusive else logits.sigmoid()
             chances = chances[..., members].sum(dim=2)
         return chances.amax(dim=1) if self.is_probability else chances.sum(dim=1)

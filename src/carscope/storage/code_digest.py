@@ -89,7 +89,7 @@ def package_digest(package: str = "carscope") -> str:
 
 
 def versions() -> dict[str, str]:
-    from carscope import __version__
+    from carscope.version import __version__
 
     installed = {name: version(name) for name in [*LIBRARIES.values(), "mlflow", "prefect"]}
     return {"carscope": __version__, "python": sys.version.split()[0], **installed}

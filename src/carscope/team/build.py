@@ -4,9 +4,9 @@ import sys
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from carscope import __version__
 from carscope.errors import CarscopeError
 from carscope.storage.code_digest import LIBRARIES, package_digest, version
+from carscope.version import __version__
 
 
 @dataclass(frozen=True)
