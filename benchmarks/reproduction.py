@@ -11,7 +11,7 @@ from pathlib import Path
 
 import carscope
 from carscope.config.params import PATH_KEYS
-from carscope.report.parts import correlation
+from carscope.report.notation import correlation
 from carscope.results.result import Result
 from carscope.util.wording import marked
 

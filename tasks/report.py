@@ -13,7 +13,7 @@ from carscope.util.discovery import Code, all_sections
 
 
 def drawing_code() -> list[object]:
-    """The template and the sections, with all that they import. They are found at run time."""
+    """Digest the templates, and the sections with all that they import, for the task's key."""
     sections = all_sections().values()
     return [package_digest("carscope.report"), *(Code(f"{name}:section") for name in sections)]
 
@@ -27,7 +27,7 @@ def report(
     notes: list[str],
     drawing: list[object],
 ) -> Files:
-    """``drawing`` is ``drawing_code()``, passed only to put it in the key."""
+    """Draw the report. ``drawing`` is ``drawing_code()``, passed only to put it in the key."""
     read = job.store.read
     findings = {name: load_findings(job.store, ref) for name, ref in studies.items()}
     subject = ReportedRun(
@@ -37,6 +37,4 @@ def report(
         tables=load_tables(job.store, inputs),
         notes=notes,
     )
-    page, figures = render(subject, findings)
-    pictures = {f"figures/{name}.png": image for name, image in figures.items()}
-    return {"report.html": page.encode(), **pictures}
+    return render(subject, findings)

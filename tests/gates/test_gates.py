@@ -1,5 +1,6 @@
 """Gates on tables written by hand, and in a spec."""
 
+import numpy as np
 import pandas as pd
 import pytest
 from planted import write_project, write_spec
@@ -90,8 +91,8 @@ def test_a_baseline_with_effects_at_the_output_is_compared_there():
 def test_a_gate_counts_once_and_its_concepts_effects_are_metrics():
     gates = [Gate(["ruler", "ink"], max_change=0.1, baseline=effects(ill=0.0))]
     gates.append(Gate(["ruler"], must_be="used"))
-    found = judge(gates, {"verdicts": VERDICTS, "usage": effects(ill=0.3)})
-    assert found.metrics == {"gates/breached": 1, "concept/ruler/deep/effect/ill": 0.3}
+    judged = judge(gates, {"verdicts": VERDICTS, "usage": effects(ill=0.3)})
+    assert judged.metrics == {"gates/breached": 1, "concept/ruler/deep/effect/ill": 0.3}
 
 
 @pytest.fixture(scope="module")
@@ -119,3 +120,15 @@ def test_a_gate_that_could_not_be_judged_is_refused_at_once(project, gate, studi
     path = write_spec(project, "clean.safetensors", f"[{gate}]")
     with pytest.raises(CarscopeError, match=message):
         plan_from_spec(read_spec(path), path, {}, studies, [])
+
+
+def test_a_gate_on_every_concept_is_breached_by_one_that_was_skipped(project):
+    np.save(project / "data/few.npy", np.load(project / "data/marked.npy")[:3])
+    path = write_spec(project, "clean.safetensors", "[{max_flipped: 0.5}]")
+    tiny = "concepts:\n  tiny: {positives: data/few.npy, negatives: data/plain.npy}\n"
+    path.write_text(path.read_text().replace("concepts:\n", tiny))
+    plan, *_ = plan_from_spec(read_spec(path), path, {}, ["verdicts"], [])
+    unused = VERDICTS[1:2].assign(concept="mark", examples=80)
+    unused = unused.assign(flipped=0.0, flipped_low=0.0, flipped_high=0.04)
+    gates = judge(plan.gates, {"verdicts": unused}).tables["gates"]
+    assert dict(gates[["concept", "breached"]].to_numpy()) == {"mark": False, "tiny": True}

@@ -14,8 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 import carscope
-from carscope.gates.changes import changes
-from carscope.gates.comparison import compare
+from carscope.gates.comparison import changes, compare
 from carscope.gates.comparison_page import write_page
 from carscope.report.outcomes import worst_groups
 from support import ROOT
@@ -131,7 +130,8 @@ def test_the_worst_group_is_named_before_and_after():
         cell | {"label": "a", "has_concept": True, "accuracy_before": 0, "accuracy_after": 1},
         cell | {"label": "b", "has_concept": False, "accuracy_before": 1, "accuracy_after": 0.9},
     ]
-    text = worst_groups({"accuracy_before": 0, "accuracy_after": 0.9}, groups)
+    # A figure that was read back from a file may differ in its last digit.
+    text = worst_groups({"accuracy_before": 0, "accuracy_after": 0.9 + 1e-15}, groups)
     assert re.sub("[\u2018\u2019]", "", text) == (
         "0.0% before, in class a with c (now 100.0%). "
         "90.0% after, in class b without c (was 100.0%)"

@@ -1,6 +1,7 @@
 import base64
 import json
 import re
+from dataclasses import replace
 from html.parser import HTMLParser
 from io import BytesIO
 
@@ -10,9 +11,11 @@ import pytest
 from PIL import Image
 
 from carscope.report.drawing import data_uri
+from carscope.report.first_screen import first_screen
 from carscope.report.labelling import numbered, short, wrapped
+from carscope.report.notation import correlation
 from carscope.report.page import render
-from carscope.report.parts import ReportedRun, correlation
+from carscope.report.parts import ReportedRun
 from carscope.report.summary import summary
 from carscope.stats.estimates import pearson
 from carscope.studies.attribution import _median_absolute_r
@@ -57,25 +60,53 @@ def test_names_stay_text_and_a_dead_layer_is_not_called_a_match(subject):
         "global": pd.DataFrame({"layer": "lin2", "concept": NAME, **cells}),
         "global_agreement": pd.DataFrame([{"layer": "lin2", "repeat": 0, **agreement}]),
     }
-    page, figures = render(subject, {"global": Findings(tables, {})})
+    files = render(subject, {"global": Findings(tables, {})})
+    page = files.pop("report.html").decode()
     assert page.count("<script") == 1  # the page's own
     assert NAME in text_of(page)
     assert "cannot be compared with the truth" in text_of(page)
-    assert all(re.fullmatch(r"[\w.-]+", name) for name in figures)
+    assert all(re.fullmatch(r"figures/[\w.-]+", name) for name in files)
 
 
 def test_a_failed_test_is_named_in_the_findings(subject):
     figures = dict.fromkeys(["cv_accuracy", "null_mean", "null_max", "p_value", "q_value"], 0.5)
     tests = {"concept": ["loop", "noise"], "significant": [True, False], "permutations": 100}
     table = pd.DataFrame({"layer": "lin2", "probe": "car", **figures, **tests})
-    text = text_of(render(subject, {"significance": Findings({"significance": table}, {})})[0])
+    files = render(subject, {"significance": Findings({"significance": table}, {})})
+    text = text_of(files["report.html"].decode())
     assert re.search(r"1 of 2 CAR tests could not rule out chance.*noise. at lin2", text)
     assert "Every concept" not in text
 
 
 def test_a_study_without_a_section_shows_its_tables(subject):
     findings = Findings({"extra": pd.DataFrame({"name": ["x"], "value": [0.12345]})}, {})
-    assert "<td>0.123</td>" in render(subject, {"new": findings})[0]
+    assert b"<td>0.123</td>" in render(subject, {"new": findings})["report.html"]
+
+
+def test_an_audits_first_screen_names_the_skipped_concepts(subject):
+    tables = {
+        "verdicts": pd.DataFrame([{"concept": "ink", "verdict": "not_used", "label": "a"}]),
+        "skipped_concepts": pd.DataFrame({"concept": ["ruler"]}),
+    }
+    untested = first_screen(replace(subject, tables=tables)).facts["Not tested"]
+    assert untested.startswith("\u2018ruler\u2019, for want of examples.")
+
+
+def test_a_skipped_concept_hides_no_failed_check_of_another(subject):
+    checks = [
+        ("site", "must be repaired", "cannot_tell", "it was skipped"),
+        ("site code", "must be not used", "not_met", "it is still used"),
+    ]
+    gates = pd.DataFrame(checks, columns=["concept", "demand", "outcome", "detail"])
+    outcomes = pd.DataFrame({"concept": ["site", "site code"], "outcome": ["skipped", "failed"]})
+    tables = {
+        "repair": pd.DataFrame([{"outcome": "failed", "judged": 100}]),
+        "outcomes": outcomes.assign(untested="", reduction=np.nan),
+        "gates": gates.assign(breached=True, is_cost=False),
+    }
+    facts = first_screen(replace(subject, action="repair", tables=tables)).facts
+    assert facts["Why"] == "Site code must be not used, but it is still used."
+    assert facts["Not tested"].count("was skipped") == 1
 
 
 def test_a_name_that_cannot_be_drawn_has_one_number_in_every_figure():

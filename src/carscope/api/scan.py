@@ -63,7 +63,7 @@ def scan(
         plan, run = scan_plan(checked, name or call.model.name, [], table, fair), call.new_run()
         result = finished(ScanResult, run, plan.carry_out(run))
     if _rows_of(inputs, np.arange(1)) is not None:
-        result.concept_of = partial(_by_examples, inputs, call.data)
+        result._concept_of = partial(_by_examples, inputs, call.data)
     return result
 
 

@@ -28,48 +28,43 @@ class FindingsGate:
         return f"must confirm {limit} {which} finding{'s' * (self.most > 1)}"
 
 
-def reviewed(found: Findings, expected: Sequence[str], gates: Sequence[FindingsGate]) -> Findings:
-    """The expected findings go last. ``number`` keeps each one's rank by harm."""
-    table, untested = found.tables["findings"], found.tables["untested"]
-    names = [{_key(row.finding), _key(row.subject)} for row in table.itertuples()]
-    missed = [{_key(row.untested), _key(row.subject)} for row in untested.itertuples()]
-    wanted = {_key(name): name for name in expected}
-    table = table.assign(
-        expected=np.array([bool(own & wanted.keys()) for own in names], bool),
-        number=np.arange(len(table)) + 1,
-    ).sort_values("expected", kind="stable")
-    open_ = table[(table["status"] == CONFIRMED) & ~table["expected"]]
+def reviewed(scan: Findings, expected: Sequence[str], gates: Sequence[FindingsGate]) -> Findings:
+    """Put the expected findings last, and judge the gates. ``number`` keeps each one's rank."""
+    wanted, seen = {_key(name): name for name in expected}, set[str]()
+
+    def marked(table: pd.DataFrame, column: str) -> pd.DataFrame:
+        keys = [{_key(getattr(row, column)), _key(row.subject)} for row in table.itertuples()]
+        seen.update(*keys)
+        return table.assign(expected=np.array([bool(key & wanted.keys()) for key in keys], bool))
+
+    table = marked(scan.tables["findings"], "finding")
+    table = table.assign(number=np.arange(len(table)) + 1).sort_values("expected", kind="stable")
     # What is expected would not count if it were confirmed, so it need not be tested.
-    untested = untested.assign(
-        expected=np.array([bool(own & wanted.keys()) for own in missed], bool)
-    )
-    tables = found.tables | {"findings": table, "untested": untested}
-    metrics = found.metrics | {"scan/unexpected": float(len(open_))}
+    untested = marked(scan.tables["untested"], "untested")
+    tables = scan.tables | {"findings": table, "untested": untested}
+    unexpected = (table["status"] == CONFIRMED) & ~table["expected"]
+    metrics = scan.metrics | {"scan/unexpected": float(unexpected.sum())}
     if gates:
         rows = [(g.number, "the scan", g.demand, *_outcome(g, table, untested)) for g in gates]
         tables["gates"] = pd.DataFrame(rows, columns=COLUMNS)
         metrics["gates/breached"] = float(tables["gates"]["breached"].sum())
-    notes = found.notes
-    if unseen := [
-        name for key, name in wanted.items() if not any(key in own for own in names + missed)
-    ]:
-        notes = [*notes, f"Expected, and not found this time: {listed(map(quoted, unseen))}."]
-    return Findings(tables, metrics, found.arrays, notes)
+    unseen = listed(quoted(name) for key, name in wanted.items() if key not in seen)
+    notes = scan.notes + [f"Expected, and not found this time: {unseen}."] * bool(unseen)
+    return Findings(tables, metrics, scan.arrays, notes)
 
 
 def _outcome(
     gate: FindingsGate, findings: pd.DataFrame, untested: pd.DataFrame
 ) -> tuple[str, bool, str]:
     known = {*map(_key, gate.known or ())}
-    rows = [r for r in findings.itertuples() if not r.expected and _key(r.subject) not in known]
+    rows, gaps = (
+        [row for row in table.itertuples() if not row.expected and _key(row.subject) not in known]
+        for table in (findings, untested)
+    )
     names = [row.finding for row in rows if row.status == CONFIRMED]
     # An edit is only suspected where its effect looks past the bound, and its interval is wide.
     unsettled = [row.finding for row in rows if row.status != CONFIRMED and row.edit]
-    missed = [
-        row.untested
-        for row in untested.itertuples()
-        if not row.expected and _key(row.subject) not in known
-    ]
+    missed = [row.untested for row in gaps]
     detail = f"it confirmed {listed(names, 5) or 'none'}"
     detail += f", and did not test {listed(missed, 5)}" * bool(missed)
     detail += f", and could not settle {listed(unsettled, 5)}" * bool(unsettled)
@@ -79,5 +74,5 @@ def _outcome(
 
 
 def _key(name: str) -> str:
-    """A phrase may be found with its full stop one night, and without it the next."""
+    """Fold a name for matching. A phrase may have its full stop in one scan and not the next."""
     return folded(name).strip(f"{STOPS} ") or name

@@ -71,11 +71,7 @@ def _presence(gate: Gate, concept: str, tables: Tables) -> Outcome:
     tests = _of(concept, tables.get("significance"))
     if tests.empty:
         return CANNOT_TELL, "it was not tested; see the notes"
-    test = next(
-        row
-        for row in tests.to_dict("records")
-        if (row["layer"], row["probe"]) == (gate.layer, "car")
-    )
+    test = tests[(tests["layer"] == gate.layer) & (tests["probe"] == "car")].iloc[0]
     figures = f"accuracy {test['cv_accuracy']:.3f}, q = {test['q_value']:.3g}"
     if test["significant"]:
         return MET, f"it is present ({figures})"
@@ -91,33 +87,29 @@ def _verdict(gate: Gate, concept: str, tables: Tables) -> Outcome:
 
 
 def _flips(gate: Gate, concept: str, tables: Tables) -> Outcome:
-    if "verdicts" not in tables:
+    if (rows := _of(concept, tables.get("verdicts"))).empty:
         return CANNOT_TELL, _doubt(concept, tables)
-    row = _of(concept, tables["verdicts"]).iloc[0]
+    row = rows.iloc[0]
     share, low, high = row["flipped"], row["flipped_low"], row["flipped_high"]
     detail = f"it flips {share:.1%} ({low:.1%} to {high:.1%}) of {row['examples']:,} pairs"
     if high <= gate.max_flipped:
         return MET, detail
-    return (
-        (NOT_MET, detail)
-        if share > gate.max_flipped
-        else (CANNOT_TELL, f"{detail}, too few to be sure")
-    )
+    if share > gate.max_flipped:
+        return NOT_MET, detail
+    return CANNOT_TELL, f"{detail}, too few to be sure"
 
 
 def _change(gate: Gate, concept: str, tables: Tables) -> Outcome:
     by_layer = gate.study == "usage"
-    before, after = (
-        _of(concept, gate.baseline),
-        _of(concept, tables.get("usage" if by_layer else "effects")),
-    )
+    before = _of(concept, gate.baseline)
+    after = _of(concept, tables.get("usage" if by_layer else "effects"))
     doubt = _doubt(concept, tables)
     if before.empty or after.empty:
         return CANNOT_TELL, doubt or "the baseline has no effects for it"
     keys = ["label", "layer"] if by_layer else ["label"]
-    cells = before.merge(after, "outer", keys, suffixes=("_before", ""), indicator="found")
+    cells = before.merge(after, "outer", keys, suffixes=("_before", ""), indicator="runs")
     places = cells[keys].agg(" at ".join, axis=1)
-    effects, alone = cells[["effect_before", "effect"]], cells["found"] != "both"
+    effects, alone = cells[["effect_before", "effect"]], cells["runs"] != "both"
     if gate.classes > MOST_CLASSES and (not by_layer or {*before["layer"]} == {*after["layer"]}):
         # With so many classes, one whose effect is next to nothing has no row.
         effects = effects.mask(alone, effects.fillna(0), axis=0)
@@ -128,11 +120,8 @@ def _change(gate: Gate, concept: str, tables: Tables) -> Outcome:
         largest = f"its largest move is from {old} to {new}, on {places[moves.idxmax()]}"
     if (moves > gate.max_change).any():
         return NOT_MET, largest
-    if moves.isna().any():
-        return (
-            CANNOT_TELL,
-            f"only one of the runs has its effect on {listed(places[moves.isna()], 3)}",
-        )
+    if len(unmatched := places[moves.isna()]):
+        return CANNOT_TELL, f"only one of the runs has its effect on {listed(unmatched, 3)}"
     return (CANNOT_TELL, doubt) if doubt else (MET, largest)
 
 

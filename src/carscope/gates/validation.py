@@ -23,26 +23,27 @@ def checked_gates(
     name: str,
     paths: SpecFolder,
 ) -> list[Gate]:
-    concepts, layers, gates = list(audit.meanings), audit.params.layers, []
-    for number, own in enumerate(written, 1):
-        if own.max_findings is not None:
+    # A skipped concept gets no verdict, so its gates cannot tell, and do not pass.
+    concepts, layers, gates = [*audit.meanings, *audit.problems.skipped], audit.params.layers, []
+    for number, asked in enumerate(written, 1):
+        if asked.max_findings is not None:
             continue
-        if own.concept is not None and own.concept not in concepts:
-            raise unknown("concept", own.concept, concepts, where=f" in gate {number}")
-        if own.layer is not None and layers and own.layer not in layers:
-            raise unknown("layer", own.layer, layers, where=f" in gate {number}")
-        named = concepts if own.concept is None else [own.concept]
-        if own.max_flipped:
-            named = _with_flips(named, audit, number, every=own.concept is None)
+        if asked.concept is not None and asked.concept not in concepts:
+            raise unknown("concept", asked.concept, concepts, where=f" in gate {number}")
+        if asked.layer is not None and layers and asked.layer not in layers:
+            raise unknown("layer", asked.layer, layers, where=f" in gate {number}")
+        named = concepts if asked.concept is None else [asked.concept]
+        if asked.max_flipped:
+            named = _with_flips(named, audit, number, every=asked.concept is None)
         gate = Gate(
             named,
-            own.allow_cannot_tell,
-            own.must_be,
-            own.layer or "".join(layers[-1:]),
-            own.max_change or 0,
-            _effects(own.baseline, name, paths) if own.baseline else None,
+            asked.allow_cannot_tell,
+            asked.must_be,
+            asked.layer or "".join(layers[-1:]),
+            asked.max_change or 0,
+            _effects(asked.baseline, name, paths) if asked.baseline else None,
             len(audit.dataset.classes),
-            own.max_flipped or 0,
+            asked.max_flipped or 0,
             number,
         )
         if gate.study not in studies:
@@ -57,11 +58,11 @@ def checked_gates(
 
 
 def _with_flips(concepts: list[str], audit: CheckedAudit, number: int, *, every: bool) -> list[str]:
-    paired = {*audit.compared.loc[audit.compared["paired"], "concept"]}
+    paired = {*audit.compared.loc[audit.compared["paired"], "concept"], *audit.problems.skipped}
     if not audit.model.kind.has_classes:
         raise InputError(f"Gate {number} counts flips, and a regression has none. Use must_be.")
-    if found := [name for name in concepts if name in paired]:
-        return found
+    if countable := [name for name in concepts if name in paired]:
+        return countable
     which = "no concept is" if every else f"{concepts[0]!r} is not"
     raise InputError(
         f"Gate {number} counts flips, and {which} given by an edit or by pairs. "
@@ -81,9 +82,9 @@ def findings_gates(
         return [*result.findings["subject"]]
 
     return [
-        FindingsGate(own.max_findings, known(own.baseline) if own.baseline else None, number)
-        for number, own in enumerate(written, 1)
-        if own.max_findings is not None
+        FindingsGate(gate.max_findings, known(gate.baseline) if gate.baseline else None, number)
+        for number, gate in enumerate(written, 1)
+        if gate.max_findings is not None
     ]
 
 

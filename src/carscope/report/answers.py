@@ -3,13 +3,16 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from carscope.effects.effect import DEFAULT_BOUND, Basis, Evidence
 from carscope.effects.judging import CANNOT_TELL, NOT_USED, RARE, USED
-from carscope.report.parts import ReportedRun, Verdict, interval, number
+from carscope.report.notation import effect_interval, effect_size, number
+from carscope.report.parts import ReportedRun, Verdict
 from carscope.util.wording import counted, factor, listed, quoted, times_as_likely
 
 WORDS = {USED: "Used", CANNOT_TELL: "Cannot tell", NOT_USED: "Not used"}
+STATES = {NOT_USED: "not used", CANNOT_TELL: "undecided", USED: "used"}  # from best to worst
 NEXT_STEPS = {
     Basis.PROXIES: (
         "Audit those columns with carscope.edits.column. Leaving the concept out of the inputs "
@@ -29,7 +32,7 @@ NEXT_STEPS = {
 
 
 def answer(subject: ReportedRun, row: Any, cell: Any) -> Verdict:
-    """``row`` is from the table of verdicts, and ``cell`` from that of effects."""
+    """Write a concept's card, from its ``row`` of the verdicts and its ``cell`` of the effects."""
     facts = {
         "Rare classes": _rare_classes(subject, row),
         "Rests on": _grounds(row),
@@ -39,9 +42,17 @@ def answer(subject: ReportedRun, row: Any, cell: Any) -> Verdict:
         "Next step": _next_step(row, subject.repairable),
     }
     sentence = f"{quoted(row.concept)} {_outcome(subject, row, cell)}."
-    return Verdict(
-        row.verdict, WORDS[row.verdict], sentence, facts={k: v for k, v in facts.items() if v}
-    )
+    return Verdict(row.verdict, WORDS[row.verdict], sentence, facts=facts)
+
+
+def change_sentence(concept: str, was: str, now: str) -> str:
+    change = "is still" if was == now else f"was {STATES[was]}, and is now"
+    return f"{quoted(concept)} {change} {STATES[now]}."
+
+
+def cells_of(table: pd.DataFrame, verdict: Any) -> pd.DataFrame:
+    """Select a table's rows for the concept and the class of a verdict."""
+    return table[(table["concept"] == verdict.concept) & (table["label"] == verdict.label)]
 
 
 def output_name(subject: ReportedRun, label: str) -> str:
@@ -51,37 +62,28 @@ def output_name(subject: ReportedRun, label: str) -> str:
 
 
 def _outcome(subject: ReportedRun, row: Any, cell: Any) -> str:
-    output, figure = (
-        output_name(subject, row.label),
-        interval(row.effect, row.effect_low, row.effect_high),
-    )
+    output, figure = output_name(subject, row.label), effect_interval(row)
     if row.basis == Basis.FLIPS:
         return f"is used: {row.reason}"
     if row.verdict == USED and row.lowest:
         return f"moves {output} by {figure}, from {quoted(row.lowest)} to {quoted(row.highest)}"
     if row.verdict == USED:
-        verb, sign = ("raises", 1) if row.effect > 0 else ("lowers", -1)
-        size = interval(
-            sign * row.effect, *sorted([sign * row.effect_low, sign * row.effect_high]), exact=True
-        )
+        verb = "raises" if row.effect > 0 else "lowers"
         ratio = times_as_likely(row._asdict())
         proxies = ", through proxies" if row.basis == Basis.PROXIES else ""
-        return f"{verb} {output} by {size}{ratio}{proxies}"
+        return f"{verb} {output} by {effect_size(row)}{ratio}{proxies}"
     if row.basis == Basis.SMALL:
-        return (
-            f"has a real but small effect: {figure} on {output}, where {number(cell.bound)} would "
-            "count"
-        )
+        bound = number(cell.bound)
+        return f"has a real but small effect: {figure} on {output}, where {bound} would count"
     if row.verdict == NOT_USED:
         return f"barely changes the output: {output} most, by {figure}"
-    so_far = f". So far, {output} changes by {figure}" * (
-        row.basis in (Basis.TOO_FEW, Basis.FEW_GROUPS)
-    )
-    return f"may or may not be used: {row.reason}{so_far}"
+    if row.basis in (Basis.TOO_FEW, Basis.FEW_GROUPS):
+        return f"may or may not be used: {row.reason}. So far, {output} changes by {figure}"
+    return f"may or may not be used: {row.reason}"
 
 
 def _rare_classes(subject: ReportedRun, row: Any) -> str:
-    """The others that it moves, by their ratios."""
+    """Name the rare classes that a concept moves, besides the verdict's, with their ratios."""
     if not subject.kind.has_classes or len(subject.classes) <= 2:
         return ""
     cells = subject.tables["effects"]
@@ -98,9 +100,8 @@ def _grounds(row: Any) -> str:
         return f"Edits: {counted(row.examples, 'example')}, each with every value in turn."
     if row.evidence == Evidence.EDITS:
         return f"Edits: {counted(row.examples, 'pair')} of inputs, without the concept and with it."
-    sentences = [
-        f"Observed differences among {counted(row.examples, 'example')}, which were not edited."
-    ]
+    count = counted(row.examples, "example")
+    sentences = [f"Observed differences among {count}, which were not edited."]
     if row.basis == Basis.PROXIES:
         sentences.append("The concept is not an input of the model.")
     if row.columns and row.verdict != NOT_USED:
@@ -113,10 +114,8 @@ def _assumptions(row: Any) -> str:
         return ""
     sentences = [row.assumed]
     if np.isfinite(row.other_effect):
-        sentences.append(
-            "With the opposite assumption about the label, the effect is "
-            f"{number(row.other_effect)}."
-        )
+        effect = number(row.other_effect)
+        sentences.append(f"With the opposite assumption about the label, the effect is {effect}.")
     if row.verdict == USED and row.basis != Basis.FLIPS:
         sentences.append(
             f"To explain it away, something unseen would have to account for {row.robustness:.0%} "
@@ -146,38 +145,24 @@ def _decisions(subject: ReportedRun, row: Any, cell: Any) -> str:
 
 
 def _layers(subject: ReportedRun, row: Any) -> str:
-    sentences = []
-    if (tests := subject.tables.get("significance")) is not None and row.concept in {
-        *tests["concept"]
-    }:
+    sentences, tests = [], subject.tables.get("significance")
+    if tests is not None and row.concept in {*tests["concept"]}:
         kind = "car" if "car" in set(tests["probe"]) else tests["probe"].iloc[0]
-        passed = tests[
-            (tests["concept"] == row.concept) & (tests["probe"] == kind) & tests["significant"]
-        ]
-        layers = [layer for layer in subject.layers if layer in {*passed["layer"]}]
+        tests = tests[(tests["concept"] == row.concept) & (tests["probe"] == kind)]
+        layers = [n for n in subject.layers if n in {*tests.loc[tests["significant"], "layer"]}]
         onwards = len(layers) > 1 and layers == subject.layers[-len(layers) :]
         where = f"from layer {layers[0]} onwards" if onwards else f"at {_named(layers)}"
         if "scales" in subject.model:
             outcome = "recognises" if layers else "was not shown to recognise"
             return f"None can be read. A region {outcome} the concept in the inputs."
         sentences.append(f"Encoded {where}." if layers else "Not found at any probed layer.")
-    if (
-        (cells := subject.tables.get("usage")) is not None
-        and row.verdict == USED
-        and row.basis != Basis.FLIPS
-    ):
-        own = cells[(cells["concept"] == row.concept) & (cells["label"] == row.label)]
-        carrying = own[own["verdict"] == USED]
-        shares = (carrying["effect"] / row.effect).round(2)
-        parts = [
-            n if s == 1 else f"{n} ({s:.0%} of it)"
-            for n, s in zip(carrying["layer"], shares, strict=True)
-        ]
-        sentences.append(
-            f"Carried through {_named(parts)}."
-            if parts
-            else "The effect goes round the probed layers."
-        )
+    if "usage" in subject.tables and row.verdict == USED and row.basis != Basis.FLIPS:
+        cells = cells_of(subject.tables["usage"], row)
+        carried = cells[cells["verdict"] == USED].set_index("layer")["effect"]
+        shares = (carried / row.effect).round(2)
+        parts = [str(n) if s == 1 else f"{n} ({s:.0%} of it)" for n, s in shares.items()]
+        bypassed = "The effect goes round the probed layers."
+        sentences.append(f"Carried through {_named(parts)}." if parts else bypassed)
     return " ".join(sentences)
 
 
@@ -190,18 +175,13 @@ def _next_step(row: Any, repairable: bool) -> str:
     if row.basis in NEXT_STEPS:
         return NEXT_STEPS[row.basis]
     if row.basis == Basis.TOO_FEW:
-        more = f"Audit about {row.needed:,.0f} {'pairs' if edited else 'examples'}"
-        return (
-            f"{more}."
-            if edited
-            else f"{more}, or give the concept as an edit, which needs far fewer."
+        more = (
+            "pairs" if edited else "examples, or give the concept as an edit, which needs far fewer"
         )
+        return f"Audit about {row.needed:,.0f} {more}."
     if row.verdict == USED and edited:
-        remedy = (
-            "remove it with carscope repair"
-            if repairable
-            else "retrain on examples both with and without it, and audit again"
-        )
+        remedy = "retrain on examples both with and without it, and audit again"
+        remedy = "remove it with carscope repair" if repairable else remedy
         return f"If the prediction should not depend on it, do not ship: {remedy}."
     if row.verdict == USED:
         return (

@@ -8,76 +8,56 @@ import pandas as pd
 from matplotlib.ticker import PercentFormatter
 
 from carscope.effects.effect import Basis, Evidence
-from carscope.report.answers import WORDS, output_name
+from carscope.report.answers import WORDS, change_sentence, output_name
 from carscope.report.drawing import BLUE, GREY, RULE, canvas, picture
 from carscope.report.labelling import short
-from carscope.report.outcomes import on_one_class
-from carscope.report.parts import Figure, Picture, ReportedRun, Table, Verdict, interval
+from carscope.report.notation import interval, with_minus
+from carscope.report.outcomes import paired_verdicts
+from carscope.report.parts import Figure, Picture, ReportedRun, Table, Verdict
 from carscope.util.names import file_stem
-from carscope.util.wording import between_values, quoted
+from carscope.util.wording import between_values
 
 MOST_DRAWN, MOST_PICTURES, MOST_ROWS = 12, 4, 400  # groups; concepts; groups
 
 
-def verdict_card(subject: ReportedRun, before: Any, after: Any, titles: Sequence[str]) -> Verdict:
-    """From two rows of the table of verdicts."""
-    words = [
-        WORDS[row.verdict].lower().replace("cannot tell", "undecided") for row in (before, after)
-    ]
-    change = (
-        f"is still {words[1]}" if words[0] == words[1] else "was {}, and is now {}".format(*words)
-    )
-    effects = [subject.rows("effects_before"), subject.rows("effects")]
-    both = on_one_class([before._asdict(), after._asdict()], effects)
-    facts = {title: _effect(subject, row) for title, row in zip(titles, both, strict=True)}
-    return Verdict(
-        after.verdict, WORDS[after.verdict], f"{quoted(after.concept)} {change}.", facts=facts
-    )
+def verdict_cards(subject: ReportedRun, titles: Sequence[str]) -> dict[str, Verdict]:
+    """Write a card for each concept that both models have a verdict on."""
+    cards = {}
+    for concept, rows in paired_verdicts(subject.rows).items():
+        was, now = (row["verdict"] for row in rows)
+        facts = {title: _effect(subject, row) for title, row in zip(titles, rows, strict=True)}
+        cards[concept] = Verdict(now, WORDS[now], change_sentence(concept, was, now), facts=facts)
+    return cards
 
 
-def group_blocks(groups: pd.DataFrame, titles: Sequence[str]) -> list[Figure | Table]:
+def group_blocks(groups: pd.DataFrame, titles: Sequence[str], count: str) -> list[Figure | Table]:
+    """Chart and list each group's accuracy in two models. ``count`` heads the groups' sizes."""
     if groups.empty:
         return []
     by_concept = [*groups.groupby("concept", sort=False)][:MOST_PICTURES]
-    pictures = [_dots(own, name, place, titles) for place, (name, own) in enumerate(by_concept)]
-    rows = [
-        [
-            f"{row['concept']}: {_group(row, row['label'])}",
-            f"{row['examples']:,}",
-            *both_accuracies(row),
-        ]
-        for row in groups.head(MOST_ROWS).to_dict("records")
-    ]
-    return [
-        Figure(
-            "Accuracy with its interval, by class."
-            + " These are the groups that fell most, and the worst of the rest."
-            * any(len(rows) > MOST_DRAWN for _, rows in by_concept),
-            pictures,
-        ),
-        Table(
-            "An edited example is taken to keep its label.",
-            ["Group", f"Examples ({titles[1]})" if titles[0] == "A" else "Examples", *titles],
-            rows,
-            folded_under="Accuracy in every group" * (len(rows) > MOST_DRAWN),
-        ),
-    ]
-
-
-def both_accuracies(row: Any) -> list[str]:
-    return [percentages(row, f"accuracy_{when}") for when in ("before", "after")]
+    pictures = [_dots(rows, name, place, titles) for place, (name, rows) in enumerate(by_concept)]
+    caption = "Accuracy with its interval, by class."
+    if any(len(rows) > MOST_DRAWN for _, rows in by_concept):
+        caption += " These are the groups that fell most, and the worst of the rest."
+    listing = Table.of(
+        "An edited example is taken to keep its label.",
+        groups.head(MOST_ROWS),
+        {
+            "Group": lambda row: f"{row.concept}: {_group(row, row.label, row.value)}",
+            count: "{examples:,}",
+            titles[0]: lambda row: percentages(row, "accuracy_before"),
+            titles[1]: lambda row: percentages(row, "accuracy_after"),
+        },
+        folded_under="Accuracy in every group" * (len(groups) > MOST_DRAWN),
+    )
+    return [Figure(caption, pictures), listing]
 
 
 def percentages(row: Any, name: str, sign: str = "") -> str:
-    values = [row.get(f"{name}{end}", np.nan) for end in ("", "_low", "_high")]
-    texts = [f"{value:{sign}z.1%}".replace("-", "\N{MINUS SIGN}") for value in values]
-    return (
-        ""
-        if np.isnan(values[0])
-        else texts[0]
-        if np.isnan(values[1])
-        else "{} ({}\xa0to {})".format(*texts)
-    )
+    """Write a row's figure, with its interval if it has one."""
+    values = [getattr(row, f"{name}{end}", np.nan) for end in ("", "_low", "_high")]
+    value, low, high = ("" if np.isnan(v) else with_minus(f"{v:{sign}z.1%}") for v in values)
+    return f"{value} ({low}\xa0to {high})" if value and low else value
 
 
 def _effect(subject: ReportedRun, row: Mapping[str, Any]) -> str:
@@ -92,10 +72,8 @@ def _effect(subject: ReportedRun, row: Mapping[str, Any]) -> str:
     return f"{text}."
 
 
-def _group(row: Any, label: str) -> str:
-    if row["value"]:
-        return f"{label}, {row['value']}"
-    return f"{label}, {'with' if row['has_concept'] else 'without'} it"
+def _group(row: Any, label: str, value: str) -> str:
+    return f"{label}, {value or ('with it' if row.has_concept else 'without it')}"
 
 
 def _dots(groups: pd.DataFrame, concept: str, place: int, titles: Sequence[str]) -> Picture:
@@ -111,17 +89,11 @@ def _dots(groups: pd.DataFrame, concept: str, place: int, titles: Sequence[str])
         value, low, high = (groups[f"accuracy_{when}{end}"] for end in ("", "_low", "_high"))
         axes.hlines(places + shift, low, high, color=colour, linewidth=1)
         axes.plot(value, places + shift, "o", color=colour, markersize=4, label=title)
-    names = [
-        _group(row | {"value": short([row["value"]], 16)[0]}, short([row["label"]], 16)[0])
-        for row in groups.to_dict("records")
-    ]
+    names = [_group(r, *short([r.label]), *short([r.value])) for r in groups.itertuples()]
     axes.set_yticks(places, names)
     axes.set(xlim=(-0.02, 1.02), ylim=(len(groups) - 0.5, -0.5))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(axis="x", color=RULE)
     figure.legend(loc="outside lower right", ncols=2)
-    return picture(
-        figure,
-        f"groups-{file_stem(place, concept)}",
-        f"Accuracy by class, with {concept} and without",
-    )
+    name = f"groups-{file_stem(place, concept)}"
+    return picture(figure, name, f"Accuracy by class, with {concept} and without")

@@ -17,6 +17,7 @@ from matplotlib.transforms import Bbox
 from PIL import Image
 
 from carscope.report.labelling import short
+from carscope.report.notation import share
 from carscope.report.parts import Picture
 
 INK, MUTED, RULE = "#1c2430", "#5b6675", "#dde2e8"
@@ -24,6 +25,7 @@ INK, MUTED, RULE = "#1c2430", "#5b6675", "#dde2e8"
 BLUE, ORANGE, GREY = "#0072b2", "#e69f00", "#9aa3ad"
 SIGNED = LinearSegmentedColormap.from_list("signed", ["#14508c", "white", "#b2182b"], N=255)
 LARGEST_PNG = 100_000  # bytes
+STAMP_HEIGHT = 0.14  # inches, below the figure
 STYLE = {
     "font.size": 9,
     "text.color": INK,
@@ -48,7 +50,7 @@ _stamp: ContextVar[str] = ContextVar("stamp", default="")
 
 @contextmanager
 def house_style(stamp: str) -> Iterator[None]:
-    """``stamp`` goes on every picture, which may be seen apart from its report."""
+    """Draw in the report's style, with ``stamp`` on each picture, as one may be seen alone."""
     with matplotlib.style.context(["default", STYLE]):  # and not the user's matplotlibrc
         token = _stamp.set(stamp)
         try:
@@ -65,26 +67,17 @@ def canvas(width: float, height: float, title: str = "") -> tuple[Figure, Axes]:
 
 
 def picture(figure: Figure, name: str, description: str) -> Picture:
-    buffer, (width, height), strip = io.BytesIO(), figure.get_size_inches(), 0.0
+    buffer, (width, height), frame = io.BytesIO(), figure.get_size_inches(), None
     if stamp := _stamp.get():
-        strip = 0.14  # inches, below the figure
-        figure.text(
-            0.995,
-            -strip / height,
-            stamp,
-            ha="right",
-            va="bottom",
-            color=MUTED,
-            size=7,
-            in_layout=False,
-        )
-    frame = Bbox.from_extents(0, -strip, width, height) if strip else None
+        frame = Bbox.from_extents(0, -STAMP_HEIGHT, width, height)
+        look: dict[str, Any] = {"ha": "right", "va": "bottom", "color": MUTED, "size": 7}
+        figure.text(0.995, -STAMP_HEIGHT / height, stamp, in_layout=False, **look)
     figure.savefig(buffer, format="png", dpi=200, bbox_inches=frame, metadata={"Software": None})
     return Picture(name, buffer.getvalue(), description, float(width))
 
 
 def data_uri(png: bytes) -> str:
-    """For the page, where photographs take a fifth of the room as JPEG. figures/ keeps the PNG."""
+    """Encode a picture for the page. A photograph becomes a JPEG, which is a fifth of the size."""
     kind, content = "png", png
     if len(png) > LARGEST_PNG:
         buffer = io.BytesIO()
@@ -95,7 +88,7 @@ def data_uri(png: bytes) -> str:
 
 
 def name_ticks(axes: Axes, names: Iterable[str], start: float = 0, fontsize: float = 9) -> None:
-    """Names along the bottom, slanted if they would not fit side by side."""
+    """Label the x axis with names, slanted if they would not fit side by side."""
     labels = short(names, 22)
     room = axes.figure.bbox.width / axes.figure.dpi / len(labels)  # inches
     crowded = max(map(len, labels)) * fontsize / 120 > room
@@ -106,13 +99,12 @@ def name_ticks(axes: Axes, names: Iterable[str], start: float = 0, fontsize: flo
 
 
 def heatmap(axes: Axes, values: pd.DataFrame, *, signed: bool = False) -> None:
-    """A grid of numbers from 0 (or -1) to 1, each on its own colour. NaN cells stay blank."""
+    """Draw numbers from 0 (or -1) to 1 as a grid of colours. NaN cells stay blank."""
     colours, low = (SIGNED, -1) if signed else ("Blues", 0)
     axes.pcolormesh(values, cmap=colours, vmin=low, vmax=1, edgecolors="white", linewidth=1)
     for (row, column), value in np.ndenumerate(values.to_numpy()):
         if not np.isnan(value):
-            text = f"{value:z.2f}".replace("-", "\N{MINUS SIGN}")
-            colour = "white" if abs(value) > 0.6 else INK
+            text, colour = share(value), "white" if abs(value) > 0.6 else INK
             axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=colour)
     name_ticks(axes, values.columns, start=0.5, fontsize=8)
     axes.set_yticks(np.arange(values.shape[0]) + 0.5, short(values.index, 24))

@@ -8,12 +8,18 @@ from typing import Any
 
 from carscope.effects.effect import Evidence
 from carscope.effects.judging import CANNOT_TELL, NOT_USED, USED
-from carscope.report.outcomes import QUALITIES, is_true, outcome_of, repair_outcome, worst_groups
+from carscope.report import outcomes
+from carscope.report.answers import WORDS
+from carscope.report.outcomes import breached, is_true
 from carscope.report.parts import ReportedRun, Verdict
-from carscope.report.untested import by_reason
 from carscope.util.wording import counted, listed, quoted
 
-FOUND, SURE, UNTESTED, NEXT = "Also", "How sure", "Not tested", "What to do"
+ALSO, SURE, UNTESTED, NEXT = "Also", "How sure", "Not tested", "What to do"
+SENTENCES = {
+    USED: "The model uses {}.",
+    CANNOT_TELL: "We cannot tell whether the model uses {}.",
+    NOT_USED: "The model does not use {}.",
+}
 REPAIR_BADGES = {
     "removed": ("passed", "Removed"),
     "not_needed": ("passed", "Not needed"),
@@ -44,34 +50,25 @@ def first_screen(subject: ReportedRun) -> Verdict:
     return writers.get(subject.action, _audit)(subject)
 
 
-def _screen(look: tuple[str, str], headline: str, facts: dict[str, str]) -> Verdict:
-    return Verdict(*look, headline, facts={k: text.strip() for k, text in facts.items() if text})
-
-
 def _names(names: Iterable[str], most: int = 4) -> str:
     return listed(map(quoted, names), most)
 
 
-def _breaches(subject: ReportedRun) -> list[str]:
-    return [
-        f"{row['concept']} {row['demand']}, but {row['detail']}"
-        for row in subject.rows("gates")
-        if is_true(row["breached"])
-    ]
-
-
 def _gates_sentence(subject: ReportedRun) -> str:
-    count = len(_breaches(subject))
+    count = len(breached(subject.rows))
     return f" {counted(count, 'gate')} {'is' if count == 1 else 'are'} breached." * bool(count)
 
 
-def _level(subject: ReportedRun) -> float:
-    return float(subject.parameters.get("usage.level", 0.05))
+def _gated(subject: ReportedRun, screen: Verdict) -> Verdict:
+    """Let a breached gate overrule the screen's badge."""
+    if gates := _gates_sentence(subject):
+        return Verdict("breached", "Breached", screen.sentence + gates, facts=screen.facts)
+    return screen
 
 
 def _key(subject: ReportedRun, rows: list[dict[str, Any]]) -> str:
-    """How to read the figures that follow."""
-    ranges = f"Brackets hold {1 - _level(subject):.0%} intervals."
+    """Say how to read the figures that follow."""
+    ranges = f"Brackets hold {1 - subject.level:.0%} intervals."
     if not (rows and subject.kind.has_classes):
         return ranges * bool(rows)
     label = rows[0]["label"]
@@ -86,16 +83,10 @@ def _audit(subject: ReportedRun) -> Verdict:
             NEXT: "Run the verdicts study before you rely on this model.",
         }
         headline = "This run shows where the concepts are encoded, and not whether they are used."
-        return _screen((CANNOT_TELL, "No verdict"), headline + _gates_sentence(subject), facts)
-    used, unsure, unused = (
-        [row["concept"] for row in rows if row["verdict"] == verdict]
-        for verdict in (USED, CANNOT_TELL, NOT_USED)
-    )
-    sentences = [
-        *[f"The model uses {_names(used)}."] * bool(used),
-        *[f"We cannot tell whether the model uses {_names(unsure)}."] * bool(unsure),
-        *[f"The model does not use {_names(unused)}."] * bool(unused),
-    ]
+        return Verdict(CANNOT_TELL, "No verdict", headline + _gates_sentence(subject), facts=facts)
+    concepts = {v: [row["concept"] for row in rows if row["verdict"] == v] for v in SENTENCES}
+    given = [verdict for verdict, names in concepts.items() if names]
+    headline, *others = (SENTENCES[verdict].format(_names(concepts[verdict])) for verdict in given)
     edited = [row["concept"] for row in rows if row.get("evidence") == Evidence.EDITS]
     observed = [row["concept"] for row in rows if row["concept"] not in edited]
     sure = f"Edits of real inputs show the effect of {_names(edited)}. " * bool(edited)
@@ -103,24 +94,16 @@ def _audit(subject: ReportedRun) -> Verdict:
         f"The effect of {_names(observed)} was only observed, so something that goes with it "
         "could be the cause. "
     ) * bool(observed)
-    skipped = [name for name in subject.concepts if name not in (*used, *unsure, *unused)]
+    skipped = [row["concept"] for row in subject.rows("skipped_concepts")]
     facts = {
-        FOUND: " ".join(sentences[1:]),
+        ALSO: " ".join(others),
         SURE: sure + _key(subject, sorted(rows, key=lambda row: row["verdict"] != USED)),
         UNTESTED: f"{_names(skipped)}, for want of examples. " * bool(skipped)
         + "Other concepts, other data and other training runs."
         + " A scan looks for concepts that nobody named." * (not subject.is_case),
-        NEXT: _after_audit(subject, used, unsure),
+        NEXT: _after_audit(subject, concepts[USED], concepts[CANNOT_TELL]),
     }
-    look = (
-        (USED, "Used")
-        if used
-        else (CANNOT_TELL, "Cannot tell")
-        if unsure
-        else (NOT_USED, "Not used")
-    )
-    look = ("breached", "Breached") if _breaches(subject) else look
-    return _screen(look, sentences[0] + _gates_sentence(subject), facts)
+    return _gated(subject, Verdict(given[0], WORDS[given[0]], headline, facts=facts))
 
 
 def _after_audit(subject: ReportedRun, used: list[str], unsure: list[str]) -> str:
@@ -130,11 +113,10 @@ def _after_audit(subject: ReportedRun, used: list[str], unsure: list[str]) -> st
         else "Retrain on examples both with it and without. carscope repair cannot help here: it "
         "needs labels, and a classifier of your own that can be refitted."
     )
-    steps = [
-        *[f"Do not ship a model that uses a concept which should not matter. {remedy}"]
-        * bool(used),
-        *[f"To settle {_names(unsure)}, follow the next step under each."] * bool(unsure),
-    ]
+    steps = [f"Do not ship a model that uses a concept which should not matter. {remedy}"] * bool(
+        used
+    )
+    steps += [f"To settle {_names(unsure)}, follow the next step under each."] * bool(unsure)
     return " ".join(steps) or "Nothing. A gate, must_be: not_used, will check later versions."
 
 
@@ -151,13 +133,13 @@ def _scan(subject: ReportedRun) -> Verdict:
         *["The scan found nothing unexpected."] * bool(expected and not confirmed + suspected),
         *[f"As expected, it leans on {listed(expected, 3)}."] * bool(expected),
     ] or ["The scan found nothing."]
-    gaps = [f"{names}: {reason}" for names, reason in by_reason(subject.rows("untested"))]
+    gaps = [f"{names}: {reason}" for names, reason in outcomes.untested(subject.rows)]
     headline = sentences[0] + " Some things could not be tested." * bool(gaps)
     facts = {
-        FOUND: " ".join(sentences[1:]),
+        ALSO: " ".join(sentences[1:]),
         SURE: (
             "Each finding was tested on examples that did not suggest it, so that at most "
-            f"{_level(subject):.0%} of findings should be chance. Confirmed means that an edit "
+            f"{subject.level:.0%} of findings should be chance. Confirmed means that an edit "
             f"proved a large effect, and suspected that this is not proved. {_key(subject, rows)}"
         )
         * bool(rows),
@@ -169,26 +151,26 @@ def _scan(subject: ReportedRun) -> Verdict:
             else "Audit any concept that you are worried about by name."
         ),
     }
-    look = (
-        ("passed", "None")
-        if not (gaps or suspected)
-        else (CANNOT_TELL, "Suspected" if suspected else "Untested")
-    )
-    look = ("confirmed", "Confirmed") if confirmed else look
-    look = ("breached", "Breached") if _breaches(subject) else look
-    return _screen(look, headline + _gates_sentence(subject), facts)
+    if confirmed:
+        look = "confirmed", "Confirmed"
+    elif suspected or gaps:
+        look = CANNOT_TELL, "Suspected" if suspected else "Untested"
+    else:
+        look = "passed", "None"
+    return _gated(subject, Verdict(*look, headline, facts=facts))
 
 
 def _repair(subject: ReportedRun) -> Verdict:
-    outcome, about = outcome_of(subject.rows), subject.rows("repair")[0]
-    outcomes = [row for row in subject.rows("outcomes") if row["outcome"] != "skipped"]
-    skipped = [row["concept"] for row in subject.rows("outcomes") if row not in outcomes]
-    breaches = [text for text in _breaches(subject) if not text.startswith((*skipped,))]
+    outcome, about = outcomes.outcome_of(subject.rows), subject.rows("repair")[0]
+    skipped = [row["concept"] for row in subject.rows("outcomes") if row["outcome"] == "skipped"]
+    tried = [row for row in subject.rows("outcomes") if row["concept"] not in skipped]
+    failed = [r for r in breached(subject.rows) if r["is_cost"] or r["concept"] not in skipped]
+    breaches = [*map(outcomes.breach_phrase, failed)]
     gaps = [f"{quoted(name)} was skipped." for name in skipped]
-    gaps += [f"For {quoted(r['concept'])}: {r['untested']}" for r in outcomes if r["untested"]]
+    gaps += [f"For {quoted(r['concept'])}: {r['untested']}" for r in tried if r["untested"]]
     if not any(row["test"] for row in subject.rows("quality")):
         gaps.append("A second data set, which the setting check would add.")
-    stronger = [row["finding"] for row in subject.rows("rescan") if is_true(row["stronger"])]
+    stronger = outcomes.strengthened(subject.rows)
     facts = {
         "Why": " ".join(f"{text[0].upper()}{text[1:]}." for text in breaches[:4]),
         **({} if outcome == "not_needed" else _costs(subject)),
@@ -199,16 +181,16 @@ def _repair(subject: ReportedRun) -> Verdict:
         + _key(subject, subject.rows("verdicts_before")),
         UNTESTED: " ".join(gaps) or "Other concepts and other data.",
         "The model": f"It is {subject.model_file}, beside this page." * bool(subject.model_file),
-        NEXT: f"Check that it is fair to lean on {listed(stronger, 4)}. " * bool(stronger)
+        NEXT: f"Check that it is fair to lean on {stronger}. " * bool(stronger)
         + AFTER_REPAIR[outcome],
     }
-    return _screen(REPAIR_BADGES[outcome], repair_outcome(subject.rows), facts)
+    return Verdict(*REPAIR_BADGES[outcome], outcomes.repair_outcome(subject.rows), facts=facts)
 
 
 def _costs(subject: ReportedRun) -> dict[str, str]:
     qualities = [
-        f"{QUALITIES[row['measure']]} {row['original']:.3f} to {row['repaired']:.3f}, where a "
-        f"model without the concept gets {row['yardstick']:.3f}."
+        f"{outcomes.QUALITIES[row['measure']]} {row['original']:.3f} to {row['repaired']:.3f}, "
+        f"where a model without the concept gets {row['yardstick']:.3f}."
         for row in subject.rows("quality")
         if not (row["label"] or row["test"])
     ]
@@ -220,27 +202,23 @@ def _costs(subject: ReportedRun) -> dict[str, str]:
             "examples as given, where a shortcut may help."
         )
     if row := costs.get("worst_group"):
-        facts["Worst group"] = f"{worst_groups(row, subject.rows('groups'))}."
+        facts["Worst group"] = f"{outcomes.worst_groups(row, subject.rows('groups'))}."
     return facts
 
 
 def _comparison(subject: ReportedRun) -> Verdict:
     changes, differing = subject.rows("changes"), {row["input"] for row in subject.rows("inputs")}
-    worse = [row for row in changes if row["is_worse"]]
-    same_examples = "digest of examples" not in differing
+    examples = "the same examples"
+    if "digest of examples" in differing:
+        examples = "different examples, so a difference need not be the model's"
     facts = {
-        FOUND: f"{counted(len(changes) - 1, 'more change')} below." * (len(changes) > 1),
-        SURE: "Each run was measured by itself, "
-        + (
-            "on the same examples."
-            if same_examples
-            else "on different examples, so a difference need not be the model's."
-        ),
+        ALSO: f"{counted(len(changes) - 1, 'more change')} below." * (len(changes) > 1),
+        SURE: f"Each run was measured by itself, on {examples}.",
         UNTESTED: "Whatever only one of the runs measured.",
         NEXT: "Open B's report before you ship it. It has the evidence and the next steps."
-        if worse
+        if any(row["is_worse"] for row in changes)
         else "B is no worse in any gate, finding or verdict that both runs have.",
     }
     if not changes:
-        return _screen(("passed", "Same"), "No gate, finding or verdict differs.", facts)
-    return _screen((changes[0]["kind"], changes[0]["badge"]), changes[0]["sentence"], facts)
+        return Verdict("passed", "Same", "No gate, finding or verdict differs.", facts=facts)
+    return Verdict(changes[0]["kind"], changes[0]["badge"], changes[0]["sentence"], facts=facts)

@@ -6,12 +6,12 @@ from functools import cache
 import matplotlib
 from matplotlib import font_manager
 
-OWN = "DejaVu Sans"
+BUNDLED = "DejaVu Sans"
 
 
 def fonts_for(text: str) -> list[str]:
-    """Families, in the order in which to try them for each letter."""
-    families, missing = [OWN], {ord(c) for c in text if c.isprintable()} - _letters(OWN)
+    """List font families that can draw ``text``, in the order in which to try them."""
+    families, missing = [BUNDLED], {ord(c) for c in text if c.isprintable()} - _letters_of(BUNDLED)
     # Not matplotlib's list of them, which is cached from before any was installed.
     for file in sorted(font_manager.findSystemFonts()) if missing else []:
         with suppress(OSError, RuntimeError):  # a damaged font, or one of pictures
@@ -19,7 +19,7 @@ def fonts_for(text: str) -> list[str]:
             if font.scalable and missing & font.get_charmap().keys():
                 font_manager.fontManager.addfont(file)
                 families.append(font.family_name)
-                missing -= _letters(font.family_name)
+                missing -= _letters_of(font.family_name)
     return families
 
 
@@ -29,10 +29,5 @@ def drawable_letters() -> frozenset[int]:
 
 @cache
 def _letters_of(*families: str) -> frozenset[int]:
-    return frozenset[int]().union(*map(_letters, families))
-
-
-@cache
-def _letters(family: str) -> frozenset[int]:
-    file = font_manager.findfont(font_manager.FontProperties(family=[family]))
-    return frozenset(font_manager.get_font(file).get_charmap())
+    files = (font_manager.findfont(font_manager.FontProperties(family=[name])) for name in families)
+    return frozenset(code for file in files for code in font_manager.get_font(file).get_charmap())

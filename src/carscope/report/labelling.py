@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import takewhile
+from os.path import commonprefix
 
 import matplotlib
 
@@ -19,7 +19,7 @@ _numbers: ContextVar[Mapping[str, tuple[str, int]] | None] = ContextVar("numbers
 def numbered(
     concepts: Collection[str], classes: Collection[str], others: Iterable[str] = ()
 ) -> Iterator[None]:
-    """In every figure, a concept has its number on the page and a class that of its output.
+    """Number the concepts as the page does, and the classes by output, for ``short`` to use.
 
     The figures get fonts that can draw those names, and the ``others``.
     """
@@ -35,7 +35,7 @@ def numbered(
 
 
 def short(names: Iterable[str], room: int = 16) -> list[str]:
-    """Each name, cut in the middle to fit. One that is then unclear gets its number."""
+    """Cut each name in the middle to fit. One that is then unclear gets its number."""
     given, head, numbers = list(names), (room - 1) // 2, _numbers.get() or {}
     cut = [n if len(n) <= room else n[:head] + ELLIPSIS + n[head + 1 - room :] for n in given]
     counts, letters, labels = Counter(cut), drawable_letters(), []
@@ -49,10 +49,8 @@ def short(names: Iterable[str], room: int = 16) -> list[str]:
 
 
 def excerpts(first: str, second: str, room: int = 140) -> list[str]:
-    """The same stretch of two texts, round the place where they first differ."""
-    same = sum(
-        1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False))
-    )
+    """Cut the same stretch from two texts, round the place where they first differ."""
+    same = len(commonprefix([first, second]))  # noqa: RUF071 (texts, not paths)
     start = max(same - room // 2, 0) if max(len(first), len(second)) > room else 0
     return [
         ELLIPSIS * bool(start) + text[start : start + room] + ELLIPSIS * (len(text) > start + room)
@@ -61,5 +59,5 @@ def excerpts(first: str, second: str, room: int = 140) -> list[str]:
 
 
 def wrapped(name: str, room: int) -> list[str]:
-    """Lines that fit, broken after a space or punctuation where there is any."""
+    """Break a name into lines that fit, after a space or punctuation where there is any."""
     return re.findall(rf".{{1,{room}}}$|.{{1,{room - 1}}}[\W_]|.{{{room}}}", name)

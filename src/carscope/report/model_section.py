@@ -7,6 +7,11 @@ from carscope.report.parts import Figure, Picture, ReportedRun, Section, Table
 from carscope.util.wording import counted
 
 MOST_PROBLEMS = 200
+CURVES = (
+    "Training curves. The dotted line marks the epoch that was kept. Training loss is measured in "
+    "training mode, with any dropout on."
+)
+SPLITS = {"train": ("Training", GREY), "validation": ("Validation", BLUE)}
 
 
 def section(subject: ReportedRun) -> Section:
@@ -28,14 +33,10 @@ def _given(subject: ReportedRun) -> Section:
             "figures are their shares of that."
         )
     layers = [[n, model["pooling"][n], f"{model['widths'][n]:,}"] for n in subject.layers]
+    first = sets[sets["repeat"] == 0].groupby("concept", sort=False)
     draws = [
-        [
-            concept,
-            f"{len(rows) // 2:,}",
-            f"{rows['group'].nunique():,}",
-            str(rows["fold"].nunique()),
-        ]
-        for concept, rows in sets[sets["repeat"] == 0].groupby("concept", sort=False)
+        [concept, f"{len(s) // 2:,}", f"{s['group'].nunique():,}", str(s["fold"].nunique())]
+        for concept, s in first
     ]
     blocks = [
         Table("The probed layers, in the order they run.", ["Layer", "Pooling", "Values"], layers),
@@ -46,40 +47,28 @@ def _given(subject: ReportedRun) -> Section:
         ),
     ]
     blocks = blocks if layers and subject.action == "audit" else []
-    if len(problems := subject.tables["data_problems"]):
-        listing = problems[["example", "problem", "concept", "detail"]].head(MOST_PROBLEMS)
-        blocks.append(
-            Table(
-                f"Up to {MOST_PROBLEMS} are shown. tables/data_problems.csv has them all.",
-                ["Example", "Problem", "Concept", "Detail"],
-                listing.to_numpy().tolist(),
-                prose=True,
-                folded_under=f"{counted(len(problems), 'problem')} with the examples",
-            )
-        )
+    problems = subject.tables["data_problems"]
+    listing = Table(
+        f"Up to {MOST_PROBLEMS} are shown. tables/data_problems.csv has them all.",
+        ["Example", "Problem", "Concept", "Detail"],
+        problems[["example", "problem", "concept", "detail"]][:MOST_PROBLEMS].to_numpy().tolist(),
+        prose=True,
+        folded_under=f"{counted(len(problems), 'problem')} with the examples",
+    )
     task = subject.kind.description.format(f"{len(subject.classes):,}")
     introduction = f"The model, {model['architecture']}, was read as {task}. {outcome}"
-    return Section("The model and the examples", introduction, blocks)
+    return Section("The model and the examples", introduction, [*blocks, listing])
 
 
 def _trained(subject: ReportedRun) -> Section:
     sizes, best = subject.model["examples"], subject.model["best_epoch"]
     epochs = counted(len(subject.tables["training"]), "epoch")
-    losses = {"train_loss": ("Training", GREY), "validation_loss": ("Validation", BLUE)}
     pictures = [
-        _curves(subject, "training-loss", "Loss", losses),
-        _curves(
-            subject,
-            "training-accuracy",
-            "Accuracy",
-            {"validation_accuracy": losses["validation_loss"]},
-        ),
+        _curves(subject, "Loss", "train_loss", "validation_loss"),
+        _curves(subject, "Accuracy", "validation_accuracy"),
     ]
-    extra, balanced = sizes.get("resampled"), ""
-    if extra:
-        balanced = (
-            f" With each class counted alike, it is {subject.model['balanced_accuracy']:.1%}."
-        )
+    extra, balanced = sizes.get("resampled"), subject.model.get("balanced_accuracy")
+    balanced = f" With each class counted alike, it is {balanced:.1%}." if extra else ""
     resampled = f", and {extra:,} more made from them to balance the classes," if extra else ""
     return Section(
         "The model",
@@ -89,24 +78,15 @@ def _trained(subject: ReportedRun) -> Section:
         f"classifies {subject.model['accuracy']:.1%} of {sizes['test']:,} test examples correctly."
         f"{balanced} Those examples played no part in training or stopping, and none is scored by "
         "a probe that was fitted on it.",
-        [
-            Figure(
-                "Training curves. The dotted line marks the epoch that was kept. Training loss is "
-                "measured in training mode, with any dropout on.",
-                pictures,
-            )
-        ],
+        [Figure(CURVES, pictures)],
     )
 
 
-def _curves(
-    subject: ReportedRun, name: str, title: str, curves: dict[str, tuple[str, str]]
-) -> Picture:
-    figure, axes = canvas(4.2, 2.5, title)
-    for column, (label, colour) in curves.items():
-        axes.plot(
-            "epoch", column, ".-", data=subject.tables["training"], color=colour, label=label, ms=4
-        )
+def _curves(subject: ReportedRun, title: str, *columns: str) -> Picture:
+    (figure, axes), history = canvas(4.2, 2.5, title), subject.tables["training"]
+    for column in columns:
+        label, colour = SPLITS[column.partition("_")[0]]
+        axes.plot("epoch", column, ".-", data=history, color=colour, label=label, ms=4)
     axes.axvline(subject.model["best_epoch"], color=GREY, linestyle=":")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if title == "Accuracy":
@@ -114,4 +94,4 @@ def _curves(
     axes.set_xlabel("Epoch")
     axes.grid(axis="y")
     axes.legend()
-    return picture(figure, name, f"{title} after each epoch")
+    return picture(figure, f"training-{title.lower()}", f"{title} after each epoch")

@@ -5,18 +5,37 @@ Names go in as JSON strings, which are also YAML and Python.
 
 import json
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from carscope.effects.judging import USED
 from carscope.report.outcomes import outcome_of
-from carscope.report.parts import FAIR, TO_REPAIR, Piece, ReportedRun, Snippet
+from carscope.report.parts import ReportedRun
 from carscope.scanning.recipes import EditRecipe
 
+FAIR, TO_REPAIR = "fair", "repair"  # what a reader may decide of a finding
 IN_SPECS_FOLDER = "in the spec's folder"
 SAME_ARGUMENTS = "Add any other argument that you gave, such as preprocess."
+FOR_THE_SPEC = (
+    "Lines for the spec. If it has concepts or expected already, add the entries to those."
+)
 literal = partial(json.dumps, ensure_ascii=False)
+
+
+@dataclass(frozen=True)
+class Piece:
+    text: str
+    choices: Sequence[str] = ()  # if any, it shows only while one of them is made
+    is_path: bool = False  # it follows the page's own folder, in quotes
+
+
+@dataclass(frozen=True)
+class Snippet:
+    language: str
+    caption: str
+    pieces: Sequence[Piece]
 
 
 def next_steps(subject: ReportedRun) -> list[Snippet]:
@@ -24,8 +43,8 @@ def next_steps(subject: ReportedRun) -> list[Snippet]:
     return [*writers[subject.action](subject)] if subject.action in writers else []
 
 
-def _command(subject: ReportedRun, action: str) -> Piece:
-    return Piece(shlex.join(["carscope", action, subject.command[2]]) + "\n")
+def _command(subject: ReportedRun, action: str, *choices: str) -> Piece:
+    return Piece(shlex.join(["carscope", action, subject.command[2]]) + "\n", choices)
 
 
 def _after_audit(subject: ReportedRun) -> Iterator[Snippet]:
@@ -54,18 +73,14 @@ def _after_scan(subject: ReportedRun) -> Iterator[Snippet]:
         pieces += _concept_lines(row, [choice])
     pieces.append(Piece("expected:\n", [*fair]))
     pieces += [Piece(f"  - {literal(row['subject'])}\n", [key]) for key, row in fair.items()]
-    caption = (
-        "Lines for the spec. If it has concepts or expected already, add the entries to those."
-    )
-    yield Snippet("yaml", caption, pieces)
+    yield Snippet("yaml", FOR_THE_SPEC, pieces)
     if subject.command:
         actions = ["audit", "repair"] if subject.repairable else ["audit"]
         caption = (
             f"Then, {IN_SPECS_FOLDER}, audit those to be repaired on all the examples"
             f"{', and repair them' * subject.repairable}."
         )
-        lines = [Piece(_command(subject, action).text, [*unfair]) for action in actions]
-        yield Snippet("sh", caption, lines)
+        yield Snippet("sh", caption, [_command(subject, action, *unfair) for action in actions])
         return
     call = "fixed = carscope.repair" if subject.repairable else "result = carscope.audit"
     end = (
@@ -100,12 +115,10 @@ def _after_repair(subject: ReportedRun) -> Iterator[Snippet]:
     passed = outcome_of(subject.rows) in ("removed", "not_needed")
     start = "Load the model" if passed else "To inspect the model, which did not pass, load it"
     if subject.model_file.endswith(".skops"):
+        opening = "from skops import io\n\nfile = "
         end = "\nmodel = io.load(file, trusted=io.get_untrusted_types(file=file))\n"
         caption = f"{start}. This trusts every type in the file, so use it only on your own."
-        yield Snippet(
-            "python", caption, [Piece("from skops import io\n\nfile = "), path, Piece(end)]
-        )
-        return
-    opening = "from safetensors.torch import load_file\n\nmodel.load_state_dict(load_file("
-    caption = f"{start}, into an instance of your own class."
-    yield Snippet("python", caption, [Piece(opening), path, Piece("))\n")])
+    else:
+        opening = "from safetensors.torch import load_file\n\nmodel.load_state_dict(load_file("
+        end, caption = "))\n", f"{start}, into an instance of your own class."
+    yield Snippet("python", caption, [Piece(opening), path, Piece(end)])

@@ -3,23 +3,25 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from carscope.report.untested import untested_lines
 from carscope.util.wording import decimals, effect_phrase, listed, quoted, verdict_lines
 
 Rows = Sequence[Mapping[str, Any]]  # of a table, as text or as numbers
+RowsOf = Callable[[str], Rows]  # by the table's name; no rows if the run has no such table
 MEASURES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
     "worst_group": "Worst group",
 }
 QUALITIES = {"brier": "Brier score", "auc": "AUC"}
+EFFECT = ("effect", "effect_low", "effect_high")
 NOTHING_FOUND = "Nothing held on the held-out examples. That clears only what was tried."
 
 
-def outcome_lines(manifest: Mapping[str, Any], rows_of: Callable[[str], Rows]) -> list[str]:
+def outcome_lines(manifest: Mapping[str, Any], rows_of: RowsOf) -> list[str]:
     if manifest.get("action") == "scan":
         findings = [*map(_finding, range(1, 1000), rows_of("findings"))] or [NOTHING_FOUND]
-        return [*untested_lines(rows_of("untested")), *findings]
+        gaps = [f"Not tested: {names}. {reason}" for names, reason in untested(rows_of)]
+        return [*gaps, *findings]
     if manifest.get("action") == "repair":
         return _repair(manifest["repaired"], rows_of)
     return verdict_lines(rows_of("verdicts"))
@@ -29,13 +31,39 @@ def is_true(cell: Any) -> bool:
     return str(cell) == "True"
 
 
-def outcome_of(rows_of: Callable[[str], Rows]) -> str:
-    """Of a repair. A folder from before there were four has only its gates to say."""
-    breached = any(is_true(row["breached"]) for row in rows_of("gates"))
-    return rows_of("repair")[0].get("outcome", "failed" if breached else "removed")
+def title_of(manifest: Mapping[str, Any]) -> str:
+    return manifest.get("name", manifest["case"])
 
 
-def repair_outcome(rows_of: Callable[[str], Rows]) -> str:
+def breached(rows_of: RowsOf) -> Rows:
+    """Select the gates, or the checks of a repair, that did not pass."""
+    return [row for row in rows_of("gates") if is_true(row["breached"])]
+
+
+def breach_phrase(row: Mapping[str, Any]) -> str:
+    return f"{row['concept']} {row['demand']}, but {row['detail']}"
+
+
+def untested(rows_of: RowsOf) -> list[tuple[str, str]]:
+    """Group what a scan could not test, as pairs of names and the reason that they share."""
+    names: dict[str, list[str]] = {}
+    for row in rows_of("untested"):
+        fair = " (expected)" * is_true(row.get("expected"))
+        names.setdefault(row["detail"], []).append(row["untested"] + fair)
+    return [(listed(some, 5), reason) for reason, some in names.items()]
+
+
+def strengthened(rows_of: RowsOf) -> str:
+    """Name the cues that a model leans on harder after its repair."""
+    return listed((row["finding"] for row in rows_of("rescan") if is_true(row["stronger"])), 4)
+
+
+def outcome_of(rows_of: RowsOf) -> str:
+    """Read a repair's outcome. The first release stored none, so there its checks decide."""
+    return rows_of("repair")[0].get("outcome", "failed" if breached(rows_of) else "removed")
+
+
+def repair_outcome(rows_of: RowsOf) -> str:
     outcome = outcome_of(rows_of)
     if outcome == "removed":
         return "The repair worked."
@@ -45,7 +73,7 @@ def repair_outcome(rows_of: Callable[[str], Rows]) -> str:
         return "The repair removed some of the concepts, and not all."
     if outcome == "reduced":
         return "The repair reduced the effect, and is not proved to have removed it all."
-    failed = [row for row in rows_of("gates") if is_true(row["breached"])]
+    failed = breached(rows_of)
     if any(is_true(row["is_cost"]) and row["outcome"] == "not_met" for row in failed):
         return "The repair costs too much accuracy."
     unproved = all(row["outcome"] == "cannot_tell" for row in failed)
@@ -58,59 +86,55 @@ def reduction_phrase(row: Mapping[str, Any]) -> str:
     return f"{phrase} {row['test']}".strip()
 
 
-def group_name(row: Mapping[str, Any]) -> str:
-    """For a row of a table of accuracies by group."""
+def _group_name(row: Mapping[str, Any]) -> str:
     side = f"{'with' if is_true(row['has_concept']) else 'without'} {quoted(row['concept'])}"
     value = f"with {quoted(row['value'])} as {row['concept']}" if row.get("value") else side
     return f"class {quoted(row['label'])} {value}"
 
 
 def worst_groups(cost: Mapping[str, Any], groups: Rows) -> str:
-    """The worst group before a repair need not be the worst after it, so each is named."""
-    cells = [row for row in groups if is_true(row["repaired"])]
-    first, last = (
-        max(
-            (row for row in cells if float(row[name]) == float(cost[name])),
-            key=lambda row: (-float(row["accuracy_before"]), int(row["examples"])),
-        )
-        for name in ("accuracy_before", "accuracy_after")
-    )
+    """Name the worst group before a repair and after it, which need not be the same one."""
+
+    def worst(column: str) -> Mapping[str, Any]:
+        def rank(row: Mapping[str, Any]) -> tuple[float, ...]:
+            gap = abs(float(row[column]) - float(cost[column]))
+            return gap, float(row["accuracy_before"]), -int(row["examples"])
+
+        return min((row for row in groups if is_true(row["repaired"])), key=rank)
 
     def accuracy(row: Mapping[str, Any], when: str) -> str:
         return f"{float(row[f'accuracy_{when}']):.1%}"
 
+    first, last = worst("accuracy_before"), worst("accuracy_after")
     if first is last:
-        return f"{accuracy(first, 'before')} to {accuracy(last, 'after')}, in {group_name(first)}"
+        return f"{accuracy(first, 'before')} to {accuracy(last, 'after')}, in {_group_name(first)}"
     return (
-        f"{accuracy(first, 'before')} before, in {group_name(first)} (now "
-        f"{accuracy(first, 'after')}). {accuracy(last, 'after')} after, in {group_name(last)} "
+        f"{accuracy(first, 'before')} before, in {_group_name(first)} (now "
+        f"{accuracy(first, 'after')}). {accuracy(last, 'after')} after, in {_group_name(last)} "
         f"(was {accuracy(last, 'before')})"
     )
 
 
-def on_one_class(
-    rows: Sequence[Mapping[str, Any]], effects: Sequence[Rows]
-) -> list[Mapping[str, Any]]:
-    """A concept's verdict in two models, with each model's table of effects.
+def paired_verdicts(rows_of: RowsOf) -> dict[str, list[Mapping[str, Any]]]:
+    """Pair each concept's verdicts in two models, the earlier first.
 
     Where one model does not use it, that model's effect is given for the other's class.
     """
-    aligned = [*rows]
-    for side in (1, 0):
-        row, other = aligned[side], aligned[1 - side]
-        if row["verdict"] != "not_used" or row["label"] == other["label"]:
-            continue
-        for cell in effects[side]:
-            if (cell["concept"], cell["label"]) == (row["concept"], other["label"]):
-                figures = {
-                    name: cell[name] for name in ("label", "effect", "effect_low", "effect_high")
-                }
-                aligned[side] = {**row, **figures, "lowest": "", "highest": ""}
-    return aligned
+    before = {row["concept"]: row for row in rows_of("verdicts_before")}
+    after = [row for row in rows_of("verdicts") if row["concept"] in before]
+    pairs = {row["concept"]: [before[row["concept"]], row] for row in after}
+    for side, table in ((1, "effects"), (0, "effects_before")):
+        cells = {(cell["concept"], cell["label"]): cell for cell in rows_of(table)}
+        for concept, pair in pairs.items():
+            row, label = pair[side], pair[1 - side]["label"]
+            if row["verdict"] == "not_used" and row["label"] != label and (concept, label) in cells:
+                figures = {name: cells[concept, label][name] for name in EFFECT}
+                pair[side] = {**row, **figures, "label": label, "lowest": "", "highest": ""}
+    return pairs
 
 
 def _finding(rank: int, row: Mapping[str, Any]) -> str:
-    effect, low, high = decimals(*(float(row[f"effect{end}"]) for end in ("", "_low", "_high")))
+    effect, low, high = decimals(*(float(row[name]) for name in EFFECT))
     flipped = float(row["flipped"] or 0)
     flips = f", flipping {flipped:.0%} of the predictions" * (flipped >= 0.005)
     status = row["status"] + " and expected" * is_true(row["expected"])
@@ -119,33 +143,26 @@ def _finding(rank: int, row: Mapping[str, Any]) -> str:
     )
 
 
-def _repair(repaired: Sequence[str], rows_of: Callable[[str], Rows]) -> list[str]:
-    lines = [repair_outcome(rows_of)]
-    before, after, outcomes = (
-        {row["concept"]: row for row in rows_of(table)}
-        for table in ("verdicts_before", "verdicts", "outcomes")
-    )
-    for name in {**after, **outcomes}:
-        found = outcomes.get(name, {})
-        if found.get("outcome") == "skipped":
-            lines.append(f"{name} (skipped). {found['untested']}")
+def _repair(repaired: Sequence[str], rows_of: RowsOf) -> list[str]:
+    lines, verdicts = [repair_outcome(rows_of)], paired_verdicts(rows_of)
+    outcomes, tests = {row["concept"]: row for row in rows_of("outcomes")}, rows_of("tests")
+    for name in {**verdicts, **outcomes}:
+        outcome = outcomes.get(name, {})
+        if outcome.get("outcome") == "skipped":
+            lines.append(f"{name} (skipped). {outcome['untested']}")
             continue
         lines.append(name + " (only measured)" * (name not in repaired))
-        effects = [rows_of("effects_before"), rows_of("effects")]
-        both = on_one_class([before[name], after[name]], effects)
-        lines += [
-            f"  {when:<6}  {own['verdict']}, {effect_phrase(own)}"
-            for when, own in zip(("before", "after"), both, strict=True)
-        ]
+        for when, row in zip(("before", "after"), verdicts[name], strict=True):
+            lines.append(f"  {when:<6}  {row['verdict']}, {effect_phrase(row)}")
         lines += [
             f"  {'':<6}  {row['verdict']} {row['test']}, {effect_phrase(row)}"
-            for row in rows_of("tests")
+            for row in tests
             if row["concept"] == name and row["test"] and row["verdict"] != "not_used"
         ]
-        lines += (
-            [f"  It is {reduction_phrase(found)}."] if found.get("outcome") == "reduced" else []
-        )
-        lines += [f"  Not tested: {found['untested']}"] if found.get("untested") else []
+        if outcome.get("outcome") == "reduced":
+            lines.append(f"  It is {reduction_phrase(outcome)}.")
+        if outcome.get("untested"):
+            lines.append(f"  Not tested: {outcome['untested']}")
     lines += [
         f"{QUALITIES[row['measure']]:<17}  {float(row['original']):.3f} to "
         f"{float(row['repaired']):.3f}, against {float(row['yardstick']):.3f} for a model without "
@@ -153,14 +170,10 @@ def _repair(repaired: Sequence[str], rows_of: Callable[[str], Rows]) -> list[str
         for row in rows_of("quality")
         if not row["label"]
     ]
-    lines += [
-        f"{MEASURES[row['measure']]:<17}  "
-        + (
-            worst_groups(row, rows_of("groups"))
-            if row["measure"] == "worst_group"
-            else f"{float(row['accuracy_before']):.1%} to {float(row['accuracy_after']):.1%}"
-        )
-        for row in rows_of("costs")
-    ]
-    stronger = [row["finding"] for row in rows_of("rescan") if is_true(row["stronger"])]
-    return lines + [f"It now leans harder on {listed(stronger, 4)}."] * bool(stronger)
+    for row in rows_of("costs"):
+        change = f"{float(row['accuracy_before']):.1%} to {float(row['accuracy_after']):.1%}"
+        if row["measure"] == "worst_group":
+            change = worst_groups(row, rows_of("groups"))
+        lines.append(f"{MEASURES[row['measure']]:<17}  {change}")
+    stronger = strengthened(rows_of)
+    return lines + [f"It now leans harder on {stronger}."] * bool(stronger)

@@ -7,12 +7,12 @@ for (const box of document.querySelectorAll("input[type=search]")) {
   box.addEventListener("input", () => {
     texts ??= rows.map(row => plain([...row.cells].map(cell => cell.textContent).join(" ")));
     const words = plain(box.value).split(/[\s,]+/).filter(Boolean);
-    let found = 0;
+    let matches = 0;
     rows.forEach((row, place) => {
       row.hidden = !words.every(word => texts[place].includes(word));
-      found += !row.hidden;
+      matches += !row.hidden;
     });
-    figure.querySelector("output").value = words.length ? `${found} of ${rows.length} rows` : "";
+    figure.querySelector("output").value = words.length ? `${matches} of ${rows.length} rows` : "";
   });
 }
 

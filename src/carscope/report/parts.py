@@ -1,38 +1,39 @@
 """What a report is made of. All text here is plain; the template escapes it."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
 from carscope.config.studies import needs_layers
 from carscope.outputs.kinds import CLASSIFICATION, OUTPUT_KINDS, OutputKind
-from carscope.util.wording import are_tiny, decimals
+from carscope.util.arrays import Array
+from carscope.util.wording import counted
 
-LONG_TABLE = 60  # rows
-FAIR, TO_REPAIR = "fair", "repair"  # what a reader may decide of a finding
+# By heading: a format string that names a row's fields, or a function of the row.
+Columns = Mapping[str, str | Callable[[Any], str]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ReportedRun:
     """The run that the report is about."""
 
-    case: str
     title: str
-    credit: str
-    concepts: Mapping[str, str]
-    classes: Sequence[str]
     studies: Sequence[str]
     command: Sequence[str]
     parameters: Mapping[str, Any]
-    digests: Mapping[str, str]
-    versions: Mapping[str, str]
-    model: Mapping[str, Any]
-    tables: Mapping[str, pd.DataFrame]  # such as the training history, and every study's
-    notes: Sequence[str]
+    case: str = ""
+    credit: str = ""
+    concepts: Mapping[str, str] = field(default_factory=dict)
+    classes: Sequence[str] = ()
+    digests: Mapping[str, str] = field(default_factory=dict)
+    versions: Mapping[str, str] = field(default_factory=dict)
+    model: Mapping[str, Any] = field(default_factory=dict)
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # of every study
     metrics: Mapping[str, float] = field(default_factory=dict)
+    arrays: Mapping[str, Array] = field(default_factory=dict)  # of the study that is being drawn
+    notes: Sequence[str] = ()
     marks: Sequence[str] = ()  # "simulated" or "subset"
     action: str = "audit"  # or "scan", "repair" or "comparison"
     repairable: bool = False  # whether a repair would take this model and these examples
@@ -40,6 +41,14 @@ class ReportedRun:
 
     def rows(self, table: str) -> list[dict[str, Any]]:
         return self.tables[table].to_dict("records") if table in self.tables else []
+
+    def sample(self, count: int, noun: str = "example") -> str:
+        """Count the examples that a study ran on, and say if they are only a subset."""
+        return "a subset of " * bool(count < self.model["examples"]["test"]) + counted(count, noun)
+
+    @property
+    def level(self) -> float:
+        return float(self.parameters.get("usage.level", 0.05))
 
     @property
     def layers(self) -> list[str]:
@@ -83,9 +92,14 @@ class Table:
     title: str = ""
     anchor: str = ""  # for links to its title
 
-    @property
-    def searchable(self) -> bool:
-        return len(self.rows) > LONG_TABLE
+    @classmethod
+    def of(cls, caption: str, frame: pd.DataFrame, columns: Columns, **options: Any) -> Self:
+        """Lay out a DataFrame, with a cell for each of ``columns`` in each of its rows."""
+        rows = [
+            [c(row) if callable(c) else c.format_map(row._asdict()) for c in columns.values()]
+            for row in frame.itertuples()
+        ]
+        return cls(caption, [*columns], rows, **options)
 
 
 @dataclass(frozen=True)
@@ -98,18 +112,12 @@ class Passages:
 
 
 @dataclass(frozen=True)
-class Headline:
-    headline: str
-    detail: str
-
-
-@dataclass(frozen=True)
 class Verdict:
     kind: str  # "used", "not_used" or "cannot_tell"
     badge: str
     sentence: str
     detail: str = ""
-    facts: Mapping[str, str] = field(default_factory=dict)  # under short headings
+    facts: Mapping[str, str] = field(default_factory=dict)  # by heading; empty ones are not shown
     examples: Picture | Table | None = None
     saliency: Picture | None = None
     evidence: str = ""  # the anchor of what it rests on
@@ -117,60 +125,11 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Piece:
-    text: str
-    choices: Sequence[str] = ()  # if any, it shows only while one of them is made
-    is_path: bool = False  # it follows the page's own folder, in quotes
-
-
-@dataclass(frozen=True)
-class Snippet:
-    """Lines to copy."""
-
-    language: str
-    caption: str
-    pieces: Sequence[Piece]
-
-
-@dataclass(frozen=True)
 class Section:
     title: str
     introduction: str
-    blocks: Sequence[Figure | Table | Passages] = field(default_factory=list)
-    finding: Headline | None = None
+    blocks: Sequence[Figure | Table | Passages] = ()  # empty ones are not shown
+    headline: str = ""  # what the study found, for the list at the top of the page
+    detail: str = ""
     verdicts: Sequence[Verdict] = ()
     opening: Table | None = None  # shown ahead of all the findings
-
-
-PROBE_NAMES = {"car": "CAR", "cav": "CAV", "mean": "Mean difference"}
-KERNEL_NAMES = {
-    "rbf": "RBF",
-    "linear": "Linear",
-    "poly": "Polynomial",
-    "sigmoid": "Sigmoid",
-    "matern": "Matérn",
-}
-
-
-def share(value: float) -> str:
-    return "" if math.isnan(value) else f"{value:z.2f}".replace("-", "\N{MINUS SIGN}")
-
-
-def correlation(r: float) -> str:
-    """Two decimals, or more near a perfect score, so that none is claimed by rounding."""
-    if math.isnan(r):
-        return "undefined"
-    decimals = 2 if abs(r) < 0.985 else 3 if abs(r) < 0.9985 else 4
-    text = f"{r:z.{decimals}f}"
-    return text.replace("-", "\N{MINUS SIGN}")
-
-
-def number(value: float) -> str:
-    digits = "z.2f" if 0.095 <= abs(value) < 1000 else "z.3f" if abs(value) < 1 else ",.0f"
-    return f"{value:{digits}}".replace("-", "\N{MINUS SIGN}")
-
-
-def interval(*values: float, exact: bool = False) -> str:
-    """A value, and its two limits. Unless it is ``exact``, a tiny one may read as zero."""
-    texts = decimals(*values, sign="-") if exact and are_tiny(*values) else map(number, values)
-    return "{} ({}\xa0to {})".format(*texts).replace("-", "\N{MINUS SIGN}")

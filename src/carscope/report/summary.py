@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from carscope.errors import FinishedRunError, GateError
-from carscope.report.outcomes import outcome_lines, repair_outcome
+from carscope.report import outcomes
 from carscope.util.names import escape
 from carscope.util.wording import marked, printable
 
@@ -16,25 +16,22 @@ PROBES = {"car": "CAR", "cav": "CAV", "mean": "mean difference"}
 
 
 def summary(manifest: Mapping[str, Any], out: Path) -> list[str]:
-    """``out`` is the run's folder."""
+    """Sum up the run in the folder ``out``, in lines that are safe to print."""
     return list(map(printable, _lines(manifest, out)))
 
 
 def breaches(manifest: Mapping[str, Any], out: Path) -> list[str]:
-    return [
-        printable(f"{row['concept']} {row['demand']}, but {row['detail']}")
-        for row in rows_of("gates", manifest, out)
-        if row["breached"] == "True"
-    ]
+    rows = outcomes.breached(lambda table: rows_of(table, manifest, out))
+    return [printable(outcomes.breach_phrase(row)) for row in rows]
 
 
 def raise_unless_passed(manifest: Mapping[str, Any], out: Path) -> None:
-    if found := breaches(manifest, out):
-        more = f" And {len(found) - MOST_BREACHES} more." * (len(found) > MOST_BREACHES)
+    if phrases := breaches(manifest, out):
+        more = f" And {len(phrases) - MOST_BREACHES} more." * (len(phrases) > MOST_BREACHES)
         start = "Gate breached"
         if manifest.get("action") == "repair":
-            start = repair_outcome(lambda table: rows_of(table, manifest, out)).rstrip(".")
-        raise GateError(f"{start}: {'; '.join(found[:MOST_BREACHES])}.{more}", manifest)
+            start = outcomes.repair_outcome(lambda table: rows_of(table, manifest, out)).rstrip(".")
+        raise GateError(f"{start}: {'; '.join(phrases[:MOST_BREACHES])}.{more}", manifest)
     for study, reason in manifest.get("failed", {}).items():
         raise FinishedRunError(
             f"The {study} study failed, and the rest were written. {reason}", manifest
@@ -42,7 +39,7 @@ def raise_unless_passed(manifest: Mapping[str, Any], out: Path) -> None:
 
 
 def rows_of(table: str, manifest: Mapping[str, Any], out: Path) -> list[dict[str, str]]:
-    """Without pandas, which would slow a repeated run."""
+    """Read a table as text, without pandas, which would slow a repeated run."""
     if f"tables/{table}.csv" not in manifest["files"]:
         return []
     with (out / f"tables/{table}.csv").open(encoding="utf-8-sig", newline="") as file:
@@ -53,11 +50,11 @@ def _lines(manifest: Mapping[str, Any], out: Path) -> Iterator[str]:
     metrics = json.loads((out / "metrics.json").read_bytes())
     parameters = manifest["parameters"]
     layers = parameters["layers"]
-    title = manifest.get("name", manifest["case"])
+    title = outcomes.title_of(manifest)
     if marks := marked(manifest.get("marks", ())):
         title += f" on {marks}"
     yield from (f"{title}, {parameters['profile']} profile, seed {parameters['seed']}", "")
-    if outcome := outcome_lines(manifest, lambda table: rows_of(table, manifest, out)):
+    if outcome := outcomes.outcome_lines(manifest, lambda table: rows_of(table, manifest, out)):
         yield from (*outcome, "")
     if manifest.get("action") == "repair":
         yield from (f"Note: {note}" for note in manifest["notes"])

@@ -48,7 +48,7 @@ def load(folder: str | os.PathLike[str]) -> Result:
 
 
 def load_figures(uri: str) -> Result:
-    """The MLflow run ``runs:/ID``, with only its manifest, metrics and tables."""
+    """Open the MLflow run ``runs:/ID``, with only its manifest, metrics and tables."""
     from carscope.tracking.download import run_figures
 
     return load(run_figures(uri))

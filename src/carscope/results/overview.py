@@ -46,14 +46,14 @@ def scores(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
 
 
 def verdicts(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    """A folder from before a figure existed has it empty."""
+    """Select the verdicts' public columns. One that an older folder lacks is empty."""
     return _joined([tables.get("verdicts")], ["concept"], VERDICT_FIGURES)
 
 
 def _joined(
     parts: Sequence[pd.DataFrame | None], keys: list[str], figures: list[str]
 ) -> pd.DataFrame:
-    """Rows in their first order, with every figure's column whichever studies ran."""
+    """Join tables, keeping the rows' order. Every figure has a column, whichever studies ran."""
     present = [part.filter([*keys, *figures]) for part in parts if part is not None]
     if not present:
         return pd.DataFrame(columns=[*keys, *figures])

@@ -12,7 +12,21 @@ from carscope.results.result import Result
 
 
 class RepairResult(Result):
-    """What ``repair`` made: the new ``model``, its ``outcome``, and the evidence for that."""
+    """What ``repair`` made: the new ``model``, its ``outcome``, and the evidence for that.
+
+    ``before`` and ``after`` are the two models' verdicts. ``tables["gates"]`` has each check that
+    the repair was held to, and ``save`` also writes the model, in ``model/``.
+
+    Examples
+    --------
+    >>> import carscope, torch
+    >>> model, X = torch.nn.Linear(2, 2), torch.randn(600, 2)
+    >>> model.weight.data = torch.tensor([[0.0, 0.0], [4.0, 4.0]])
+    >>> flag = carscope.edits.column(1, absent=-1, present=1)
+    >>> fixed = carscope.repair(model, X, (X[:, 0] > 0).long(), concepts={"flag": flag})
+    >>> fixed.passed, fixed.headline, fixed.model is model
+    (True, 'The repair worked.', False)
+    """
 
     @cached_property
     def model(self) -> Any:
@@ -44,7 +58,7 @@ class RepairResult(Result):
 
     @property
     def after(self) -> pd.DataFrame:
-        """The repaired model's, on the same examples."""
+        """The repaired model's verdicts, on the same examples."""
         return self.verdicts
 
     @property

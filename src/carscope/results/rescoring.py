@@ -19,6 +19,8 @@ from carscope.specs.build import new_examples
 from carscope.storage.codecs import encode
 from carscope.util.arrays import Array, as_numpy
 
+SAVED_SETTINGS = ("choices", "chat", "token", "sequence_first")
+
 
 def new_activations(
     manifest: Mapping[str, Any],
@@ -27,36 +29,31 @@ def new_activations(
     layer: str,
     preprocess: Callable[[Any], Any] | None,
 ) -> tuple[Array, list[str] | None]:
-    """The activations, and the examples' names if they came from files."""
+    """Run the audited model. Return the activations, and any file names of the examples."""
     about, names = manifest.get("model", {}), None
     if isinstance(model, str | os.PathLike):
         taken, source = new_examples(Path(model), examples)
         names = [*map(source.name, range(len(source)))]
     else:
-        settings = {
-            n: about[n] for n in ("choices", "chat", "token", "sequence_first") if n in about
-        }
-        source = (taken := as_model(model, preprocess, ModelSettings(**settings))).examples(
-            examples
-        )
+        settings = ModelSettings(**{name: about[name] for name in SAVED_SETTINGS if name in about})
+        taken = as_model(model, preprocess, settings)
+        source = taken.examples(examples)
     inputs = Selection.of(source)
     if "scales" in about and not taken.has_layers:  # its regions are on its inputs
         return features(inputs.selected(), about["scales"]).numpy(), names
-    if (taken.weights_digest() if about else _file_digest(taken.original)) != manifest["digests"][
-        "weights"
-    ]:
+    digest = taken.weights_digest() if about else _file_digest(taken.original)
+    if digest != manifest["digests"]["weights"]:
         raise InputError(
             "This model's weights are not the audited ones, so the probes do not apply to it. "
             "Load the audited weights in the same precision, or audit this model."
         )
     pooling, size = about.get("pooling", {}), about.get("batch_size", 256)
+    headless = replace(taken, pooling=pooling, head=NoHead(), batch_size=size)
     with trying(inputs):
-        return replace(taken, pooling=pooling, head=NoHead(), batch_size=size).run(inputs, [layer])[
-            0
-        ][layer], names
+        return headless.run(inputs, [layer])[0][layer], names
 
 
 def _file_digest(model: Any) -> str:
-    """A case's manifest has the digest of its weights.safetensors."""
+    """Digest the weights as a case's manifest does: as the file weights.safetensors."""
     weights = {name: as_numpy(value) for name, value in unwrapped(model).state_dict().items()}
     return hashlib.sha256(encode("weights.safetensors", weights)).hexdigest()

@@ -12,16 +12,32 @@ from carscope.config.studies import needs_layers
 from carscope.errors import InputError, unknown
 from carscope.probes.fitting import ProbeKey
 from carscope.probes.probe import Probe
-from carscope.report.outcomes import outcome_lines
+from carscope.report.outcomes import outcome_lines, title_of
 from carscope.results import overview
 from carscope.storage import codecs, output_folder, probe_format, table_format
+
+MOST_LINES = 20  # of a repr
 
 
 class Result:
     """A finished run, from ``audit`` or ``load``.
 
-    ``verdicts``, ``concepts`` and ``scores`` sum it up; ``tables`` and ``metrics`` hold the rest.
-    Read ``notes`` too: they say what was left out, drawn or assumed.
+    ``verdicts``, ``concepts`` and ``scores`` sum it up, and ``tables`` and ``metrics`` hold the
+    rest. ``manifest`` has its parameters and digests. Read ``notes`` too: they say what was left
+    out, drawn or assumed. ``print`` gives the outcome and the notes, and ``repr`` their start.
+
+    Examples
+    --------
+    >>> import carscope, tempfile, torch
+    >>> model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.ReLU(), torch.nn.Linear(8, 2))
+    >>> X = torch.randn(100, 4)
+    >>> concepts = {"high": X[:, 0] > 0}
+    >>> result = carscope.audit(model, X, concepts=concepts, layers="1", studies=["accuracy"])
+    >>> result.predict(model, X[:5]).shape, result.probe("1", "high").n_features_in_
+    ((5, 1), 8)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     result.save(folder).name
+    'report.html'
     """
 
     def __init__(
@@ -34,6 +50,7 @@ class Result:
 
     @cached_property
     def metrics(self) -> dict[str, float]:
+        """The run's single figures, by the names that MLflow has them under."""
         return self._read("metrics.json")
 
     @cached_property
@@ -44,22 +61,22 @@ class Result:
 
     @cached_property
     def concepts(self) -> pd.DataFrame:
-        """By layer, concept and probe: is the concept encoded there?"""
+        """A row for each layer, concept and probe: its accuracy, and whether it is ``present``."""
         return overview.concepts(self.tables)
 
     @cached_property
     def scores(self) -> pd.DataFrame:
-        """By layer, concept and label: does the concept go with that class, and does it move it?"""
+        """A row for each layer, concept and label: TCAR, TCAV and the effect through the layer."""
         return overview.scores(self.tables)
 
     @cached_property
     def verdicts(self) -> pd.DataFrame:
-        """By concept: does the model as a whole use it?"""
+        """A row for each concept: "used", "not_used" or "cannot_tell", and the effect behind it."""
         return overview.verdicts(self.tables)
 
     @cached_property
     def values(self) -> pd.DataFrame:
-        """By concept with several values, value and label: the mean output, and its ``effect``.
+        """A row for each value of a concept, and each label: the mean output and its ``effect``.
 
         The effect is against the mean of all the values. A concept's intervals hold together.
         """
@@ -67,10 +84,15 @@ class Result:
 
     @property
     def notes(self) -> list[str]:
+        """Sentences on what the run left out, drew at random or assumed."""
         return self.manifest["notes"]
 
     def probe(self, layer: str, concept: str, kind: str = "car") -> Probe:
-        """The fitted "car", "cav" or "mean" probe, ready to score new activations."""
+        """Return a concept's fitted "car", "cav" or "mean" probe, from its first draw.
+
+        It is a scikit-learn classifier of the layer's activations, pooled as in the audit. Only an
+        audit has probes, and only if it ran a study besides the verdicts.
+        """
         probes = self._probes(layer, kind)
         if concept not in probes:
             raise unknown("concept", concept, probes)
@@ -85,11 +107,11 @@ class Result:
         kind: str = "car",
         preprocess: Callable[[Any], Any] | None = None,
     ) -> pd.DataFrame:
-        """Whether each new example (rows) has each concept (columns), by the saved probes.
+        """Say whether each new example (rows) has each concept (columns), by the saved probes.
 
         ``model`` is the audited model, with ``inputs`` and ``preprocess`` as in ``audit``. Or it
         is the path of the spec, and ``inputs`` that of a folder or file like the spec's data.
-        ``layer`` defaults to the deepest.
+        ``layer`` defaults to the deepest. A model with other weights is refused.
         """
         from carscope.results.rescoring import new_activations
 
@@ -99,7 +121,11 @@ class Result:
         return pd.DataFrame({name: p.predict(hidden) == 1 for name, p in probes.items()}, names)
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
-        """Write the output folder, and return the path of its report."""
+        """Write the output folder, which ``load`` opens, and return the path of its report.
+
+        An earlier run in that folder is replaced. A file that carscope did not write is never
+        overwritten.
+        """
         path = Path(folder).expanduser().absolute()
         output_folder.check_usable(path, "another folder")
         if "original_weights" in (digests := self.manifest["digests"]):
@@ -111,18 +137,22 @@ class Result:
         return path / "report.html"
 
     def __repr__(self) -> str:
-        title = self.manifest.get("name", self.manifest["case"])
+        lines = str(self).splitlines()
+        rest = f"... and {len(lines) - MOST_LINES:,} more, which print shows"
+        return "\n".join(lines[:MOST_LINES] + [rest] * (len(lines) > MOST_LINES))
+
+    def __str__(self) -> str:
         action = self.manifest.get("action", "audit")
         layers = ", ".join(self.manifest["parameters"]["layers"]) * (action == "audit")
         at = f" at {layers}" if layers else ""
-        lines = [f"<carscope {action.replace('audit', 'result')}: {title}{at}>"]
+        lines = [f"<carscope {action.replace('audit', 'result')}: {title_of(self.manifest)}{at}>"]
         lines += outcome_lines(self.manifest, self._rows)
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
 
     def _repr_html_(self) -> str:
-        from carscope.results.notebook import as_html
+        from carscope.report.page import notebook_html
 
-        return as_html(self.manifest, self.tables)
+        return notebook_html(self.manifest, self.tables)
 
     def _rows(self, table: str) -> list[dict[str, Any]]:
         return self.tables[table].to_dict("records") if table in self.tables else []

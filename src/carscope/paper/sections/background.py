@@ -3,20 +3,19 @@
 import math
 
 from carscope.report.drawing import BLUE, GREY, canvas, picture
-from carscope.report.galleries import strip
-from carscope.report.parts import Figure, Headline, ReportedRun, Section, Table, correlation
-from carscope.studies.shared.findings import Findings
+from carscope.report.galleries import gallery_of
+from carscope.report.notation import correlation
+from carscope.report.parts import Figure, ReportedRun, Section, Table
 from carscope.util.wording import counted, listed
 
 OUTLINES = {"mask": "segmentation mask", "box": "bounding box"}
 
 
-def section(subject: ReportedRun, findings: Findings) -> Section:
-    cells, outlines = findings.tables["background"], findings.tables["background_outlines"]
-    r, accuracy = (
-        [findings.metrics.get(f"background/{name}{end}", math.nan) for end in ("_original", "")]
-        for name in ("r_tcar", "model_accuracy")
-    )
+def section(subject: ReportedRun) -> Section:
+    cells, outlines = subject.tables["background"], subject.tables["background_outlines"]
+    metrics, ends = subject.metrics, ("_original", "")
+    rs = [correlation(metrics.get(f"background/r_tcar{end}", math.nan)) for end in ends]
+    accuracies = [f"{metrics.get(f'background/model_accuracy{end}', math.nan):.1%}" for end in ends]
     how = listed(
         f"by {OUTLINES[o.outline]}" + f" for {o.examples:,}" * (len(outlines) > 1)
         for o in outlines.itertuples()
@@ -28,11 +27,9 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
     axes.scatter(cells["tcar_original"], cells["tcar"], s=9, c=BLUE, alpha=faint, lw=0)
     axes.set(xlabel="Original photographs", ylabel="On other scenes")
     pictures = [picture(figure, "background", "TCAR on other scenes against TCAR on the originals")]
-    if "image/pasted" in findings.arrays:
-        rows = {
-            name.title(): list(findings.arrays[f"image/{name}"]) for name in ("original", "pasted")
-        }
-        pictures.append(strip("image", rows, "CaseData", "background-examples"))
+    if gallery := gallery_of(subject.arrays):
+        rows = {name.title(): [*gallery.stacks[name]] for name in ("original", "pasted")}
+        pictures.append(gallery.strip(rows, "Examples", "background-examples"))
     return Section(
         "Do the class scores survive a new background?",
         f"Each test subject is cut out {how}, and pasted on one of "
@@ -43,16 +40,10 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
             Table(
                 "The model and the regions are the same for both.",
                 ["", "Original", "On other scenes"],
-                [
-                    ["r of TCAR with the truth", *map(correlation, r)],
-                    ["Model's accuracy", *(f"{value:.1%}" for value in accuracy)],
-                ],
+                [["r of TCAR with the truth", *rs], ["Model's accuracy", *accuracies]],
             ),
         ],
-        Headline(
-            f"On other backgrounds, TCAR's r with the truth goes from {correlation(r[0])} to "
-            f"{correlation(r[1])}.",
-            f"The model's accuracy goes from {accuracy[0]:.1%} to {accuracy[1]:.1%}. The subjects "
-            f"were cut out {how}.",
-        ),
+        headline=f"On other backgrounds, TCAR's r with the truth goes from {' to '.join(rs)}.",
+        detail=f"The model's accuracy goes from {' to '.join(accuracies)}. The subjects were "
+        f"cut out {how}.",
     )

@@ -1,22 +1,22 @@
 """A self-explaining network's concepts beside ours (the paper's Table 8)."""
 
 from carscope.report.charts import grid
-from carscope.report.parts import Figure, Headline, ReportedRun, Section, Table, correlation
-from carscope.studies.shared.findings import Findings
+from carscope.report.notation import correlation
+from carscope.report.parts import Figure, ReportedRun, Section, Table
 from carscope.util.wording import counted, quoted
 
 
-def section(subject: ReportedRun, findings: Findings) -> Section:
-    table = findings.tables["senn"]
-    values = table.pivot(index="senn_concept", columns="concept", values="r")[
-        table["concept"].unique()
-    ]
+def section(subject: ReportedRun) -> Section:
+    table = subject.tables["senn"]
+    values = table.pivot(index="senn_concept", columns="concept", values="r")
+    values = values[table["concept"].unique()]
     values.index = [f"SENN {number}" for number in values.index]
     matched = table[table["matched"]].dropna(subset="r")
-    finding = None
+    rows = [[m.concept, f"SENN {m.senn_concept}", correlation(m.r)] for m in matched.itertuples()]
+    finding = "", ""
     if len(matched):
         sizes = matched.set_index("concept")["r"].abs()
-        finding = Headline(
+        finding = (
             f"Of our concepts, {quoted(sizes.idxmax())} is closest to one that a self-explaining "
             f"network found, at |r| = {correlation(sizes.max())}.",
             f"The weakest match is {quoted(sizes.idxmin())}, at {correlation(sizes.min())}.",
@@ -24,8 +24,8 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
     return Section(
         "Concepts that a self-explaining network finds",
         "A separate network, a SENN, learns five concepts of its own and a relevance for each. "
-        f"After {counted(len(findings.tables['senn_training']), 'epoch')}, it classifies "
-        f"{findings.metrics['senn/model_accuracy']:.1%} of the test examples correctly. Each of "
+        f"After {counted(len(subject.tables['senn_training']), 'epoch')}, it classifies "
+        f"{subject.metrics['senn/model_accuracy']:.1%} of the test examples correctly. Each of "
         "our concepts gets a density on those five values.",
         [
             Figure(
@@ -38,11 +38,8 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
             Table(
                 "The one-to-one matching with the largest total |r|.",
                 ["Concept", "Matched with", "r"],
-                [
-                    [m.concept, f"SENN {m.senn_concept}", correlation(m.r)]
-                    for m in matched.itertuples()
-                ],
+                rows,
             ),
         ],
-        finding,
+        *finding,
     )

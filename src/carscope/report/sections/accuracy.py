@@ -1,53 +1,38 @@
 """Accuracy by layer (the paper's Figures 4 and 11)."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
-from carscope.report.charts import percent_axis
-from carscope.report.drawing import BLUE, GREY, ORANGE, canvas, name_ticks, picture
+from carscope.report.charts import dots_and_means, means_table, percent_axis
+from carscope.report.drawing import BLUE, GREY, ORANGE, canvas, picture
 from carscope.report.labelling import short
-from carscope.report.parts import (
-    PROBE_NAMES,
-    Figure,
-    Headline,
-    Picture,
-    ReportedRun,
-    Section,
-    Table,
-)
-from carscope.studies.shared.findings import Findings
+from carscope.report.notation import PROBE_NAMES, percent
+from carscope.report.parts import Figure, Picture, ReportedRun, Section, Table
 from carscope.util.names import file_stem
 from carscope.util.wording import counted, quoted
 
 MOST_PLOTS = 12
+INTERVAL = "{accuracy:.0%} ({accuracy_low:.0%}\xa0to {accuracy_high:.0%})"
 LOOKS = {"car": (BLUE, "o"), "cav": (ORANGE, "s"), "mean": (GREY, "^")}
 
 
-def section(subject: ReportedRun, findings: Findings) -> Section:
-    table = findings.tables["accuracy"]
+def section(subject: ReportedRun) -> Section:
+    table = subject.tables["accuracy"]
     draws = counted(table["repeat"].nunique(), "draw")
-    overall = _plot(table, "accuracy", "All concepts", table["accuracy"].min(), wide=True)
-    titles = short(table["concept"].unique(), 36)[:MOST_PLOTS]
+    lowest, titles = table["accuracy"].min(), short(table["concept"].unique(), 36)
+    overall = _plot(table, "accuracy", "All concepts", lowest, wide=True)
+    by_concept = [*table.groupby("concept", sort=False)][:MOST_PLOTS]
     each = [
-        _plot(rows, f"accuracy-{file_stem(position, concept)}", title, table["accuracy"].min())
-        for position, (title, (concept, rows)) in enumerate(
-            zip(titles, table.groupby("concept", sort=False), strict=False)
-        )
+        _plot(rows, f"accuracy-{file_stem(position, concept)}", titles[position], lowest)
+        for position, (concept, rows) in enumerate(by_concept)
     ]
-    regions = findings.tables["accuracy_by_concept"].query("probe == 'car'")
+    regions = subject.tables["accuracy_by_concept"].query("probe == 'car'")
     if regions["concept"].nunique() > MOST_PLOTS:
         deepest = regions[regions["layer"] == subject.layers[-1]].set_index("concept")["accuracy"]
         regions = regions.iloc[np.argsort(-regions["concept"].map(deepest), kind="stable")]
+    header = ["Concept", *subject.layers]
     intervals = [
-        [
-            concept,
-            *(
-                f"{r.accuracy:.0%} ({r.accuracy_low:.0%}\xa0to {r.accuracy_high:.0%})"
-                for r in rows.itertuples()
-            ),
-        ]
+        [concept, *map(INTERVAL.format_map, rows.to_dict("records"))]
         for concept, rows in regions.groupby("concept", sort=False)
     ]
     scoring = (
@@ -57,7 +42,7 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
     )
     if subject.is_case and "fold" in subject.tables.get("concept_sets", ()):
         scoring += ", or cross-validated where the test examples are too few"
-    means = table.groupby(["probe", "layer"])["accuracy"].mean()
+    means = table.groupby(["probe", "layer"])["accuracy"].mean().unstack()
     return Section(
         "Accuracy by layer",
         "A probe learns to tell a layer's activations with a concept from those without. CAR draws "
@@ -70,19 +55,8 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
                 [overall],
                 size="single",
             ),
-            Table(
-                "The same means.",
-                ["Probe", *subject.layers],
-                [
-                    [name, *(f"{means[kind, layer]:.1%}" for layer in subject.layers)]
-                    for kind, name in PROBE_NAMES.items()
-                ],
-            ),
-            Table(
-                "The region's accuracy, with a 95% interval.",
-                ["Concept", *subject.layers],
-                intervals,
-            ),
+            means_table("Probe", means.loc[[*PROBE_NAMES], subject.layers].rename(PROBE_NAMES)),
+            Table("The region's accuracy, with a 95% interval.", header, intervals),
             *_controls(subject),
             Figure(
                 f"Every probe, for up to {MOST_PLOTS} concepts. Each faint mark is one draw.",
@@ -90,7 +64,7 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
                 folded_under="Concept by concept",
             ),
         ],
-        _finding(table, subject.layers[-1]),
+        *_finding(table, subject.layers[-1]),
     )
 
 
@@ -98,13 +72,7 @@ def _controls(subject: ReportedRun) -> list[Table]:
     if (table := subject.tables.get("controls")) is None:
         return []
     cells = [
-        [
-            concept,
-            *(
-                "" if np.isnan(a) else f"{a:.0%}"
-                for a in [rows["accuracy_raw"].iloc[0], *rows["accuracy_random"]]
-            ),
-        ]
+        [concept, *map(percent, [rows["accuracy_raw"].iloc[0], *rows["accuracy_random"]])]
         for concept, rows in table.query("probe == 'car'").groupby("concept", sort=False)
     ]
     caption = (
@@ -114,19 +82,19 @@ def _controls(subject: ReportedRun) -> list[Table]:
     return [Table(caption, ["Concept", "Raw inputs", *table["layer"].unique()], cells)]
 
 
-def _finding(table: pd.DataFrame, layer: str) -> Headline:
+def _finding(table: pd.DataFrame, layer: str) -> tuple[str, str]:
     deepest = table[table["layer"] == layer].pivot(
         index=["concept", "repeat"], columns="probe", values="accuracy"
     )
     by_concept = deepest["car"].groupby("concept").mean()
     lead = deepest["car"] - deepest["cav"]
     if len(by_concept) == 1:
-        return Headline(
+        return (
             f"At layer {layer}, a region recognises {quoted(by_concept.index[0])} in "
             f"{deepest['car'].mean():.1%} of held-out examples.",
             f"A linear probe (CAV) reaches {deepest['cav'].mean():.1%}.",
         )
-    return Headline(
+    return (
         f"At layer {layer}, regions recognise the concepts in {deepest['car'].mean():.1%} of "
         "held-out examples.",
         f"Linear probes (CAV) reach {deepest['cav'].mean():.1%}. The region is ahead in "
@@ -139,19 +107,9 @@ def _plot(table: pd.DataFrame, name: str, title: str, lowest: float, wide: bool 
     figure, axes = canvas(*((5.2, 3.2) if wide else (4.2, 2.6)), title)
     layers = list(table["layer"].unique())
     for offset, (kind, (colour, marker)) in zip((-0.12, 0, 0.12), LOOKS.items(), strict=True):
-        rows = table[table["probe"] == kind]
-        across = rows["layer"].map(layers.index) + offset
-        axes.scatter(across, rows["accuracy"], s=12, c=colour, marker=marker, alpha=0.3, lw=0)
-        means = rows.groupby("layer", sort=False)["accuracy"].mean()
-        style: dict[str, Any] = {
-            "color": colour,
-            "marker": marker,
-            "label": PROBE_NAMES[kind],
-            "zorder": 3 - offset,
-        }
-        axes.plot(np.arange(len(layers)) + offset, means, markersize=5, **style)
-    name_ticks(axes, layers)
-    axes.set_xlim(-0.5, len(layers) - 0.5)
+        accuracies = table[table["probe"] == kind].set_index("layer")["accuracy"]
+        style = {"color": colour, "marker": marker, "label": PROBE_NAMES[kind]}
+        dots_and_means(axes, accuracies, layers, offset, ms=5, zorder=3 - offset, **style)
     percent_axis(axes, lowest)
     figure.legend(loc="outside lower center", ncols=3)
     return picture(figure, name, f"{title}: held-out accuracy of each probe, by layer")

@@ -1,15 +1,16 @@
 """TCAR under attack (the paper's Table 7)."""
 
 from carscope.report.drawing import BLUE, ORANGE, canvas, picture
-from carscope.report.parts import Figure, Headline, ReportedRun, Section, Table, correlation
-from carscope.studies.shared.findings import Findings
+from carscope.report.notation import correlation
+from carscope.report.parts import Figure, ReportedRun, Section, Table
 from carscope.util.wording import counted
 
 WEAK_ATTACK = 0.05  # of accuracy lost
+BARELY = " The attack barely worked, so this shows little: raise adversarial.epsilon."
 
 
-def section(subject: ReportedRun, findings: Findings) -> Section:
-    table, settings = findings.tables["adversarial"], subject.parameters
+def section(subject: ReportedRun) -> Section:
+    table, settings = subject.tables["adversarial"], subject.parameters
     clean, full = table.iloc[0], table.iloc[-1]
     column, against = (
         ("r_tcar", "the truth") if table["r_tcar"].notna().any() else ("r_clean", "its clean value")
@@ -21,10 +22,8 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
     axes.set(xlabel="Examples attacked (%)", ylim=(min(0, table[column].min()) - 0.03, 1.03))
     axes.grid(axis="y")
     figure.legend(loc="outside lower center", ncols=2)
-    count = counted(int(clean["examples"]), "example")
-    count = (
-        f"a subset of {count}" if clean["examples"] < subject.model["examples"]["test"] else count
-    )
+    r = correlation(full[column])
+    count = subject.sample(int(clean["examples"]))
     weak = clean["model_accuracy"] - full["model_accuracy"] < WEAK_ATTACK
     return Section(
         "Do the class scores survive an attack?",
@@ -39,27 +38,18 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
                 [picture(figure, "adversarial", "TCAR's r and the model's accuracy under attack")],
                 size="single",
             ),
-            Table(
+            Table.of(
                 "The last column is over all classes and concepts.",
-                ["Attacked", accuracy, f"r with {against}", "Mean change in TCAR"],
-                [
-                    [
-                        f"{r.percent}%",
-                        f"{r.model_accuracy:.1%}",
-                        correlation(getattr(r, column)),
-                        f"{r.tcar_change:.3f}",
-                    ]
-                    for r in table.itertuples()
-                ],
+                table,
+                {
+                    "Attacked": "{percent}%",
+                    accuracy: "{model_accuracy:.1%}",
+                    f"r with {against}": lambda row: correlation(getattr(row, column)),
+                    "Mean change in TCAR": "{tcar_change:.3f}",
+                },
             ),
         ],
-        Headline(
-            f"With every example attacked, TCAR's r with {against} is {correlation(full[column])}.",
-            f"{accuracy}: {clean['model_accuracy']:.1%} before and {full['model_accuracy']:.1%} "
-            f"after. A score moves by {full['tcar_change']:.2f} on average."
-            + (
-                " The attack barely worked, so this shows little: raise adversarial.epsilon."
-                * bool(weak)
-            ),
-        ),
+        headline=f"With every example attacked, TCAR's r with {against} is {r}.",
+        detail=f"{accuracy}: {clean['model_accuracy']:.1%} before and {full['model_accuracy']:.1%}"
+        f" after. A score moves by {full['tcar_change']:.2f} on average.{BARELY * bool(weak)}",
     )

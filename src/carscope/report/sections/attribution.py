@@ -6,21 +6,12 @@ import numpy as np
 import pandas as pd
 
 from carscope.report.drawing import BLUE, canvas, heatmap, picture
-from carscope.report.galleries import gallery
+from carscope.report.galleries import gallery_of
 from carscope.report.labelling import short
-from carscope.report.parts import (
-    Figure,
-    Headline,
-    Passages,
-    Picture,
-    ReportedRun,
-    Section,
-    Table,
-    correlation,
-)
-from carscope.studies.shared.findings import Findings
+from carscope.report.notation import correlation
+from carscope.report.parts import Figure, Passages, Picture, ReportedRun, Section, Table
 from carscope.util.names import file_stem
-from carscope.util.wording import counted, quoted
+from carscope.util.wording import quoted
 
 METHODS = {"integrated_gradients": "Integrated Gradients", "gradient_shap": "GradientShap"}
 BASELINES = {"zero": "a blank input", "mean": "the average example", "blur": "a blurred copy"}
@@ -32,16 +23,14 @@ STRONG = 0.5
 OPEN_TEXTS = 2  # for each concept; the rest are folded away
 
 
-def section(subject: ReportedRun, findings: Findings) -> Section:
-    concepts, pairs = findings.tables["attribution"], findings.tables["attribution_pairs"]
+def section(subject: ReportedRun) -> Section:
+    concepts, pairs = subject.tables["attribution"], subject.tables["attribution_pairs"]
     names = [*concepts["concept"], VANILLA]
     baseline = subject.parameters.get("attribution.baseline", "auto")
     if baseline == "auto":
-        baseline = "mean" if "attribution_features" in findings.tables else "zero"
+        baseline = "mean" if "attribution_features" in subject.tables else "zero"
     start = BASELINES[baseline]
-    count = counted(concepts["examples"].iloc[0], "test example" if subject.is_case else "example")
-    if concepts["examples"].iloc[0] < subject.model["examples"]["test"]:
-        count = f"a subset of {count}"
+    count = subject.sample(concepts["examples"].iloc[0], f"{'test ' * subject.is_case}example")
     return Section(
         "Which inputs carry each concept",
         f"{METHODS[subject.parameters['attribution.method']]} shares out each concept's density at "
@@ -49,37 +38,34 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
         "attribution does the same for the probability of the example's class. Both ran on "
         f"{count}.",
         [
-            *_shown(subject, findings, names),
+            *_shown(subject, names),
             Figure(
                 "Pearson's r between attributions, over all examples and features.",
                 [_correlations(concepts, pairs, names)],
                 size="single",
             ),
-            Table(
+            Table.of(
                 "Pooled r is the paper's measure. It is also near zero when a concept's map copies "
                 "the vanilla map for some examples and mirrors it for others, so the median |r| "
                 "within one example is beside it. Attributions should add up to the change in "
                 "density; the gap is a share of that change, and more attribution.steps narrow it.",
-                ["Concept", "Pooled r with vanilla", "|r| within an example", "Gap"],
-                [
-                    [
-                        row.concept,
-                        correlation(row.r_vanilla),
-                        correlation(row.example_r_vanilla),
-                        f"{row.completeness_error:.2%}",
-                    ]
-                    for row in concepts.itertuples()
-                ],
+                concepts,
+                {
+                    "Concept": "{concept}",
+                    "Pooled r with vanilla": lambda row: correlation(row.r_vanilla),
+                    "|r| within an example": lambda row: correlation(row.example_r_vanilla),
+                    "Gap": "{completeness_error:.2%}",
+                },
             ),
         ],
-        _finding(concepts, pairs),
+        *_finding(concepts, pairs),
     )
 
 
-def _finding(concepts: pd.DataFrame, pairs: pd.DataFrame) -> Headline:
+def _finding(concepts: pd.DataFrame, pairs: pd.DataFrame) -> tuple[str, str]:
     largest = concepts["r_vanilla"].abs().max()
     if math.isnan(largest):
-        return Headline("The attributions are constant.", "They cannot be compared.")
+        return "The attributions are constant.", "They cannot be compared."
     within = concepts["example_r_vanilla"]
     if largest >= WEAK:
         closest = concepts.loc[concepts["r_vanilla"].abs().idxmax(), "concept"]
@@ -100,7 +86,7 @@ def _finding(concepts: pd.DataFrame, pairs: pd.DataFrame) -> Headline:
             f" The most alike concepts are {quoted(pair['concept'])} and "
             f"{quoted(pair['other_concept'])} (r = {correlation(pair['r'])})."
         )
-    return Headline(headline, detail)
+    return headline, detail
 
 
 def _correlations(concepts: pd.DataFrame, pairs: pd.DataFrame, names: list[str]) -> Picture:
@@ -114,53 +100,40 @@ def _correlations(concepts: pd.DataFrame, pairs: pd.DataFrame, names: list[str])
     return picture(figure, "attribution-correlations", "Correlation of each pair of attributions")
 
 
-def _shown(subject: ReportedRun, findings: Findings, names: list[str]) -> list[Figure | Passages]:
-    """The attributions themselves, in the form that suits the input."""
-    if (features := findings.tables.get("attribution_features")) is not None:
+def _shown(subject: ReportedRun, names: list[str]) -> list[Figure | Passages]:
+    """Show the attributions themselves, in the form that suits the input."""
+    if (features := subject.tables.get("attribution_features")) is not None:
         by_concept = list(features.groupby("concept", sort=False))[:MOST_CONCEPTS]
         titles = short([concept for concept, _ in by_concept], 30)
         bars = [_bars(n, concept, titles[n], rows) for n, (concept, rows) in enumerate(by_concept)]
         return [Figure("The features with the largest attributions, by their mean size.", bars)]
-    if len(tokens := findings.tables.get("attribution_tokens", pd.DataFrame())):
-        largest = (
-            tokens["share"].abs().groupby([tokens["concept"], tokens["place"]]).transform("max")
-        )
-        tokens = tokens.assign(weight=(tokens["share"] / largest).fillna(0))
+    if len(tokens := subject.tables.get("attribution_tokens", pd.DataFrame())):
+        sizes = tokens["share"].abs().groupby([tokens["concept"], tokens["place"]])
+        tokens = tokens.assign(weight=(tokens["share"] / sizes.transform("max")).fillna(0))
         texts = {
-            concept: [
-                list(zip(t["token"], t["weight"], strict=True)) for _, t in rows.groupby("place")
-            ]
+            concept: [t[["token", "weight"]].to_numpy().tolist() for _, t in rows.groupby("place")]
             for concept, rows in tokens.groupby("concept", sort=False)
         }
         caption = "Red tokens push towards the concept and blue away, on each text's own scale."
-        first = {concept: own[:OPEN_TEXTS] for concept, own in texts.items()}
-        rest = {concept: own[OPEN_TEXTS:] for concept, own in texts.items() if own[OPEN_TEXTS:]}
-        return [Passages(caption, first), *[Passages(caption, rest, "More texts")] * bool(rest)]
-    kind = "image" if "image/0" in findings.arrays else "series"
-    if f"{kind}/0" not in findings.arrays:
+        first = {concept: each[:OPEN_TEXTS] for concept, each in texts.items()}
+        rest = {concept: each[OPEN_TEXTS:] for concept, each in texts.items() if each[OPEN_TEXTS:]}
+        return [Passages(caption, first), Passages(caption, rest, "More texts")]
+    if not (gallery := gallery_of(subject.arrays)):
         return []
-    labels = [subject.classes[label] for label in findings.arrays["labels"]]
+    labels = [subject.classes[label] for label in subject.arrays["labels"]]
     kept = [*range(min(len(names), MOST_CONCEPTS + 1)), len(names)]
-    stacks = [findings.arrays[f"{kind}/{place}"][kept] for place in range(len(labels))]
+    stacks = [gallery.stacks[str(place)][kept] for place in range(len(labels))]
     shown = [names[place - 1] for place in kept[1:]]
-    galleries = [
-        gallery(
-            kind,
-            stacks[start : start + ROWS],
-            labels[start : start + ROWS],
-            shown,
-            start // ROWS + 1,
-        )
-        for start in range(0, len(labels), ROWS)
-    ]
+    parts = [slice(start, start + ROWS) for start in range(0, len(labels), ROWS)]
+    pictures = [gallery.saliencies(stacks[p], labels[p], shown, n) for n, p in enumerate(parts, 1)]
     caption = (
         "Red features push an example towards the concept (for vanilla, its class) and blue ones "
         "away. The examples are drawn at random, with the classes in turn. Each map has its own "
         "scale, so compare patterns and not strengths."
     )
-    if kind == "series" or len(shown) > 5:  # half of the page would be too narrow
-        return [Figure(caption, galleries, "wide")]
-    return [Figure(caption, galleries, "medium" if len(galleries) > 1 else "single")]
+    if gallery.is_wide or len(shown) > 5:
+        return [Figure(caption, pictures, "wide")]
+    return [Figure(caption, pictures, "medium" if len(pictures) > 1 else "single")]
 
 
 def _bars(position: int, concept: str, title: str, rows: pd.DataFrame) -> Picture:

@@ -1,8 +1,7 @@
 """Two runs side by side, laid out as a repair's proof is."""
 
-from carscope.report.before_after import group_blocks, verdict_card
+from carscope.report.before_after import group_blocks, verdict_cards
 from carscope.report.parts import ReportedRun, Section, Table, Verdict
-from carscope.studies.shared.findings import Findings
 
 TITLES = "A", "B"
 LISTS = {
@@ -13,14 +12,8 @@ LISTS = {
 }
 
 
-def section(subject: ReportedRun, findings: Findings) -> Section:
-    tables = findings.tables
-    before = {row.concept: row for row in tables["verdicts_before"].itertuples()}
-    cards = {
-        row.concept: verdict_card(subject, before[row.concept], row, TITLES)
-        for row in tables["verdicts"].itertuples()
-        if row.concept in before
-    }
+def section(subject: ReportedRun) -> Section:
+    tables, cards = subject.tables, verdict_cards(subject, TITLES)
     changed = [
         cards.pop(row.concept)
         if row.concept
@@ -32,12 +25,11 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
         for name, caption in LISTS.items()
         if len(tables[name])
     ]
+    introduction = "The inputs and figures that differ between the two runs."
     return Section(
         "What differs",
-        "The inputs and figures that differ between the two runs."
-        if lists
-        else "Nothing else does.",
-        [*group_blocks(tables["groups"], TITLES), *lists],
+        introduction if lists else "Nothing else does.",
+        [*group_blocks(tables["groups"], TITLES, "Examples (B)"), *lists],
         verdicts=[*changed, *cards.values()],
         opening=Table("", ["", *TITLES], tables["runs"].to_numpy().tolist(), prose=True),
     )

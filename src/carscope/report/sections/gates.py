@@ -1,14 +1,13 @@
 """What the spec demands, and whether it holds."""
 
 from carscope.report.parts import ReportedRun, Section, Table, Verdict
-from carscope.studies.shared.findings import Findings
 from carscope.util.wording import counted, quoted
 
 MOST_SHOWN = 10
 
 
-def section(subject: ReportedRun, findings: Findings) -> Section:
-    gates = findings.tables["gates"]
+def section(subject: ReportedRun) -> Section:
+    gates = subject.tables["gates"]
     verdicts = [
         Verdict("breached", "Breached", f"{quoted(g.concept)} {g.demand}.", f"Reason: {g.detail}.")
         for g in gates[gates["breached"]].head(MOST_SHOWN).itertuples()

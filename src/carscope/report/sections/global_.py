@@ -3,32 +3,24 @@
 import numpy as np
 import pandas as pd
 
-from carscope.report.charts import class_maps, shown_cells
+from carscope.report.charts import class_maps, class_table, shown_cells
 from carscope.report.drawing import BLUE, GREY, ORANGE, canvas, name_ticks, picture
 from carscope.report.labelling import short
-from carscope.report.parts import (
-    Figure,
-    Headline,
-    Picture,
-    ReportedRun,
-    Section,
-    Table,
-    correlation,
-    share,
-)
-from carscope.studies.shared.findings import Findings
+from carscope.report.notation import correlation
+from carscope.report.parts import Figure, Picture, ReportedRun, Section, Table
 from carscope.util.names import file_stem
 from carscope.util.wording import counted, listed, quoted
 
-COLUMNS = {"truth": ("Truth", GREY), "tcar": ("TCAR", BLUE), "tcav": ("TCAV", ORANGE)}
+COLUMNS = {"truth": "Truth", "tcar": "TCAR", "tcav": "TCAV"}
+COLOURS = {"truth": GREY, "tcar": BLUE, "tcav": ORANGE}
 MOST_BARS, MOST_ROWS = 8, 25_000
 FEWEST, CLEAR_LEAD = 10, 0.25  # for naming a class in the findings
 SCORES = {"r_tcar": "TCAR", "r_tcav": "TCAV", "r_tcav_logit": "TCAV on logits"}
 
 
-def section(subject: ReportedRun, findings: Findings) -> Section:
-    layer, agreement = subject.layers[-1], findings.tables.get("global_agreement")
-    every = findings.tables["global"]
+def section(subject: ReportedRun) -> Section:
+    layer, agreement = subject.layers[-1], subject.tables.get("global_agreement")
+    every = subject.tables["global"]
     every = every[every["layer"] == layer]
     cells = shown_cells(every, "tcar")
     columns = [column for column in COLUMNS if cells[column].notna().any()]
@@ -44,24 +36,14 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
         order += f": {MOST_ROWS:,} of the {len(every):,} in tables/global.csv"
     blocks: list[Figure | Table] = [
         class_maps(
-            every,
-            {column: title for column, (title, _) in COLUMNS.items()},
-            "global",
-            f"Each class (rows) by each concept (columns) at {layer}, for the first draw of the "
-            "concept sets.",
+            every, COLUMNS, "global", f" at {layer}, for the first draw of the concept sets"
         ),
         *([] if agreement is None else [_agreement(agreement, every["truth"].count())]),
-        *[Figure(f"The same scores at {layer}.", by_class, "small", "Class by class")]
-        * bool(by_class),
-        Table(
+        Figure(f"The same scores at {layer}.", by_class, "small", "Class by class"),
+        class_table(
             f"The scores at {layer}{order}. A class with few examples has unsteady ones.",
-            ["Class and concept", "Examples", *(COLUMNS[column][0] for column in columns)],
-            [
-                [f"{row['label']}, {row['concept']}", f"{row['examples']:,}"]
-                + [share(row[column]) for column in columns]
-                for row in listed_cells.to_dict("records")
-            ],
-            folded_under="As a table",
+            listed_cells,
+            {column: COLUMNS[column] for column in columns},
         ),
     ]
     kind = "test " if subject.is_case else ""
@@ -80,12 +62,11 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
         introduction += " For a regression, each output stands for a class of all the examples."
     elif not subject.model.get("labelled", True):
         introduction += " There are no labels, so an example's class is the one predicted."
-    finding = (
-        _finding(every.dropna(subset="truth"), agreement[agreement["layer"] == layer], subject)
-        if agreement is not None
-        else _strongest(every)
-    )
-    return Section("Which classes go with which concepts", introduction, blocks, finding)
+    if agreement is None:
+        finding = _strongest(every)
+    else:
+        finding = _finding(every, agreement[agreement["layer"] == layer], subject)
+    return Section("Which classes go with which concepts", introduction, blocks, *finding)
 
 
 def _agreement(agreement: pd.DataFrame, cells: int) -> Table:
@@ -101,18 +82,18 @@ def _agreement(agreement: pd.DataFrame, cells: int) -> Table:
     )
 
 
-def _strongest(cells: pd.DataFrame) -> Headline | None:
-    """The class that stands out most from the others, among those large enough to say."""
+def _strongest(cells: pd.DataFrame) -> tuple[str, str]:
+    """Name the class that stands out most from the others, among those large enough to say."""
     totals = cells.assign(inside=cells["tcar"] * cells["examples"]).groupby("concept")
     rest = totals["examples"].transform("sum") - cells["examples"]
     elsewhere = (totals["inside"].transform("sum") - cells["tcar"] * cells["examples"]) / rest
     lead = (cells["tcar"] - elsewhere)[(cells["examples"] >= FEWEST) & (rest >= FEWEST)]
     if lead.empty:
-        return None
+        return "", ""
     best = cells.loc[lead.idxmax()]
     pair = quoted(best["concept"]), quoted(best["label"])
     headline = f"{pair[0]} goes most with class {pair[1]}."
-    return Headline(
+    return (
         headline if lead.max() >= CLEAR_LEAD else "No class stands out for any concept.",
         f"The widest gap is for {pair[0]}, whose region holds {best['tcar']:.0%} of the "
         f"{best['examples']:,} examples of {pair[1]}, and {elsewhere[lead.idxmax()]:.0%} of "
@@ -127,27 +108,26 @@ def _with_range(by_draw: pd.Series) -> str:
     return f"{first} ({correlation(by_draw.min())}\xa0to {correlation(by_draw.max())})"
 
 
-def _finding(cells: pd.DataFrame, agreement: pd.DataFrame, subject: ReportedRun) -> Headline:
+def _finding(cells: pd.DataFrame, agreement: pd.DataFrame, subject: ReportedRun) -> tuple[str, str]:
     r_tcar, r_tcav = agreement["r_tcar"].iloc[0], agreement["r_tcav"]
     worst = cells.loc[(cells["tcar"] - cells["truth"]).abs().idxmax()]
-    headline = (
-        "The regions give every class the same scores, so they cannot be compared with the truth."
-        if np.isnan(r_tcar)
-        else f"Class scores follow the truth only loosely, with r = {correlation(r_tcar)}."
-        if r_tcar < 0.7
-        else f"Regions match classes to their true concepts with r = {correlation(r_tcar)}."
-    )
-    spread = (
-        f" ({correlation(r_tcav.min())} to {correlation(r_tcav.max())} over {len(r_tcav)} draws)"
-        if r_tcav.count() > 1
-        else ""
-    )
+    r = correlation(r_tcar)
+    headline = f"Regions match classes to their true concepts with r = {r}."
+    if np.isnan(r_tcar):
+        headline = (
+            "The regions give every class the same scores, so they cannot be compared with the "
+            "truth."
+        )
+    elif r_tcar < 0.7:
+        headline = f"Class scores follow the truth only loosely, with r = {r}."
+    ends = f"{correlation(r_tcav.min())} to {correlation(r_tcav.max())}"
+    spread = f" ({ends} over {len(r_tcav)} draws)" if r_tcav.count() > 1 else ""
     controls = listed(
         f"{correlation(subject.metrics[name])} {words}"
         for kind, words in {"raw": "on raw inputs", "random": "with random weights"}.items()
         if (name := f"control/{kind}/r_tcar") in subject.metrics
     )
-    return Headline(
+    return (
         headline,
         (f"The controls reach {controls}. " if controls else "")
         + f"TCAV's r is {correlation(r_tcav.iloc[0])}{spread}. TCAR is furthest off for class "
@@ -160,7 +140,8 @@ def _bars(rows: pd.DataFrame, position: int, label: str, columns: list[str]) -> 
     figure, axes = canvas(3.1, 2.1, f"Class {short([label], 24)[0]}")
     across = np.arange(len(rows))
     for place, column in enumerate(columns):
-        shift, (title, colour) = 0.26 * (place - (len(columns) - 1) / 2), COLUMNS[column]
+        shift = 0.26 * (place - (len(columns) - 1) / 2)
+        title, colour = COLUMNS[column], COLOURS[column]
         # The edge keeps a zero visible.
         axes.bar(across + shift, rows[column], 0.23, color=colour, edgecolor=colour, label=title)
     name_ticks(axes, rows["concept"], fontsize=7.5)

@@ -5,27 +5,25 @@ import pandas as pd
 
 from carscope.report.drawing import BLUE, GREY, INK, ORANGE, canvas, name_ticks, picture
 from carscope.report.labelling import short
-from carscope.report.parts import Figure, Headline, Picture, ReportedRun, Section, Table, share
-from carscope.studies.shared.findings import Findings
+from carscope.report.notation import share
+from carscope.report.parts import Figure, Picture, ReportedRun, Section, Table
 from carscope.util.wording import listed, quoted
 
 MOST_CLASSES, MOST_FEATURES = 3, 12
 
 
-def section(subject: ReportedRun, findings: Findings) -> Section:
-    grades, outcomes = findings.tables["grading_accuracy"], findings.tables["grading_outcomes"]
-    features = findings.tables.get("grading_features")
+def section(subject: ReportedRun) -> Section:
+    grades, outcomes = subject.tables["grading_accuracy"], subject.tables["grading_outcomes"]
+    features = subject.tables.get("grading_features")
     weakest = grades.loc[grades["accuracy"].idxmin()]
     detail = (
         f"The weakest is {quoted(weakest['concept'])}, whose 95% interval is "
         f"{weakest['accuracy_low']:.0%} to {weakest['accuracy_high']:.0%}."
     )
-    pictures, caption = (
-        [_outcomes(outcomes)],
-        (
-            "TCAR is the share of an outcome's examples inside a grade's region, with a 95% "
-            "interval. A dash marks the share that truly has the grade."
-        ),
+    pictures = [_outcomes(outcomes)]
+    caption = (
+        "TCAR is the share of an outcome's examples inside a grade's region, with a 95% interval. "
+        "A dash marks the share that truly has the grade."
     )
     if features is not None:
         features = features.nlargest(MOST_FEATURES, "size")
@@ -40,41 +38,33 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
         f"Three checks at {subject.layers[-1]}: whether a region finds each grade in held-out "
         "examples, which outcomes it goes with, and which features it rests on.",
         [
-            Table(
+            Table.of(
                 "The region's accuracy on a balanced set, as a mean over the draws.",
-                ["Grade", "Examples", "Accuracy", "95% interval"],
-                [
-                    [
-                        g.concept,
-                        f"{g.examples:,}",
-                        f"{g.accuracy:.1%}",
-                        f"{g.accuracy_low:.0%}\xa0to {g.accuracy_high:.0%}",
-                    ]
-                    for g in grades.itertuples()
-                ],
+                grades,
+                {
+                    "Grade": "{concept}",
+                    "Examples": "{examples:,}",
+                    "Accuracy": "{accuracy:.1%}",
+                    "95% interval": "{accuracy_low:.0%}\xa0to {accuracy_high:.0%}",
+                },
             ),
             Figure(caption, pictures),
-            Table(
+            Table.of(
                 "An outcome with few examples has wide intervals.",
-                ["Outcome and grade", "Examples", "Truth", "TCAR", "95% interval"],
-                [
-                    [
-                        f"{o.label}, {o.concept}",
-                        f"{o.examples:,}",
-                        share(o.truth),
-                        share(o.tcar),
-                        f"{o.tcar_low:.2f}\xa0to {o.tcar_high:.2f}",
-                    ]
-                    for o in outcomes.itertuples()
-                ],
+                outcomes,
+                {
+                    "Outcome and grade": "{label}, {concept}",
+                    "Examples": "{examples:,}",
+                    "Truth": lambda cell: share(cell.truth),
+                    "TCAR": lambda cell: share(cell.tcar),
+                    "95% interval": "{tcar_low:.2f}\xa0to {tcar_high:.2f}",
+                },
                 folded_under="TCAR as a table",
             ),
         ],
-        Headline(
-            f"Regions find each grade in {grades['accuracy'].min():.0%} to "
-            f"{grades['accuracy'].max():.0%} of held-out examples.",
-            detail,
-        ),
+        headline=f"Regions find each grade in {grades['accuracy'].min():.0%} to "
+        f"{grades['accuracy'].max():.0%} of held-out examples.",
+        detail=detail,
     )
 
 

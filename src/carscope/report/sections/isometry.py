@@ -5,8 +5,8 @@ import math
 from matplotlib.ticker import PercentFormatter
 
 from carscope.report.drawing import BLUE, GREY, ORANGE, canvas, picture
-from carscope.report.parts import KERNEL_NAMES, Figure, Headline, ReportedRun, Section, Table
-from carscope.studies.shared.findings import Findings
+from carscope.report.notation import KERNEL_NAMES
+from carscope.report.parts import Figure, ReportedRun, Section, Table
 from carscope.util.wording import counted, listed
 
 NAMES = KERNEL_NAMES | {
@@ -18,8 +18,8 @@ MOVES = {"rotation": ("Rotated", GREY), "shift": ("Shifted", ORANGE), "both": ("
 ROUNDING = 1e-6
 
 
-def section(subject: ReportedRun, findings: Findings) -> Section:
-    table = findings.tables["isometry"]
+def section(subject: ReportedRun) -> Section:
+    table = subject.tables["isometry"]
     worst = table.groupby(["kernel", "move"], sort=False)[["changed", "density_change"]].max()
     density = worst["density_change"].groupby("kernel", sort=False).max().dropna()
     figure, axes = canvas(5.2, 3.6, "Predictions that change")
@@ -34,6 +34,8 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.grid(axis="x")
     figure.legend(loc="outside lower center", ncols=3)
+    changed = worst["changed"].groupby("kernel").max()
+    rows = [[n, f"{changed[k]:.1%}", _change(density.get(k, math.nan))] for k, n in NAMES.items()]
     fixed = listed(NAMES[k] for k in KERNEL_NAMES if density[k] < ROUNDING)
     moved = listed(NAMES[k] for k in KERNEL_NAMES if density[k] >= ROUNDING)
     return Section(
@@ -52,22 +54,13 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
                 "The largest over concepts and moves. The density's change is a share of its "
                 "largest value; attributions follow from it.",
                 ["Probe", "Predictions changed", "Density changed"],
-                [
-                    [
-                        name,
-                        f"{worst.loc[k, 'changed'].max():.1%}",
-                        _change(density.get(k, math.nan)),
-                    ]
-                    for k, name in NAMES.items()
-                ],
+                rows,
             ),
         ],
-        Headline(
-            "Rotating and shifting the layer leaves the density unchanged for "
-            f"{fixed or 'no kernel'}.",
-            (f"It changes for {moved}. " if moved else "")
-            + f"With gamma by scale, RBF's changes by {_change(density['rbf_scale'])}.",
-        ),
+        headline="Rotating and shifting the layer leaves the density unchanged for "
+        f"{fixed or 'no kernel'}.",
+        detail=(f"It changes for {moved}. " if moved else "")
+        + f"With gamma by scale, RBF's changes by {_change(density['rbf_scale'])}.",
     )
 
 

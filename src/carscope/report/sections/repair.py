@@ -1,5 +1,6 @@
 """The proof of a repair: its outcome, what it cost, and what was and was not tested."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,12 +9,12 @@ import pandas as pd
 from carscope.effects.effect import Evidence
 from carscope.effects.judging import NOT_USED
 from carscope.report.answers import WORDS
-from carscope.report.before_after import both_accuracies, group_blocks, percentages, verdict_card
+from carscope.report.before_after import group_blocks, percentages, verdict_cards
 from carscope.report.first_screen import REPAIR_BADGES
+from carscope.report.notation import effect_interval, interval
 from carscope.report.outcomes import MEASURES, QUALITIES, reduction_phrase
-from carscope.report.parts import ReportedRun, Section, Table, Verdict, interval
+from carscope.report.parts import Columns, Figure, Picture, ReportedRun, Section, Table, Verdict
 from carscope.report.sections.verdicts import by_value, changed_most
-from carscope.studies.shared.findings import Findings
 from carscope.util.wording import listed, quoted
 
 TITLES, MOST_CLASSES = ("Before", "After"), 30
@@ -39,8 +40,8 @@ YARDSTICKS = {
 }
 
 
-def section(subject: ReportedRun, findings: Findings) -> Section:
-    tables = findings.tables
+def section(subject: ReportedRun) -> Section:
+    tables = subject.tables
     (about,) = tables["repair"].itertuples()
     layers = listed(map(quoted, about.layer.split("; ")))
     sentences = [METHODS[part].format(layer=layers) for part in about.method.split()]
@@ -50,131 +51,111 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
             f"here they were dealt into {about.folds} folds, with groups kept whole, and each was "
             "scored by the same remedy fitted on the other folds."
         )
-    costs = [
-        [MEASURES[row["measure"]], *both_accuracies(row), percentages(row, "change", "+")]
-        for row in tables["costs"].to_dict("records")
-        if row["measure"] != "worst_group"  # it may be another group before and after
-    ]
-    checks = [
-        [f"{g.concept} {g.demand}", "Failed" if g.breached else "Passed", g.detail]
-        for g in tables["gates"].itertuples()
-    ]
-    blocks = [
-        Table("What a repair must meet to pass.", ["Check", "Result", "Why"], checks, prose=True),
+    checks: Columns = {
+        "Check": "{concept} {demand}",
+        "Result": lambda check: "Failed" if check.breached else "Passed",
+        "Why": "{detail}",
+    }
+    blocks: list[Figure | Table] = [
+        Table.of("What a repair must meet to pass.", tables["gates"], checks, prose=True),
         _trials(tables["tests"]),
     ]
-    compared = [
-        *(_quality(*part) for part in tables["quality"].groupby("test", sort=False)),
-        Table(
-            "Accuracy is on the examples as they were given, where a shortcut may help. "
-            "Balanced accuracy counts every class alike, with each of the concepts' values.",
-            ["", *TITLES, "Change"],
-            costs,
-        ),
-        *group_blocks(tables["groups"], TITLES),
-    ]
-    return Section(
-        "The proof",
-        " ".join(sentences),
-        [*blocks, *compared * bool(about.fitted)],
-        verdicts=_concepts(subject, findings),
+    if about.fitted:
+        blocks += [_quality(*part) for part in tables["quality"].groupby("test", sort=False)]
+        blocks += [_costs(tables["costs"]), *group_blocks(tables["groups"], TITLES, "Examples")]
+    return Section("The proof", " ".join(sentences), blocks, verdicts=_concepts(subject))
+
+
+def _costs(costs: pd.DataFrame) -> Table:
+    return Table.of(
+        "Accuracy is on the examples as they were given, where a shortcut may help. "
+        "Balanced accuracy counts every class alike, with each of the concepts' values.",
+        costs[costs["measure"] != "worst_group"],  # it may be another group before and after
+        {
+            "": lambda row: MEASURES[row.measure],
+            "Before": lambda row: percentages(row, "accuracy_before"),
+            "After": lambda row: percentages(row, "accuracy_after"),
+            "Change": lambda row: percentages(row, "change", "+"),
+        },
     )
 
 
 def _trials(trials: pd.DataFrame) -> Table:
-    def effect(row: dict[str, Any], when: str) -> str:
-        figure = interval(*(row[f"effect{end}{when}"] for end in ("", "_low", "_high")))
-        return f"{WORDS[row[f'verdict{when}']]}, {figure}"
+    def before(row: Any) -> str:
+        figure = interval(row.effect_before, row.effect_low_before, row.effect_high_before)
+        return f"{WORDS[row.verdict_before]}, {figure}"
 
-    rows = [
-        [
-            f"{row['concept']}, {row['test'] or 'on other examples'}",
-            f"{row['examples']:,}",
-            effect(row, "_before"),
-            effect(row, ""),
-        ]
-        for row in trials.to_dict("records")
-    ]
-    return Table(
-        "Each test of each concept, by its largest effect.", ["", "Examples", *TITLES], rows
-    )
+    columns: Columns = {
+        "": lambda row: f"{row.concept}, {row.test or 'on other examples'}",
+        "Examples": "{examples:,}",
+        "Before": before,
+        "After": lambda row: f"{WORDS[row.verdict]}, {effect_interval(row)}",
+    }
+    return Table.of("Each test of each concept, by its largest effect.", trials, columns)
 
 
 def _quality(trial: str, table: pd.DataFrame) -> Table:
     recalls = table[table["label"] != ""].nsmallest(MOST_CLASSES, "change").sort_index()
-    rows = [
-        [
-            f"Recall of {row.label}" if row.label else QUALITIES[row.measure],
-            *(f"{value:.3f}" for value in (row.original, row.repaired, row.yardstick)),
-            interval(row.change, row.change_low, row.change_high),
-        ]
-        for row in pd.concat([table[table["label"] == ""], recalls]).itertuples()
-    ]
-    return Table(
+    return Table.of(
         f"{(trial or 'on the given examples').capitalize()}, edited or weighted so that the "
         "concept tells nothing of the class. A lower Brier score is better. The yardstick is "
         f"{YARDSTICKS[table['against'].iloc[0]]}.",
-        ["", *TITLES, "Yardstick", "After, less the yardstick"],
-        rows,
+        pd.concat([table[table["label"] == ""], recalls]),
+        {
+            "": lambda row: f"Recall of {row.label}" if row.label else QUALITIES[row.measure],
+            "Before": "{original:.3f}",
+            "After": "{repaired:.3f}",
+            "Yardstick": "{yardstick:.3f}",
+            "After, less the yardstick": lambda r: interval(r.change, r.change_low, r.change_high),
+        },
     )
 
 
-def _concepts(subject: ReportedRun, findings: Findings) -> list[Verdict]:
-    tables, cards = findings.tables, []
-    first, changed = tables["verdicts_before"], tables["changed_pairs"]
-    outcomes = {row["concept"]: row for row in tables["outcomes"].to_dict("records")}
+def _concepts(subject: ReportedRun) -> list[Verdict]:
+    first, changed = subject.tables["verdicts_before"], subject.tables["changed_pairs"]
+    outcomes = {row["concept"]: row for row in subject.rows("outcomes")}
+    skipped = {name: row for name, row in outcomes.items() if row["outcome"] == "skipped"}
     edited = [*first.loc[first["evidence"] == Evidence.EDITS, "concept"]]
-    for before, after in zip(first.itertuples(), tables["verdicts"].itertuples(), strict=True):
-        name, card = after.concept, verdict_card(subject, before, after, TITLES)
-        card = replace(card, evidence="repair")
-        facts, pairs = dict(card.facts), changed[changed["concept"] == name]
-        if name not in outcomes:
-            card = replace(card, detail="It was only measured, and not repaired.")
-        elif (outcome := outcomes[name]["outcome"]) == "skipped":
-            continue
-        else:
-            kind, badge = REPAIR_BADGES[outcome]
-            card = replace(card, kind=kind, badge=badge)
-            if outcome in ("reduced", "failed"):
-                ending = reduction_phrase(outcomes[name]) if outcome == "reduced" else "not removed"
-                card = replace(card, sentence=f"{quoted(name)} is {ending}.")
-        facts |= _layer_facts(tables, name)
+    plain, cards = verdict_cards(subject, TITLES), []
+    for before in first[~first["concept"].isin(skipped)].itertuples():
+        name = before.concept
+        card = _with_outcome(plain[name], outcomes.get(name))
+        facts = {**card.facts, **_layer_facts(subject.tables, name)}
+        pairs = changed[changed["concept"] == name]
+        examples: Picture | Table | None = None
         if before.lowest:
-            values = dict(zip(TITLES, (tables["values_before"], tables["values"]), strict=True))
-            card = replace(card, examples=by_value(subject, before, values))
+            examples = by_value(subject, before, {"Before": "values_before", "After": "values"})
         elif name in outcomes and len(pairs) and before.verdict != NOT_USED:
             facts["Examples"] = "These changed the original model's output most."
-            card = replace(
-                card, examples=changed_most(subject, findings, pairs, edited.index(name))
-            )
-        cards.append(replace(card, facts=facts))
-    skipped = [name for name, row in outcomes.items() if row["outcome"] == "skipped"]
+            examples = changed_most(subject, pairs, edited.index(name))
+        cards.append(replace(card, facts=facts, examples=examples, evidence="repair"))
     return cards + [
-        Verdict(
-            *REPAIR_BADGES["skipped"],
-            f"{quoted(name)} was not repaired.",
-            outcomes[name]["untested"],
-        )
-        for name in skipped
+        Verdict(*REPAIR_BADGES["skipped"], f"{quoted(name)} was not repaired.", row["untested"])
+        for name, row in skipped.items()
     ]
 
 
-def _layer_facts(tables: dict[str, pd.DataFrame], concept: str) -> dict[str, str]:
+def _with_outcome(card: Verdict, row: dict[str, Any] | None) -> Verdict:
+    if row is None:
+        return replace(card, detail="It was only measured, and not repaired.")
+    name, outcome, sentence = quoted(row["concept"]), row["outcome"], card.sentence
+    if outcome in ("reduced", "failed"):
+        sentence = f"{name} is {reduction_phrase(row) if outcome == 'reduced' else 'not removed'}."
+    return Verdict(*REPAIR_BADGES[outcome], sentence, facts=card.facts)
+
+
+def _layer_facts(tables: Mapping[str, pd.DataFrame], concept: str) -> dict[str, str]:
     facts = {}
-    for own in (row for row in tables["encoding"].itertuples() if row.concept == concept):
-        score = (
-            f"A region at the head's input recognises {own.accuracy_after:.0%} of held-out "
-            f"examples, against {own.accuracy_before:.0%} before."
+    for row in (row for row in tables["encoding"].itertuples() if row.concept == concept):
+        still = "Still. The model has not forgotten it, and further training could bring it back."
+        facts["Encoded"] = (
+            f"{still if row.encoded else 'Not detectably.'} A region at the head's input "
+            f"recognises {row.accuracy_after:.0%} of held-out examples, against "
+            f"{row.accuracy_before:.0%} before."
         )
-        answer = (
-            "Still. The model has not forgotten it, and further training could bring it back."
-            if own.encoded
-            else "Not detectably."
-        )
-        facts["Encoded"] = f"{answer} {score}"
-    for own in (row for row in tables["regions"].itertuples() if row.concept == concept):
+    for row in (row for row in tables["regions"].itertuples() if row.concept == concept):
         facts["Labelled"] = (
-            f"By its region at {own.layer}, which is right for {own.accuracy:.0%} of its "
+            f"By its region at {row.layer}, which is right for {row.accuracy:.0%} of its "
             "own held-out examples."
         )
     return facts

@@ -2,17 +2,17 @@
 
 import math
 
-from carscope.report.charts import class_maps
-from carscope.report.parts import Headline, ReportedRun, Section, Table, correlation, share
-from carscope.studies.shared.findings import Findings
+from carscope.report.charts import class_maps, class_table
+from carscope.report.notation import correlation
+from carscope.report.parts import ReportedRun, Section
 
 COLUMNS = {"truth": "Truth", "local_tcav": "Local vector", "tcav": "One vector (TCAV)"}
 
 
-def section(subject: ReportedRun, findings: Findings) -> Section:
-    table = findings.tables["sensitivity"]
-    r, agreement, cosine = (
-        findings.metrics.get(f"sensitivity/{name}", math.nan)
+def section(subject: ReportedRun) -> Section:
+    table = subject.tables["sensitivity"]
+    r, r_tcav, cosine = (
+        subject.metrics.get(f"sensitivity/{name}", math.nan)
         for name in ("r_truth", "r_tcav", "cosine_to_cav")
     )
     return Section(
@@ -22,24 +22,15 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
         f"{subject.layers[-1]}. Like TCAV, it counts signs and does not say how large an effect "
         "is.",
         [
-            class_maps(
-                table, COLUMNS, "sensitivity", "Each class (rows) by each concept (columns)."
-            ),
-            Table(
+            class_maps(table, COLUMNS, "sensitivity"),
+            class_table(
                 "The cosine is between the local vector and the direction in which the class's "
                 "probability rises, as a mean over examples.",
-                ["Class and concept", "Examples", *COLUMNS.values(), "Cosine"],
-                [
-                    [f"{c.label}, {c.concept}", f"{c.examples:,}"]
-                    + [share(value) for value in (c.truth, c.local_tcav, c.tcav, c.cosine)]
-                    for c in table.itertuples()
-                ],
-                folded_under="As a table",
+                table,
+                COLUMNS | {"cosine": "Cosine"},
             ),
         ],
-        Headline(
-            f"Scores along local vectors correlate with TCAV's at r = {correlation(agreement)}.",
-            ("" if math.isnan(r) else f"With the truth, r is {correlation(r)}. ")
-            + f"A local vector's mean cosine with the concept's CAV is {correlation(cosine)}.",
-        ),
+        headline=f"Scores along local vectors correlate with TCAV's at r = {correlation(r_tcav)}.",
+        detail=("" if math.isnan(r) else f"With the truth, r is {correlation(r)}. ")
+        + f"A local vector's mean cosine with the concept's CAV is {correlation(cosine)}.",
     )

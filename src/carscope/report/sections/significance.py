@@ -2,13 +2,13 @@
 
 import pandas as pd
 
-from carscope.report.parts import PROBE_NAMES, Headline, ReportedRun, Section, Table
-from carscope.studies.shared.findings import Findings
+from carscope.report.notation import PROBE_NAMES
+from carscope.report.parts import ReportedRun, Section, Table
 from carscope.util.wording import listed, quoted
 
 
-def section(subject: ReportedRun, findings: Findings) -> Section:
-    table, level = findings.tables["significance"], subject.parameters["significance.level"]
+def section(subject: ReportedRun) -> Section:
+    table, level = subject.tables["significance"], subject.parameters["significance.level"]
     families = {PROBE_NAMES[kind]: rows for kind, rows in table.groupby("probe", sort=False)}
     summary = [
         [
@@ -19,16 +19,6 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
             f"{tests['q_value'].max():.3g}",
         ]
         for name, tests in families.items()
-    ]
-    every = [
-        [
-            f"{PROBE_NAMES[test.probe]}, {test.layer}, {test.concept}",
-            f"{test.cv_accuracy:.1%}",
-            f"{test.p_value:.3g}",
-            f"{test.q_value:.3g}",
-            "yes" if test.significant else "no",
-        ]
-        for test in table.itertuples()
     ]
     return Section(
         "Could it be chance?",
@@ -42,41 +32,47 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
                 ["Probe", "Pass", "Worst real", "Best shuffled", "Largest q"],
                 summary,
             ),
-            Table(
+            Table.of(
                 f"Each test had at least {table['permutations'].min():,} shuffles. With n of them, "
                 "p cannot be below 1 / (n + 1).",
-                ["Test", "Accuracy", "p", "q", "Passes"],
-                every,
+                table,
+                {
+                    "Test": lambda test: f"{PROBE_NAMES[test.probe]}, {test.layer}, {test.concept}",
+                    "Accuracy": "{cv_accuracy:.1%}",
+                    "p": "{p_value:.3g}",
+                    "q": "{q_value:.3g}",
+                    "Passes": lambda test: "yes" if test.significant else "no",
+                },
                 folded_under=f"All {len(table)} tests",
             ),
         ],
-        _finding(families, level),
+        *_finding(families, level),
     )
 
 
-def _finding(families: dict[str, pd.DataFrame], level: float) -> Headline:
+def _finding(families: dict[str, pd.DataFrame], level: float) -> tuple[str, str]:
     name = "CAR" if "CAR" in families else next(iter(families))
-    failed = families[name][~families[name]["significant"]]
+    tested = families[name]
+    failed = tested[~tested["significant"]]
     rate = f"at a false discovery rate of {level * 100:g}%"
     counts = listed(
         f"{tests['significant'].sum()} of {len(tests)} {kind} tests"
         for kind, tests in families.items()
     )
     detail = f"{counts} beat shuffled labels, {rate}."
-    if len(families[name]) == 1:
+    if len(tested) == 1:
         passed = listed(kind for kind, tests in families.items() if tests["significant"].all())
         detail = f"{passed or 'No probe'} beat shuffled labels, {rate}."
     if failed.empty:
-        tested = families[name]
         concepts, layers = tested["concept"].unique(), tested["layer"].unique()
         which = quoted(concepts[0]) if len(concepts) == 1 else "Every concept"
         where = f"layer {layers[0]}" if len(layers) == 1 else "every probed layer"
-        return Headline(f"{which} is encoded at {where}, beyond chance.", detail)
+        return f"{which} is encoded at {where}, beyond chance.", detail
     where = listed(f"{quoted(test.concept)} at {test.layer}" for test in failed.itertuples())
     doubt = f"That does not show the concept to be absent. {detail}"
-    if len(failed) == 1 == len(families[name]):
-        return Headline(f"The {name} test of {where} could not rule out chance.", doubt)
-    return Headline(
-        f"{len(failed)} of {len(families[name])} {name} tests could not rule out chance.",
+    if len(failed) == 1 == len(tested):
+        return f"The {name} test of {where} could not rule out chance.", doubt
+    return (
+        f"{len(failed)} of {len(tested)} {name} tests could not rule out chance.",
         f"{'It is' if len(failed) == 1 else 'They are'} {where}. {doubt}",
     )

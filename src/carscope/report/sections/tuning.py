@@ -2,26 +2,18 @@
 
 from typing import Any
 
-from carscope.report.charts import paired_dots
-from carscope.report.parts import (
-    KERNEL_NAMES,
-    PROBE_NAMES,
-    Figure,
-    Headline,
-    ReportedRun,
-    Section,
-    Table,
-)
-from carscope.studies.shared.findings import Findings
+from carscope.report.charts import means_table, paired_dots
+from carscope.report.notation import KERNEL_NAMES, PROBE_NAMES
+from carscope.report.parts import ReportedRun, Section, Table
 from carscope.util.wording import counted
 
 SERIES = {"default_accuracy": "Default", "tuned_accuracy": "Tuned"}
 
 
-def section(subject: ReportedRun, findings: Findings) -> Section:
-    table, trials = findings.tables["tuning"], findings.tables["tuning_trials"]
-    named = table.assign(probe=table["probe"].map(PROBE_NAMES))
-    means = named.groupby("probe", sort=False)[list(SERIES)].mean()
+def section(subject: ReportedRun) -> Section:
+    table, trials = subject.tables["tuning"], subject.tables["tuning_trials"]
+    accuracies = table.set_index("probe")[[*SERIES]].rename(index=PROBE_NAMES, columns=SERIES)
+    means = accuracies.groupby("probe", sort=False).mean()
     gain = (table["tuned_accuracy"] - table["default_accuracy"])[table["probe"] == "car"]
     chosen = trials.query("chosen and repeat == 0 and fold == 0") if len(trials) else trials
     return Section(
@@ -31,38 +23,24 @@ def section(subject: ReportedRun, findings: Findings) -> Section:
         "judged on 30% of the concept's set. The winner is fitted again on the whole set, and "
         "scored on examples that no trial saw.",
         [
-            Figure(
-                "Held-out accuracy. Large marks are means, and each faint one is one concept in "
-                "one draw.",
-                [paired_dots(named, "probe", SERIES, "tuning", "Default and tuned probes")],
-                size="single",
-            ),
-            Table(
-                "The same means.",
-                ["Probe", *SERIES.values()],
-                [[name, *(f"{value:.1%}" for value in row)] for name, row in means.iterrows()],
-            ),
-            Table(
+            paired_dots(accuracies, "tuning", "Default and tuned probes", "Held-out accuracy. "),
+            means_table("Probe", means),
+            Table.of(
                 "For the first draw. tables/tuning_trials.csv has every trial.",
-                ["Concept and probe", "Trial", "Settings", "Validation accuracy"],
-                [
-                    [
-                        f"{t.concept}, {PROBE_NAMES[t.probe]}",
-                        str(t.trial),
-                        _settings(t),
-                        f"{t.accuracy:.1%}",
-                    ]
-                    for t in chosen.itertuples()
-                ],
+                chosen,
+                {
+                    "Concept and probe": lambda t: f"{t.concept}, {PROBE_NAMES[t.probe]}",
+                    "Trial": "{trial}",
+                    "Settings": _settings,
+                    "Validation accuracy": "{accuracy:.1%}",
+                },
                 folded_under="The settings that won",
             ),
         ],
-        Headline(
-            f"Tuned regions score {means.loc['CAR', 'tuned_accuracy']:.1%}, and the default ones "
-            f"{means.loc['CAR', 'default_accuracy']:.1%}.",
-            f"Tuning is ahead in {(gain > 0).sum()} of {len(gain)} comparisons and behind in "
-            f"{(gain < 0).sum()}.",
-        ),
+        headline=f"Tuned regions score {means.loc['CAR', 'Tuned']:.1%}, and the default ones "
+        f"{means.loc['CAR', 'Default']:.1%}.",
+        detail=f"Tuning is ahead in {(gain > 0).sum()} of {len(gain)} comparisons and behind in "
+        f"{(gain < 0).sum()}.",
     )
 
 
@@ -71,9 +49,7 @@ def _settings(trial: Any) -> str:
         return "the default"
     if trial.probe == "cav":
         return f"{trial.loss}, alpha {trial.alpha:.2g}"
-    width = (
-        ""
-        if trial.kernel == "linear"
-        else f", gamma \N{MULTIPLICATION SIGN} {trial.gamma_multiple:.3g}"
-    )
-    return f"{KERNEL_NAMES[trial.kernel]}, C {trial.C:.3g}{width}"
+    settings = f"{KERNEL_NAMES[trial.kernel]}, C {trial.C:.3g}"
+    if trial.kernel == "linear":
+        return settings
+    return f"{settings}, gamma \N{MULTIPLICATION SIGN} {trial.gamma_multiple:.3g}"
