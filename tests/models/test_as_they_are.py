@@ -111,6 +111,34 @@ def test_a_pipeline_that_squashes_otherwise_is_refused_until_its_task_is_said(be
     )
 
 
+def test_a_pipeline_of_images_gives_its_own_scores_and_lists_its_layers():
+    import transformers
+
+    config = transformers.ViTConfig(
+        image_size=8,
+        patch_size=4,
+        hidden_size=8,
+        num_hidden_layers=1,
+        num_attention_heads=1,
+        intermediate_size=8,
+        initializer_range=0.5,
+    )
+    pipe = transformers.pipeline(
+        "image-classification",
+        transformers.ViTForImageClassification(config).eval(),
+        image_processor=transformers.ViTImageProcessor(size={"height": 8, "width": 8}),
+        device="cpu",
+    )
+    images, tint = [Image.new("RGB", (9, 9), (8 * n, 9, 0)) for n in range(30)], edits.tint("blue")
+
+    def second(some):
+        return np.array([a["score"] for row in pipe(some) for a in row if a["label"] == "LABEL_1"])
+
+    wanted = np.mean(second([*map(tint.add, images)]) - second(images))
+    assert effect(pipe, images, tint) == pytest.approx(wanted, abs=1e-5)
+    assert "classifier" in carscope.layers(pipe, images)["layer"].tolist()
+
+
 @pytest.mark.parametrize("form", ["dataset", "column"])
 def test_a_hugging_face_dataset_of_texts(bert, form):
     from datasets import ClassLabel, Dataset
@@ -283,6 +311,7 @@ def test_keras_gives_its_own_predictions_and_its_layers_but_is_not_repaired(kera
     assert result.tables["effects"]["effect"].iloc[-1] == pytest.approx(wanted, abs=1e-6)
     assert "failed" not in result.manifest
     assert {*result.concepts["layer"]} == {"hidden"}
+    assert "hidden" in carscope.layers(model, rows)["layer"].tolist()
     with pytest.raises(CarscopeError, match="cannot be refitted"):
         carscope.repair(model, rows, Y, concepts={"flag": edit})
 

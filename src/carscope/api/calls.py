@@ -18,6 +18,7 @@ from carscope.errors import InputError, unknown
 from carscope.examples.base import Examples
 from carscope.examples.per_example import per_example
 from carscope.examples.problems import Problems
+from carscope.examples.text_pairs import TextPairs
 from carscope.flows.audit import failure_notes
 from carscope.flows.plan import FlowOutputs
 from carscope.intake.assessment import little_mass
@@ -137,36 +138,21 @@ class Call:
         return check
 
     def _settings(self, reading: Reading) -> ModelSettings:
-        layers, classes, output = (
-            reading.get("layers"),
-            reading.get("classes"),
-            reading.get("output"),
-        )
+        given: dict[str, Any] = {"layers": self.params.layers}
+        given |= {name: value for name, value in reading.items() if value is not None}
+        for name in given.keys() & {"layers", "classes", "token"}:
+            given[name] = (
+                [given[name]] if isinstance(given[name], str) else [*map(str, given[name])]
+            )
         columns = self._labels.columns if isinstance(self._labels, pd.DataFrame) else ()
-        token = reading.get("token", ())
-        return ModelSettings(
-            [layers]
-            if isinstance(layers, str)
-            else self.params.layers
-            if layers is None
-            else [*layers],
-            reading.get("pooling", "auto"),
-            [] if classes is None else [str(label) for label in classes],
-            reading.get("task", "auto"),
-            reading.get("returns", "auto"),
-            "" if output is None else str(output),
-            reading.get("choices"),
-            reading.get("chat"),
-            [token] if isinstance(token, str) else token,
-            reading.get("score"),
-            label_columns=[*map(str, columns)],
-            sequence_first=reading.get("sequence_first", False),
-        )
+        given |= {"output": str(given.get("output", "")), "label_columns": [*map(str, columns)]}
+        return ModelSettings(**given)
 
     def _read_like_inputs(self, examples: Any, what: str) -> Examples:
         by_items = self.model.has_layers and isinstance(self._inputs, DataLoader | Dataset)
         arguments = len(self.data.batch(np.arange(1)).args) if by_items else 0
-        return self.model.examples(examples, what, audited=self._inputs, arguments=arguments)
+        like = {"arguments": arguments, "are_pairs": isinstance(self.data, TextPairs)}
+        return self.model.examples(examples, what, audited=self._inputs, **like)
 
 
 def concept_names(concepts: Any, argument: str = "concepts") -> list[str]:

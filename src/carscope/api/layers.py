@@ -4,18 +4,19 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import pandas as pd
-from torch import nn
 
+from carscope.errors import InputError
 from carscope.examples.selection import Selection
 from carscope.intake.settling import trying
+from carscope.models.base import Model
 from carscope.models.kinds import as_model
+from carscope.models.layers.tap import Network
 from carscope.models.layers.trial_passes import list_layers
 from carscope.models.settings import ModelSettings
-from carscope.pytorch.modules import unwrapped
 
 
 def layers(
-    model: nn.Module,
+    model: Any,
     inputs: Any,
     *,
     preprocess: Callable[[Any], Any] | None = None,
@@ -35,11 +36,15 @@ def layers(
     ['Linear', 'ReLU', 'Linear']
     """
     settings = ModelSettings(choices=choices, sequence_first=sequence_first)
-    examples = as_model(unwrapped(model), preprocess, settings).examples(inputs)
-    return layer_table(model, Selection.of(examples))
+    taken = as_model(model, preprocess, settings)
+    return layer_table(taken, Selection.of(taken.examples(inputs)))
 
 
-def layer_table(model: nn.Module, inputs: Selection) -> pd.DataFrame:
+def layer_table(model: Model, inputs: Selection) -> pd.DataFrame:
+    if not isinstance(model, Network):
+        raise InputError("This model has no layers to read. An audit needs none.")
     with trying(inputs):
-        rows = [(layer.name, layer.kind, layer.shape) for layer in list_layers(model, inputs)]
+        rows = [
+            (layer.name, layer.kind, layer.shape) for layer in list_layers(model.module, inputs)
+        ]
     return pd.DataFrame(rows, columns=["layer", "type", "shape"])

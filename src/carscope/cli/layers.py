@@ -25,9 +25,8 @@ def main(arguments: Namespace) -> None:
     opened = open_spec(spec, arguments.spec)
     registry = ExampleRegistry(opened.audited.data, opened.problems)
     registry.admit_audited(TRIED, seed=0)
-    if not isinstance(model := opened.model, Network):
-        raise InputError("This model has no layers to read. 'carscope audit' needs none.")
-    table, defaults = layer_table(model.module, registry.inputs()), []
+    table, model, defaults = layer_table(opened.model, registry.inputs()), opened.model, []
+    assert isinstance(model, Network)
     with suppress(InputError):  # the list is most needed when the spec is not yet right
         defaults = spread(
             replace(model, head=replace(model.head, kind=REGRESSION)), registry.inputs()

@@ -9,10 +9,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
-from carscope import __version__
 from carscope.cli.stopping import stoppable
 from carscope.errors import CarscopeError, GateError, InputError
 from carscope.util.discovery import all_cases, all_studies
+from carscope.version import __version__
 
 
 class Parser(argparse.ArgumentParser):

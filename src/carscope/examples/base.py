@@ -42,10 +42,12 @@ class Recipient:
     sequence_first: bool = False  # the module takes (time, examples, ...)
     classes: Sequence[str] = ()
     # What helps to read a Dataset's items: the audited inputs, for their collating function; any
-    # labels that were given apart; and how many members of an audited item the module took.
+    # labels that were given apart; how many members of an audited item the module took; and
+    # whether the audited examples were read as pairs of texts.
     audited: Any = None
     labels: Any = None
     arguments: int = 0
+    are_pairs: bool | None = None
 
 
 class Form(StrEnum):

@@ -1,10 +1,12 @@
 """A Hugging Face ``datasets.Dataset``: raw, tokenised, or a table."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import IterableDataset
 
 from carscope.errors import InputError
 from carscope.examples.base import Examples, Recipient
@@ -16,13 +18,12 @@ from carscope.examples.tables import Rows
 class HubDataset(Items):
     @classmethod
     def of(cls, values: Any, what: str, recipient: Recipient) -> Examples | None:
-        if not type(values).__module__.startswith("datasets."):
+        if not type(values).__module__.startswith("datasets.") or isinstance(
+            values, IterableDataset
+        ):
             return None
-        if not hasattr(values, "to_pandas") or not hasattr(values, "__len__"):
-            raise InputError(
-                f"{what} is a {type(values).__name__}. Pass one split that has a length, such as "
-                'dataset["test"].'
-            )
+        if isinstance(values, Mapping):
+            raise InputError(f'{what} holds several splits. Pass one, such as dataset["test"].')
         items = open_dataset(values, what, recipient)
         assert items
         first = items.read(0)

@@ -47,8 +47,8 @@ def _is_pair(example: Any) -> bool:
 def end_in_labels(pairs: list[Any], recipient: Recipient) -> bool:
     """Whether each is a text and the name of its class."""
     seconds = [second for _, second in pairs]
-    if isinstance(recipient.audited, list) and recipient.audited is not pairs:
-        return _is_pair(recipient.audited[0]) and end_in_labels(recipient.audited, recipient)
+    if recipient.are_pairs is not None:
+        return not recipient.are_pairs
     if recipient.labels is not None:
         return seconds == [*recipient.labels]
     are_words = not any(" " in second for second in seconds) and len({*seconds}) <= len(pairs) / 2

@@ -36,7 +36,7 @@ from carscope.util.wording import printable
 GRACE = 10  # seconds
 POLL = {RUNS: 3, STEPS: 1}  # seconds. A run waits for a worker once, and for one at every step.
 # Retries back off for up to a minute, which would delay a pulse and hide an outage.
-NO_RETRIES = {PREFECT_CLIENT_MAX_RETRIES: 0}
+NO_RETRIES: dict[Any, int] = {PREFECT_CLIENT_MAX_RETRIES: 0}
 
 
 class Worker(BaseWorker[BaseJobConfiguration, Any, BaseWorkerResult]):
@@ -121,7 +121,7 @@ async def serve(pool: str, limit: int, identity: WorkerInfo, scratch: Path) -> N
     """Take the pool's whole runs, and ``limit`` steps at a time, until Ctrl-C or SIGTERM."""
     # The server closes an idle connection after about one pulse, which would pass for an outage.
     unpooled = {"limits": httpx.Limits(max_keepalive_connections=0)}
-    async with get_client(unpooled) as watcher, anyio.create_task_group() as group:
+    async with get_client(httpx_settings=unpooled) as watcher, anyio.create_task_group() as group:
         for stop in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(stop, group.cancel_scope.cancel)
         group.start_soon(Worker(pool, STEPS, limit, identity, scratch).serve)
