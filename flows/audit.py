@@ -20,8 +20,7 @@ from carscope.tasks.stored.files import LOGITS, NOTES, StoredActivations, shard_
 from carscope.tasks.study import StudyInputs, run_study
 from carscope.tasks.tabulate import tabulate
 from carscope.util import progress
-from carscope.util.redaction import redacted
-from carscope.util.wording import listed, printable, verdict_lines
+from carscope.util.wording import listed, printable, redacted, verdict_lines
 
 BEFORE_USAGE = {"verdicts", "accuracy"}  # the studies that it builds on
 INTERRUPTED = "The audit was interrupted before it finished."

@@ -11,7 +11,7 @@ from prefect.client.schemas.objects import State
 from prefect.runtime import deployment, flow_run
 from prefect.states import Cancelled, Completed, Failed
 
-from carscope.config.home import home
+from carscope.config.environment import home
 from carscope.config.memory import Budget
 from carscope.errors import CarscopeError
 from carscope.flows.case_plan import CasePlan
@@ -35,9 +35,8 @@ from carscope.tracking.registry import tag_version, tagged_as
 from carscope.util import progress
 from carscope.util.file_reads import recording
 from carscope.util.names import escape
-from carscope.util.redaction import redacted
 from carscope.util.retrying import set_retry_time
-from carscope.util.wording import listed
+from carscope.util.wording import listed, redacted
 
 FILES = Path("files")  # in the flow's own temporary folder
 

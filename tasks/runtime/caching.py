@@ -13,8 +13,7 @@ from carscope.config.memory import Budget
 from carscope.probes.fast.device_products import products_on
 from carscope.pytorch.devices import exact_arithmetic
 from carscope.storage.keys import InProcess, key_of
-from carscope.storage.store import Ref, Store
-from carscope.storage.streams import AlreadyStored
+from carscope.storage.store import AlreadyStored, Ref, Store
 from carscope.team.names import WorkPool
 from carscope.util import progress
 from carscope.util.discovery import Code

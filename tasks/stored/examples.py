@@ -10,8 +10,7 @@ from torch import nn
 
 from carscope.paper.data import CaseData, Recipe
 from carscope.paper.photographs import Photographs, Scenery
-from carscope.storage.store import Ref, Store
-from carscope.storage.streams import Streamed
+from carscope.storage.store import Ref, Store, Streamed
 from carscope.tasks.runtime.caching import Job
 from carscope.tasks.stored.files import ORIGIN, PAIRS, SCENERY, START, StoredRecipe
 

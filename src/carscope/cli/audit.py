@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from carscope.cli import overrides
 from carscope.cli.running import conclude, run_once
-from carscope.config import environment
-from carscope.config.home import home
+from carscope.config.environment import home
 from carscope.config.params import AUDIT_KEYS, Action
 from carscope.specs.paths import SpecFolder, plain
 from carscope.specs.schema import Spec, read_spec
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
 
 
 def main(arguments: Namespace) -> None:
-    environment.set_defaults()
     path, action = arguments.spec, Action(arguments.command)
     out = arguments.out or Path("out", escape(plain(path.stem)) + ending(action))
     conclude(run_spec(path, action, getattr(arguments, "study", []), arguments.set, out), out)

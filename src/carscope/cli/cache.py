@@ -2,8 +2,7 @@
 
 from argparse import Namespace
 
-from carscope.config import environment
-from carscope.config.home import home
+from carscope.config.environment import home
 from carscope.errors import CarscopeError, InputError
 from carscope.storage.disk import DiskStore
 from carscope.storage.pruning import DiskUsage, prune, prune_mirror, usage
@@ -21,7 +20,6 @@ def main(arguments: Namespace) -> None:
 
 
 def _prune_shared(store: DiskStore, days: float) -> DiskUsage:
-    environment.set_defaults()
     from prefect.client.orchestration import get_client
 
     from carscope.team import connection, deployments

@@ -4,7 +4,6 @@ import re
 from argparse import Namespace
 from pathlib import Path
 
-from carscope.config import environment
 from carscope.errors import InputError
 from carscope.gates.comparison import Change, compare
 from carscope.results.loading import load, load_figures
@@ -16,7 +15,6 @@ MOST_ROWS = 30
 
 
 def main(arguments: Namespace) -> None:
-    environment.set_defaults()
     if arguments.out:
         _require_no_run(arguments.out)
     runs = [_opened(name) for name in arguments.runs]

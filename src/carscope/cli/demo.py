@@ -7,8 +7,7 @@ from pathlib import Path
 
 from carscope.cli.audit import run_spec
 from carscope.cli.running import conclude
-from carscope.config import environment
-from carscope.config.home import home
+from carscope.config.environment import home
 from carscope.config.params import Action
 from carscope.errors import CarscopeError, InputError
 from carscope.report.summary import rows_of
@@ -19,7 +18,6 @@ OURS = ".carscope-demo"  # marks a folder whose files may be written again
 
 
 def main(arguments: Namespace) -> None:
-    environment.set_defaults()
     folder: Path = arguments.folder
     require_writable(folder, "folder", "Name another.")
     if not (folder / OURS).exists() and folder.exists() and any(folder.iterdir()):

@@ -13,8 +13,7 @@ from rich import filesize
 from carscope.cli import overrides
 from carscope.cli.audit import command_of, ending
 from carscope.cli.run import requested
-from carscope.config import environment
-from carscope.config.home import home
+from carscope.config.environment import home
 from carscope.config.params import AUDIT_KEYS, PATH_KEYS, Action, collect, resolve_audit
 from carscope.errors import InputError
 from carscope.flows.targets import Target
@@ -39,7 +38,6 @@ FLAGS = ("data", "study", "set", "profile", "params", "name", "cron", "interval"
 
 
 def main(arguments: Namespace) -> None:
-    environment.set_defaults()
     require_settings()
     from prefect.client.orchestration import get_client
 

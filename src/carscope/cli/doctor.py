@@ -10,22 +10,19 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from carscope.config import environment
-from carscope.config.home import home
+from carscope.config.environment import home
 from carscope.errors import CarscopeError
 from carscope.storage.disk import DiskStore
 from carscope.team.build import this_build
 from carscope.team.names import WorkPool
 from carscope.tracking.calls import call_mlflow
 from carscope.tracking.location import Tracking
-from carscope.util.redaction import redacted
-from carscope.util.wording import counted, listed, size_of
+from carscope.util.wording import counted, listed, redacted, size_of
 
 LEAST_DISK = 2e9  # bytes
 
 
 def main(arguments: Namespace) -> None:
-    environment.set_defaults()
     table, failed = Table("Check", "Result", "Detail", box=None), []
 
     def run(name: str, check: Callable[[], str]) -> None:

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from carscope.config.home import home
+from carscope.config.environment import home
 from carscope.errors import InputError
 from carscope.paper.case import find_case
 from carscope.readers.raw_files import SourceFile, SourceFolder

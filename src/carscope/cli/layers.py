@@ -4,7 +4,6 @@ from argparse import Namespace
 from contextlib import suppress
 from dataclasses import replace
 
-from carscope.config import environment
 from carscope.errors import InputError
 from carscope.specs.schema import read_spec
 
@@ -12,7 +11,6 @@ TRIED = 8  # examples
 
 
 def main(arguments: Namespace) -> None:
-    environment.set_defaults()
     spec = read_spec(arguments.spec)
 
     from carscope.api.layers import layer_table

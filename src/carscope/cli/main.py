@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from carscope.cli.stopping import stoppable
+from carscope.config import environment
 from carscope.errors import CarscopeError, GateError, InputError
 from carscope.util.discovery import all_cases, all_studies
 from carscope.version import __version__
@@ -155,6 +156,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 0
         if os.name != "posix":
             raise CarscopeError("The command line needs Linux or macOS. On Windows, use WSL.")
+        environment.set_defaults()
         gc.set_threshold(100_000)  # by default, collections take seconds of the imports
         with stoppable():
             module = "audit" if arguments.command in ("scan", "repair") else arguments.command

@@ -6,8 +6,7 @@ from typing import Any
 
 from carscope.cli import overrides
 from carscope.cli.running import conclude, run_once
-from carscope.config import environment
-from carscope.config.home import home
+from carscope.config.environment import home
 from carscope.errors import InputError
 from carscope.paper.request import Request
 from carscope.storage import output_folder
@@ -17,7 +16,6 @@ from carscope.util.terminal import terminal
 
 
 def main(arguments: Namespace) -> None:
-    environment.set_defaults()
     folder = home()
     with terminal() as display, progress.shown_on(display):
         request = requested(arguments.case, arguments, folder)[0]

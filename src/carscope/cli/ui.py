@@ -5,13 +5,11 @@ import webbrowser
 from argparse import Namespace
 from contextlib import suppress
 
-from carscope.config import environment
-from carscope.config.home import home
+from carscope.config.environment import home
 from carscope.services.prefect_server import prefect_server
 
 
 def main(arguments: Namespace) -> None:
-    environment.set_defaults()
     folder = home()
     print("Starting the UIs.", flush=True)
     with suppress(KeyboardInterrupt), prefect_server(folder) as prefect:

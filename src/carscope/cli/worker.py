@@ -7,8 +7,7 @@ from argparse import Namespace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from carscope.config import environment
-from carscope.config.home import home
+from carscope.config.environment import home, set_defaults
 from carscope.errors import CarscopeError, InputError, require_count
 from carscope.team.build import WorkerInfo, this_build
 from carscope.team.connection import connect, require_settings
@@ -18,8 +17,7 @@ PACE = {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": "30", "PREFECT_WORKER_HEARTBEAT_SEC
 
 
 def main(arguments: Namespace) -> None:
-    environment.set_defaults()
-    environment.set_defaults(PACE)
+    set_defaults(PACE)
     require_settings()
     require_count("--limit", arguments.limit)
     pool, folder, build = WorkPool(arguments.pool), home(), this_build()

@@ -1,6 +1,10 @@
-"""Settings for the libraries that read theirs when first imported."""
+"""Environment variables: the working folder, and settings that libraries read when imported."""
 
 import os
+from contextlib import suppress
+from pathlib import Path
+
+from carscope.util.files import require_writable
 
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
@@ -34,3 +38,12 @@ def set_defaults(settings: dict[str, str] = NO_TELEMETRY | QUIET | SHARED_CORES)
     bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     hosts = "*" if bypassed == "*" else ",".join(filter(None, [bypassed, "127.0.0.1"]))
     os.environ.update(no_proxy=hosts, NO_PROXY=hosts)
+
+
+def home() -> Path:
+    """Return the folder that holds the store, downloads and the embedded databases."""
+    folder = Path(os.environ.get("CARSCOPE_HOME") or "~/.carscope").expanduser().resolve()
+    with suppress(OSError):  # the next line says why
+        folder.mkdir(mode=0o700, parents=True)  # or other users could read what passwords guard
+    require_writable(folder, "working folder", "Set CARSCOPE_HOME to a folder that you can write.")
+    return folder

@@ -9,7 +9,7 @@ from pathlib import Path
 from carscope.services.local_server import login_in, shared_server
 from carscope.tracking.database import ensure_database
 from carscope.tracking.location import Tracking
-from carscope.util.redaction import redacted
+from carscope.util.wording import redacted
 
 LOGIN, SIGN_IN = "CARSCOPE_MLFLOW_LOGIN", "/sign-in"
 

@@ -14,7 +14,7 @@ from carscope.errors import CarscopeError
 from carscope.services.local_server import LocalServer, login_in, shared_server
 from carscope.tracking.location import sqlite_uri
 from carscope.util.files import write_atomically
-from carscope.util.redaction import redacted
+from carscope.util.wording import redacted
 
 DRAIN_TIMEOUT = 30  # seconds
 # These serve deployments, which a private server never has, and poll its database all the time.
@@ -98,9 +98,8 @@ def prefect_server(home: Path) -> Iterator[Prefect]:
         for name in ("API_KEY", "PROFILE", "UI_URL"):
             os.environ.pop(f"PREFECT_{name}", None)  # they belong to some other server
         os.environ.update(_private(folder), PREFECT_API_URL=f"{server.url}/api")
-        prefect = Prefect(os.environ["PREFECT_API_URL"], server)
         try:
-            yield prefect
+            yield Prefect(os.environ["PREFECT_API_URL"], server)
         finally:
             send_last_events()
 

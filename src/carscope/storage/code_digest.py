@@ -24,7 +24,6 @@ PLUMBING = (
     "carscope.storage.disk",
     "carscope.storage.keys",
     "carscope.storage.store",
-    "carscope.storage.streams",
     "carscope.tasks.runtime.caching",
 )
 SOURCE_SUFFIXES = (".py", ".html", ".css", ".js")

@@ -15,8 +15,7 @@ from typing import Any, BinaryIO, TypeVar
 
 from carscope.errors import CarscopeError
 from carscope.storage.mirror import Mirror
-from carscope.storage.store import Ref, Store
-from carscope.storage.streams import AlreadyStored
+from carscope.storage.store import AlreadyStored, Ref, Store
 from carscope.util import file_reads
 from carscope.util.files import digest_of, locked, partial_in, write_atomically
 

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from carscope.errors import CarscopeError, first_line
-from carscope.util.redaction import redacted
 from carscope.util.retrying import with_retries
+from carscope.util.wording import redacted
 
 
 class Mirror:
@@ -95,6 +96,8 @@ def _written(system: Any, listed: dict[str, Any]) -> float:
 
 
 def _is_transient(error: Exception) -> bool:
-    lasting = isinstance(error, PermissionError | CarscopeError)
-    # Back ends are optional and share no base class, so theirs are known by the class's name.
-    return not lasting and "Credentials" not in type(error).__name__
+    lasting: tuple[type[Exception], ...] = (PermissionError, CarscopeError)
+    with suppress(ImportError):  # only the s3 extra installs it
+        s3_errors = import_module("botocore.exceptions")
+        lasting += (s3_errors.NoCredentialsError, s3_errors.PartialCredentialsError)
+    return not isinstance(error, lasting)

@@ -13,7 +13,7 @@ from carscope.probes.fast.stored_rows import Combination, StoredRows
 from carscope.probes.fitting import ProbeKey
 from carscope.probes.linear import CAV, MeanDifference
 from carscope.probes.probe import Probe
-from carscope.storage.streams import Streamed
+from carscope.storage.store import Streamed
 from carscope.util.arrays import Array
 
 FORMAT_VERSION = 1

@@ -1,7 +1,7 @@
 """The interface of a store, where every file is kept under its SHA-256."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,7 +9,6 @@ from typing import Any, BinaryIO
 
 from carscope.errors import InputError
 from carscope.storage import codecs
-from carscope.storage.streams import AlreadyStored, Streamed
 from carscope.util.wording import size_of
 
 CHUNK = 2**24  # bytes
@@ -30,6 +29,21 @@ class Ref:
 
     def __or__(self, other: "Ref") -> "Ref":
         return Ref({**self.files, **other.files}, self.origins | other.origins)
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """A value that goes into the store without being in memory whole."""
+
+    size: int  # bytes
+    chunks: Callable[[], Iterable[bytes]]
+
+
+@dataclass(frozen=True)
+class AlreadyStored:
+    """A file that the store already has."""
+
+    digest: str
 
 
 class Store(ABC):

@@ -12,8 +12,7 @@ from carscope.errors import CarscopeError, InputError
 from carscope.readers.raw_files import SourceFile, SourceFolder, Sources
 from carscope.storage.disk import DiskStore
 from carscope.storage.keys import key_of
-from carscope.storage.store import CHUNK
-from carscope.storage.streams import AlreadyStored, Streamed
+from carscope.storage.store import CHUNK, AlreadyStored, Streamed
 
 
 def source_files(sources: Sources) -> dict[str, Path]:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from carscope.errors import CarscopeError, first_line
-from carscope.util.redaction import redacted
 from carscope.util.retrying import with_retries
+from carscope.util.wording import redacted
 
 T = TypeVar("T")
 REFUSED = "it refuses the credentials in MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD"

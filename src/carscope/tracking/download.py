@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from carscope.config import environment
-from carscope.config.home import home
+from carscope.config.environment import NO_TELEMETRY, home, set_defaults
 from carscope.errors import InputError
 from carscope.tracking.calls import call_mlflow
 from carscope.tracking.location import Tracking
@@ -45,7 +44,7 @@ def download(uri: str, folder: Path | None = None) -> Path:
 
 def existing_tracking(uri: str) -> Tracking:
     """Require MLflow's database to exist. Call it first, as MLflow would make an empty one."""
-    environment.set_defaults(environment.NO_TELEMETRY)
+    set_defaults(NO_TELEMETRY)
     tracking = Tracking.configured(home())
     if tracking.database and not tracking.database.exists():
         raise InputError(

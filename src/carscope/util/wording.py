@@ -1,5 +1,6 @@
 """Helpers for writing sentences in messages and reports."""
 
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -119,3 +120,8 @@ def printable(text: str) -> str:
     plain = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
     encoding = sys.stdout.encoding or "utf-8"
     return plain.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def redacted(text: str) -> str:
+    """Return ``text`` without the user name and password of any URL in it."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
