@@ -35,31 +35,27 @@ def run_audit(run: Run, plan: AuditPlan, *, keep_if_interrupted: bool = False) -
     scored, background = run_scored(run, prepared, layers)
     parts = [*extracted(run, prepared, prepared.concept_examples, layers), scored]
 
+    by_study: dict[str, Ref] = {}
     errors: dict[str, Exception] = {}
+    saved = Ref({})
 
-    def attempt(study: str, inputs: StudyInputs) -> Ref | None:
+    def settle(study: str) -> None:
         """One study's failure must not cost the others their results."""
+        if study in by_study or study in errors or (study == "usage" and BEFORE_USAGE & {*errors}):
+            return
         try:
-            return run_study(run, study, inputs, params)
+            by_study[study] = run_study(run, study, inputs, params)
         except Exception as error:
             if isinstance(error, OSError) or not run.is_steps_own(error):
                 raise
             errors[study] = error
-            return None
-
-    by_study: dict[str, Ref | None] = {}
-    saved = Ref({})
-
-    def settle(study: str) -> None:
-        if study not in by_study and not (study == "usage" and errors.keys() & BEFORE_USAGE):
-            by_study[study] = attempt(study, inputs)
 
     try:
         if "verdicts" in plan.studies:
             more = extracted(run, prepared, prepared.more_compared, ())
             inputs = replace(inputs, outputs=StoredActivations([*parts, *more]).outputs())
             settle("verdicts")
-            if (verdicts := by_study["verdicts"]) and len(plan.studies) > 1:
+            if (verdicts := by_study.get("verdicts")) and len(plan.studies) > 1:
                 _announce(run.store.read(verdicts, "verdicts.parquet"))
         if layers:
             inputs = replace(inputs, verdicts=by_study.get("verdicts"), budget=run.budget)
@@ -67,14 +63,12 @@ def run_audit(run: Run, plan: AuditPlan, *, keep_if_interrupted: bool = False) -
             background |= tuned
         if "usage" in plan.studies:
             settle("accuracy")
-            inputs = replace(inputs, accuracy=by_study["accuracy"])
+            inputs = replace(inputs, accuracy=by_study.get("accuracy"))
         run.each(settle, plan.studies)
     except KeyboardInterrupt:
         if not (keep_if_interrupted and by_study.get("verdicts")):
             raise
-        errors |= {
-            study: CarscopeError(INTERRUPTED) for study in plan.studies if study not in by_study
-        }
+        errors = dict.fromkeys({*plan.studies} - {*by_study}, CarscopeError(INTERRUPTED)) | errors
     findings = {study: ref for study in plan.studies if (ref := by_study.get(study))}
     if not findings:
         raise next(iter(errors.values()))
@@ -98,7 +92,6 @@ def extracted(
     run: Run, prepared: PreparedAudit, part: Extraction | None, layers: tuple[str, ...]
 ) -> list[Ref]:
     model = prepared.inputs.model
-    assert model
     return [extract(run, part.name, model, part.examples, part.rows, layers)] if part else []
 
 
@@ -140,7 +133,6 @@ def _with_probes(
 ) -> tuple[StudyInputs, Ref, Ref]:
     """The inputs with fitted probes, the trials of their densities, and the probes to save."""
     sets, seed = inputs.sets, params.seed
-    assert sets
     activations = with_products(run, stored, sets)
 
     def fit_at(layer: str) -> LayerProbes:

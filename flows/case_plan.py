@@ -1,9 +1,5 @@
 """The plan for a built-in case: read its data, draw concept sets and train its model."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
-from carscope.config.params import Params
 from carscope.flows.audit import run_audit
 from carscope.flows.plan import Extraction, FlowOutputs, PreparedAudit
 from carscope.paper.case import case_module, find_case
@@ -37,22 +33,12 @@ from carscope.tasks.train import train
 from carscope.util.discovery import Code
 
 
-@dataclass(frozen=True)
 class CasePlan:
-    request: Request
     gates = ()
 
-    @property
-    def run_name(self) -> str:
-        return f"{self.request.case}-{self.params.profile}-seed{self.params.seed}"
-
-    @property
-    def params(self) -> Params:
-        return self.request.params
-
-    @property
-    def studies(self) -> Sequence[str]:
-        return self.request.studies
+    def __init__(self, request: Request) -> None:
+        self.request, self.params, self.studies = request, request.params, request.studies
+        self.run_name = f"{request.case}-{self.params.profile}-seed{self.params.seed}"
 
     def carry_out(self, run: Run) -> FlowOutputs:
         return run_audit(run, self)

@@ -135,11 +135,8 @@ def _compute(step: dict[str, Any], store: DiskStore, worker: WorkerInfo, device:
     @cache
     def own_copy() -> dict[str, Any]:
         subject = step["subject"]
-        target = Target(**subject["target"])
-        built = target.plan_for_step(store, FILES.absolute(), device, subject["weights"])
-        if other := [
-            name for name, digest in _read(built).items() if digest != subject["read"][name]
-        ]:
+        built, _ = Target(**subject["target"]).plan(store, FILES.absolute(), device, subject)
+        if other := [name for name, read in _read(built).items() if read != subject["read"][name]]:
             raise CarscopeError(
                 f"Worker {worker.name} reads other {listed(other)} than the run did. Check that "
                 "preprocessing is not random, and that every worker has the same libraries and the "

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from carscope.config.params import Action, AuditParams
+from carscope.config.params import Action
 from carscope.flows.audit import run_audit
 from carscope.flows.plan import Extraction, FlowOutputs, PreparedAudit
 from carscope.gates.judging import Gate
@@ -40,13 +40,14 @@ class ModelPlan:
     more_manifest: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        audit, name, command = self.audit, self.name, self.command
+        audit, self.params = self.audit, self.audit.params
         self.studies = audit.studies if self.action is Action.AUDIT else (self.action.value,)
         self.source: dict[str, str] = {}  # what a spec calls its model and data
         model, dataset, inputs = audit.model, audit.dataset, audit.dataset.inputs
         weights, code = model.weights_digest(), key_of(audit.definition, [*self.files_read])
         # The model's code may read anything, such as a global, so a few outputs are in its key.
-        outputs = model.run(inputs.take(inputs.trial_rows(model.trial_size)), finite=False)[1]
+        scored = inputs.take(dataset.scored)  # whichever others the concepts have brought in
+        outputs = model.run(scored.take(scored.trial_rows(model.trial_size)), finite=False)[1]
         behaviour = model.definition_digest(), repr(model.head), outputs
         reading = model.pooling, *map(audit.about_model.get, ("sequence_first", "scales"))
         self.model = InProcess(model, key_of(weights, code, behaviour, reading))
@@ -58,31 +59,23 @@ class ModelPlan:
         self.dataset = InProcess(dataset, key_of(rows, dataset.classes, described))
         pooling = list(model.pooling.values())
         self.about: dict[str, Any] = {
-            "case": f"{self.action}-{escape(name)}",
+            "case": f"{self.action}-{escape(self.name)}",
             "action": self.action.value,
             "studies": list(self.studies),
-            "command": command,
+            "command": self.command,
             "parameters": {**audit.params.for_action(self.action), "pooling": pooling},
             "digests": {"examples": self.dataset.digest, "weights": weights, "model_code": code},
             "versions": versions(),
         }
+        both = {"repairable": not why_not_repairable(audit)}
+        self.for_report = {"title": self.name, "credit": "", "concepts": audit.meanings, **both}
+        named = {"name": self.name, "model": dict(audit.about_model)}
+        self.for_manifest = {**named, **self.more_manifest, **both}
 
     @property
     def run_name(self) -> str:
         """What tells runs apart comes first, as lists cut a long name."""
         return f"{self.action} seed{self.params.seed} {self.model.digest[:6]} {self.name}"
-
-    @property
-    def params(self) -> AuditParams:
-        return self.audit.params
-
-    def introduction(self) -> dict[str, Any]:
-        about = {"title": self.name, "credit": "", "concepts": self.audit.meanings}
-        return about | {"repairable": not why_not_repairable(self.audit)}
-
-    def for_manifest(self) -> dict[str, Any]:
-        about = {"name": self.name, "model": dict(self.audit.about_model), **self.more_manifest}
-        return about | {"repairable": not why_not_repairable(self.audit)}
 
     def listings(self) -> dict[str, Any]:
         """Tables that hold file names, which nothing but the output folder may depend on."""
@@ -102,17 +95,8 @@ class ModelPlan:
         return self.audit.problems.notes(named=self.audit.params.show_examples)
 
     def fingerprint(self) -> str:
-        notes = self.notes()
-        asked = (
-            self.about,
-            self.introduction(),
-            self.for_manifest(),
-            self.listings(),
-            self.audit.truth,
-            self.audit.compared,
-            self.audit.causes_label,
-            notes,
-        )
+        told = self.about, self.for_report, self.for_manifest, self.listings(), self.notes()
+        asked = told, self.audit.truth, self.audit.compared, self.audit.causes_label
         registered = self.source["model"].startswith("models:/") and self.source["model"]
         return key_of(self.model, self.dataset, asked, self.asked, self.gates, registered)
 
@@ -154,6 +138,6 @@ class ModelPlan:
             extraction("outputs (more examples)", MORE_ROWS) if len(more) else None,
             summarise,
             self.about,
-            self.introduction(),
-            self.for_manifest() | ({"source": self.source} if self.source else {}),
+            self.for_report,
+            self.for_manifest | ({"source": self.source} if self.source else {}),
         )

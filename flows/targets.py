@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ from pydantic import BaseModel
 from carscope.config.params import Action
 from carscope.errors import InputError
 from carscope.paper.request import Request
-from carscope.specs.schema import Spec, read_spec
+from carscope.specs.schema import read_spec
 from carscope.storage.disk import DiskStore
 from carscope.team.snapshot import restore, sources_in
 
@@ -45,24 +46,17 @@ class Target(BaseModel):
         given = sources_in(folder, restore(store, self.files, folder)) if self.files else None
         return Request.checked(self.case, self.studies, self.settings, given, home)
 
-    def plan(self, store: DiskStore, folder: Path, device: str) -> tuple[ModelPlan, str | None]:
-        """The spec's plan, and the URI of its weights with any alias resolved to a version."""
+    def plan(
+        self, store: DiskStore, folder: Path, device: str, step: Mapping[str, Any] | None = None
+    ) -> tuple[ModelPlan, str | None]:
+        """The spec's plan, and the URI of its weights with any alias resolved to a version.
+
+        For one ``step`` of a run, it has the weights of that run's subject, and no gates.
+        """
         from carscope.flows.spec_plan import plan_from_spec, with_pinned_model
 
-        spec = with_pinned_model(self._spec(store, folder))
+        restore(store, self.files, folder)
+        spec = with_pinned_model(read_spec(folder / self.spec), step["weights"] if step else None)
+        spec = spec.model_copy(update={"gates": []}) if step else spec
         asked = self.settings, self.studies, self.command, device, self.action
         return plan_from_spec(spec, folder / self.spec, *asked)[0], spec.model.stored_at or None
-
-    def plan_for_step(
-        self, store: DiskStore, folder: Path, device: str, weights: str | None
-    ) -> ModelPlan:
-        """The same plan on a worker: with the run's weights, and without the gates."""
-        from carscope.flows.spec_plan import plan_from_spec, with_pinned_model
-
-        spec = with_pinned_model(self._spec(store, folder), weights)
-        asked = self.settings, self.studies, self.command, device, self.action
-        return plan_from_spec(spec.model_copy(update={"gates": []}), folder / self.spec, *asked)[0]
-
-    def _spec(self, store: DiskStore, folder: Path) -> Spec:
-        restore(store, self.files, folder)
-        return read_spec(folder / self.spec)

@@ -6,8 +6,6 @@ from itertools import groupby
 import numpy as np
 
 from carscope.errors import InputError
-from carscope.examples.selection import Selection
-from carscope.models.base import Model
 from carscope.storage.keys import InProcess, key_of
 from carscope.storage.store import Ref
 from carscope.tasks.runtime.caching import Files, Job, ResumableParts, cached_task
@@ -35,7 +33,7 @@ def extract(
     (chosen,) = (np.asarray(job.store.read(rows, name)) for name in rows.files)
     network, dataset = load_network(job, model), load_dataset(job.store, data)
     inputs = dataset.inputs.take(chosen)
-    widths = layer_widths(network, inputs, layers)
+    widths = network.widths(inputs.take([0, 0]), layers) if layers else {}
     # A power of two, as batch sizes mostly are.
     width = max(sum(widths.values()), 1)
     step = int(np.clip(2 ** np.floor(np.log2(SHARD_BYTES / 4 / width)), 2, MOST_ROWS))
@@ -67,7 +65,3 @@ def _slices(owners: list[str], step: int) -> Iterator[slice]:
         end = start + len([*rows])
         yield from (slice(first, min(first + step, end)) for first in range(start, end, step))
         start = end
-
-
-def layer_widths(network: Model, inputs: Selection, layers: tuple[str, ...]) -> dict[str, int]:
-    return network.widths(inputs.take([0, 0]), layers) if layers else {}

@@ -13,7 +13,6 @@ from carscope.storage.disk import DiskStore
 from carscope.storage.keys import InProcess
 from carscope.storage.probe_format import LARGEST_SAVED, saved_size
 from carscope.storage.store import Ref
-from carscope.tasks.extract import layer_widths
 from carscope.tasks.products import worth_sharing
 from carscope.tasks.runtime.caching import Files, Job, cached_task
 from carscope.tasks.stored.examples import load_recipe
@@ -40,7 +39,7 @@ def plan_resources(
         recipe = load_recipe(job, model)
         module, inputs = recipe.build(), recipe.examples.dataset().inputs
         weights = sum(value.nbytes for value in module.state_dict().values())
-        widths = layer_widths(TorchModel(module), inputs, tuple(widths))
+        widths = TorchModel(module).widths(inputs.take([0, 0]), [*widths]) if widths else {}
         if job.device == "cpu" and all(w.requires_grad for w in module.parameters()):
             size = recipe.params.batch_size * bytes_per_example(module.eval(), inputs.batch([0, 0]))
             # Nothing else is held in training, so a batch may have both shares.

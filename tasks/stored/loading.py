@@ -14,12 +14,9 @@ from carscope.tasks.stored.files import NETWORK, WEIGHTS, StoredModel
 def load_network(job: Job, model: StoredModel | InProcess) -> Network:
     if isinstance(model, InProcess):
         return model.value
-    arguments = (
-        job.store.read(model.weights, NETWORK)["arguments"]
-        if NETWORK in model.weights.files
-        else {}
-    )
-    module = load_weights(model.network.load()(**arguments), job.store.read(model.weights, WEIGHTS))
+    read, stored = job.store.read, model.weights
+    arguments = read(stored, NETWORK)["arguments"] if NETWORK in stored.files else {}
+    module = load_weights(model.network.load()(**arguments), read(stored, WEIGHTS))
     return TorchModel(place(module, job.device).eval(), room=job.budget.share)
 
 

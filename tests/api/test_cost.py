@@ -120,6 +120,18 @@ concepts:
 """
 
 
+def test_the_models_key_ignores_the_rows_that_a_concept_brings_in(tmp_path):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(600, 3)), columns=[*"abc"])
+    table.assign(rare=table["a"] > 1.5, other=table["b"] > 1.5).to_csv(tmp_path / "rows.csv")
+    (tmp_path / "counted_net.py").write_text(CODE)
+    path, plans = tmp_path / "audit.yaml", []
+    for column in ("rare", "rare", "other"):  # the first plan reads more files than later ones
+        path.write_text(SPEC + f"  {column}: {{column: {column}}}")
+        plans.append(plan_from_spec(read_spec(path), path, {"examples": 50}, ["verdicts"], [])[0])
+    assert plans[1].dataset.digest != plans[2].dataset.digest
+    assert plans[1].model.digest == plans[2].model.digest
+
+
 def test_one_more_concept_in_a_spec_runs_only_its_own_inputs(tmp_path):
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(600, 3)), columns=[*"abc"])
     table.to_csv(tmp_path / "rows.csv", index=False)

@@ -19,6 +19,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import carscope
 from carscope import CarscopeError, edits
+from carscope.models.kinds import as_model
+from carscope.models.settings import ModelSettings
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 RANDOM = np.random.default_rng(0)
@@ -388,3 +390,84 @@ def test_an_audited_image_passes_at_most_twelve_of_our_frames():
         preprocess=lambda i: torch.tensor(np.array(i)) / 9,
     )
     assert 0 < max(depths) <= 12
+
+
+def read_for(model, inputs, preprocess=None, **about):
+    return as_model(model, preprocess, ModelSettings()).examples(inputs, **about)
+
+
+def test_a_collating_function_may_take_the_label_first():
+    items = [(n % 2, torch.tensor([n, 1.0])) for n in range(20)]
+
+    def collate(some):
+        return torch.stack([x for _, x in some]), torch.tensor([y for y, _ in some])
+
+    examples = read_for(Plain(2, 2), DataLoader(items, 4, collate_fn=collate))
+    assert examples.batch(np.array([3, 8])).args[0].tolist() == [[3, 1], [8, 1]]
+    assert [examples.label(3), examples.label(8)] == [1, 0]
+
+
+@pytest.mark.parametrize("form", ["tensors", "columns", "table"])
+def test_items_may_list_their_classes(form):
+    from datasets import Dataset
+
+    model, x = Plain(2, 3), torch.tensor(TABLE.to_numpy(np.float32))
+    matrix = np.c_[Y, TABLE["a"] > 1, np.arange(300) % 3 == 0].astype(int)
+    matrix[0] = 0, 0, 1
+    lists = [np.flatnonzero(row).tolist() for row in matrix]
+    inputs = [*zip(x, matrix.tolist() if form == "columns" else lists, strict=True)]
+    inputs = Dataset.from_pandas(TABLE.assign(labels=lists)) if form == "table" else inputs
+    result = audited(model, inputs, np.arange(300) < 150, task="multilabel")
+    wanted = ((model(x) > 0).numpy() == matrix).mean()
+    assert result.metrics["model/accuracy"] == pytest.approx(wanted)
+
+
+def test_a_users_own_package_may_be_called_datasets():
+    kind = type("Birds", (TensorDataset,), {"__module__": "datasets.birds"})
+    assert read_for(Plain(2, 2), kind(torch.ones(3, 2), torch.arange(3))).label(2) == 2
+
+
+def test_a_hugging_face_dataset_keeps_its_transform_and_its_choice_of_columns():
+    from datasets import Dataset
+
+    data = Dataset.from_dict({"a": [1.0, 2.0], "b": [3.0, 4.0]})
+    doubled = data.with_transform(lambda rows: {"a": [2 * a for a in rows["a"]]})
+    assert read_for(len, doubled).as_table().to_dict("list") == {"a": [2, 4]}
+    assert [*read_for(len, data.with_format(None, columns=["b"])).as_table()] == ["b"]
+
+
+def test_a_tokenised_dataset_keeps_what_else_the_model_takes(bert):
+    from datasets import Dataset
+
+    columns = {"position_ids": [[3, 4], [5, 6]], "input_ids": [[5, 6], [7, 8]], "n": [0, 1]}
+    examples = read_for(bert[0], Dataset.from_dict(columns | {"labels": [[1], [0, 1]]}))
+    assert [*examples.batch(np.arange(2)).kwargs] == ["position_ids", "input_ids"]
+    assert examples.label(1).tolist() == [0, 1]
+
+
+def test_labels_are_not_read_as_second_texts(bert):
+    model, tokenizer, _ = bert
+    names = np.where(Y[:60], "spam", "not spam").tolist()
+    for labels in (None, Y[:60]):
+        items = read_for(model, [*zip(FIRSTS, names, strict=True)], tokenizer, labels=labels)
+        assert items.read(0) == FIRSTS[0]
+    pairs = [*zip(FIRSTS, SECONDS, strict=True)]
+    assert read_for(model, pairs, tokenizer, labels=np.eye(2)[Y[:60]]).read(0) == pairs[0]
+    with pytest.raises(CarscopeError, match="'kind' seems to hold ids or labels"):
+        read_for(model, pd.DataFrame({"text": FIRSTS, "kind": names}), tokenizer)
+
+
+def test_polars_keeps_nan_and_null_apart():
+    import polars as pl
+
+    table = pl.DataFrame({"nan": [1.0, np.nan], "null": [None, 2.0]})
+    rows = read_for(len, table)
+    assert rows.as_given(rows.select(np.arange(2))).equals(table)
+
+
+def test_the_digest_of_a_keras_model_covers_weights_outside_its_layers(keras):
+    model = keras.Model()
+    scale = model.add_weight(shape=(1,), initializer="ones")
+    before = as_model(model, None, ModelSettings()).weights_digest()
+    scale.assign([2.0])
+    assert as_model(model, None, ModelSettings()).weights_digest() != before

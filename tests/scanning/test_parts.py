@@ -1,10 +1,13 @@
 """The scan's modules one by one, on simulated examples with known answers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.sparse import csc_array
 from scipy.special import expit
+from scipy.stats import t as student
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import r2_score
 
@@ -181,6 +184,19 @@ def test_only_an_edit_past_the_bound_is_confirmed():
     assert {*rows.index} <= {*scanned.testing}
     changes = expit(logit_of(rows.assign(used=1))) - expit(logit_of(rows.assign(used=0)))
     assert table["effect"][0] == pytest.approx(changes.mean())
+
+
+def test_flips_are_corrected_for_all_that_was_tested():
+    scanned, flips = scan_of(), (np.arange(100) < 35) * 1.0
+    (idle,), _ = testing.held_out(Editor(scanned, 100), [lead_of(edit_of("idle"))])
+    effect = replace(idle.effect, flipped=(0.35, 0.26, 0.45), flips=(flips, np.arange(100)))
+    flipping = replace(idle, effect=effect)
+    assert testing.judged(scanned, [flipping], 0.25)[0]["status"].item() == "confirmed"
+    table, undecided = testing.judged(scanned, [flipping, *[idle] * 9], 0.25)
+    p_value = 2 * student.sf(0.1 / np.sqrt(0.25 * 0.75 / 100), 99)
+    assert table["q_value"][0] == pytest.approx(10 * p_value, rel=0.05)
+    assert {*table["status"]} == {""}
+    assert [gap.detail for gap in undecided] == [testing.UNDECIDED]
 
 
 def test_what_is_rare_or_equals_the_class_is_untested():

@@ -15,7 +15,7 @@ from onnx import helper, numpy_helper
 from carscope.config.memory import Budget
 from carscope.flows.audit import run_audit
 from carscope.flows.spec_plan import plan_from_spec
-from carscope.models.content import content_digest
+from carscope.models.identity import content_digest
 from carscope.specs.schema import read_spec
 from carscope.storage.disk import DiskStore
 from carscope.tasks.runtime.caching import Run

@@ -83,10 +83,9 @@ def each_comparison(table: pd.DataFrame) -> Iterator[Sides]:
         paired, by_value = bool(members["paired"].all()), members.groupby("value", sort=False)
         values = {value: part["row"].to_numpy() for value, part in by_value}
         rows, has_concept = members["row"].to_numpy(), members["has_concept"].to_numpy()
-        edited = members["origin"].iloc[0] != NO_ORIGIN
         origins = members["origin"].to_numpy()[: len(rows) // max(len(values), 2)]
+        origins = None if members["origin"].iloc[0] == NO_ORIGIN else origins
         if len(values) > 1:
-            yield Sides.of_values(name, values, paired, origins if edited else None)
+            yield Sides.of_values(name, values, paired, origins)
         else:
-            sides = rows[has_concept], rows[~has_concept]
-            yield Sides(name, *sides, paired, origins=origins if edited else None)
+            yield Sides(name, rows[has_concept], rows[~has_concept], paired, origins=origins)

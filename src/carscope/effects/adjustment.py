@@ -34,27 +34,26 @@ class Adjustment:
         numbers: Array,
         others: Sequence[Array],
     ) -> None:
-        self._has, self._groups, factors = has_concept, groups, [*labels, *others]
+        self.has_concept, self.groups, factors = has_concept, groups, [*labels, *others]
         by_label = np.column_stack([np.ones(len(groups)), numbers, *map(indicators, labels)])
-        self._main = np.column_stack([by_label, *map(indicators, others)])
+        self.label_columns = by_label[:, 1:]
+        self.main_terms = np.column_stack([by_label, *map(indicators, others)])
         # An example can be compared only if some of its class have the concept.
         self.targets = ~has_concept & comparable(has_concept, labels)
         enough = min(self.targets.sum(), has_concept.sum()) >= (FEWEST if factors else 1)
-        self.separable = bool(enough and left_over(has_concept, self._main) >= SEPARABLE)
+        self.separable = bool(enough and left_over(has_concept, self.main_terms) >= SEPARABLE)
         self.coverage = self.targets.sum() / max((~has_concept).sum(), 1)
         if not self.separable:
             return
-        cells = (
-            indicators(np.unique(factors, axis=1, return_inverse=True)[1].ravel())
-            if others
-            else by_label[:, :0]
-        )
+        cells = by_label[:, :0]
+        if others:
+            cells = indicators(np.unique(factors, axis=1, return_inverse=True)[1].ravel())
         cells = cells[:, cells.sum(axis=0) > 2]
-        terms = np.column_stack([self._main, cells])
+        terms = np.column_stack([self.main_terms, cells])
         self._design = np.column_stack([terms, terms * has_concept[:, None]])
         self._with_it = np.tile(terms[self.targets], 2)
         sizes = (
-            self._main.shape[1],
+            self.main_terms.shape[1],
             cells.shape[1],
             by_label.shape[1],
             terms.shape[1] - by_label.shape[1],
@@ -65,9 +64,9 @@ class Adjustment:
 
         used = has_concept | self.targets
         propensity = LogisticRegression(C=PROPENSITY_C, max_iter=1000).fit(
-            self._main[used], ~has_concept[used]
+            self.main_terms[used], ~has_concept[used]
         )
-        odds = np.exp(propensity.decision_function(self._main)) * has_concept
+        odds = np.exp(propensity.decision_function(self.main_terms)) * has_concept
         odds /= odds.sum()
         imbalance = self._with_it.mean(axis=0) - odds @ self._design
         self.weights = odds - self.targets / self.targets.sum() + imbalance @ self._fit
@@ -90,7 +89,7 @@ class Adjustment:
         effects = (self._with_it - self._design[self.targets]) @ slopes
         influence = self.weights[:, None] * errors
         influence[self.targets] += (effects - effects.mean(axis=0)) / len(effects)
-        return sampling_error.of_sum(influence, self.weights, self._groups, self._leverage, means=2)
+        return sampling_error.of_sum(influence, self.weights, self.groups, self._leverage, means=2)
 
     def robustness(self, values: Array) -> Array:
         """Cinelli and Hazlett's robustness value (2020), for each column of ``values``.
@@ -98,7 +97,9 @@ class Adjustment:
         A confounder must explain this share of what is left of both the concept and the column, to
         account for the whole effect.
         """
-        concept, rest = (residuals(v, self._main) for v in (self._has.astype(float), values))
+        concept, rest = (
+            residuals(v, self.main_terms) for v in (self.has_concept.astype(float), values)
+        )
         explained = (concept @ rest) ** 2 / (concept @ concept)
         f_squared = explained / np.maximum(
             (rest**2).sum(axis=0) - explained, 1e-9 * explained + 1e-300
@@ -116,10 +117,8 @@ def comparable(has_concept: Array, factors: Sequence[Array]) -> Array:
 
 def left_over(has_concept: Array, design: Array) -> float:
     """The share of the concept's variance that ``design`` does not explain."""
-    rest, freedom = (
-        residuals(has_concept.astype(float), design),
-        len(design) - np.linalg.matrix_rank(design),
-    )
+    rest = residuals(has_concept.astype(float), design)
+    freedom = len(design) - np.linalg.matrix_rank(design)
     return float(rest @ rest / max(freedom, 1) / has_concept.var(ddof=1))
 
 

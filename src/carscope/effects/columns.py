@@ -63,13 +63,12 @@ def _table(model: Model, inputs: Selection) -> pd.DataFrame | None:
         }
         read = [name for name, rows in moved.items() if seen(rows) != plain]
         return table[read].infer_objects()
-    tensors, row = (
-        model.raw_inputs(inputs.source(), inputs.index[:1])[0],
-        model.main_input(inputs, 0),
-    )
-    is_text = first.are_labelled_by_content and not first.feature_names
+    if first.are_labelled_by_content and not first.feature_names:  # texts
+        return None
+    tensors = model.raw_inputs(inputs.source(), inputs.index[:1])[0]
+    row = model.main_input(inputs, 0)
     is_row = first.form_of(row) is Form.TABLE and [t.shape[1:] for t in tensors] == [row.shape]
-    if is_text or not is_row or len(row) > WIDEST:
+    if not is_row or len(row) > WIDEST:
         return None
     values = np.empty((len(inputs), len(row)))
     for rows, source, index in inputs.chunks(1024):

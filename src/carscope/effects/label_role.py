@@ -2,9 +2,9 @@
 
 If it only goes with the label, sides must be compared within each label. If it is a cause, they
 must not be: among patients with one outcome, those with one risk factor have fewer of the others.
+``within`` and ``across`` are those two comparisons, of the same labelled examples.
 """
 
-from dataclasses import dataclass
 from enum import Enum, auto
 
 import numpy as np
@@ -24,33 +24,21 @@ class Role(Enum):
     UNKNOWN = auto()
 
 
-@dataclass(frozen=True, eq=False)
-class Readings:
-    """The two ways to compare one set of labelled examples."""
-
-    within: Adjustment  # adjusted for the labels
-    across: Adjustment  # not
-    has_concept: Array
-    groups: Array
-    others: Array  # a constant, and the other concepts
-    labels: Array  # as columns of a regression
-
-
-def role_by_inputs(readings: Readings, inputs: Array) -> Role:
+def role_by_inputs(within: Adjustment, across: Adjustment, inputs: Array) -> Role:
     """The rest of the input predicts the label too. A fair comparison leaves that rest equal."""
-    within, across = readings.within, readings.across
-    design = np.column_stack([readings.others, readings.has_concept])
+    others = across.main_terms  # a constant, and the other concepts
+    design = np.column_stack([others, within.has_concept])
     rest = residuals(inputs, design)
     gaps = [abs(reading.weights.astype(inputs.dtype) @ inputs) for reading in (within, across)]
     shows_concept = np.minimum(*gaps) > OWN_INPUT * rest.std(axis=0)
     if shows_concept.all():
         return Role.UNKNOWN
     # How much each example's label goes with the concept.
-    labels = residuals(readings.labels, readings.others)
-    leaning = labels @ np.linalg.lstsq(labels, readings.has_concept.astype(float))[0]
+    labels = residuals(within.label_columns, others)
+    leaning = labels @ np.linalg.lstsq(labels, within.has_concept.astype(float))[0]
     target = residuals(leaning, design)
     score, fitting = _score(
-        inputs[:, ~shows_concept], rest[:, ~shows_concept], target, readings.groups, within.weights
+        inputs[:, ~shows_concept], rest[:, ~shows_concept], target, within.groups, within.weights
     )
     left, plain = within.weights @ score, across.weights @ score
     error = np.sqrt(within.variance(score[:, None])[0][0] + fitting)
@@ -60,17 +48,15 @@ def role_by_inputs(readings: Readings, inputs: Array) -> Role:
     return Role.NO_CAUSE if abs(left) < 2 * error < plain / 2 else Role.UNKNOWN
 
 
-def role_by_logits(readings: Readings, logits: Array) -> Role:
+def role_by_logits(within: Adjustment, across: Adjustment, logits: Array) -> Role:
     """A model that used a cause would be surer, within a label, of the examples that have it."""
-    direction = readings.across.weights @ logits
+    direction = across.weights @ logits
     margins = (logits @ direction)[:, None]
-    before, after = (
-        residuals(margins, design).var()
-        for design in (readings.others, np.column_stack([readings.others, readings.labels]))
-    )
+    with_labels = np.column_stack([across.main_terms, within.label_columns])
+    before, after = (residuals(margins, terms).var() for terms in (across.main_terms, with_labels))
     # The part of the plain difference that such a model would keep within the labels.
     expected = (direction @ direction) * after / (before or 1)
-    kept = readings.within.estimate(margins, 0.05)
+    kept = within.estimate(margins, 0.05)
     return Role.NO_CAUSE if kept.most[0] < expected else Role.UNKNOWN
 
 

@@ -74,10 +74,8 @@ def _with_labels(
     if premise is not None:
         role, assumed = Role.CAUSE if premise is True else Role.NO_CAUSE, _stated(premise)
     elif adjusted and (abs(adjusted.effect - plain.effect) < bounds).all():
-        role, assumed = (
-            Role.NO_CAUSE,
-            "Whether the concept causes the label makes little difference",
-        )
+        role = Role.NO_CAUSE
+        assumed = "Whether the concept causes the label makes little difference"
     else:
         role = _role(part, within)
         assumed = f"{READINGS[role]}, as the data suggest" if role in READINGS else ""
@@ -88,26 +86,20 @@ def _with_labels(
             f"The concept {'causes' if as_cause else 'does not cause'} the label, which the data "
             "do not settle, so the interval covers both readings"
         )
-    if as_cause:
-        effect = replace(
-            whole.measure(across, labels=False, assumed=assumed, seed=seed), other=adjusted
-        )
-    else:
-        effect = replace(part.measure(within, labels=True, assumed=assumed, seed=seed), other=plain)
-    if role is Role.UNKNOWN and effect.other:
-        return replace(effect, estimate=effect.estimate.spanning(effect.other), spans_both=True)
-    return effect
+    sides, comparison, other = (whole, across, adjusted) if as_cause else (part, within, plain)
+    effect = sides.measure(comparison, labels=not as_cause, assumed=assumed, seed=seed)
+    if role is Role.UNKNOWN and other:
+        effect = replace(effect, estimate=effect.estimate.spanning(other), spans_both=True)
+    return replace(effect, other=other)
 
 
 def _role(part: ObservedSides, within: Adjustment) -> Role:
     across = part.adjusted(labels=False)
     if not across.separable or min(within.targets.sum(), part.has.sum()) < ENOUGH:
         return Role.UNKNOWN
-    readings = part.readings(within, across)
-    role = role_by_inputs(readings, part.reader.features(part.rows))
-    return (
-        role_by_logits(readings, part.outputs.logits(part.rows)) if role is Role.UNKNOWN else role
-    )
+    if (role := role_by_inputs(within, across, part.reader.features(part.rows))) is Role.UNKNOWN:
+        return role_by_logits(within, across, part.outputs.logits(part.rows))
+    return role
 
 
 def _among_audited(outputs: Outputs, reader: InputReader, sides: Sides) -> Sides | None:

@@ -102,11 +102,7 @@ def _shaped_like(model: nn.Module, batch: Batch, like: Batch) -> Batch:
     """The batch's contents with the lengths and padding of ``like``, so that layers line up."""
     if batch.joined:
         return batch
-    tensors, side, real = (
-        iter(batch.tensors()),
-        like.side_inputs(model),
-        real_positions(model, batch),
-    )
+    tensors, side = iter(batch.tensors()), like.side_inputs(model)
 
     def filled(tensor: torch.Tensor) -> torch.Tensor:
         contents = next(tensors, tensor)
@@ -115,7 +111,7 @@ def _shaped_like(model: nn.Module, batch: Batch, like: Batch) -> Batch:
         shared = tuple(map(slice, map(min, tensor.shape, contents.shape)))
         merged = tensor.clone()
         merged[shared] = contents[shared]
-        for mask in (real, real_positions(model, like)):
+        for mask in (real_positions(model, batch), real_positions(model, like)):
             if mask is not None and mask.shape in (contents.shape[:2], tensor.shape[:2]):
                 padding = (~mask[shared[:2]]).to(tensor.device)
                 merged[shared][padding] = tensor[shared][padding]

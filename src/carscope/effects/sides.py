@@ -9,7 +9,6 @@ from carscope.concepts.sides import Sides
 from carscope.effects.adjustment import Adjustment, indicators, left_over
 from carscope.effects.columns import carrying_columns
 from carscope.effects.effect import Effect, Evidence, Outputs
-from carscope.effects.label_role import Readings
 from carscope.effects.on_inputs import InputReader
 from carscope.util.arrays import Array
 from carscope.util.wording import listed
@@ -73,19 +72,12 @@ class ObservedSides:
         if kind.exclusive:
             return [labels.argmax(axis=1)], labels[:, :0]
         if kind.has_classes:
-            return [*_closest(self.has, dict(enumerate(labels.T.astype(int)))).values()], labels[
-                :, :0
-            ]
+            factors = _closest(self.has, dict(enumerate(labels.T.astype(int))))
+            return [*factors.values()], labels[:, :0]
         ranks = pd.DataFrame(labels).rank(pct=True).to_numpy()
         bands = np.ceil(ranks * np.clip(len(labels) // 100, 2, 10)).astype(int)
         scaled = (labels - labels.mean(axis=0)) / (labels.std(axis=0) + 1e-300)
         return [*_closest(self.has, dict(enumerate(bands.T))).values()], scaled
-
-    def readings(self, within: Adjustment, across: Adjustment) -> Readings:
-        factors, numbers = self.label_terms()
-        others = np.column_stack([np.ones(len(self.rows)), *map(indicators, self.others.values())])
-        labels = np.column_stack([numbers, *map(indicators, factors)])
-        return Readings(within, across, self.has, self.groups, others, labels)
 
     def measure(self, adjustment: Adjustment, *, labels: bool, assumed: str, seed: int) -> Effect:
         outputs, weights, targets = self.outputs, adjustment.weights, adjustment.targets

@@ -26,12 +26,13 @@ class OpenDataset:
     _last: tuple[int, Any] = (-1, None)
 
     def read(self, index: int) -> Any:
-        self._last = index, self.dataset[self.indices[index]]
-        return self._last[1]
+        self._last = index, (item := self.dataset[self.indices[index]])
+        return item
 
     def recalled(self, index: int) -> Any:
         """Return the item without reading it again, if it was the last one read."""
-        return self._last[1] if self._last[0] == index else self.read(index)
+        place, item = self._last  # at once, as another thread may read the next
+        return item if place == index else self.read(index)
 
 
 def open_dataset(data: Any, what: str, recipient: Recipient) -> OpenDataset | None:
@@ -52,9 +53,9 @@ def open_dataset(data: Any, what: str, recipient: Recipient) -> OpenDataset | No
         if len(dataset) > LONGEST_STREAM:
             raise InputError(f"{what} streams over {LONGEST_STREAM:,} examples. Pass a sample.")
     # A sampler that shuffles is ignored, but one that picks a subset is not.
-    subset = getattr(getattr(data, "sampler", None), "indices", None)
-    if isinstance(getattr(data, "sampler", None), list | range | np.ndarray):
-        subset = data.sampler
+    sampler = getattr(data, "sampler", None)
+    is_subset = isinstance(sampler, list | range | np.ndarray)
+    subset = sampler if is_subset else getattr(sampler, "indices", None)
     indices = range(len(dataset)) if subset is None else [int(index) for index in subset]
     loader = data if isinstance(data, DataLoader) else recipient.audited
     collate: Any = loader.collate_fn if isinstance(loader, DataLoader) else default_collate
@@ -70,7 +71,8 @@ def _classes(inputs: Any, labels: Any) -> list[str]:
         inputs = inputs.dataset
     names = getattr(inputs, "classes", None)
     if isinstance(features := getattr(inputs, "features", None), Mapping):  # Hugging Face's
-        names = getattr(features.get("label", features.get("labels")), "names", None)
+        label = features.get("label", features.get("labels"))
+        names = getattr(getattr(label, "feature", label), "names", None)  # it may be a list of them
     if not isinstance(names, list) or getattr(inputs, "target_transform", None):
         return []
     renumbered = [*getattr(inputs, "class_to_idx", {}).items()] not in ([], [*zip(names, count())])

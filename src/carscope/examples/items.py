@@ -1,6 +1,7 @@
 """A Dataset's items: how they make a batch, and which of their members the model takes."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any
@@ -22,7 +23,7 @@ from carscope.pytorch.nested import is_graph, tensors_in
 from carscope.pytorch.out_of_memory import is_out_of_memory
 from carscope.util.arrays import Array, as_numpy
 
-SAMPLE = 32  # items
+SAMPLE, COMPARED = 32, 8  # items
 Collate = Callable[[list[Any]], Batch]
 
 
@@ -67,22 +68,27 @@ class Items(Examples):
         known = 0 if preprocess else recipient.arguments
         members = _members(model, arranged, prepared, items, recipient.labels, known)
         inputs_of, whole = members.parting(first)
+        # A loader's own collating function may take an item's members in any order.
+        for place in _places(items, COMPARED) if items.collate else ():
+            with suppress(Exception):  # which recurs in a real read, with the example's name
+                versions = (item := items.read(place)), whole(inputs_of(item))
+                if len({members.inputs(arranged([version])).digest() for version in versions}) > 1:
+                    inputs_of = whole = _unchanged
 
         def to_batch(examples: list[Any]) -> Batch:
             return prepared(members.inputs(arranged([*map(whole, examples)])))
 
         def read_label(index: int) -> Any:
             labels = members.labels(arranged([items.recalled(index)]))
+            if isinstance(labels, list) and not items.collate and all(map(np.ndim, labels)):
+                return np.array([column[0] for column in map(as_numpy, labels)])  # it was a list
             return None if labels is None else as_numpy(labels)[0]
 
-        about: dict[str, Any] = {"read_label": read_label, "classes": items.classes}
-        return cls(
-            len(items.indices),
-            lambda index: inputs_of(items.read(index)),
-            recipient,
-            to_batch=to_batch,
-            **about,
-        )
+        def read(index: int) -> Any:
+            return inputs_of(items.read(index))
+
+        examples = cls(len(items.indices), read, recipient, to_batch=to_batch)
+        return replace(examples, read_label=read_label, classes=items.classes)
 
     @property
     def alone(self) -> bool:
@@ -116,7 +122,7 @@ class Members:
         if isinstance(first, Mapping) and key in first:
             return itemgetter(key), lambda example: {**first, key: example}
         if not (unused and isinstance(first, tuple | list)):
-            return lambda item: item, lambda item: item
+            return _unchanged, _unchanged
         if len(first) - unused == 1:
             return itemgetter(0), lambda example: (example, *first[1:])
         return lambda item: tuple(item[:-unused]), lambda inputs: (*inputs, *first[-unused:])
@@ -143,18 +149,12 @@ def _members(
 ) -> Members:
     """``known`` is how many members of an audited item the model took, or 0."""
     two, names = arranged([items.recalled(0)] * 2), positional(model)
-    total, places = (
-        len(two.args),
-        np.unique(np.linspace(0, len(items.indices) - 1, SAMPLE, dtype=int)),
-    )
+    total, places = len(two.args), _places(items, SAMPLE)
     label_key = next((k for k in LABEL_KEYS if k in two.kwargs and not names.get(k)), None)
     if known and total:
         return Members(min(known, total), total)
-    given = (
-        np.asarray(labels)[places]
-        if labels is not None and len(labels) == len(items.indices)
-        else None
-    )
+    is_given = labels is not None and len(labels) == len(items.indices)
+    given = np.asarray(labels)[places] if is_given else None
     has_label = _ends_in_label(model, two, lambda: arranged([*map(items.read, places)]), given)
     likeliest = Members(total - has_label, total, label_key)
     # Items may hold more than the model takes, or it may take them whole. Only a trial can tell.
@@ -167,6 +167,14 @@ def _members(
             if _outputs(model, members.inputs(two), prepared):
                 return members
     return likeliest
+
+
+def _places(items: OpenDataset, count: int) -> Array:
+    return np.unique(np.linspace(0, len(items.indices) - 1, count, dtype=int))
+
+
+def _unchanged(value: Any) -> Any:
+    return value
 
 
 def _is_wide(member: Any) -> bool:
@@ -235,9 +243,8 @@ def _ends_in_label(model: nn.Module, two: Batch, sample: Callable[[], Batch], gi
     last, first = batch.args[-1], batch.tensors()[0]
     if last[0].numel() > 1:
         by_position = last.shape[:2] == first.shape[:2] and not first.is_floating_point()
-        return not by_position and last[0].numel() == _outputs(
-            model, replace(two, args=two.args[:-1])
-        )
+        without = replace(two, args=two.args[:-1])
+        return not by_position and last[0].numel() == _outputs(model, without)
     if given is not None and given.size == len(given):
         # With labels given apart, it is a label only if it is those, under any names.
         codes = [pd.factorize(np.ravel(values))[0] for values in (as_numpy(last), given)]
@@ -247,7 +254,7 @@ def _ends_in_label(model: nn.Module, two: Batch, sample: Callable[[], Batch], gi
 
 
 def _outputs(
-    model: nn.Module, batch: Batch, prepared: Callable[[Batch], Batch] = lambda batch: batch
+    model: nn.Module, batch: Batch, prepared: Callable[[Batch], Batch] = _unchanged
 ) -> int:
     """How many values the model gives for an example, or 0 if it fails on this batch."""
     try:

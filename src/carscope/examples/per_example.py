@@ -1,5 +1,6 @@
 """Reading a label, a group or another value for each example."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,10 @@ from carscope.util.arrays import Array, as_numpy
 def per_example(values: Any, count: int, what: str, *, complete: bool) -> Array:
     """Return ``values`` as an array with a row for each of ``count`` examples."""
     plain = as_numpy(values)
-    if isinstance(plain, list | tuple) or (
-        np.ndim(plain) == 1 and np.asarray(plain).dtype == object
-    ):
+    is_listed = isinstance(plain, list | tuple)
+    if is_listed or (np.ndim(plain) == 1 and np.asarray(plain).dtype == object):
         plain = [as_numpy(value) for value in plain]
-        if not complete and _are_sets(plain):
-            plain = [
-                None if some is None else frozenset(np.ravel([*some]).tolist()) for some in plain
-            ]
+        plain = [*map(as_set, plain)] if not complete and are_sets(plain) else plain
     array = np.asarray(plain)
     if array.dtype.kind not in "biuf":
         array = np.asarray(plain, dtype=object)
@@ -36,14 +33,19 @@ def per_example(values: Any, count: int, what: str, *, complete: bool) -> Array:
     return array
 
 
-def _are_sets(labels: list[Any]) -> bool:
+def as_set(classes: Any) -> frozenset[Any] | None:
+    return None if classes is None else frozenset(np.ravel([*classes]).tolist())
+
+
+def are_sets(labels: list[Any]) -> bool:
     """Whether each lists its example's classes. Rows of numbers of one length are columns."""
     lists = [some for some in labels if some is not None]
     if not lists or not all(
         isinstance(some, list | tuple | set | frozenset) or np.ndim(some) == 1 for some in lists
     ):
         return False
-    return len({*map(len, lists)}) > 1 or any(
+    are_no_columns = len({*map(len, lists)}) > 1 or any(
         isinstance(some, set | frozenset) or (len(some) > 1 and isinstance(some[0], str))
         for some in lists
     )
+    return are_no_columns and all(isinstance(name, Hashable) for some in lists for name in some)

@@ -12,10 +12,8 @@ from carscope.examples.audio import Clips
 from carscope.examples.base import Collator, Examples, Recipient
 from carscope.examples.datasets import LABEL_KEYS, OpenDataset
 from carscope.examples.images import Images
-from carscope.examples.text_pairs import TextPairs, end_in_labels
+from carscope.examples.text_pairs import SAMPLE, TextPairs, are_sentences, end_in_labels
 from carscope.examples.texts import Texts
-
-SAMPLE = 200  # items
 
 
 def raw_examples(items: OpenDataset, what: str, recipient: Recipient) -> Examples | None:
@@ -33,7 +31,8 @@ def raw_examples(items: OpenDataset, what: str, recipient: Recipient) -> Example
         return None
     is_pair = kind is Texts and len(keys) == 2
     if is_pair and isinstance(first, Mapping):
-        is_pair = all(_are_sentences(items, key) for key in keys)
+        sample = [*map(items.read, range(min(SAMPLE, len(items.indices))))]
+        is_pair = all(are_sentences([item[key] for item in sample]) for key in keys)
     if keys[1:] and not is_pair:
         raise InputError(
             f"preprocess takes one image, text or pair of sentences, and the items of {what} "
@@ -75,12 +74,6 @@ def _is_second_example(
         return False
     every = map(items.read, range(len(items.indices)))
     return kind is not Texts or not end_in_labels([item[:2] for item in every], recipient)
-
-
-def _are_sentences(items: OpenDataset, key: Any) -> bool:
-    """Whether that member of a dict is a text to read, and no id or name of a class."""
-    texts = {items.read(index)[key] for index in range(min(SAMPLE, len(items.indices)))}
-    return sum(" " in text for text in texts) > min(SAMPLE, len(items.indices)) / 5
 
 
 def _kind(example: Any) -> type[Examples] | None:

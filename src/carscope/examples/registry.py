@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from carscope.errors import InputError, UnreadableError, user_code
 from carscope.examples.base import Examples
+from carscope.examples.per_example import are_sets, as_set
 from carscope.examples.problems import Problems
 from carscope.examples.selection import Selection
 from carscope.util import progress
@@ -22,14 +23,13 @@ AHEAD, COMPARED = 1024, 4  # examples read at once; those of them that are also 
 class ExampleRegistry:
     def __init__(self, data: Examples, problems: Problems) -> None:
         self.data, self.problems = data, problems
-        self.check: Examples | None = (
-            None  # a repair's second data set, whose examples all count too
-        )
+        self.check: Examples | None = None  # a repair's second data set, all of which counts too
         self.scored: Array = np.arange(0)
         self.digests: list[str] = []
         self.owners: list[str] = []  # the concept that first asked for each
         self.labels: list[Any] = []
         self.data_rows: list[int] = []  # -1 for examples from elsewhere
+        self._has_sets = False  # the labels came with the items, and each lists some classes
         self._places: list[tuple[Examples, int]] = []
         self._known: dict[tuple[Examples, int], int | None] = {}
         self._first_with: dict[Any, int] = {}  # a digest or a group's id, to a row
@@ -55,6 +55,8 @@ class ExampleRegistry:
                 "examples. The parameter 'examples' sets how many."
             )
         self.scored = np.arange(len(self))
+        if self.data.labels is None and are_sets(self.labels):
+            self._has_sets, self.labels = True, [*map(as_set, self.labels)]
 
     def read_ahead(self, source: Examples, indices: Sequence[int]) -> None:
         """Read in large batches what will be admitted, if that gives what single reads give."""
@@ -133,7 +135,8 @@ class ExampleRegistry:
         self.owners.append(concept)
         self._places.append((source, index))
         self.data_rows.append(index if audited else -1)
-        self.labels.append(source.label(index) if counts else None)
+        label = source.label(index) if counts else None
+        self.labels.append(as_set(label) if self._has_sets else label)
         self.tie(row, digest)
         if counts and source.groups is not None:
             self.join_group(row, source.groups[index])

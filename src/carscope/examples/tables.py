@@ -13,6 +13,7 @@ from pandas.api.types import is_numeric_dtype
 from carscope.errors import InputError
 from carscope.examples.base import Examples, Preprocess, Recipient, Shown
 from carscope.examples.rows import differences
+from carscope.examples.text_pairs import SAMPLE, are_sentences
 from carscope.util.arrays import Array
 from carscope.util.wording import listed
 
@@ -28,7 +29,16 @@ class Rows(Examples):
 
     @classmethod
     def of(cls, values: Any, what: str, recipient: Recipient) -> Examples | None:
-        return cls.from_frame(values, recipient) if isinstance(values, pd.DataFrame) else None
+        if not isinstance(values, pd.DataFrame):
+            return None
+        is_pair = values.shape[1] == 2 and getattr(recipient.preprocess, "spell", None)
+        for name, cells in values.head(SAMPLE).items() if is_pair and len(values) else ():
+            if not are_sentences(cells.tolist()):
+                raise InputError(
+                    f"The tokenizer would read the two columns of {what} as a pair of texts, but "
+                    f"{name!r} seems to hold ids or labels. Leave it out, or pass a list of pairs."
+                )
+        return cls.from_frame(values, recipient)
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame, recipient: Recipient) -> Self:
@@ -101,10 +111,8 @@ def table_like(rows: Sequence[Any] | pd.DataFrame, like: pd.DataFrame) -> pd.Dat
     table = rows.reset_index(drop=True) if isinstance(rows, pd.DataFrame) else _table(rows, like)
     for name, dtype in like.dtypes[like.dtypes != table.dtypes].items():
         cells = table[name]
-        if (
-            isinstance(dtype, pd.CategoricalDtype)
-            and not cells.dropna().isin(dtype.categories).all()
-        ):
+        is_categorical = isinstance(dtype, pd.CategoricalDtype)
+        if is_categorical and not cells.dropna().isin(dtype.categories).all():
             raise InputError(
                 f"An edit gave column {name!r} a value that is not among its categories. Use one "
                 f"of: {', '.join(map(str, dtype.categories[:12]))}."

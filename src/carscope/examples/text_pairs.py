@@ -10,6 +10,8 @@ from carscope.examples.base import Examples, Recipient, Shown
 from carscope.examples.texts import Texts
 from carscope.util.arrays import Array
 
+SAMPLE, LONGEST_NAME = 200, 3  # texts; words in the name of a class
+
 
 class TextPairs(Texts):
     has_columns = True
@@ -49,7 +51,16 @@ def end_in_labels(pairs: list[Any], recipient: Recipient) -> bool:
     seconds = [second for _, second in pairs]
     if recipient.are_pairs is not None:
         return not recipient.are_pairs
-    if recipient.labels is not None:
-        return seconds == [*recipient.labels]
-    are_words = not any(" " in second for second in seconds) and len({*seconds}) <= len(pairs) / 2
-    return are_words or {*seconds} <= {*recipient.classes}
+    kinds = {*seconds}
+    repeat = len(kinds) <= len(pairs) / 2
+    if recipient.labels is not None:  # they may be those, under other names
+        labels = [*map(str, recipient.labels)]
+        matches = {*zip(seconds, labels, strict=False)}
+        return seconds == labels or (repeat and len(matches) == len(kinds) == len({*labels}))
+    are_names = repeat and all(len(kind.split()) <= LONGEST_NAME for kind in kinds)
+    return are_names or kinds <= {*recipient.classes}
+
+
+def are_sentences(cells: list[Any]) -> bool:
+    """Whether a column holds texts to read, and no ids or names of classes."""
+    return sum(" " in text for text in {*map(str, cells)}) > len(cells) / 5

@@ -153,11 +153,8 @@ def _applicable(model: Model, registry: ExampleRegistry, studies: Sequence[str])
     registry.problems.remarks += model.remarks
     if model.has_layers:
         return studies
-    possible = (
-        WITHOUT_LAYERS
-        if has_regions(registry.inputs().take([0]).selected())
-        else WITHOUT_LAYERS[:1]
-    )
+    has_features = has_regions(registry.inputs().take([0]).selected())
+    possible = WITHOUT_LAYERS if has_features else WITHOUT_LAYERS[:1]
     kept = [study for study in studies if study in possible]
     if not kept:
         raise InputError(f"This model has no layers to read. Its studies are {listed(possible)}.")

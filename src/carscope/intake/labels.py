@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -154,10 +153,8 @@ def _indices(labels: list[Any], classes: Sequence[str]) -> dict[Any, int]:
         for index, name in enumerate(classes)
         if not (numeric and folded(name) in YES + NO)
     }
-    by_number, exact = (
-        {str(n): n for n in range(len(classes))},
-        dict(zip(classes, count(), strict=False)),
-    )
+    by_number = {str(n): n for n in range(len(classes))}
+    exact = {name: index for index, name in enumerate(classes)}
     readings = [
         {label: exact.get(label, known[canonical(label)]) for label in labels}
         for known in (by_name, by_number)

@@ -49,6 +49,8 @@ class Model(ABC):
     pooling: Mapping[str, str] = field(default_factory=dict)  # by layer; otherwise none
     batch_size: int = 256
     remarks: Sequence[str] = ()
+    # Those that its own decisions are among, if they are not positions.
+    seen_classes: list[str] = field(default_factory=list)
 
     has_layers: ClassVar[bool]
 
@@ -79,7 +81,7 @@ class Model(ABC):
 
     @property
     def stated_classes(self) -> Sequence[str]:
-        return self.settings.stated_classes
+        return self.settings.stated_classes or self.seen_classes
 
     def classes(self, count: int) -> Sequence[str]:
         """Name its ``count`` outputs, as the user does or else as it does itself."""
@@ -93,9 +95,8 @@ class Model(ABC):
 
     @property
     def recipient(self) -> Recipient:
-        return Recipient(
-            None, self.preprocess, classes=self.settings.classes or self.stated_classes
-        )
+        classes = self.settings.classes or self.stated_classes
+        return Recipient(None, self.preprocess, classes=classes)
 
     def examples(self, values: Any, what: str = "inputs", **about_items: Any) -> Examples:
         """Read examples for this model. ``about_items`` are fields of ``Recipient``."""
@@ -173,11 +174,6 @@ class Model(ABC):
     @abstractmethod
     def decisions(self, examples: Examples, index: Array) -> Array:
         """Ask it for each example's class or, if it is multi-label, whether each label applies."""
-
-    @property
-    def decided_classes(self) -> Sequence[str]:
-        """The classes that its decisions are among, if they are not positions."""
-        return ()
 
     def stated_cuts(self) -> list[float]:
         """List the margins at which it may say that it predicts the second of two classes."""

@@ -93,7 +93,7 @@ def _decisions(model: Model, inputs: Selection, classes: Sequence[str], width: i
     decided = np.concatenate(parts)[np.argsort(np.concatenate(places))]
     if decided.ndim == 2 or width == 1:
         return decided.reshape(len(decided), -1) == 1
-    names = model.decided_classes
+    names = model.seen_classes
     if not names and decided.dtype.kind in "biuf" and np.isin(decided, range(width)).all():
         return decided[:, None] == np.arange(width)
     try:

@@ -1,11 +1,10 @@
 """A fitted object with ``predict``, as in scikit-learn, XGBoost, LightGBM, CatBoost or MLflow."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from scipy.special import logit
 from sklearn.base import is_outlier_detector, is_regressor
 
@@ -16,22 +15,14 @@ from carscope.models.categories import booster_categories, by_column
 from carscope.models.parts import last_step
 from carscope.models.predictor import Predictor
 from carscope.models.settings import ModelSettings
-from carscope.models.signatures import fitted_columns, stated_types
 from carscope.util.arrays import Array
 
 SCORERS = ("predict_proba", "decision_function")
 DECIDERS = ("inplace_predict", "predict")  # an XGBoost Booster's predict takes only a DMatrix
 ROUNDING = 1e-7  # in a logit. A score that equals scikit-learn's threshold is positive
-MARGINS = (
-    "The model's decision_function was read as logits. The flips are exact, but the size of an "
-    "effect depends on that scale."
-)
 
 
-@dataclass(eq=False, repr=False)
 class Estimator(Predictor):
-    categories: Mapping[str, list[Any]] = field(default_factory=dict)  # of its boosted trees
-
     @classmethod
     def of(cls, model: Any, preprocess: Any, settings: ModelSettings) -> Model | None:
         scorers, deciders = ([m for m in some if hasattr(model, m)] for some in (SCORERS, DECIDERS))
@@ -40,10 +31,7 @@ class Estimator(Predictor):
         if hasattr(model, "__sklearn_tags__") and is_regressor(model) and settings.score is None:
             settings = settings.with_defaults(task="regression")
         estimator = cls.reading(model, preprocess, settings, scorers, [*deciders, ""][0])
-        return replace(estimator, categories={} if preprocess else booster_categories(model))
-
-    def call(self, method: str, prepared: Any) -> Any:
-        return getattr(self.model, method)(prepared)
+        return replace(estimator, tree_categories={} if preprocess else booster_categories(model))
 
     @property
     def fitted_classes(self) -> Sequence[Any]:
@@ -55,39 +43,21 @@ class Estimator(Predictor):
             return "logits"
         return "probabilities" if self.method == "predict_proba" or len(self._classes) else "auto"
 
-    @property
-    def types(self) -> Mapping[str, str]:
-        return super().types if self.settings.signed else stated_types(self.model)
-
-    @property
-    def columns(self) -> list[str]:
-        return [] if self.preprocess else super().columns or fitted_columns(self.model)
-
-    def takes_text(self, column: str) -> bool:
-        known = self.categories.get(column) or self.categories.get(column.replace(" ", "_"))
-        return super().takes_text(column) or bool(known and isinstance(known[0], str))
-
-    def categories_of(self, table: pd.DataFrame) -> Mapping[Any, Sequence[Any]]:
-        return by_column(dict(self.categories), table)
-
     def suited_to(self, inputs: Selection, room: float) -> Self:
         suited, source = super().suited_to(inputs, room), inputs.source()
-        if self.categories and source.has_columns and (table := source.as_table()) is not None:
+        if self.tree_categories and source.has_columns and (table := source.as_table()) is not None:
             # A pipeline's step may make categories of a column, such as bands, under the same name.
-            suited.categories = {
+            suited.tree_categories = {
                 name: known
-                for name, known in self.categories.items()
+                for name, known in self.tree_categories.items()
                 if any(table[n].isin(known).any() for n in by_column({name: known}, table))
             }
         return suited
 
     def chosen(self, returned: Any) -> Any:
         returned = super().chosen(returned)
-        if (
-            self.method != "predict_proba"
-            or not isinstance(returned, list)
-            or np.ndim(returned[0]) != 2
-        ):
+        is_listed = self.method == "predict_proba" and isinstance(returned, list)
+        if not is_listed or np.ndim(returned[0]) != 2:
             return returned
         if any(part.shape[1] != 2 for part in returned):  # one array for each output
             raise InputError("The model has several sets of classes. Set output to one's position.")
@@ -118,9 +88,6 @@ class Estimator(Predictor):
         on_margins = "decision_function" in (self.method, step.response_method)
         cut = (threshold if on_margins else logit(threshold)) - ROUNDING
         return [cut, -cut]  # which class is the positive one shows in the comparison
-
-    def reading_remarks(self, classes: Sequence[str]) -> list[str]:
-        return super().reading_remarks(classes) + [MARGINS] * (self.returns == "logits")
 
     def described_cut(self, cut: float) -> str:
         return f"score of {cut:.3g}" if self.returns == "logits" else super().described_cut(cut)

@@ -5,22 +5,24 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from carscope.models.content import enclosed
 from carscope.pytorch.batch import tensor_bytes
 from carscope.pytorch.modules import named_layers
 from carscope.pytorch.nested import tensors_in
 from carscope.pytorch.precision import is_quantised
 from carscope.util.files import digest_of, is_installed
+from carscope.util.model_files import file_digests
 
 MODEL_LIBRARIES = ("torchvision", "timm", "transformers", "xgboost", "lightgbm", "onnxruntime")
+NOT_USERS = ("carscope", "__main__", "__mp_main__", "torch")  # modules
 
 
 def weights_digest(model: nn.Module) -> str:
@@ -93,12 +95,7 @@ def _user_code(parts: Iterable[Any]) -> Iterator[str]:
     defining = {type(part).__module__ for part in parts}
     for name, module in list(sys.modules.items()):
         file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
-        if not isinstance(file, str) or name.partition(".")[0] in (
-            "carscope",
-            "__main__",
-            "__mp_main__",
-            "torch",
-        ):
+        if not isinstance(file, str) or name.partition(".")[0] in NOT_USERS:
             continue
         if name in defining or not is_installed(file):
             yield digest_of(Path(file)) or ""
@@ -106,3 +103,82 @@ def _user_code(parts: Iterable[Any]) -> Iterator[str]:
             yield repr(
                 plain_values({k: v for k, v in vars(module).items() if not k.startswith("__")})
             )
+
+
+def content_digest(value: Any) -> str:
+    """Digest a fitted estimator, or a function with all that it refers to.
+
+    Unlike a pickle's digest, this is the same in every process and folder.
+    """
+    digest, waiting = hashlib.sha256(), [value]
+    seen: dict[int, Any] = {}  # holding each object, so that its id is not used again
+    while waiting:
+        if (plain := _bytes_of(current := waiting.pop())) is not None:
+            digest.update(b"%d:%b" % (len(plain), plain))
+        elif id(current) not in seen:
+            seen[id(current)] = current
+            parts = _parts(current)
+            digest.update(f"{type(current).__qualname__}{len(parts)}".encode())
+            waiting += parts
+    return digest.hexdigest()
+
+
+def _bytes_of(value: Any) -> bytes | None:
+    if isinstance(value, str | Path):
+        # An ONNX Runtime session shows only the path that it was given, which may be relative.
+        is_path = os.path.isabs(value) or str(value).lower().endswith((".onnx", ".ort"))  # noqa: PTH117
+        if is_path and os.path.isfile(value):  # noqa: PTH113
+            return file_digests(Path(value)).encode()
+        if os.path.isabs(value):  # noqa: PTH117
+            return b""
+    if isinstance(value, str | int | float | complex | np.generic | np.dtype | None):
+        return ascii(value).encode()
+    if isinstance(value, bytes | bytearray):
+        return bytes(value)
+    if isinstance(value, torch.Tensor):
+        return b"" if value.is_meta else f"{value.shape}".encode() + tensor_bytes(value)
+    if isinstance(value, np.ndarray) and value.dtype.kind not in "OTV":
+        return f"{value.shape}{value.dtype}".encode() + value.tobytes()
+    named = isinstance(value, type | ModuleType | BuiltinFunctionType)
+    if named or (isinstance(value, FunctionType) and is_installed(value.__code__.co_filename)):
+        return value.__name__.encode()
+    return None
+
+
+def _parts(value: Any) -> list[Any]:
+    if isinstance(value, np.ndarray):  # by field, as the bytes between a tree's fields are random
+        return [value[name] for name in value.dtype.names or ()] or [value.tolist()]
+    if type(value) in (list, tuple):
+        return list(value)
+    if type(value) is dict:
+        return [part for item in value.items() for part in item]
+    if isinstance(value, set | frozenset):
+        return sorted(map(content_digest, value))
+    if isinstance(value, CodeType):
+        return [value.co_code, value.co_consts, value.co_names]
+    if isinstance(value, FunctionType):
+        used = [value.__globals__.get(name) for name in _names(value.__code__)]
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, enclosed(value), used]
+    try:
+        reduced = value.__reduce_ex__(4)
+    except Exception:  # a session or a lock, of which only the type can be known
+        return []
+    return [list(part) if isinstance(part, Iterator) else part for part in reduced]
+
+
+def _names(code: CodeType) -> list[str]:
+    inner = [
+        name
+        for constant in code.co_consts
+        if isinstance(constant, CodeType)
+        for name in _names(constant)
+    ]
+    return [*code.co_names, *inner]
+
+
+def enclosed(function: FunctionType) -> list[Any]:
+    values = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # a variable that has no value yet
+            values.append(cell.cell_contents)
+    return values

@@ -6,6 +6,7 @@ from typing import Any
 from torch import nn
 
 from carscope.models.base import Model
+from carscope.models.identity import content_digest
 from carscope.models.pytorch import TorchModel
 from carscope.models.settings import ModelSettings
 
@@ -29,6 +30,9 @@ class KerasModel(TorchModel):
     @property
     def decides(self) -> bool:
         return False  # its predict gives the same scores
+
+    def weights_digest(self) -> str:
+        return content_digest([weights.value for weights in self.original.weights])
 
     def why_not_refittable(self) -> str:
         return Model.why_not_refittable(self)

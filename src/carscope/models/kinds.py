@@ -9,11 +9,11 @@ from torch import nn
 from carscope.errors import InputError
 from carscope.models.base import Model
 from carscope.models.estimator import Estimator
-from carscope.models.function import Function
 from carscope.models.keras import KerasModel
 from carscope.models.language import LanguageModel
 from carscope.models.onnx import OnnxModel
 from carscope.models.pipeline import Pipeline
+from carscope.models.predictor import Predictor
 from carscope.models.processors import tokenizer_of
 from carscope.models.pytorch import TorchModel
 from carscope.models.settings import ModelSettings
@@ -27,7 +27,7 @@ KINDS: Sequence[type[Model]] = (
     TorchModel,
     OnnxModel,
     Estimator,
-    Function,
+    Predictor,
 )
 
 

@@ -34,10 +34,8 @@ class LanguageModel(TorchModel):
                 "processor as preprocess."
             )
         config, texts, remarks = inner.config, settings.choices or (), []
-        decoded, templated = (
-            config.is_encoder_decoder,
-            bool(getattr(tokenizer, "chat_template", None)),
-        )
+        decoded = config.is_encoder_decoder
+        templated = bool(getattr(tokenizer, "chat_template", None))
         if settings.chat and not templated:
             raise InputError("The tokenizer has no chat template. Leave chat out.")
         if chat := templated and settings.chat is not False:
@@ -45,9 +43,8 @@ class LanguageModel(TorchModel):
                 "Each text went through the tokenizer's chat template as a user's message, and the "
                 "choices open the reply. The setting 'chat' turns that off."
             )
-        if getattr(tokenizer, "language", "") is None and getattr(
-            inner.generation_config, "is_multilingual", False
-        ):
+        has_no_language = getattr(tokenizer, "language", "") is None
+        if has_no_language and getattr(inner.generation_config, "is_multilingual", False):
             raise InputError(
                 "The model must be told the language. Load its processor with, say, language='en' "
                 "and task='transcribe'; in a spec, set model.preprocess.language."
@@ -65,10 +62,8 @@ class LanguageModel(TorchModel):
         )
         names = [text.strip() for text in texts]
         names = names if all(names) and len({*map(canonical, names)}) == len(names) else [*texts]
-        settings, head = (
-            settings.with_defaults(names, "classification", "logits"),
-            Head(readout=choices),
-        )
+        settings = settings.with_defaults(names, "classification", "logits")
+        head = Head(readout=choices)
         return cls(model, settings=settings, preprocess=collator, head=head, remarks=remarks)
 
 
@@ -133,10 +128,8 @@ def call_arguments(model: Any, tokenizer: Any, choices: Choices) -> dict[str, An
     if not model.config.is_encoder_decoder:
         return more | ({"logits_to_keep": 1} if "logits_to_keep" in positional(model) else {})
     # BART opens an answer with a token of its own, and Whisper with its language and task.
-    start, bare = (
-        model.generation_config.decoder_start_token_id,
-        tokenizer.encode("a", add_special_tokens=False),
-    )
+    start = model.generation_config.decoder_start_token_id
+    bare = tokenizer.encode("a", add_special_tokens=False)
     target = tokenizer(text_target="a")["input_ids"]
     opening = target[: target.index(bare[0])] if bare[0] in target else []
     return more | {"decoder_input_ids": opening if opening[:1] == [start] else [start, *opening]}

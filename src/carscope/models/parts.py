@@ -12,7 +12,7 @@ import torch
 from sklearn.frozen import FrozenEstimator
 
 from carscope.estimators import Blind
-from carscope.models.content import enclosed
+from carscope.models.identity import enclosed
 from carscope.util.files import is_installed
 
 MOST_MEMBERS = 1000  # of one container. A vocabulary holds no parts

@@ -3,7 +3,6 @@
 Its regions are fitted on the features of its inputs, which stand in for a layer.
 """
 
-from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -17,16 +16,21 @@ from scipy.optimize import linear_sum_assignment
 from carscope.errors import InputError, unknown
 from carscope.examples.base import Collator, Examples, copied
 from carscope.examples.selection import Selection
-from carscope.models import identity
+from carscope.models import categories, identity
 from carscope.models.base import ContradictionError, Model, OutputSample
-from carscope.models.categories import Encoded, encoders_of, text_categories, watch_encoders
-from carscope.models.content import content_digest
 from carscope.models.decisions import are_decisions, one_hot
 from carscope.models.features import Scales, features, has_regions, scales_of
 from carscope.models.passes import DEPENDS_ON_BATCH, OUTPUT, Results, require_alike
 from carscope.models.processors import collator_of
 from carscope.models.settings import ModelSettings
-from carscope.models.signatures import TEXT, WHOLE, chosen_columns, with_types
+from carscope.models.signatures import (
+    TEXT,
+    WHOLE,
+    chosen_columns,
+    fitted_columns,
+    stated_types,
+    with_types,
+)
 from carscope.models.structured import ReadyScore
 from carscope.pytorch.batch import tensor_bytes
 from carscope.pytorch.devices import exact_arithmetic
@@ -38,11 +42,15 @@ from carscope.util.spelling import canonical
 LAYER = "inputs"
 MOST_CLASSES = 20  # past this, whole numbers are quantities
 BULK_BATCH, SAMPLED = 4096, 256  # examples
+MARGINS = (
+    "The model's decision_function was read as logits. The flips are exact, but the size of an "
+    "effect depends on that scale."
+)
 
 
 @dataclass(eq=False, repr=False)
 class Predictor(Model):
-    """``methods`` are those that may be read, and ``method`` is the one that is.
+    """A plain function. Subclasses have ``methods`` to read, and ``method`` is the one that is.
 
     ``decider`` is the one that gives the model's own decisions, where another gives its scores.
     """
@@ -55,10 +63,14 @@ class Predictor(Model):
     as_given: Callable[[Any], Any] = field(default=lambda selected: selected)
     scales: Scales | None = None
     labels: Sequence[Any] = ()
-    seen_classes: list[str] = field(default_factory=list)
+    tree_categories: dict[str, list[Any]] = field(default_factory=dict)  # by column
     gives_classes: bool | None = None  # and not numbers
 
     has_layers = False
+
+    @classmethod
+    def of(cls, model: Any, preprocess: Any, settings: ModelSettings) -> Model | None:
+        return cls.reading(model, preprocess, settings, [], "") if callable(model) else None
 
     @classmethod
     def reading(
@@ -73,16 +85,12 @@ class Predictor(Model):
         collator = collator_of(preprocess, {})
         return next(cls(model, methods, decider, settings=settings, preprocess=collator).readings())
 
-    @abstractmethod
-    def call(self, method: str, prepared: Any) -> Any: ...
+    def call(self, method: str, prepared: Any) -> Any:
+        return (getattr(self.model, method) if method else self.model)(prepared)
 
     @property
     def original(self) -> Any:
         return self.model
-
-    @property
-    def stated_classes(self) -> Sequence[str]:
-        return self.settings.stated_classes or self.seen_classes
 
     @property
     def fitted_classes(self) -> Sequence[Any]:
@@ -96,17 +104,23 @@ class Predictor(Model):
 
     @property
     def types(self) -> Mapping[str, str]:
-        return self.settings.signed.types if self.settings.signed else {}
+        return self.settings.signed.types if self.settings.signed else stated_types(self.model)
 
     @property
     def columns(self) -> list[str]:
         """Those of the table that it was fitted on, if it knows and gets the table itself."""
-        return self.settings.signed.columns if self.settings.signed and not self.preprocess else []
+        signed = self.settings.signed.columns if self.settings.signed else []
+        return [] if self.preprocess else signed or fitted_columns(self.model)
 
     def takes_text(self, column: str) -> bool:
         """Whether it was fitted on strings there, even if they look like numbers."""
-        is_text = self.types.get(column) == TEXT or column in text_categories(self.model)
-        return is_text and not self.preprocess
+        trees = self.tree_categories
+        known = trees.get(column) or trees.get(column.replace(" ", "_"))
+        return not self.preprocess and (
+            self.types.get(column) == TEXT
+            or bool(known and isinstance(known[0], str))
+            or column in categories.text_categories(self.model)
+        )
 
     def selected(self, examples: Any) -> Any:
         """Take a table's columns in the model's order, and with its types."""
@@ -115,11 +129,7 @@ class Predictor(Model):
         if not isinstance(examples, pd.DataFrame):
             return examples
         table = chosen_columns(examples, names) if (names := self.columns) else examples
-        return with_types(table, self.types, self.categories_of(table))
-
-    def categories_of(self, table: pd.DataFrame) -> Mapping[Any, Sequence[Any]]:
-        """List, by column, the pandas categories that it must be given."""
-        return {}
+        return with_types(table, self.types, categories.by_column(self.tree_categories, table))
 
     def prepared(self, examples: Any) -> Any:
         if (preprocess := self.preprocess) is None:
@@ -151,7 +161,9 @@ class Predictor(Model):
 
     def suited_to(self, inputs: Selection, room: float) -> Self:
         source = inputs.source()
-        labels = [*map(source.label, inputs.index)] if source.labels is None else source.labels
+        labels = source.labels
+        if labels is None:  # they come with the items, and each may be a list
+            labels = pd.Series(map(source.label, inputs.index[inputs.part == 0])).explode()
         return replace(
             self,
             as_given=source.as_given,
@@ -196,10 +208,6 @@ class Predictor(Model):
     def decisions(self, examples: Examples, index: Array) -> Array:
         return self.decided(examples.select(index))
 
-    @property
-    def decided_classes(self) -> Sequence[str]:
-        return self.seen_classes
-
     def decided(self, selected: Any) -> Array:
         decided = np.asarray(as_numpy(self.answer(self.decider, selected)))
         return decided[:, 0] if decided.shape[1:] == (1,) else decided
@@ -214,13 +222,14 @@ class Predictor(Model):
             f"The model's {self.methods[0]} does not give the decisions of its {self.decider}. "
             f"Its {self.method} was read instead{shares}."
         )
-        return [fallback] * (self.method != self.methods[0]) + super().reading_remarks(classes)
+        remarks = [fallback] * (self.method != self.methods[0])
+        return remarks + [MARGINS] * (self.returns == "logits") + super().reading_remarks(classes)
 
-    def encoder_watchers(self) -> list[Callable[[Any], list[Encoded]]]:
-        encoders = encoders_of([self.model, self.preprocess])
+    def encoder_watchers(self) -> list[Callable[[Any], list[categories.Encoded]]]:
+        encoders = categories.encoders_of([self.model, self.preprocess])
 
-        def watch(selected: Any) -> list[Encoded]:
-            return watch_encoders(encoders, partial(self.answer, self.method, selected))
+        def watch(selected: Any) -> list[categories.Encoded]:
+            return categories.watch_encoders(encoders, partial(self.answer, self.method, selected))
 
         return [watch] if encoders else []
 
@@ -238,7 +247,7 @@ class Predictor(Model):
         return tensor_bytes(self._values(selected))
 
     def weights_digest(self) -> str:
-        return content_digest(self.model)
+        return identity.content_digest(self.model)
 
     def definition_digest(self) -> str:
         settings = self.settings.score, self.settings.output, dict(self.types), self.method

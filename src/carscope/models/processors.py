@@ -34,9 +34,8 @@ def added_tokens(tokenizer: Any) -> list[int]:
 def most_tokens(model: Any) -> int | None:
     """The most tokens that a Hugging Face model takes, if it or one inside it has a limit."""
     for module in model.modules() if isinstance(model, nn.Module) else ():
-        if (
-            count := getattr(getattr(module, "config", None), "max_position_embeddings", 0) or 0
-        ) > 0:
+        count = getattr(getattr(module, "config", None), "max_position_embeddings", 0) or 0
+        if count > 0:
             tables = [
                 m for name, m in module.named_modules() if name.endswith("position_embeddings")
             ]
@@ -47,10 +46,8 @@ def most_tokens(model: Any) -> int | None:
 
 def collator_of(processor: Any, more: Mapping[str, Any], **text_options: Any) -> Any:
     """Anything that is not Hugging Face's is returned as it is. ``more`` goes into each call."""
-    inner = getattr(processor, "image_processor", None) or getattr(
-        processor, "feature_extractor", None
-    )
-    inner = inner or processor
+    inner = getattr(processor, "image_processor", None)
+    inner = inner or getattr(processor, "feature_extractor", None) or processor
     if hasattr(inner, "sampling_rate") and hasattr(inner, "model_input_names"):
         return MediaCollator(inner, more, inner.sampling_rate)
     if tokenizer_of(inner):

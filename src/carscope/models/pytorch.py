@@ -43,10 +43,8 @@ class TorchModel(Network):
                 settings = settings.with_defaults(score.classes, *score.reading)
             tokenizer = next(filter(None, map(tokenizer_of, parts_of(preprocess))), None)
             scored = Scored(score, unwrapped(model), added_tokens(tokenizer) if tokenizer else None)
-        head, remarks = (
-            Head(output=settings.output, readout=scored),
-            scored.remarks if scored else (),
-        )
+        head = Head(output=settings.output, readout=scored)
+        remarks = scored.remarks if scored else ()
         return cls(model, settings=settings, preprocess=collator, head=head, remarks=remarks)
 
     @classmethod

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from carscope.errors import InputError, unknown, user_code
-from carscope.models.content import content_digest
+from carscope.models.identity import content_digest
 from carscope.outputs.head import Readout
 from carscope.pytorch.batch import Batch
 from carscope.pytorch.modules import is_causal

@@ -23,8 +23,6 @@ SQUASHES = {
     for name in ("sigmoid", "softmax", "log_softmax")
 } | {torch.special.expit: "sigmoid"}
 RULED_OUT = -1e4  # a logit whose probability is zero in any precision
-
-
 SCORE_REMEDY = (
     "Pass score, a function from a batch's output to one row an example, such as one of "
     "carscope.scores"
@@ -103,10 +101,8 @@ class Head:
                 )
             address = "logits"
         values = plain(tensors[choose(output, address, "The model", "")])
-        if values.ndim == 0 and examples == 1:  # the model ends in squeeze()
-            values = values[None]
-        if values.ndim == 1 and examples == 1:
-            values = values[None]
+        if values.ndim < 2 and examples == 1:  # the model ends in squeeze()
+            values = values.reshape(1, -1)
         if values.ndim == 3 and values.shape[:2] == (1, examples):
             values = values[0]
         wide = [size for size in values.shape[1:] if size > 1]

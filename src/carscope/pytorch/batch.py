@@ -75,14 +75,11 @@ class Batch:
 
     def placed(self, model: nn.Module) -> "Batch":
         """On the model's device and in its precision. Where either is in doubt, a pass decides."""
-        lengths = [tensor for name, tensor in self.named(model).items() if name in LENGTHS]
         device, types = device_of(model), float_types(model)
+        places = [device]
         # pack_padded_sequence takes its lengths on the CPU, and a mask needs them on the device.
-        places = (
-            [device, torch.device("cpu")]
-            if lengths and device and device.type != "cpu"
-            else [device]
-        )
+        if device and device.type != "cpu" and self.named(model).keys() & LENGTHS:
+            places.append(torch.device("cpu"))
         given = tuple(t.dtype for t in self.tensors() if t.is_floating_point())
         # None leaves each input in its own precision.
         casts: list[torch.dtype | None] = [*types[:1], None, *types[1:]]

@@ -1,6 +1,7 @@
 """Testing the chosen candidates on the half of the examples that did not choose them."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 from scipy.stats import false_discovery_control
 
 from carscope.effects.adjustment import Adjustment
-from carscope.effects.effect import Basis, Effect, Evidence
+from carscope.effects.effect import Effect, Evidence
 from carscope.effects.judging import USED, Standard, judge, p_past_bound
 from carscope.effects.pairs import between_logits
 from carscope.scanning.candidates import Accuracies, accuracies, harm, natural_accuracies
@@ -67,24 +68,19 @@ def judged(
         Standard(scanned.bounds[[test.lead.label]], flipped, level, scanned.kind.has_classes)
         for test in tested
     ]
-    p_values = [*map(p_past_bound, effects, standards)]
-    tests = zip(
-        tested, judge(effects, standards), p_values, false_discovery_control(p_values), strict=True
-    )
-    rows, undecided = [], []
-    for test, judgement, p_value, q_value in tests:
-        row = _row(scanned, test, flipped)
-        # What was only observed must also point the way that the first half said.
-        is_used = judgement.verdict == USED and (row["effect"] > 0) == test.lead.rises
-        is_used |= judgement.basis is Basis.FLIPS
-        row["p_value"] = min(test.effect.estimate.p_value[0] * test.effect.choices, p_value)
-        row["q_value"] = min(judgement.q_values[0], q_value)
-        row["status"] = CONFIRMED if q_value <= level else SUSPECTED if is_used else ""
-        looks_large = abs(row["effect"]) >= row["bound"] or row["flipped"] >= flipped
-        if test.changes and looks_large and not row["status"]:
-            undecided.append(test.lead.candidate.untested(UNDECIDED))
-        rows.append(row)
-    return pd.DataFrame(rows), undecided
+    judgements, p_past = judge(effects, standards), [*map(p_past_bound, effects, standards)]
+    table = pd.DataFrame([_row(scanned, test, flipped) for test in tested])
+    table["p_value"] = np.minimum(table["p_value"], p_past)  # which may rest on the flips alone
+    table["q_value"] = false_discovery_control(table["p_value"])
+    is_used = np.array([judgement.verdict == USED for judgement in judgements])
+    # What was only observed must also point the way that the first half said.
+    is_used &= (table["effect"].to_numpy() > 0) == [test.lead.rises for test in tested]
+    is_used &= table["q_value"].to_numpy() <= level  # ``judge`` corrects no test of flips
+    is_past = false_discovery_control(p_past) <= level
+    table["status"] = np.select([is_past, is_used], [CONFIRMED, SUSPECTED], "")
+    looks_large = (table["effect"].abs() >= table["bound"]) | (table["flipped"] >= flipped)
+    undecided = compress(tested, looks_large & (table["status"] == ""))
+    return table, [test.lead.candidate.untested(UNDECIDED) for test in undecided if test.changes]
 
 
 def _by_edits(scanned: Scanned, lead: Lead, changes: Changes) -> Tested | Untested:
@@ -140,7 +136,7 @@ def _row(scanned: Scanned, tested: Tested, least_flipped: float) -> dict[str, An
         "effect": estimate.effect[0],
         "effect_low": estimate.low[0],
         "effect_high": estimate.high[0],
-        "p_value": np.nan,
+        "p_value": estimate.p_value[0] * effect.choices,
         "evidence": effect.evidence.value,
         "bound": bound,
         "flipped": effect.flipped[0],

@@ -74,7 +74,7 @@ def run(
     measured = {sides.concept: measure(sides) for sides in progress.track(comparisons, "concepts")}
     limits = [known.bounds(usage.smallest_effect, e.lower_means) for e in measured.values()]
     standards = [Standard(b, usage.smallest_flipped, usage.level, kind.has_classes) for b in limits]
-    parts, rows, labels, judgements = [], [], {}, judge([*measured.values()], standards)
+    parts, rows, edited, judgements = [], [], {}, judge([*measured.values()], standards)
     for sides, standard, judged in zip(comparisons, standards, judgements, strict=True):
         name, effect = sides.concept, measured[sides.concept]
         if effect.by_value:  # the pairs that are shown and patched are those behind the verdict
@@ -82,7 +82,8 @@ def run(
             measured[name] = replace(effect, pairs=measure(ends).pairs)
         parts.append(_by_class(name, effect, judged, known, standard.bounds))
         rows.append(_row(effect, judged, parts[-1].iloc[judged.label], kind.has_classes))
-        labels[name] = judged.label
+        if effect.evidence is Evidence.EDITS:
+            edited[name] = measured[name].pairs, judged.label
     effects, verdicts = pd.concat(parts, ignore_index=True), pd.DataFrame(rows)
     values = _by_value(measured, dataset.classes)
     if len(dataset.classes) > MOST_CLASSES:
@@ -94,11 +95,6 @@ def run(
     metrics = effect_metrics(effects, verdicts)
     metrics |= {f"concept/{escape(v.concept)}/flipped": v.flipped for v in verdicts.itertuples()}
     metrics |= {f"usage/{v}": float((verdicts["verdict"] == v).sum()) for v in (USED, CANNOT_TELL)}
-    edited = {
-        name: (m.pairs, labels[name])
-        for name, m in measured.items()
-        if m.evidence is Evidence.EDITS
-    }
     changed, arrays = changed_pairs(known, edited)
     arrays |= {f"pairs/{number}": effect.pairs for number, effect in enumerate(measured.values())}
     tables = {
