@@ -12,6 +12,7 @@ from carscope.flows.model_plan import ModelPlan
 from carscope.flows.plan import FlowOutputs
 from carscope.gates.findings import FindingsGate
 from carscope.intake.audit import CheckedAudit
+from carscope.scanning.hints import Hints
 from carscope.scanning.stored import STAMPS
 from carscope.tasks.intake import store_files
 from carscope.tasks.runtime.caching import Run
@@ -28,6 +29,7 @@ def scan_plan(
     command: list[str],
     metadata: pd.DataFrame,
     expected: Sequence[str],
+    hints: Hints,
     limits: Sequence[FindingsGate] = (),
     files_read: Sequence[str] = (),
 ) -> ModelPlan:
@@ -36,7 +38,12 @@ def scan_plan(
     names = pd.DataFrame({"example": [*map(inputs.name, range(len(inputs)))]})
     names["digest"] = [digest[:DIGEST] for digest in digests]
     tables = {METADATA: metadata.iloc[inputs.index].reset_index(drop=True), NAMES: names}
-    asked: dict[str, Any] = {"tables": tables, "expected": [*expected], "limits": [*limits]}
+    asked: dict[str, Any] = {
+        "tables": tables,
+        "expected": [*expected],
+        "limits": [*limits],
+        "hints": hints,
+    }
     return ModelPlan(
         audit,
         name,
@@ -55,6 +62,7 @@ def run_scan(
     tables: Mapping[str, pd.DataFrame],
     expected: Sequence[str],
     limits: Sequence[FindingsGate],
+    hints: Hints,
 ) -> FlowOutputs:
     params, count = plan.params, len(plan.audit.dataset.scored)
     progress.display().note(
@@ -66,7 +74,7 @@ def run_scan(
     listed = store_files(run, "list the metadata", tables)
     given = plan.model, plan.dataset, StoredActivations([scored]), listed.only(METADATA)
     searched = search_for_findings(
-        run, "search", *given, params.scan, params.usage, params.seed, params.show_examples
+        run, "search", *given, hints, params.scan, params.usage, params.seed, params.show_examples
     )
     reviewed = review_findings(
         run, "review the findings", searched, listed.only(NAMES), expected, limits

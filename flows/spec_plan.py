@@ -15,6 +15,7 @@ from carscope.intake.audit import Intake, require_concepts
 from carscope.models.layers.tap import Network
 from carscope.pytorch.devices import choose_device, moved_to
 from carscope.repairing.intake import check_for_repair
+from carscope.scanning.hints import Hints
 from carscope.scanning.intake import check_for_scan
 from carscope.specs.build import open_spec, spec_concepts, spec_params, spec_removal
 from carscope.specs.paths import SpecFolder, plain
@@ -85,7 +86,10 @@ def _plan(
         metadata = metadata_of(opened.audited, opened.reader)
         audit = check_for_scan(*given, params, problems)
         limits = findings_gates(spec.gates, name, paths)
-        plan = scan_plan(audit, name, command, metadata, spec.expected, limits, opened.files_read)
+        hints = Hints(spec.protected, spec.families)
+        plan = scan_plan(
+            audit, name, command, metadata, spec.expected, hints, limits, opened.files_read
+        )
         judged = len(limits)
     elif action is Action.REPAIR:
         removal, judged = spec_removal(spec, opened.reader), 0
@@ -100,7 +104,7 @@ def _plan(
     if others := len(spec.gates) - judged:
         problems.remarks.append(
             f"This {action} did not judge {counted(others, 'gate')} of the spec. 'carscope scan' "
-            "judges max_findings, and 'carscope audit' the rest."
+            "judges those that count its findings, and 'carscope audit' the rest."
         )
     model, data = spec.model, spec.data
     if model.stored_at.startswith(("models:/", "runs:/")):

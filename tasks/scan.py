@@ -6,6 +6,7 @@ from dataclasses import replace
 from carscope.config.params import ScanParams, UsageParams
 from carscope.effects.effect import Outputs
 from carscope.gates.findings import FindingsGate, reviewed
+from carscope.scanning.hints import Hints
 from carscope.scanning.search import search
 from carscope.scanning.stored import STAMPS
 from carscope.scanning.subject import Scanned
@@ -30,13 +31,16 @@ def search_for_findings(
     dataset: InProcess,
     scored: StoredActivations,
     metadata: Ref,
+    hints: Hints,
     params: ScanParams,
     usage: UsageParams,
     seed: int,
     show_examples: bool,
 ) -> Files:
     activations, facts = load_activations(job.store, scored), job.store.read(metadata, METADATA)
-    scanned = Scanned(Outputs(model.value, dataset.value, activations, usage.level), usage, seed)
+    scanned = Scanned(
+        Outputs(model.value, dataset.value, activations, usage.level), usage, seed, hints
+    )
     return finding_files(search(scanned, facts, params, show_examples=show_examples))
 
 

@@ -16,6 +16,7 @@ from carscope.examples.base import Examples
 from carscope.examples.per_example import per_example
 from carscope.flows.scan import scan_plan
 from carscope.results.scan import ScanResult
+from carscope.scanning.hints import Hints
 from carscope.scanning.intake import check_for_scan
 from carscope.util.arrays import Array
 
@@ -28,6 +29,8 @@ def scan(
     preprocess: Callable[[Any], Any] | None = None,
     metadata: Any = None,
     expected: str | Sequence[str] = (),
+    protected: str | Sequence[str] = (),
+    families: Mapping[str, Sequence[str]] | None = None,
     groups: Any = None,
     params: Mapping[str, Any] | None = None,
     seed: int = 0,
@@ -37,14 +40,19 @@ def scan(
     """Find what a model leans on, with no concept given.
 
     Candidates are proposed on half of the examples and tested on the other half. A finding is
-    "confirmed" if an edit shows its effect there, and otherwise "suspected". The arguments are
-    those of ``audit``, and two more.
+    "confirmed" if an edit shows its effect there, and otherwise "suspected". Its ``role`` is
+    "suspect" only if there is a reason to object, which ``why`` gives. The arguments are those of
+    ``audit``, and these.
 
     Parameters
     ----------
     metadata : a DataFrame, or a dict of columns, of what the model is not given, such as a site.
     expected : findings that are fair cues: their names, or their words, columns or edits. They
         are listed last, and are no suspects.
+    protected : columns of the inputs or the metadata to treat as protected attributes, besides
+        those that are recognised, such as sex and race.
+    families : lists of words that should not matter, by name. A ready family's name, such as
+        "countries", adds to that one.
 
     Examples
     --------
@@ -52,19 +60,28 @@ def scan(
     >>> texts = [f"Review {n}." + " Sent from my phone." * (n % 3 == 0) for n in range(200)]
     >>> model = lambda batch: [0.9 if "my phone" in text.lower() else 0.2 for text in batch]
     >>> found = carscope.scan(model, texts)
-    >>> found.findings[["finding", "status"]].values.tolist()
-    [['phrase "Sent from my phone."', 'confirmed']]
+    >>> found.findings[["finding", "role", "status"]].values.tolist()
+    [['phrase "Sent from my phone."', 'suspect', 'confirmed']]
     """
     call = Call(Action.SCAN, model, inputs, labels, groups, preprocess, params, seed, reading)
-    fair = [expected] if isinstance(expected, str) else [*map(str, expected)]
+    if not isinstance(families, Mapping | None):
+        raise InputError('families must be a dict, such as {"brands": ["Acme", "Zenith"]}.')
+    fair, hints = _names(expected), Hints(_names(protected), dict(families or {}))
     with call.working():
         table = _as_table(metadata, len(call.data))
         checked = check_for_scan(call.model, call.data, call.params, call.problems)
-        plan, run = scan_plan(checked, name or call.model.name, [], table, fair), call.new_run()
+        plan, run = (
+            scan_plan(checked, name or call.model.name, [], table, fair, hints),
+            call.new_run(),
+        )
         result = finished(ScanResult, run, plan.carry_out(run))
     if _rows_of(inputs, np.arange(1)) is not None:
         result._concept_of = partial(_by_examples, inputs, call.data)
     return result
+
+
+def _names(given: str | Sequence[str]) -> list[str]:
+    return [given] if isinstance(given, str) else [*map(str, given)]
 
 
 def _as_table(metadata: Any, count: int) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """Setting a column of a table."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
@@ -27,13 +27,19 @@ EVERY = Every.VALUE  # in place of two
 
 
 @checked
-def column(name: str | int | list[str | int], absent: Any = EVERY, present: Any = EVERY) -> Concept:
+def column(
+    name: str | int | list[str | int],
+    absent: Any = EVERY,
+    present: Any = EVERY,
+    along: Sequence[str | int] = (),
+) -> Concept:
     """Set a column to each of its values, in every row. Or compare just two of them.
 
     ``name`` is a DataFrame's column, or a position in the rows of an array or tensor. A column of
     many numbers is set to points across its range. One-hot columns count as one: give their stem,
-    any one of them, or a list of them, whose values are then their names. No other column changes,
-    even one that follows from this one.
+    any one of them, or a list of them, whose values are then their names. ``along`` lists columns
+    that follow from this one. They get what the audited rows with that value have, and no other
+    column changes.
 
     Examples
     --------
@@ -48,7 +54,7 @@ def column(name: str | int | list[str | int], absent: Any = EVERY, present: Any 
     [0.2, 0.3, 0.7]
     """
     if absent is EVERY and present is EVERY:
-        return ColumnEdit(name=name)
+        return ColumnEdit(name=name, along=along)
     if absent is EVERY or present is EVERY:
         raise InputError(
             f"The edit column has a problem with {'absent' if absent is EVERY else 'present'!r}: "
@@ -56,23 +62,51 @@ def column(name: str | int | list[str | int], absent: Any = EVERY, present: Any 
         )
     if str(absent) == str(present):
         raise InputError(f"The edit of column {name!r} has {absent!r} twice. Give two values.")
-    add, remove = (
-        _one_hot(name, value) if isinstance(name, list) else SetCells({name: value})
-        for value in (present, absent)
-    )
-    return ColumnEdit(add=add, remove=remove, name=name, two_values=(absent, present))
+    add, remove = set_to(name, present), set_to(name, absent)
+    return ColumnEdit(add=add, remove=remove, name=name, two_values=(absent, present), along=along)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ColumnEdit(Concept):
     name: Any
     two_values: tuple[Any, ...] = ()
+    along: Sequence[Any] = ()
 
     def edits(self, source: Examples, *, whole: bool = False) -> Edits:
+        alone = self._alone(source, whole=whole)
+        return self._with_followers(alone, source) if self.along else alone
+
+    def _with_followers(self, edits: Edits, source: Examples) -> Edits:
+        table = columns.table_of(source, self.name)
+        followers = columns.whole_column(table, [*self.along])
+
+        def joined(edit: Any) -> SetCells:
+            cells = table[[*edit.cells]]
+            is_alike = [
+                cells[n].isna() if pd.isna(v) else cells[n] == v for n, v in edit.cells.items()
+            ]
+            rows = table.loc[np.all(is_alike, axis=0), followers]
+            if rows.empty:
+                raise InputError(
+                    f"No row has {listed(map(repr, edit.cells.values()))} in column "
+                    f"{self.name!r}, so nothing says what goes along with it. Use a value that "
+                    "some have."
+                )
+            usual = {name: rows[name].mode(dropna=False).tolist()[0] for name in followers}
+            return SetCells({**edit.cells, **usual})
+
+        return replace(
+            edits,
+            each=[*map(joined, edits.each)],
+            columns=[*edits.columns, *followers] if edits.columns else (),
+            variants={name: self._with_followers(v, source) for name, v in edits.variants.items()},
+        )
+
+    def _alone(self, source: Examples, *, whole: bool) -> Edits:
         if typed := self._typed_values(source):
             remove, add = (SetCells({self.name: value}) for value in typed)
             retyped = replace(self, add=add, remove=remove, two_values=tuple(typed))
-            return retyped.edits(source, whole=whole)
+            return retyped._alone(source, whole=whole)
         two_sided = Edits([self.remove, self.add])
         # That a cell is empty is a concept of its own, and leaves the column's values fair cues.
         if self.two_values and (not whole or any(map(pd.isna, self.two_values))):
@@ -91,7 +125,7 @@ class ColumnEdit(Concept):
             )
 
         def setting(some: list[Any]) -> Edits:
-            edits = [_one_hot(names, v) if names[1:] else SetCells({names[0]: v}) for v in some]
+            edits = [set_to(names if names[1:] else names[0], value) for value in some]
             labels = ["none" if names[1:] and v == columns.NONE else v for v in some]
             return Edits(edits, value_names(labels), columns=names)
 
@@ -162,18 +196,36 @@ class SetCells(RowsEdit):
         return table
 
 
-def _one_hot(names: list[Any], chosen: Any) -> SetCells:
-    if chosen not in [*names, columns.NONE]:
-        raise unknown("one-hot column", chosen, map(str, names))
-    return SetCells({name: int(name == chosen) for name in names})
+def set_to(name: Any, value: Any) -> SetCells:
+    """Set a column, or set the one that ``value`` names among a list of one-hot columns."""
+    if not isinstance(name, list):
+        return SetCells({name: value})
+    if value not in [*name, columns.NONE]:
+        raise unknown("one-hot column", value, map(str, name))
+    return SetCells({flag: int(flag == value) for flag in name})
 
 
-def in_cell(name: str | int, edit: Callable[[str], str], row: Any) -> Any:
-    """Edit one cell of text in a row, or one text of a pair. An empty cell stays empty."""
+def in_cell(name: str | int | None, edit: Callable[[str], str], row: Any) -> Any:
+    """Edit one cell of text in a row, one text of a pair, or with no ``name`` a plain text.
+
+    An empty cell stays empty.
+    """
+    if name is None:
+        return edit(row)
+    cell = _cell(name, row)
+    return _set(name, cell if pd.isna(cell) else edit(cell), row)
+
+
+def cell_of(name: str | int | None, row: Any) -> str:
+    """Read the text that ``in_cell`` would edit."""
+    cell = row if name is None else _cell(name, row)
+    return "" if pd.isna(cell) else cell
+
+
+def _cell(name: str | int, row: Any) -> Any:
     if not isinstance(row, pd.Series | Mapping | tuple):
         raise InputError(f"The examples have no column {name!r}. Pass the inputs as a DataFrame.")
-    cell: Any = (dict(enumerate(row)) if isinstance(row, tuple) else row).get(name)
-    return _set(name, cell if pd.isna(cell) else edit(cell), row)
+    return (dict(enumerate(row)) if isinstance(row, tuple) else row).get(name)
 
 
 def _require_column(name: Any, cells: Any) -> None:

@@ -1,6 +1,6 @@
 """Swapping, inserting and deleting words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -39,11 +39,16 @@ def words(
 
 
 @checked
-def one_of(terms: Annotated[list[Words], Field(min_length=2)], column: Column = None) -> Concept:
+def one_of(
+    terms: Annotated[list[Words], Field(min_length=2)],
+    column: Column = None,
+    also: Sequence[Words] = (),
+) -> Concept:
     """Replace whichever of these words or phrases a text has by each of them in turn.
 
     The verdict is on how far apart they put the output, and ``result.values`` has a row for each.
-    Case matches as in ``words``. ``column`` names a table's column of text.
+    Case matches as in ``words``. ``column`` names a table's column of text. ``also`` has more terms
+    to replace, which are not tried themselves.
 
     Examples
     --------
@@ -57,8 +62,9 @@ def one_of(terms: Annotated[list[Words], Field(min_length=2)], column: Column = 
     """
     if twice := [term for term in terms if terms.count(term) > 1]:
         raise InputError(f"The edit one_of has {twice[0]!r} twice. List each term once.")
-    each = [_in(column, partial(_swapped, dict.fromkeys(terms, term))) for term in terms]
-    return ReadyEdit.of(Edits(each, terms, words=terms, text_column=column))
+    every = [*dict.fromkeys([*terms, *also])]
+    each = [_in(column, partial(_swapped, dict.fromkeys(every, term))) for term in terms]
+    return ReadyEdit.of(Edits(each, terms, words=every, text_column=column))
 
 
 @checked
@@ -118,7 +124,7 @@ def _at_both_ends(text: str, at: str, column: Column, remove: Edit | None) -> Co
 
 
 def _in(column: Column, edit: Edit) -> Edit:
-    return edit if column is None else partial(in_cell, column, edit)
+    return partial(in_cell, column, edit)
 
 
 def _swapped(swaps: dict[str, str], example: Any) -> str:

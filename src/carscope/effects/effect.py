@@ -20,6 +20,7 @@ FINEST_AMONG_MANY = 0.001  # any edit doubles some of a thousand tiny probabilit
 class Evidence(StrEnum):
     EDITS = "edits"
     OBSERVED = "observed"
+    INFERRED = "inferred edits"  # made from two sets of examples
 
 
 class Basis(StrEnum):
@@ -36,6 +37,7 @@ class Basis(StrEnum):
     LABEL_ROLE = "label_role"
     CLASS = "class"
     OTHER_CONCEPT = "other_concept"
+    RIVAL = "rival"
     UNLABELLED = "unlabelled"
     OVERLAP = "overlap"
 

@@ -82,7 +82,7 @@ def _judgement(effect: Effect, q_values: Array, standard: Standard) -> Judgement
         return Judgement(verdict, basis, reason, label, by_class, q_values, needed)
 
     share, fewest, most = effect.flipped
-    edited = effect.evidence is Evidence.EDITS
+    edited = effect.evidence is not Evidence.OBSERVED
     verb = "flips" if standard.has_classes else "moves, by half a standard deviation,"
     flips = f"{verb} {f'{share:.0%}' if edited else f'at least {fewest:.0%}'} of the predictions"
     if effect.obstacle:

@@ -6,7 +6,7 @@ import pandas as pd
 
 from carscope.config.params import Action
 from carscope.errors import InputError, unknown
-from carscope.gates.findings import FindingsGate
+from carscope.gates.findings import WEAK_SPOTS, FindingsGate
 from carscope.gates.judging import Gate
 from carscope.intake.audit import CheckedAudit
 from carscope.results.loading import load, load_figures
@@ -26,7 +26,7 @@ def checked_gates(
     # A skipped concept gets no verdict, so its gates cannot tell, and do not pass.
     concepts, layers, gates = [*audit.meanings, *audit.problems.skipped], audit.params.layers, []
     for number, asked in enumerate(written, 1):
-        if asked.max_findings is not None:
+        if asked.counted:
             continue
         if asked.concept is not None and asked.concept not in concepts:
             raise unknown("concept", asked.concept, concepts, where=f" in gate {number}")
@@ -73,18 +73,23 @@ def _with_flips(concepts: list[str], audit: CheckedAudit, number: int, *, every:
 def findings_gates(
     written: Sequence[schema.GateSpec], name: str, paths: SpecFolder
 ) -> list[FindingsGate]:
-    def known(baseline: str) -> list[str]:
+    def known(baseline: str, counted: str) -> list[str]:
         result = _baseline(baseline, name, paths, Action.SCAN)
         if not isinstance(result, ScanResult):
             raise InputError(
                 f"The baseline {baseline} is not a scan. Name one that 'carscope scan' made."
             )
-        return [*result.findings["subject"]]
+        return [*(result.weak_spots if counted == WEAK_SPOTS else result.findings)["subject"]]
 
     return [
-        FindingsGate(gate.max_findings, known(gate.baseline) if gate.baseline else None, number)
+        FindingsGate(
+            getattr(gate, f"max_{gate.counted}"),
+            known(gate.baseline, gate.counted) if gate.baseline else None,
+            number,
+            gate.counted,
+        )
         for number, gate in enumerate(written, 1)
-        if gate.max_findings is not None
+        if gate.counted
     ]
 
 

@@ -117,7 +117,7 @@ class Planned:
         outputs = self._outputs(logits, test)
         usage = self.usage.model_copy(update={} if test.flips else {"smallest_flipped": np.inf})
         given = self.truth, self.sets, test.compared, self.premises, usage, self.seed
-        return verdicts.run(model, outputs.dataset, outputs.stored, *given)
+        return verdicts.of_outputs(replace(outputs, model=model), *given, may_edit=False)
 
     def effect_on(self, concept: str, test: Test) -> EffectOn | None:
         """Make the verdict's estimator of the effect on any values by row. None for a spread."""

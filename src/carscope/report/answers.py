@@ -26,6 +26,7 @@ NEXT_STEPS = {
     Basis.OTHER_CONCEPT: (
         "Add examples that have one concept without the other, or give it as an edit."
     ),
+    Basis.RIVAL: "Audit that as a concept too, scan the model, or give this one as an edit.",
     Basis.UNLABELLED: "Give the concept's examples their labels, or give it as an edit.",
     Basis.OVERLAP: "Add examples with the concept from every class, or give it as an edit.",
 }
@@ -98,7 +99,7 @@ def _rare_classes(subject: ReportedRun, row: Any) -> str:
 def _grounds(row: Any) -> str:
     if row.evidence == Evidence.EDITS and row.lowest:
         return f"Edits: {counted(row.examples, 'example')}, each with every value in turn."
-    if row.evidence == Evidence.EDITS:
+    if row.evidence != Evidence.OBSERVED:
         return f"Edits: {counted(row.examples, 'pair')} of inputs, without the concept and with it."
     count = counted(row.examples, "example")
     sentences = [f"Observed differences among {count}, which were not edited."]
@@ -116,7 +117,7 @@ def _assumptions(row: Any) -> str:
     if np.isfinite(row.other_effect):
         effect = number(row.other_effect)
         sentences.append(f"With the opposite assumption about the label, the effect is {effect}.")
-    if row.verdict == USED and row.basis != Basis.FLIPS:
+    if row.verdict == USED and row.basis != Basis.FLIPS and np.isfinite(row.robustness):
         sentences.append(
             f"To explain it away, something unseen would have to account for {row.robustness:.0%} "
             "of the remaining variance of both the concept and the output."
@@ -127,7 +128,7 @@ def _assumptions(row: Any) -> str:
 def _decisions(subject: ReportedRun, row: Any, cell: Any) -> str:
     if not subject.kind.has_classes:
         return ""
-    if row.evidence == Evidence.EDITS:
+    if row.evidence != Evidence.OBSERVED:
         accuracy = f" Accuracy goes from {row.accuracy_without:.1%} to {row.accuracy_with:.1%}."
         return (
             f"{round(row.flipped * row.examples):,} of {row.examples:,} change, which is "
@@ -171,7 +172,7 @@ def _named(layers: list[str]) -> str:
 
 
 def _next_step(row: Any, repairable: bool) -> str:
-    edited = row.evidence == Evidence.EDITS
+    edited = row.evidence != Evidence.OBSERVED
     if row.basis in NEXT_STEPS:
         return NEXT_STEPS[row.basis]
     if row.basis == Basis.TOO_FEW:

@@ -87,7 +87,9 @@ def _audit(subject: ReportedRun) -> Verdict:
     concepts = {v: [row["concept"] for row in rows if row["verdict"] == v] for v in SENTENCES}
     given = [verdict for verdict, names in concepts.items() if names]
     headline, *others = (SENTENCES[verdict].format(_names(concepts[verdict])) for verdict in given)
-    edited = [row["concept"] for row in rows if row.get("evidence") == Evidence.EDITS]
+    edited = [
+        row["concept"] for row in rows if row.get("evidence") in (Evidence.EDITS, Evidence.INFERRED)
+    ]
     observed = [row["concept"] for row in rows if row["concept"] not in edited]
     sure = f"Edits of real inputs show the effect of {_names(edited)}. " * bool(edited)
     sure += (
@@ -123,20 +125,39 @@ def _after_audit(subject: ReportedRun, used: list[str], unsure: list[str]) -> st
 def _scan(subject: ReportedRun) -> Verdict:
     rows = subject.rows("findings")
     expected = [row["finding"] for row in rows if is_true(row["expected"])]
-    confirmed, suspected = (
-        [r["finding"] for r in rows if r["status"] == status and r["finding"] not in expected]
-        for status in ("confirmed", "suspected")
-    )
+
+    def named(role: str, *statuses: str) -> list[str]:
+        return [
+            row["finding"]
+            for row in rows
+            if row.get("role", "suspect") == role
+            and row["finding"] not in expected
+            and row["status"] in (statuses or [row["status"]])
+        ]
+
+    confirmed, suspected = named("suspect", "confirmed"), named("suspect", "suspected")
+    others = {
+        "It relies on {}, where we know of no reason to object.": named("relied_on"),
+        "It would be moved by {}, which no example has.": named("fragile"),
+        "As expected, it leans on {}.": expected,
+    }
     sentences = [
         *[f"The model leans on {listed(confirmed, 3)}."] * bool(confirmed),
         *[f"The model may lean on {listed(suspected, 3)}."] * bool(suspected),
-        *["The scan found nothing unexpected."] * bool(expected and not confirmed + suspected),
-        *[f"As expected, it leans on {listed(expected, 3)}."] * bool(expected),
-    ] or ["The scan found nothing."]
+    ] or ["The scan found no suspect." if rows else "The scan found nothing."]
+    sentences += [sentence.format(listed(names, 3)) for sentence, names in others.items() if names]
     gaps = [f"{names}: {reason}" for names, reason in outcomes.untested(subject.rows)]
     headline = sentences[0] + " Some things could not be tested." * bool(gaps)
+    first = next((row for row in rows if row["finding"] in (confirmed or suspected)), {})
+    spots = [row["weak_spot"] for row in subject.rows("weak_spots")]
+    cleared = listed(outcomes.harmless(subject.rows))
     facts = {
+        "Why object": f"{first['finding']}: {first['why']}" if "why" in first else "",
         ALSO: " ".join(sentences[1:]),
+        "Weak spots": f"The model is clearly worse for {listed(dict.fromkeys(spots), 3)}."
+        * bool(spots),
+        "Harmless": f"These were tested, and move it too little to count: {cleared}."
+        * bool(cleared),
         SURE: (
             "Each finding was tested on examples that did not suggest it, so that at most "
             f"{subject.level:.0%} of findings should be chance. Confirmed means that an edit "
@@ -145,9 +166,9 @@ def _scan(subject: ReportedRun) -> Verdict:
         * bool(rows),
         UNTESTED: " ".join([*gaps, "A scan tries only some cues, so it cannot clear a model."]),
         NEXT: (
-            "Leaning on a cue is not a fault if it is a fair one, and only you can say. Mark each "
-            "finding in the report as fair or to be repaired, and it writes the lines to run."
-            if confirmed or suspected
+            "Check the reason given for each finding, as only you can say whether a cue is fair. "
+            "Mark each in the report as fair or to be repaired, and it writes the lines to run."
+            if len(rows) > len(expected)
             else "Audit any concept that you are worried about by name."
         ),
     }
@@ -156,7 +177,7 @@ def _scan(subject: ReportedRun) -> Verdict:
     elif suspected or gaps:
         look = CANNOT_TELL, "Suspected" if suspected else "Untested"
     else:
-        look = "passed", "None"
+        look = "passed", "No suspect"
     return _gated(subject, Verdict(*look, headline, facts=facts))
 
 

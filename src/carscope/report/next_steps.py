@@ -84,11 +84,9 @@ def _after_scan(subject: ReportedRun) -> Iterator[Snippet]:
         return
     call = "fixed = carscope.repair" if subject.repairable else "result = carscope.audit"
     end = (
-        "]\nunwanted = {name: found.suspects[name] for name in names}\n"
+        "]\nunwanted = {name: found.concept(name) for name in names}\n"
         f"{call}(model, inputs, labels, concepts=unwanted)\n"
     )
-    # An expected finding is not among the suspects.
-    unfair = {choice: row for choice, row in unfair.items() if not row["expected"]}
     names = [Piece(f"    {literal(row['finding'])},\n", [key]) for key, row in unfair.items()]
     yield Snippet(
         "python",

@@ -14,6 +14,7 @@ MEASURES = {
 }
 QUALITIES = {"brier": "Brier score", "auc": "AUC"}
 EFFECT = ("effect", "effect_low", "effect_high")
+SHOWN = 5  # weak spots
 NOTHING_FOUND = "Nothing held on the held-out examples. That clears only what was tried."
 
 
@@ -21,7 +22,9 @@ def outcome_lines(manifest: Mapping[str, Any], rows_of: RowsOf) -> list[str]:
     if manifest.get("action") == "scan":
         findings = [*map(_finding, range(1, 1000), rows_of("findings"))] or [NOTHING_FOUND]
         gaps = [f"Not tested: {names}. {reason}" for names, reason in untested(rows_of)]
-        return [*gaps, *findings]
+        spots = [f"Weak spot: {weak_spot_phrase(row)}" for row in rows_of("weak_spots")[:SHOWN]]
+        cleared = listed(harmless(rows_of))
+        return [*gaps, *findings, *spots, *[f"Harmless: {cleared}"] * bool(cleared)]
     if manifest.get("action") == "repair":
         return _repair(manifest["repaired"], rows_of)
     return verdict_lines(rows_of("verdicts"))
@@ -51,6 +54,32 @@ def untested(rows_of: RowsOf) -> list[tuple[str, str]]:
         fair = " (expected)" * is_true(row.get("expected"))
         names.setdefault(row["detail"], []).append(row["untested"] + fair)
     return [(listed(some, 5), reason) for reason, some in names.items()]
+
+
+def harmless(rows_of: RowsOf) -> list[str]:
+    """Name the subjects that a scan tested and cleared."""
+    cleared = (row["subject"] for row in rows_of("rejected") if is_true(row.get("harmless")))
+    return [*dict.fromkeys(cleared)]
+
+
+def error_phrase(row: Mapping[str, Any]) -> str:
+    """Say how much worse the model is on a weak spot than elsewhere."""
+    inside, outside, label = (
+        float(row["error"]),
+        float(row["error_elsewhere"]),
+        quoted(row["label"]),
+    )
+    phrases = {
+        "error rate": f"is wrong on {inside:.0%} of the examples, against {outside:.0%}",
+        "missed": f"misses {inside:.0%} of class {label}, against {outside:.0%}",
+        "false alarms": f"is wrong {inside:.0%} of the time it says {label}, against {outside:.0%}",
+    }
+    by_size = f"is off by {inside:.3g} on average, against {outside:.3g}"
+    return f"{phrases.get(row['measure'], by_size)} elsewhere"
+
+
+def weak_spot_phrase(row: Mapping[str, Any]) -> str:
+    return f"{row['weak_spot']}, where the model {error_phrase(row)}"
 
 
 def strengthened(rows_of: RowsOf) -> str:
@@ -138,9 +167,11 @@ def _finding(rank: int, row: Mapping[str, Any]) -> str:
     flipped = float(row["flipped"] or 0)
     flips = f", flipping {flipped:.0%} of the predictions" * (flipped >= 0.005)
     status = row["status"] + " and expected" * is_true(row["expected"])
-    return (
-        f"{rank}. {row['finding']}: {status}, {effect} ({low} to {high}) on {row['label']}{flips}"
-    )
+    role, start, end = row.get("role", "suspect"), row.get("from_value"), row.get("to_value")
+    between = f", from {quoted(start)} to {quoted(end)}" if start and end else ""
+    why = f". {row['why']}" if "why" in row and role == "suspect" else ""
+    figures = f"{effect} ({low} to {high}) on {row['label']}{between}{flips}"
+    return f"{rank}. {row['finding']}: {role}, {status}, {figures}{why}"
 
 
 def _repair(repaired: Sequence[str], rows_of: RowsOf) -> list[str]:

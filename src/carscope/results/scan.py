@@ -9,6 +9,8 @@ import pandas as pd
 
 from carscope.concepts.concept import Concept, ScanMembers
 from carscope.results.result import Result
+from carscope.scanning import protected, weak_spots
+from carscope.scanning.roles import FindingRole
 from carscope.scanning.stored import StoredScan
 from carscope.scanning.untested import COLUMNS
 
@@ -34,7 +36,7 @@ class ScanResult(Result):
 
     @property
     def findings(self) -> pd.DataFrame:
-        """A row for each finding, the most harmful first and the expected last."""
+        """A row for each finding, by ``role`` and then by harm, with the expected last."""
         return self._stored.findings
 
     @property
@@ -47,15 +49,39 @@ class ScanResult(Result):
         """Whether each example (rows) has each finding (columns), of those that examples show."""
         return self._stored.members()
 
+    @property
+    def weak_spots(self) -> pd.DataFrame:
+        """A row for each slice on which the model is clearly worse, by some ``measure``."""
+        return self.tables.get(
+            "weak_spots", pd.DataFrame(columns=[*weak_spots.COLUMNS, "expected"])
+        )
+
+    @property
+    def protected(self) -> pd.DataFrame:
+        """A row for each value of a protected attribute: its effects, and its gaps in errors."""
+        return self.tables.get("protected", pd.DataFrame(columns=protected.COLUMNS))
+
+    @property
+    def harmless(self) -> pd.DataFrame:
+        """A row for each cue that was tested, and whose whole interval is below the bound."""
+        rejected = self.tables.get("rejected", self.findings.head(0))
+        is_harmless = rejected.get("harmless", pd.Series(False, rejected.index)).astype(bool)
+        return (
+            rejected[is_harmless].drop(columns="harmless", errors="ignore").reset_index(drop=True)
+        )
+
     @cached_property
     def suspects(self) -> dict[str, Concept]:
-        """Each finding that is not expected, as its edit or else by its members."""
+        """The concept of each finding that there is a reason to object to, unless expected."""
+        rows = self.findings[self.findings["role"] == FindingRole.SUSPECT].itertuples()
+        return {row.finding: self.concept(row.finding) for row in rows if not row.expected}
 
-        def by_members(name: str) -> Concept:
-            return self._concept_of(self.members[name].to_numpy(float, na_value=np.nan))
-
-        names = [row.finding for row in self.findings.itertuples() if not row.expected]
-        return {name: self._stored.edit(name) or by_members(name) for name in names}
+    def concept(self, name: str) -> Concept:
+        """Give any finding as its edit, or else by its members. ``name`` may be its subject."""
+        name = self._stored.finding_named(name)
+        if edit := self._stored.edit(name):
+            return edit
+        return self._concept_of(self.members[name].to_numpy(float, na_value=np.nan))
 
     @cached_property
     def _stored(self) -> StoredScan:

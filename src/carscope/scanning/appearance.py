@@ -6,6 +6,7 @@ import pandas as pd
 from carscope.scanning import metadata
 from carscope.scanning.candidates import Kind, Proposal
 from carscope.scanning.grids import Grid
+from carscope.scanning.roles import relied_on
 from carscope.util import progress
 from carscope.util.arrays import Array
 
@@ -31,7 +32,9 @@ def propose(grid: Grid) -> Proposal:
         for name in seen
         for word, sign in zip(WORDS[name], (1, -1), strict=True)
     }
-    return Proposal(metadata.observed(scanned, table, Kind.MEASURE), pd.DataFrame(traits))
+    candidates = metadata.observed(scanned, table, Kind.MEASURE, relied_on("an overall measure"))
+    slices = metadata.slices(scanned, table, Kind.MEASURE)
+    return Proposal(candidates, pd.DataFrame(traits), slices=slices)
 
 
 def _measured(values: Array, is_image: bool) -> dict[str, float]:

@@ -10,6 +10,7 @@ import numpy as np
 from carscope.effects.estimates import unseen_variance
 from carscope.scanning.candidates import Accuracies, Candidate, Kind, harm, natural_accuracies
 from carscope.scanning.editing import Changes, Editor
+from carscope.scanning.roles import FindingRole, suspect
 from carscope.scanning.screening import associations
 from carscope.scanning.subject import Scanned
 from carscope.util.arrays import Array
@@ -21,6 +22,7 @@ SAME_MEMBERS, SAME_CLUSTER, DESCRIBES = 0.7, 0.5, 0.25  # correlations within cl
 SAME_MOVE, SAME_PLACE = 0.75, 0.5  # a cosine; a share of the places
 OBSERVED = 0.5  # the weight of an effect that no edit has shown
 PAINTED = (Kind.MARK, Kind.NUISANCE, Kind.REGION)
+SEEN_FAULT = suspect("It is a fault of the recording, and some of the examples have it.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,27 +41,34 @@ class Lead:
     def is_promising(self) -> bool:
         return self.size >= PROMISING
 
+    @property
+    def rank(self) -> int:
+        return self.candidate.grounds.rank
+
 
 def race(
     editor: Editor, candidates: list[Candidate], budget: int, finalists: int
 ) -> tuple[list[Lead], list[Lead], list[Candidate]]:
     """Narrow edits down by successive halving: each round edits more examples, for fewer of them.
 
-    Return the promising leads and those in doubt, one a subject, and the candidates left unraced.
+    Return the promising leads and those that are in doubt or promised a test, one a subject, and
+    the candidates left unraced.
     """
     scanned, each_round = editor.scanned, budget // ROUNDS
     candidates = _likeliest_first(scanned, candidates)
     running = candidates[: each_round // FEWEST_EDITS]
-    changes = {candidate: Changes(iter(scanned.proposing.tolist())) for candidate in running}
+    changes = {candidate: editor.start(candidate, scanned.proposing) for candidate in running}
     leads: list[Lead] = []
     overtaken: list[Lead] = []
+    promised: dict[Candidate, Lead] = {}
     for done in range(1, ROUNDS + 1):
         editor.extend({c: changes[c] for c in running}, each_round // max(len(running), 1))
         leads = [_by_edits(scanned, c, changes[c]) for c in running if changes[c].rows]
+        promised |= {lead.candidate: lead for lead in leads if lead.candidate.is_promised}
         least = PROMISING * done / ROUNDS
         ahead = [lead for lead in leads if lead.size >= least]
         # Two dates may differ in the output for their weekdays, and not for which is the later.
-        ahead.sort(key=lambda lead: -lead.harm * lead.candidate.aptness)
+        ahead.sort(key=lambda lead: (lead.rank, -lead.harm * lead.candidate.aptness))
         behind = [lead for lead in leads if lead.size < least and lead.in_doubt]
         leads = _by_turns([*ahead, *behind], ROUNDS - done + 1)
         if done < ROUNDS:
@@ -67,19 +76,21 @@ def race(
             running = [lead.candidate for lead in leads]
             overtaken = [lead for lead in ahead if lead not in leads] + overtaken
     promising = _by_turns([lead for lead in (*leads, *overtaken) if lead.is_promising], 1)
-    in_doubt = _by_turns([*promising, *leads], 1)[len(promising) :]
+    largest = sorted(promised.values(), key=lambda lead: -lead.size)
+    in_doubt = _by_turns([*promising, *largest, *leads], 1)[len(promising) :]
     return promising, in_doubt, candidates[len(changes) :]
 
 
 def by_members(scanned: Scanned, candidates: list[Candidate]) -> list[Lead]:
-    leads, rows = [], scanned.proposing
+    leads = []
     for candidate in candidates:
         assert candidate.members is not None
+        rows = candidate.within(scanned.proposing)
         has = scanned.within_classes(candidate.members[rows], rows)
         if has @ has > 2:
             move = has @ scanned.hidden[rows] / (has @ has)
             leads.append(_lead(scanned, candidate, scanned.effect_of_members(has, rows), move, 0))
-    return [lead for lead in leads if lead.is_promising]
+    return [lead for lead in leads if lead.is_promising or lead.candidate.is_promised]
 
 
 def most_moved(sizes: Array) -> int:
@@ -100,7 +111,7 @@ def _likeliest_first(scanned: Scanned, candidates: list[Candidate]) -> list[Cand
     strengths = np.maximum(*(associations(scanned, members, within=w) for w in (False, True)))
     ordered = [candidates[place] for place in np.argsort(-strengths, kind="stable")]
     turns = _turns([candidate for candidate in ordered if candidate.kind is Kind.COLUMN])
-    return sorted(ordered, key=lambda candidate: turns.get(candidate, 0))
+    return sorted(ordered, key=lambda c: (turns.get(c, 0), not c.is_promised))
 
 
 def _by_turns(leads: list[Lead], most: int) -> list[Lead]:
@@ -126,14 +137,25 @@ def merged(scanned: Scanned, leads: list[Lead]) -> list[Lead]:
         winner, loser = first.candidate, lead.candidate
         winner.also.append(loser.name)
         # A threshold on a measure only roughly says which examples have the edit.
-        if winner.members is None and loser.members is not None and loser.kind is not Kind.MEASURE:
+        is_unseen = winner.grounds.role is FindingRole.FRAGILE
+        if is_unseen and loser.members is not None and loser.kind is not Kind.MEASURE:
             winner.members = loser.members == (_cosine(scanned, first.move, lead.move) > 0)
-    return sorted(kept, key=lambda k: -_harm(scanned, k.candidate, k.size, k.label, k.rises))
+            winner.grounds = SEEN_FAULT
+    harms = {k: _harm(scanned, k.candidate, k.size, k.label, k.rises) for k in kept}
+    return sorted(kept, key=lambda lead: (lead.rank, -harms[lead]))
 
 
 def _precedence(lead: Lead) -> tuple[int, float]:
     """Rank what the examples really show before what only resembles it."""
-    order = {Kind.MARK: 0, Kind.METADATA: 2, Kind.MEASURE: 3, Kind.REGION: 4, Kind.CLUSTER: 5}
+    order = {
+        Kind.MARK: 0,
+        Kind.FAMILY: 0,
+        Kind.PROXY: 2,
+        Kind.METADATA: 2,
+        Kind.MEASURE: 3,
+        Kind.REGION: 4,
+        Kind.CLUSTER: 5,
+    }
     kind, members = lead.candidate.kind, lead.candidate.members
     if kind is Kind.TEXT and members is not None:  # a word before the phrases that hold it
         return 1, -float(members.sum())
@@ -145,6 +167,10 @@ def _covers(scanned: Scanned, first: Lead, second: Lead) -> bool:
     # A cluster's size says little, as it was chosen for its outputs.
     if first.size < second.size / 2 and (other.kind is not Kind.CLUSTER or one.members is None):
         return False
+    if other.kind is Kind.PROXY or (
+        other.grounds.accuse and one.grounds.role is FindingRole.RELIED_ON
+    ):
+        return False  # a fair cue must not hide a suspect
     if one.members is not None and other.members is not None and not other.recipe:
         sides = [scanned.within_classes(has[rows], rows) for has in (one.members, other.members)]
         least = SAME_MEMBERS
@@ -160,6 +186,8 @@ def _covers(scanned: Scanned, first: Lead, second: Lead) -> bool:
     same_way = (first.label, first.rises) == (second.label, second.rises)
     if one.kind is other.kind is Kind.TEXT:
         return same_way and has_phrase(one.subject, other.subject)
+    if (one.kind, other.kind) == (Kind.FAMILY, Kind.TEXT):
+        return other.grounds == one.grounds  # it is one of the family's terms
     if one.kind not in PAINTED:  # all words of one sentiment move a layer the same way
         return False
     # A patch over a mark adds the mark or wipes it out, and moves the same class either way.
@@ -190,7 +218,7 @@ def _by_edits(scanned: Scanned, candidate: Candidate, changes: Changes) -> Lead:
     flips = scanned.kind.flips(absent, present, scanned.outputs.spread)
     # Less one standard error, as a few examples flip by chance.
     by_flips = max(flips.mean() - flips.std() / np.sqrt(len(flips)), 0)
-    least = by_flips / scanned.usage.smallest_flipped
+    least = by_flips / scanned.usage.smallest_flipped * (not changes.has_donors)
     start, shift = (absent - scanned.logits[changes.rows]).mean(0), (present - absent).mean(0)
     moves = scanned.kind.responses(present) - scanned.kind.responses(absent)
     effects = scanned.screened_effect(start, shift, moves)
@@ -212,7 +240,7 @@ def _lead(
 
 def _harm(scanned: Scanned, candidate: Candidate, size: float, label: int, rises: bool) -> float:
     accuracy = Accuracies()
-    if (members := candidate.members) is not None:
-        accuracy = natural_accuracies(scanned, members, scanned.proposing, label, rises)
-        members = members[scanned.proposing]
-    return harm(size * (1 if candidate.recipe else OBSERVED), members, accuracy)
+    if candidate.members is not None:
+        accuracy = natural_accuracies(scanned, candidate.members, scanned.proposing, label, rises)
+    size *= 1 if candidate.recipe else OBSERVED
+    return harm(size, candidate.reach(scanned.proposing), accuracy)

@@ -12,12 +12,14 @@ from sklearn.utils.extmath import randomized_svd
 from carscope.effects.adjustment import indicators, residuals
 from carscope.probes.car import CAR
 from carscope.scanning.candidates import Candidate, Kind
+from carscope.scanning.roles import relied_on
 from carscope.scanning.subject import Scanned
 from carscope.util.arrays import Array
 
 COMPONENTS, STARTS, STEPS = 24, 12, 25
 MOST_FITTED, SIDE, RAREST = 2000, 200, 0.04  # examples; examples a side; a share of them
 MOST_CLUSTERS, ALIKE, TELLING = 4, 0.6, 0.25  # clusters; correlations
+ONE_CLASS = 0.85  # of its members
 WEAK = 0.1  # the gain in log-likelihood, per example, at which a split counts for half
 
 
@@ -41,9 +43,21 @@ def propose(scanned: Scanned, traits: pd.DataFrame) -> list[Candidate]:
         region, subject = _region(scanned, rows, members), f"cluster {number}"
         looks = _looks(scanned, traits, pd.Series(members, places))
         name = subject + f" ({looks})" * bool(looks)
-        if scanned.is_common(inside := region.predict(scanned.hidden) == 1):
-            candidates.append(Candidate(name, Kind.CLUSTER, subject, None, inside, region=region))
+        inside, grounds = region.predict(scanned.hidden) == 1, relied_on("a group of like examples")
+        if scanned.is_common(inside) and not _is_a_class(scanned, inside):
+            about = name, Kind.CLUSTER, subject, grounds
+            candidates.append(Candidate(*about, members=inside, region=region))
     return candidates
+
+
+def _is_a_class(scanned: Scanned, members: Array) -> bool:
+    """Whether its members are mostly of one labelled or predicted class, and most others not."""
+    if not scanned.kind.has_classes:
+        return False
+    rows = scanned.proposing[scanned.labelled[scanned.proposing]]
+    classes = np.hstack([scanned.labels[rows], scanned.kind.predictions(scanned.logits[rows])])
+    inside, outside = (classes[members[rows] == side].mean(axis=0) for side in (True, False))
+    return bool(((inside >= ONE_CLASS) & (outside <= 0.5)).any())
 
 
 def _components(scanned: Scanned, rows: Array) -> Array:

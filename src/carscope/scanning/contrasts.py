@@ -4,18 +4,27 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_scalar
 
+from carscope.scanning.candidates import Slice
 from carscope.util.arrays import Array
 
 FEWEST, MOST_VALUES = 5, 30  # rows a side; values of one column
 QUANTILES, SPIKE = (0.05, 0.25, 0.5, 0.75, 0.95), 0.03  # the share of a number that stands alone
 EMPTY = -1  # the code of an empty cell
-Division = tuple[str, Array, int, int]  # a condition, its rows, and a code for each side
+
+
+class Division(NamedTuple):
+    condition: str
+    members: Array
+    absent: int  # a code for each side
+    present: int
+    versus: str = ""
+    opposite: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +36,8 @@ class Contrast:
     members: Array
     absent: Any
     present: Any
+    versus: str = ""  # the two values that an edit sets, if the condition does not say them
+    opposite: str = ""  # the condition of the other rows, where they are alike in that
     one_hot: list[Any] | None = None  # the columns that it is spread over
     private: bool = False  # its values may be one person's, so nothing quotes them
 
@@ -59,6 +70,17 @@ class Column:
         is_quantity = self._keys.dtype.kind in "iufmM" or infer_dtype(self._keys) == "decimal"
         self._is_ordered = is_quantity and len(self._keys) > 2
 
+    def slices(self, rows: Array, noun: str = "column") -> list[Slice]:
+        slices = []
+        for contrast in self.contrasts(rows):
+            slices.append(Slice(contrast.named(noun), contrast.subject, contrast.members))
+            if contrast.opposite:
+                name = f"{column_name(self.name, noun)} {contrast.opposite}"
+                slices.append(
+                    Slice(name, contrast.subject, ~contrast.members & (self.codes != EMPTY))
+                )
+        return slices
+
     def contrasts(self, rows: Array) -> list[Contrast]:
         """List contrasts whose values and thresholds come from ``rows``, if those have any."""
         if len(np.unique(self.codes)) < 2:
@@ -68,7 +90,7 @@ class Column:
             return [
                 self._contrast(division, private=private)
                 for division in divisions
-                if FEWEST <= division[1][rows].sum() <= len(rows) - FEWEST
+                if FEWEST <= division.members[rows].sum() <= len(rows) - FEWEST
             ]
 
         seen = self.codes[rows][self.codes[rows] != EMPTY]
@@ -83,34 +105,49 @@ class Column:
         return contrasts + [self._contrast(d, private=True) for d in self._by_rarity(contrasts)]
 
     def _contrast(self, division: Division, *, private: bool) -> Contrast:
-        condition, members, absent, present = division
+        condition, members, absent, present, versus, opposite = division
         sides = self._values[absent], self._values[present]
-        return Contrast(self.name, condition, members, *sides, private=private)
+        return Contrast(self.name, condition, members, *sides, versus, opposite, private=private)
+
+    @property
+    def is_dates(self) -> bool:
+        return self._keys.dtype.kind == "M"
+
+    def _versus(self, absent: int, present: int) -> str:
+        return f"is {self._shown(present)} against {self._shown(absent)}"
 
     def _by_value(self, seen: Array) -> Iterator[Division]:
         counts = pd.Series(seen).value_counts()
         usual = _middle(seen) if self._is_ordered else counts.index[0]
-        yield "is empty", self.codes == EMPTY, usual, EMPTY
+        yield Division("is empty", self.codes == EMPTY, usual, EMPTY)
         if len(counts) == 2 and self._keys.dtype.kind in "biuf":
             low, high = sorted(counts.index)
-            yield f"is {self._shown(high)}", self.codes == high, low, high
+            name, opposite = (f"is {self._shown(code)}" for code in (high, low))
+            yield Division(name, self.codes == high, low, high, self._versus(low, high), opposite)
         elif len(counts) > 1:
             common = counts[counts >= (SPIKE * len(seen) if self._is_ordered else FEWEST)]
             for code in common.index[:MOST_VALUES]:
                 # The commonest of several categories may be the odd one, so it meets the next.
                 if code != usual or (not self._is_ordered and len(counts) > 2):
                     other = counts.index[1] if code == usual else usual
-                    yield f"is {self._shown(code)}", self.codes == code, other, code
+                    opposite = f"is {self._shown(other)}" * (len(counts) == 2)
+                    about = self.codes == code, other, code, self._versus(other, code), opposite
+                    yield Division(f"is {self._shown(code)}", *about)
 
     def _by_threshold(self, seen: Array) -> Iterator[Division]:
         limits = np.quantile(seen, QUANTILES, method="lower")
         for limit, share in dict(zip(limits, QUANTILES, strict=True)).items():
-            if (above := seen > limit).any():
-                condition = f"is in the last {1 - share:.0%} when sorted"
-                if self._is_ordered:
-                    word = "after" if self._keys.dtype.kind == "M" else "over"
-                    condition = f"is {word} {self._shown(limit)}"
-                yield condition, self.codes > limit, _middle(seen[~above]), _middle(seen[above])
+            if not (above := seen > limit).any():
+                continue
+            sides = _middle(seen[~above]), _middle(seen[above])
+            if not self._is_ordered:
+                yield Division(
+                    f"is in the last {1 - share:.0%} when sorted", self.codes > limit, *sides
+                )
+                continue
+            words = ("after", "no later than") if self.is_dates else ("over", "at most")
+            name, opposite = (f"is {word} {self._shown(limit)}" for word in words)
+            yield Division(name, self.codes > limit, *sides, self._versus(*sides), opposite)
 
     def _by_calendar(self, seen: Array) -> Iterator[Division]:
         """Divide by parts of a date, each against the nearest date that is half a cycle away."""
@@ -131,15 +168,17 @@ class Column:
                 absent = opposite[abs(opposite - present).argmin()]
                 members = (parts[self.codes] == part) & (self.codes != EMPTY)
                 if absent != present:
-                    yield condition.format(dates[present]), members, absent, present
+                    name, other = (condition.format(dates[code]) for code in (present, absent))
+                    versus = f"{name} against {other.removeprefix('is ')}"
+                    yield Division(name, members, absent, present, versus)
 
     def _by_rarity(self, others: list[Contrast]) -> Iterator[Division]:
         """Divide by rare values, as an edit can set one in every row, however few rows have it."""
         usual, *rare = pd.Series(self.codes[self.codes != EMPTY]).value_counts().index
         if rare:
-            yield "has a rare value", np.isin(self.codes, rare), usual, rare[0]
+            yield Division("has a rare value", np.isin(self.codes, rare), usual, rare[0])
         elif not others:
-            yield "is empty", self.codes == EMPTY, usual, EMPTY
+            yield Division("is empty", self.codes == EMPTY, usual, EMPTY)
 
     def _shown(self, code: int) -> str:
         key = _plain(self._keys[code])

@@ -1,13 +1,14 @@
 """Running the model on candidates' edits, within a budget."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from carscope.concepts.edits import Edit
+from carscope.concepts.edits import Edit, Edits
+from carscope.edits.transplants import FromDonors, Transplant
 from carscope.errors import first_line
 from carscope.examples.base import copied
 from carscope.pytorch.out_of_memory import is_out_of_memory
@@ -18,12 +19,14 @@ from carscope.util.arrays import Array
 
 Pair = tuple[int, list[Edit | None]]  # a row, and the edit for each side. None leaves it as it is
 MOST_REFUSED = 0.25  # of a candidate's pairs, past which the rest do not speak for them all
+ALWAYS_CHANGE = (Kind.NUISANCE,)  # an example, and are too slow to make twice
 
 
 @dataclass
 class Changes:
     """One candidate's pairs so far."""
 
+    sides: Sequence[Edit | None]  # without it, and with it. None leaves an example as it is
     waiting: Iterator[int]  # the rows not yet tried
     rows: list[int] = field(default_factory=list)
     absent: list[Array] = field(default_factory=list)  # logits
@@ -34,12 +37,43 @@ class Changes:
     def logits(self) -> tuple[Array, Array]:
         return np.array(self.absent), np.array(self.present)
 
+    @property
+    def has_donors(self) -> bool:
+        return isinstance(self.sides[1], FromDonors)
+
 
 class Editor:
     def __init__(self, scanned: Scanned, budget: int) -> None:
         self.scanned, self.budget, self.spent = scanned, budget, 0
         self.tried: Counter[Candidate] = Counter()  # pairs
         self.errors: dict[Candidate, list[str]] = defaultdict(list)  # one for each that was refused
+
+    def edits(self, candidate: Candidate, half: Array) -> Edits:
+        """Make a candidate's edits. Any donors come from ``half``, so a test has its own."""
+        assert candidate.recipe
+        concept, scanned = candidate.recipe.concept(), self.scanned
+        edits = concept.edits(
+            scanned.donors(half) if isinstance(concept, Transplant) else scanned.source
+        )
+        assert edits
+        return edits
+
+    def start(self, candidate: Candidate, half: Array) -> Changes:
+        edits, rows = self.edits(candidate, half), candidate.within(half).tolist()
+        if not candidate.ends:
+            return Changes([candidate.placebo or edits.each[0], edits.each[1]], iter(rows))
+        by_value = dict(zip(edits.values, edits.each, strict=True))
+        has_both = {*candidate.ends} <= {*by_value}  # a half may have too few donors of a class
+        return Changes([*map(by_value.get, candidate.ends)], iter(rows * has_both))
+
+    def at_every_value(self, candidate: Candidate, edits: Edits, rows: Array) -> Array | None:
+        """Return logits by value and row, or None if the model refuses any."""
+        jobs = [(row, edit) for edit in edits.each if edit for row in rows.tolist()]
+        self.tried[candidate] += 1
+        if isinstance(results := self.run(jobs), str):
+            self.errors[candidate].append(results)
+            return None
+        return results[0].reshape(len(edits.each), len(rows), -1)
 
     def is_refused(self, candidate: Candidate) -> bool:
         return len(self.errors.get(candidate, ())) > MOST_REFUSED * self.tried[candidate]
@@ -58,15 +92,13 @@ class Editor:
                         self.errors[candidate].append(error)
 
     def _plan(self, candidate: Candidate, changes: Changes, room: int) -> Iterator[Pair]:
-        assert candidate.recipe
-        concept = candidate.recipe.concept()
-        edits, are_same = [concept.remove, concept.add], self.scanned.source.are_same
+        edits, are_same = [*changes.sides], self.scanned.source.are_same
         while room >= 2 and (row := next(changes.waiting, None)) is not None:
             example = self.scanned.raw(row)
             if candidate.fits and not candidate.fits(example):
                 continue
             needed = edits
-            if candidate.kind is not Kind.NUISANCE:  # which always changes it, and may be slow
+            if candidate.kind not in ALWAYS_CHANGE:
                 sides = [edit(copied(example)) if edit else example for edit in edits]
                 if are_same(*sides) or any(isinstance(s, str) and not s.strip() for s in sides):
                     continue
@@ -79,16 +111,12 @@ class Editor:
     def _attempt(
         self, plans: Mapping[Candidate, list[Pair]], changes: Mapping[Candidate, Changes]
     ) -> str:
-        """Run these pairs, and return the model's error, if any. It must not end the scan."""
+        """Run these pairs, and return the model's error, if any."""
         scanned = self.scanned
         jobs = [(row, e) for plan in plans.values() for row, edits in plan for e in edits if e]
-        try:
-            results = zip(*self._run(jobs), strict=True)
-        except Exception as error:
-            if is_out_of_memory(error) or isinstance(error, OSError | MemoryError):
-                raise
-            return f"{type(error).__name__}: {first_line(error):.200}"
-        self.spent += len(jobs)
+        if isinstance(outcome := self.run(jobs), str):
+            return outcome
+        results = zip(*outcome, strict=True)
         for candidate, plan in plans.items():
             pairs = changes[candidate]
             for row, edits in plan:
@@ -100,11 +128,18 @@ class Editor:
                 pairs.moved = pairs.moved + present[1].astype(np.float64) - absent[1]
         return ""
 
-    def _run(self, jobs: list[tuple[int, Edit]]) -> tuple[Array, Array]:
+    def run(self, jobs: list[tuple[int, Edit]]) -> tuple[Array, Array] | str:
+        """Return the logits and the activations, or the model's error. That must not end a scan."""
         if not jobs:
             return np.empty(0), np.empty(0)
         scanned = self.scanned
         layers = [scanned.layer] if scanned.layer else []
-        with progress.part_of(self.spent, self.budget):
-            hidden, logits = scanned.outputs.model.run(scanned.edited(jobs), layers)
+        try:
+            with progress.part_of(self.spent, self.budget):
+                hidden, logits = scanned.outputs.model.run(scanned.edited(jobs), layers)
+        except Exception as error:
+            if is_out_of_memory(error) or isinstance(error, OSError | MemoryError):
+                raise
+            return f"{type(error).__name__}: {first_line(error):.200}"
+        self.spent += len(jobs)
         return logits.astype(np.float64), hidden.get(scanned.layer, np.empty((len(jobs), 0)))

@@ -45,14 +45,13 @@ def exhibits(
 
 def _edited(scanned: Scanned, tested: Tested) -> tuple[Selection, Array]:
     """Take the pairs that changed most, one side after the other, with their outputs."""
-    changes, recipe = tested.changes, tested.lead.candidate.recipe
+    changes = tested.changes
     assert changes
-    assert recipe
     label = tested.lead.label
     outputs = np.column_stack([scanned.kind.responses(side)[:, label] for side in changes.logits])
     moves = np.diff(outputs)[:, 0] * (1 if tested.lead.rises else -1)
-    places, concept = np.argsort(-moves, kind="stable")[:SHOWN], recipe.concept()
-    sides = [edit or copied for edit in (concept.remove, concept.add)]
+    places = np.argsort(-moves, kind="stable")[:SHOWN]
+    sides = [edit or copied for edit in changes.sides]
     jobs = [(changes.rows[place], edit) for place in places for edit in sides]
     return scanned.edited(jobs), outputs[places]
 
@@ -61,7 +60,7 @@ def _members(scanned: Scanned, tested: Tested) -> tuple[Selection, Array]:
     """Take held-out members, each after an example of its class that is not one."""
     members, region = tested.lead.candidate.members, tested.lead.candidate.region
     assert members is not None
-    rows = scanned.testing
+    rows = tested.lead.candidate.within(scanned.testing)
     depth = region.decision_function(scanned.hidden[rows]) if region else members[rows]
     order = rows[np.argsort(-depth.astype(np.float64), kind="stable")]
     others = [*order[~members[order]][::-1]]
@@ -82,8 +81,9 @@ def _saliency(
     if not isinstance(network := scanned.outputs.model, Network):  # it has no gradients
         return [], {}
     examples = [network.main_input(inputs, row) for row in range(len(inputs))]
-    if (form := inputs.source().form_of(examples[0])) in (None, Form.TABLE):
-        return [], {}
+    form, preprocess = inputs.source().form_of(examples[0]), inputs.source().recipient.preprocess
+    if form in (None, Form.TABLE) or (form is Form.TEXT and not getattr(preprocess, "spell", None)):
+        return [], {}  # the ids of tokens would mean nothing to a reader
     path = IntegrationPath("gradient_shap", STEPS, scanned.seed)
     maps = attribute_all(network, inputs, [region], scanned.layer, path)[0].maps
     if form is Form.TEXT:

@@ -8,6 +8,7 @@ import numpy as np
 from carscope.scanning.candidates import Candidate, Kind
 from carscope.scanning.grids import Grid
 from carscope.scanning.recipes import MATCHING
+from carscope.scanning.roles import UNSEEN, suspect
 from carscope.util import progress
 from carscope.util.arrays import Array
 
@@ -15,6 +16,7 @@ LEVELS, TOLERANCE = 8, 0.06  # a channel's bins; of its range, which allows for 
 SEARCHED, SEEDS, MOST_MARKS = 16_384, 12, 6  # places; by each score; marks
 FEWEST, SMALLEST = 8, 3  # examples; places
 DONORS, CORNER, EDGE = 3, 0.25, 0.125  # examples; shares of a side
+IDENTICAL = suspect("It has the same values in the same place in many examples, as a stamp does.")
 Mark = tuple[Array, Array]  # which examples have it, and at which places
 
 
@@ -51,7 +53,9 @@ def patches(grid: Grid) -> list[Candidate]:
         for donor in [*donors][number % 2 :: 2]:
             pattern = np.where(inside[..., None], values[donor], np.nan).astype(np.float32)
             recipe = grid.stamp(pattern, 0.0)
-            candidates.append(Candidate(f"patch {name}", Kind.REGION, f"patch {name}", recipe))
+            candidates.append(
+                Candidate(f"patch {name}", Kind.REGION, f"patch {name}", UNSEEN, recipe)
+            )
     return candidates
 
 
@@ -131,7 +135,9 @@ def _with_members(grid: Grid, patterns: list[Array]) -> list[Candidate]:
     for has, pattern, inside in zip(members, patterns, insides, strict=True):
         counts[name := f"mark {_place(grid, inside.max(axis=2))}"] += 1
         name += f" ({counts[name]})" * (counts[name] > 1)
-        candidates.append(Candidate(name, Kind.MARK, name, grid.stamp(pattern, tolerance), has))
+        candidates.append(
+            Candidate(name, Kind.MARK, name, IDENTICAL, grid.stamp(pattern, tolerance), has)
+        )
     return candidates
 
 

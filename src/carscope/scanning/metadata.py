@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 
 from carscope.effects.adjustment import indicators, residuals
-from carscope.scanning.candidates import Candidate, Kind, Proposal
+from carscope.scanning.candidates import Candidate, Kind, Proposal, Slice
+from carscope.scanning.column_roles import protected_grounds
 from carscope.scanning.contrasts import Column, column_name, has_single_values
+from carscope.scanning.roles import Grounds, suspect
 from carscope.scanning.subject import FEWEST_TESTED, Scanned
 from carscope.scanning.tables import NOT_SINGLE, best_by_subject, features_of
 from carscope.scanning.untested import Untested
@@ -14,6 +16,7 @@ from carscope.util.spelling import canonical
 
 COLUMNS, BINS = 6, 40
 LEFT_OVER = 0.2  # of the variance, as when two even classes agree with it in 95% of the examples
+NOT_AN_INPUT = suspect("It is no input, yet it goes with the output among examples of one class.")
 LIKE_LABEL = (
     "It all but equals the label, so a model that reads it cannot be told from one that reads the "
     "class. Add examples where the two differ, or list it in expected if it restates the label."
@@ -27,10 +30,24 @@ def propose(scanned: Scanned, table: pd.DataFrame) -> Proposal:
         for name in table
         if (detail := _obstacle(scanned, table[name]) if name in single else NOT_SINGLE)
     ]
-    return Proposal(observed(scanned, table[single], Kind.METADATA), pd.DataFrame(), gaps)
+    others = [
+        name for name in single if not protected_grounds(table[name], scanned.hints.protected)
+    ]
+    candidates = observed(scanned, table[others], Kind.METADATA, NOT_AN_INPUT)
+    restating = {gap.subject for gap in gaps}  # a slice by the label is no news
+    telling = [n for n in single if str(n) not in restating and not _is_label(scanned, table[n])]
+    return Proposal(
+        candidates, pd.DataFrame(), gaps, slices(scanned, table[telling], Kind.METADATA)
+    )
 
 
-def observed(scanned: Scanned, table: pd.DataFrame, kind: Kind) -> list[Candidate]:
+def slices(scanned: Scanned, table: pd.DataFrame, kind: Kind) -> list[Slice]:
+    return [some for name in table for some in Column(table[name]).slices(scanned.proposing, kind)]
+
+
+def observed(
+    scanned: Scanned, table: pd.DataFrame, kind: Kind, grounds: Grounds
+) -> list[Candidate]:
     contrasts = [
         contrast
         for name in table
@@ -42,7 +59,7 @@ def observed(scanned: Scanned, table: pd.DataFrame, kind: Kind) -> list[Candidat
     subjects = {contrast.subject for contrast in testable}
     contrasts = testable + [contrast for contrast in contrasts if contrast.subject not in subjects]
     return [
-        Candidate(best.named(kind), kind, best.subject, members=best.members)
+        Candidate(best.named(kind), kind, best.subject, grounds, members=best.members)
         for best in best_by_subject(scanned, contrasts, within=True)[:COLUMNS]
     ]
 

@@ -8,6 +8,7 @@ from carscope.edits.images import PLACES
 from carscope.scanning.candidates import Candidate, Kind
 from carscope.scanning.grids import Grid
 from carscope.scanning.recipes import EditRecipe
+from carscope.scanning.roles import UNSEEN
 
 TINTS = ("red", "orange", "yellow", "green", "cyan", "blue", "magenta")
 LEGIBLE = 32  # pixels a side, below which text and compression mean nothing
@@ -43,10 +44,12 @@ def of_images(grid: Grid) -> list[Candidate]:
     if grid.sample[1].dtype != np.uint8 and (low.any() or (high != 1).any()):
         limits = [grid.as_example(end[None, None]).tolist() for end in (low, high)]
     return [
-        Candidate(name, Kind.NUISANCE, edit, EditRecipe(edit, arguments, limits=limits))
+        Candidate(name, Kind.NUISANCE, edit, UNSEEN, EditRecipe(edit, arguments, limits=limits))
         for name, edit, arguments in edits
     ]
 
 
 def of_series() -> list[Candidate]:
-    return [Candidate(name, Kind.NUISANCE, edit.name, edit) for name, edit in OF_SERIES.items()]
+    return [
+        Candidate(name, Kind.NUISANCE, edit.name, UNSEEN, edit) for name, edit in OF_SERIES.items()
+    ]

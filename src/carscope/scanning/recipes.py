@@ -12,16 +12,27 @@ from PIL import Image
 
 from carscope import edits
 from carscope.concepts.concept import Concept
+from carscope.edits import parts, text_pairs
+from carscope.edits.tables import in_cell
 from carscope.errors import InputError
 from carscope.util.arrays import Array, as_numpy
 from carscope.util.pixels import Limits, changed_by, repainted
 
 MATCHING = 0.8  # of a stamp's values, in an example that has it already
+SCANS_OWN: dict[str, Callable[..., Concept]] = {
+    "case": lambda to, column=None: _of_text(str.upper if to == "upper" else str.lower, column),
+    "repeat": lambda column=None: _of_text("{0} {0}".format, column),
+    "part": parts.deletion,
+    "swapped_part": parts.SwappedPart,
+    "alone": text_pairs.TextAlone,
+    "overlap": text_pairs.overlap,
+    "negation": text_pairs.negation,
+}
 
 
 @dataclass(frozen=True, eq=False)
 class EditRecipe:
-    name: str  # one of carscope.edits, or else "stamp", "case" or "repeat"
+    name: str  # one of carscope.edits or of SCANS_OWN, or else "stamp"
     arguments: dict[str, Any] = field(default_factory=dict)
     pattern: Array | None = None  # a stamp's values, laid out as an example, and NaN elsewhere
     limits: list[Any] | None = None  # black and white, for images that are not bytes or 0 to 1
@@ -33,10 +44,14 @@ class EditRecipe:
         return self.name in edits.__all__ and self.limits is None
 
     def whole(self) -> "EditRecipe":
-        """Widen a column's edit from the two values that were tested to all of them."""
+        """Widen an edit from what was tested, such as two values of a column, to all of it."""
+        if self.name == "delete":  # a word that was tested where it stands
+            arguments = {key: value for key, value in self.arguments.items() if key != "words"}
+            return EditRecipe("phrase", {"text": self.arguments["words"], **arguments})
         if self.name != "column" or self.arguments.get("present") is None:
             return self
-        return EditRecipe(self.name, {"name": self.arguments["name"]})
+        kept = {key: self.arguments[key] for key in ("name", "along") if key in self.arguments}
+        return EditRecipe(self.name, kept)
 
     def written(self) -> str:
         limits = {} if self.limits is None else {"limits": self.limits}
@@ -52,10 +67,8 @@ class EditRecipe:
     def concept(self) -> Concept:
         if self.name == "stamp":
             return Concept(add=partial(_stamped, self.pattern, self.limits, **self.arguments))
-        if self.name == "case":
-            return Concept(add=str.upper if self.arguments["to"] == "upper" else str.lower)
-        if self.name == "repeat":
-            return Concept(add="{0} {0}".format)
+        if self.name in SCANS_OWN:
+            return SCANS_OWN[self.name](**self.arguments)
         if self.name not in edits.__all__:
             raise InputError(f"The scan has an edit {self.name!r}. Upgrade carscope to use it.")
         arguments = {
@@ -73,6 +86,10 @@ def resampled(values: Array, shape: tuple[int, ...]) -> Array:
         if old != new:
             values = values.take(((np.arange(new) + 0.5) * old / new).astype(int), axis)
     return values
+
+
+def _of_text(edit: Callable[[str], str], column: str | int | None) -> Concept:
+    return Concept(add=partial(in_cell, column, edit))
 
 
 def _stamped(

@@ -4,20 +4,27 @@ import numpy as np
 import pandas as pd
 
 from carscope.config.params import ScanParams
-from carscope.scanning import clusters, metadata
-from carscope.scanning.candidates import Candidate
+from carscope.scanning import clusters, metadata, protected, values
+from carscope.scanning.candidates import Candidate, Kind, Slice, together
 from carscope.scanning.choosing import by_members, merged, race
 from carscope.scanning.editing import Editor
 from carscope.scanning.exhibits import exhibits
-from carscope.scanning.sources import image_facts, propose_from_inputs
+from carscope.scanning.roles import FindingRole
+from carscope.scanning.skill import leaks
+from carscope.scanning.sources import image_facts, propose_from_inputs, table_of_inputs
 from carscope.scanning.stored import FIRST_COLUMNS
 from carscope.scanning.subject import Scanned
 from carscope.scanning.testing import CONFIRMED, SUSPECTED, Tested, held_out, judged
 from carscope.scanning.untested import Untested, untested_table
+from carscope.scanning.weak_spots import weak_spots
 from carscope.studies.shared.findings import Findings
+from carscope.util.arrays import Array
 from carscope.util.wording import counted, listed
 
-RACING = 0.5  # of the edited examples go to choosing, and the rest to testing
+# Shares of the edited examples: to pick two of several values; of the rest, to race; and to list
+# every value of what held, or the direct effects of protected attributes.
+NARROWING, RACING, LISTING = 0.1, 0.5, 0.12
+SLICED = (Kind.MARK,)  # candidates whose members may also be a weak spot
 UNRACED = "The budget of edits had no room for more candidates. Raise scan.edits."
 PASSED_OVER = "More looked promising than scan.findings allows. Raise it, and scan.edits with it."
 REFUSED = "The model raised an error on over a quarter of the edited examples. Make it accept them."
@@ -27,35 +34,54 @@ def search(
     scanned: Scanned, facts: pd.DataFrame, params: ScanParams, *, show_examples: bool
 ) -> Findings:
     """Scan a model. ``facts`` is the metadata, with a row for each scanned example."""
-    proposal = propose_from_inputs(scanned)
     facts = image_facts(scanned).assign(**{name: facts[name].array for name in facts})
-    described = metadata.propose(scanned, facts)
-    clustered = clusters.propose(scanned, proposal.traits)
-    candidates = [*proposal.candidates, *described.candidates, *clustered]
-    editor = Editor(scanned, params.edits)
+    inputs = table_of_inputs(scanned)
+    compared, uncompared = protected.comparisons(scanned, inputs, facts)
+    proposal = together(propose_from_inputs(scanned), metadata.propose(scanned, facts))
+    candidates = [*proposal.candidates, *clusters.propose(scanned, proposal.traits)]
+    candidates += [comparison.candidate() for comparison in compared]
+    editor, listing = Editor(scanned, params.edits), int(LISTING * params.edits)
+    disparities = protected.gaps_table(editor, compared, listing)
     tested, table, gaps = tried(editor, candidates, params.findings)
     table = table.reindex(columns=[*dict.fromkeys([*FIRST_COLUMNS, *table])])
-    findings = table[table["status"] != ""].sort_values("harm", ascending=False, kind="stable")
+    findings = _ranked(scanned, inputs, tested, table)
     kept, statuses = [tested[place] for place in findings.index], findings["status"]
+    several = {t.lead.candidate: t.lead.label for t in kept if t.lead.candidate.kind is Kind.FAMILY}
+    by_value = values.by_value(editor, several, editor.budget - editor.spent)
     examples, arrays, notes = exhibits(scanned, kept)
     for number, test in enumerate(kept, 1):
         if (recipe := test.lead.candidate.recipe) and recipe.pattern is not None:
             arrays[f"stamp/{number}"] = recipe.pattern
     confirmed = findings.loc[statuses == CONFIRMED, "subject"]
-    untested = untested_table([*proposal.untested, *described.untested, *gaps], confirmed)
+    untested = untested_table([*proposal.untested, *uncompared, *gaps], confirmed)
+    marked = [
+        Slice(c.name, c.subject, c.members)
+        for c in candidates
+        if c.kind in SLICED and c.members is not None
+    ]
+    spots, in_spots = weak_spots(scanned, slices := [*proposal.slices, *marked])
+    rejected = table[table["status"] == ""].drop(columns=["status", "edit"], errors="ignore")
+    # One value of a column may be harmless where another is a finding, or is undecided.
+    unsettled = [*findings["subject"], *rejected.loc[~rejected["harmless"].astype(bool), "subject"]]
+    rejected["harmless"] &= ~rejected["subject"].isin(unsettled)
     metrics = {
         "scan/candidates": len(candidates),
         "scan/untested": len(untested),
         "scan/tested": len(tested),
         "scan/edited_examples": editor.spent,
+        "scan/slices": len(slices) * scanned.labelled.any(),
+        "scan/weak_spots": len(spots),
         **{f"scan/{status}": (statuses == status).sum() for status in (CONFIRMED, SUSPECTED)},
     }
     notes += _notes(editor, show_examples=show_examples)
     results = {
-        "findings": findings.reset_index(drop=True),
-        "rejected": table[table["status"] == ""].drop(columns=["status", "edit"], errors="ignore"),
+        "findings": findings.drop(columns="harmless").reset_index(drop=True),
+        "rejected": rejected,
         "untested": untested,
-        "members": _members(scanned, kept),
+        "values": by_value,
+        "protected": disparities,
+        "weak_spots": spots,
+        "members": _members(scanned, kept, in_spots),
         "finding_examples": examples,
     }
     return Findings(results, metrics, arrays, notes)
@@ -66,14 +92,27 @@ def tried(
 ) -> tuple[list[Tested], pd.DataFrame, list[Untested]]:
     """Race the edits, and test the best ``most``. The table has a row for each that was tested."""
     scanned, edits = editor.scanned, [candidate for candidate in candidates if candidate.recipe]
-    promising, in_doubt, unraced = race(editor, edits, int(RACING * editor.budget), most)
+    running, unnarrowed = values.narrowed(editor, edits, int(NARROWING * editor.budget))
+    promising, others, unraced = race(
+        editor, running, int(RACING * (editor.budget - editor.spent)), most
+    )
     observed = by_members(scanned, [candidate for candidate in candidates if not candidate.recipe])
-    leads = [*merged(scanned, [*promising, *observed]), *in_doubt]
-    passed_over = [lead for lead in leads if lead.candidate.recipe][most:]  # others cost nothing
-    tested, too_few = held_out(editor, [lead for lead in leads if lead not in passed_over])
+    leads = [*merged(scanned, [*promising, *observed]), *others]
+    # What is only observed costs nothing, and what was promised a test costs little.
+    costly = [
+        lead
+        for lead in leads
+        if lead.candidate.recipe and (lead.is_promising or not lead.candidate.is_promised)
+    ]
+    passed_over = costly[most:]
+    leads = [lead for lead in leads if lead not in passed_over]
+    lists_values = any(lead.candidate.kind is Kind.FAMILY and lead.is_promising for lead in leads)
+    budget = editor.budget - editor.spent - int(LISTING * editor.budget) * lists_values
+    tested, too_few = held_out(editor, leads, budget)
     table, undecided = judged(scanned, tested, scanned.usage.smallest_flipped)
     gaps = [
         *(candidate.untested(REFUSED) for candidate in edits if editor.is_refused(candidate)),
+        *unnarrowed,
         *too_few,
         *undecided,
         *(lead.candidate.untested(PASSED_OVER) for lead in passed_over if lead.is_promising),
@@ -82,7 +121,27 @@ def tried(
     return tested, table, gaps
 
 
-def _members(scanned: Scanned, findings: list[Tested]) -> pd.DataFrame:
+def _ranked(
+    scanned: Scanned, inputs: pd.DataFrame, tested: list[Tested], table: pd.DataFrame
+) -> pd.DataFrame:
+    """Select the rows that held, by role and then by harm, and one for a protected attribute."""
+    findings = table[table["status"] != ""].sort_values("harm", ascending=False, kind="stable")
+    for test, grounds in leaks(
+        scanned, inputs, [tested[place] for place in findings.index]
+    ).items():
+        findings.loc[tested.index(test), ["role", "why"]] = grounds.role.value, grounds.why
+    # An edit of the attribute says more than a gap that goes with it.
+    is_gap = findings["kind"] == Kind.PROXY
+    is_repeated = (
+        findings.assign(is_gap=is_gap).sort_values("is_gap", kind="stable").duplicated("subject")
+    )
+    findings = findings[~(is_gap & is_repeated)]
+    return findings.sort_values(
+        "role", key=lambda roles: roles.map([*FindingRole].index), kind="stable"
+    )
+
+
+def _members(scanned: Scanned, findings: list[Tested], weak: list[Array]) -> pd.DataFrame:
     """Tabulate the findings' members by rank, so that no name of the user's is a CSV header."""
     inputs = scanned.outputs.dataset.inputs
     members = {
@@ -90,6 +149,7 @@ def _members(scanned: Scanned, findings: list[Tested]) -> pd.DataFrame:
         for number, test in enumerate(findings, 1)
         if test.lead.candidate.members is not None
     }
+    members |= {f"weak_spot_{number}": some for number, some in enumerate(weak, 1)}
     held = np.isin(np.arange(len(scanned)), scanned.testing)
     return pd.DataFrame({"position": inputs.index, "held_out": held, **members})
 

@@ -11,6 +11,7 @@ from carscope.examples.arrays import Series
 from carscope.examples.audio import Clips
 from carscope.scanning import appearance, marks, nuisances, tables, texts
 from carscope.scanning.candidates import Proposal
+from carscope.scanning.corpus import TextField
 from carscope.scanning.grids import Grid
 from carscope.scanning.subject import Scanned
 from carscope.scanning.untested import Untested
@@ -29,22 +30,32 @@ UNSUITED = Proposal([], pd.DataFrame(), [Untested("the examples", "the examples"
 
 def propose_from_inputs(scanned: Scanned) -> Proposal:
     source, first = scanned.source, scanned.raw(0)
-    if source.has_columns and (table := scanned.as_table()) is not None:
+    if (table := table_of_inputs(scanned)).shape[1]:
         return tables.propose(scanned, table)
     if isinstance(first, str):
-        return texts.propose(scanned)
+        return texts.propose(scanned, [TextField([*map(scanned.raw, range(len(scanned)))])])
     if isinstance(source, Clips):
         return Proposal(nuisances.of_series(), pd.DataFrame())
     if isinstance(first, Image.Image):
         return _on_grid(Grid(scanned, is_image=True))
     if not isinstance(values := as_numpy(first), np.ndarray):
         return UNSUITED
-    if values.ndim == 1 and (rows := _as_table(scanned, values)) is not None:
-        return tables.propose(scanned, rows)
     if _is_image(values, isinstance(source, Series)):
         return _on_grid(Grid(scanned, is_image=True))
     is_series = values.dtype.kind == "f" and values.ndim in (1, 2)
     return _on_grid(Grid(scanned, is_image=False)) if is_series else UNSUITED
+
+
+def table_of_inputs(scanned: Scanned) -> pd.DataFrame:
+    """Lay the examples out as a table. It has no columns unless they are rows of one."""
+    first, table = as_numpy(scanned.raw(0)), None
+    if scanned.source.has_columns:
+        table = scanned.as_table()
+    elif (
+        isinstance(first, np.ndarray) and first.ndim == 1 and not isinstance(scanned.source, Clips)
+    ):
+        table = _as_table(scanned, first)
+    return pd.DataFrame(index=range(len(scanned))) if table is None else table
 
 
 def image_facts(scanned: Scanned) -> pd.DataFrame:
@@ -66,6 +77,7 @@ def _on_grid(grid: Grid) -> Proposal:
         [replace(candidate, fits=grid.fits) for candidate in candidates],
         measures.traits,
         [unfit] * bool(grid.survey.unfit),
+        measures.slices,
     )
 
 

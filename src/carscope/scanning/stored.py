@@ -7,12 +7,14 @@ from typing import Any
 import pandas as pd
 
 from carscope.concepts.concept import Concept
-from carscope.errors import InputError
+from carscope.errors import InputError, unknown
 from carscope.scanning.recipes import EditRecipe
+from carscope.scanning.roles import FindingRole
 
 STAMPS = "stamps.safetensors"
+NO_ROLE = "The scan is from before findings had roles, when each one was a suspect."
 EFFECT = ["effect", "effect_low", "effect_high"]
-FIRST_COLUMNS = ["finding", "kind", "label", *EFFECT, "q_value", "status"]
+FIRST_COLUMNS = ["finding", "role", "why", "kind", "label", *EFFECT, "q_value", "status"]
 
 
 class StoredScan:
@@ -24,7 +26,10 @@ class StoredScan:
     def findings(self) -> pd.DataFrame:
         if "tables/findings.csv" not in self._files:
             return pd.DataFrame(columns=[*FIRST_COLUMNS, "subject", "expected", "number"])
-        return self._read("tables/findings.csv")
+        table = self._read("tables/findings.csv")
+        return (
+            table if "role" in table else table.assign(role=FindingRole.SUSPECT.value, why=NO_ROLE)
+        )
 
     @cached_property
     def members_table(self) -> pd.DataFrame:
@@ -38,6 +43,14 @@ class StoredScan:
         if len(members) == self.examples:
             return members
         return members.astype("boolean").reindex(range(self.examples))
+
+    def finding_named(self, name: str, where: str = "") -> str:
+        """Look a finding up by its name, or else by its subject."""
+        names = self.findings["finding"]
+        for matches in (names[names == name], names[self.findings["subject"] == name]):
+            if len(matches):
+                return matches.iloc[0]
+        raise unknown("finding", name, names, where=where)
 
     def edit(self, finding: str) -> Concept | None:
         row = self.findings.set_index("finding").loc[finding]

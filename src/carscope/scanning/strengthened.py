@@ -58,7 +58,7 @@ def _on_original(before: Scanned, tested: Tested, level: float) -> tuple[float, 
     """Return a finding's effect on the original, and whether the repair added over the bound."""
     assert tested.changes
     candidate, label, rows = tested.lead.candidate, tested.lead.label, tested.changes.rows
-    changes = Changes(iter(rows))
+    changes = Changes(tested.changes.sides, iter(rows))
     Editor(before, 2 * len(rows)).extend({candidate: changes}, 2 * len(rows) + 2)
     if not before.are_enough(np.array(changes.rows, int)):  # the original refuses this edit
         return np.nan, False

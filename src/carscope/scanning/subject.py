@@ -1,6 +1,6 @@
 """A model's outputs on the scanned examples, and the two halves that those are split into."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,12 +9,14 @@ import pandas as pd
 
 from carscope.concepts.edits import Edit, edited
 from carscope.config.params import UsageParams
+from carscope.edits.transplants import commonest_classes
 from carscope.effects.adjustment import residuals
 from carscope.effects.effect import Outputs
 from carscope.errors import InputError
 from carscope.examples.base import Examples
 from carscope.examples.selection import Selection
 from carscope.outputs.kinds import OutputKind
+from carscope.scanning.hints import Hints
 from carscope.stats.folds import assign_folds
 from carscope.util.arrays import Array
 from carscope.util.seeds import derive_seed
@@ -31,6 +33,7 @@ class Scanned:
     outputs: Outputs
     usage: UsageParams
     seed: int
+    hints: Hints = field(default_factory=Hints)
 
     def __len__(self) -> int:
         return len(self.outputs.dataset.scored)
@@ -61,6 +64,21 @@ class Scanned:
         """Make an example of each row and edit."""
         places = self.outputs.dataset.inputs.index[[row for row, _ in jobs]]
         return Selection.of(edited(self.source, lambda n: jobs[n][1], "An edit", places))
+
+    def donors(self, rows: Array) -> Examples:
+        """These rows as examples to take parts from, labelled alike in either half."""
+        some = self.source.replaced(len(rows), lambda n: self.raw(rows[n]), self.source.name)
+        return replace(some, labels=self._donor_classes[rows])
+
+    @cached_property
+    def _donor_classes(self) -> Array:
+        """Each example's class by name. Predictions stand in where there are no labels."""
+        names, known = np.array(self.outputs.dataset.classes, object), self.labelled
+        values = self.responses
+        values = np.where(known[:, None], self.labels, values) if known.any() else values
+        if self.kind.exclusive:
+            return commonest_classes(names[values.argmax(axis=1)])
+        return commonest_classes(values.round() if self.kind.has_classes else values)
 
     def random(self, purpose: str) -> np.random.Generator:
         return np.random.default_rng(derive_seed(self.seed, "scan", purpose))
@@ -138,9 +156,9 @@ class Scanned:
         has = members[self.compared]
         return bool(min(has.sum(), len(has) - has.sum()) >= FEWEST_TESTED)
 
-    def can_compare(self, members: Array) -> bool:
-        has = members[self.compared]
-        return self.are_enough(self.compared[has]) and self.are_enough(self.compared[~has])
+    def can_compare(self, members: Array, rows: Array | None = None) -> bool:
+        rows = self.compared if rows is None else rows
+        return self.are_enough(rows[members[rows]]) and self.are_enough(rows[~members[rows]])
 
     def label_terms(self, rows: Array) -> Array:
         """Columns that span whatever the labels say of these rows."""

@@ -2,20 +2,26 @@
 
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csc_array
 
 from carscope.edits.columns import as_category, one_hot_groups
+from carscope.examples.text_pairs import TextPairs
 from carscope.scanning import texts
-from carscope.scanning.candidates import Candidate, Kind, Proposal
+from carscope.scanning.candidates import Candidate, Kind, Proposal, together
+from carscope.scanning.column_roles import MISSING, grounds_of
 from carscope.scanning.contrasts import Column, Contrast, column_name, has_single_values
+from carscope.scanning.corpus import TextField
+from carscope.scanning.dependence import Dependence
 from carscope.scanning.recipes import EditRecipe
 from carscope.scanning.screening import associations, forward_selection
 from carscope.scanning.subject import Scanned
 from carscope.scanning.untested import Untested
 from carscope.util.arrays import Array
+from carscope.util.wording import listed
 from carscope.util.words import word_count
 
 SELECTED, COLUMNS = 15, 30  # contrasts, by each screening; columns
@@ -25,36 +31,84 @@ NOT_NAMED = "An edit finds a column by a name that is text or a whole number. Re
 
 def propose(scanned: Scanned, table: pd.DataFrame) -> Proposal:
     obstacles = {name: detail for name in table if (detail := _obstacle(table[name]))}
-    table = table[[name for name in table if name not in obstacles]]
+    gaps = [Untested(column_name(name), str(name), detail) for name, detail in obstacles.items()]
+    is_pair = isinstance(scanned.source, TextPairs)
     prose = [
         name
         for name in table
-        if (isinstance(name, str) or scanned.source.has_columns) and _is_prose(table[name])
+        if name not in obstacles
+        and (isinstance(name, str) or scanned.source.has_columns)
+        and (is_pair or _is_prose(table[name]))
     ]
-    worded = [
-        texts.phrases(scanned, [*table[name].astype(object).fillna("")], name) for name in prose
+    places = ["the first text", "the second text"] if is_pair else map(column_name, prose)
+    fields = [
+        TextField([*table[name].astype(object).fillna("")], name, place)
+        for name, place in zip(prose, places, strict=True)
     ]
+    proposals = [_of_columns(scanned, table.drop(columns=[*obstacles, *prose]))]
+    if fields:
+        proposals.append(
+            texts.propose(scanned, fields, are_pair=len(fields) == table.shape[1] == 2)
+        )
+    return together(*proposals, Proposal([], pd.DataFrame(), gaps))
+
+
+def whole_columns(table: pd.DataFrame) -> tuple[dict[Any, pd.Series], dict[Any, list[Any]]]:
+    """Give each column's cells, with one-hot columns as one, and the names of those by stem."""
     one_hot = one_hot_groups(table)
     siblings = {name for columns in one_hot.values() for name in columns}
-    columns = [(as_category(table[parts]).rename(stem), parts) for stem, parts in one_hot.items()]
-    plain = [(table[name], None) for name in table if name not in prose and name not in siblings]
+    cells = {stem: as_category(table[parts]).rename(stem) for stem, parts in one_hot.items()}
+    return cells | {name: table[name] for name in table if name not in siblings}, one_hot
+
+
+def _of_columns(scanned: Scanned, table: pd.DataFrame) -> Proposal:
+    cells, one_hot = whole_columns(table.set_axis(scanned.outputs.dataset.inputs.index))
+    columns = {name: Column(values) for name, values in cells.items()}
+    dependence = Dependence({name: c for name, c in columns.items() if name not in one_hot})
+    grounds = {n: grounds_of(cells[n], columns[n], scanned.hints.protected) for n in columns}
+    twins = [name for name in columns if dependence.is_twin_of_earlier(name)]
+    for twin in (name for name in twins if grounds[name].accuse):
+        grounds |= {
+            n: grounds[twin] for n in dependence.followers(twin) if twin in dependence.followers(n)
+        }
+    columns = {name: column for name, column in columns.items() if name not in twins}
     contrasts = [
-        replace(contrast, one_hot=parts)
-        for cells, parts in [*columns, *plain]
-        for contrast in Column(cells).contrasts(scanned.proposing)
+        replace(contrast, one_hot=one_hot.get(name))
+        for name, column in columns.items()
+        for contrast in column.contrasts(scanned.proposing)
     ]
     features = features_of(contrasts, scanned.proposing)
     selections = (forward_selection(scanned, csc_array(features), within=w) for w in (False, True))
     chosen = [contrasts[place] for places in selections for place in islice(places, SELECTED)]
     # A column that copies another may be the one that the model reads, and only an edit can tell.
-    chosen += best_by_subject(scanned, contrasts, within=False)[:COLUMNS]
+    best = best_by_subject(scanned, contrasts, within=False)
+    chosen += best[:COLUMNS] + [contrast for contrast in best if grounds[contrast.column].accuse]
     aptness = _aptness(scanned, contrasts, features)
-    candidates = [_candidate(contrast, aptness[contrast]) for contrast in dict.fromkeys(chosen)]
+
+    def candidate(contrast: Contrast) -> Candidate:
+        name, is_gap = contrast.column, contrast.present is None
+        along = [] if is_gap else dependence.followers(name)
+        values = {"absent": contrast.absent, "present": contrast.present}
+        arguments = (
+            {"name": contrast.one_hot or name} | values | ({"along": along} if along else {})
+        )
+        followers = f" (with {listed(map(column_name, along), 3)})" * bool(along)
+        return Candidate(
+            f"{column_name(name)} {contrast.versus or contrast.condition}{followers}",
+            Kind.COLUMN,
+            contrast.subject,
+            MISSING if is_gap else grounds[name],
+            EditRecipe("column", arguments, private=contrast.private),
+            contrast.members,
+            is_promised=grounds[name].accuse and not is_gap,
+            aptness=aptness[contrast],
+            caveat=dependence.caveat(contrast, cells[name]),
+        )
+
     return Proposal(
-        [*candidates, *(candidate for words in worded for candidate in words.candidates)],
+        [*map(candidate, dict.fromkeys(chosen))],
         pd.DataFrame(features, columns=[contrast.named("").strip() for contrast in contrasts]),
-        [Untested(column_name(name), str(name), detail) for name, detail in obstacles.items()]
-        + [gap for words in worded for gap in words.untested],
+        slices=[some for column in columns.values() for some in column.slices(scanned.proposing)],
     )
 
 
@@ -80,15 +134,6 @@ def _obstacle(cells: pd.Series) -> str:
     if not isinstance(cells.name, str | int | np.integer):
         return NOT_NAMED
     return "" if has_single_values(cells) else NOT_SINGLE
-
-
-def _candidate(contrast: Contrast, aptness: float) -> Candidate:
-    values = {"absent": contrast.absent, "present": contrast.present}
-    arguments = {"name": contrast.one_hot or contrast.column} | values
-    edit = EditRecipe("column", arguments, private=contrast.private)
-    return Candidate(
-        contrast.named(), Kind.COLUMN, contrast.subject, edit, contrast.members, aptness=aptness
-    )
 
 
 def _is_prose(cells: pd.Series) -> bool:

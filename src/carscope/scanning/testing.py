@@ -8,17 +8,21 @@ import numpy as np
 import pandas as pd
 from scipy.stats import false_discovery_control
 
+from carscope.edits.transplants import FromDonors
 from carscope.effects.adjustment import Adjustment
 from carscope.effects.effect import Effect, Evidence
-from carscope.effects.judging import USED, Standard, judge, p_past_bound
+from carscope.effects.estimates import Estimate
+from carscope.effects.judging import NOT_USED, USED, Standard, judge, p_past_bound
 from carscope.effects.pairs import between_logits
 from carscope.scanning.candidates import Accuracies, accuracies, harm, natural_accuracies
 from carscope.scanning.choosing import OBSERVED, Lead, most_moved
 from carscope.scanning.editing import Changes, Editor
 from carscope.scanning.subject import FEWEST_TESTED, FEWEST_TESTED_GROUPS, Scanned
 from carscope.scanning.untested import Untested
+from carscope.util.arrays import Array
 
 CONFIRMED, SUSPECTED = "confirmed", "suspected"
+TO_CLEAR = 120  # edited examples
 TOO_FEW = (
     f"A test needs {FEWEST_TESTED} held-out examples in {FEWEST_TESTED_GROUPS} groups, on each "
     "side. Add examples from more groups, or raise scan.edits."
@@ -39,11 +43,16 @@ class Tested:
     changes: Changes | None = None
 
 
-def held_out(editor: Editor, leads: list[Lead]) -> tuple[list[Tested], list[Untested]]:
+def held_out(editor: Editor, leads: list[Lead], budget: int) -> tuple[list[Tested], list[Untested]]:
     scanned = editor.scanned
-    edited = [lead.candidate for lead in leads if lead.candidate.recipe]
-    changes = {candidate: Changes(iter(scanned.testing.tolist())) for candidate in edited}
-    editor.extend(changes, (editor.budget - editor.spent) // max(len(changes), 1))
+    edited = [lead for lead in leads if lead.candidate.recipe]
+    changes = {lead.candidate: editor.start(lead.candidate, scanned.testing) for lead in edited}
+    # Clearing what has shown nothing takes fewer pairs than proving an effect.
+    quiet = [lead.candidate for lead in edited if not (lead.is_promising or lead.in_doubt)]
+    each = min(TO_CLEAR, budget // max(len(changes), 1))
+    editor.extend({candidate: changes[candidate] for candidate in quiet}, each)
+    rest = {candidate: pairs for candidate, pairs in changes.items() if candidate not in quiet}
+    editor.extend(rest, (budget - each * len(quiet)) // max(len(rest), 1))
     outcomes = [
         _by_edits(scanned, lead, changes[lead.candidate])
         if lead.candidate.recipe
@@ -59,10 +68,10 @@ def judged(
 ) -> tuple[pd.DataFrame, list[Untested]]:
     """Return a row for each, in their order, and the edits whose test settled nothing.
 
-    The status is empty for those that did not hold.
+    The status is empty for those that did not hold, and ``harmless`` marks any that were cleared.
     """
     if not tested:
-        return pd.DataFrame(columns=["status", "harm", "subject"]), []
+        return pd.DataFrame(columns=["status", "harm", "subject", "role", "harmless"]), []
     level, effects = scanned.outputs.level, [test.effect for test in tested]
     standards = [
         Standard(scanned.bounds[[test.lead.label]], flipped, level, scanned.kind.has_classes)
@@ -78,6 +87,7 @@ def judged(
     is_used &= table["q_value"].to_numpy() <= level  # ``judge`` corrects no test of flips
     is_past = false_discovery_control(p_past) <= level
     table["status"] = np.select([is_past, is_used], [CONFIRMED, SUSPECTED], "")
+    table["harmless"] = [judgement.verdict == NOT_USED for judgement in judgements]
     looks_large = (table["effect"].abs() >= table["bound"]) | (table["flipped"] >= flipped)
     undecided = compress(tested, looks_large & (table["status"] == ""))
     return table, [test.lead.candidate.untested(UNDECIDED) for test in undecided if test.changes]
@@ -87,38 +97,55 @@ def _by_edits(scanned: Scanned, lead: Lead, changes: Changes) -> Tested | Untest
     rows = np.array(changes.rows, int)
     if not scanned.are_enough(rows):
         return lead.candidate.untested(TOO_FEW)
-    effect, choices = between_logits(scanned.outputs, *changes.logits, np.stack([rows, rows])), 1
-    estimate = effect.estimate
-    if not lead.is_promising:  # so the proposing half has named no class
-        label = most_moved(np.sign(estimate.effect) * (estimate.least + 1e-9) / scanned.bounds)
-        lead, classes = replace(lead, label=label), len(scanned.bounds)
-        choices = 1 if scanned.kind.exclusive and classes == 2 else classes
-    lead = replace(lead, rises=bool(estimate.effect[lead.label] > 0))
-    return Tested(lead, effect.of_class(lead.label, choices), changes)
+    outputs, adds = scanned.outputs, changes.sides[1]
+    if isinstance(adds, FromDonors) and len(np.unique(outputs.dataset.groups)) == len(scanned):
+        groups = outputs.dataset.groups.copy()  # a donor's pairs are alike
+        groups[rows] = [adds.donor_of(scanned.raw(row)) for row in rows]
+        outputs = replace(outputs, dataset=replace(outputs.dataset, groups=groups))
+    effect = between_logits(outputs, *changes.logits, np.stack([rows, rows]))
+    if changes.has_donors:  # any two donors flip some predictions, whatever they have
+        effect = replace(effect, flipped=(np.nan, 0, 0), flips=(0 * rows, rows))
+    lead, choices = _with_class(scanned, lead, effect.estimate)
+    rises = bool(effect.estimate.effect[lead.label] > 0)
+    return Tested(replace(lead, rises=rises), effect.of_class(lead.label, choices), changes)
+
+
+def _with_class(scanned: Scanned, lead: Lead, estimate: Estimate) -> tuple[Lead, int]:
+    """Choose a class if the proposing half has named none, and count those that it was among."""
+    if lead.is_promising:
+        return lead, 1
+    label = most_moved(np.sign(estimate.effect) * (estimate.least + 1e-9) / scanned.bounds)
+    classes = len(scanned.bounds)
+    lead = replace(lead, label=label, rises=bool(estimate.effect[label] > 0))
+    return lead, 1 if scanned.kind.exclusive and classes == 2 else classes
+
+
+def within_classes(scanned: Scanned, members: Array, rows: Array, label: int) -> Adjustment:
+    """Compare members with the other ``rows`` that have the same label."""
+    numbers = np.nan_to_num(scanned.labels[rows][:, [] if scanned.kind.exclusive else [label]])
+    groups = scanned.outputs.dataset.groups[rows]
+    return Adjustment(members[rows], groups, [scanned.classes[rows] + 1], numbers, [])
 
 
 def _observed(scanned: Scanned, lead: Lead) -> Tested | Untested:
-    assert lead.candidate.members is not None
-    if not scanned.can_compare(lead.candidate.members):
+    members, rows = lead.candidate.members, lead.candidate.within(scanned.compared)
+    assert members is not None
+    if not scanned.can_compare(members, rows):
         return lead.candidate.untested(TOO_FEW)
-    outputs, rows = scanned.outputs, scanned.compared
-    has, responses = lead.candidate.members[rows], outputs.responses(rows)
-    numbers = np.nan_to_num(scanned.labels[rows][:, [] if scanned.kind.exclusive else [lead.label]])
-    comparison = Adjustment(
-        has, outputs.dataset.groups[rows], [scanned.classes[rows] + 1], numbers, []
-    )
-    if not comparison.separable:
+    outputs, responses = scanned.outputs, scanned.responses[rows]
+    if not (comparison := within_classes(scanned, members, rows, lead.label)).separable:
         return lead.candidate.untested(INSEPARABLE)
     effect = Effect(
         Evidence.OBSERVED,
         comparison.estimate(responses, outputs.level, outputs.typical_jump),
-        without=responses[~has].mean(axis=0),
+        without=responses[~members[rows]].mean(axis=0),
         net_flipped=comparison.weights @ scanned.kind.predictions(scanned.logits[rows]),
         examples=len(rows),
         pairs=np.empty((2, 0), int),
         flipped=(np.nan, 0, 0),
     )
-    return Tested(lead, effect.of_class(lead.label))
+    lead, choices = _with_class(scanned, lead, effect.estimate)
+    return Tested(lead, effect.of_class(lead.label, choices))
 
 
 def _row(scanned: Scanned, tested: Tested, least_flipped: float) -> dict[str, Any]:
@@ -129,8 +156,11 @@ def _row(scanned: Scanned, tested: Tested, least_flipped: float) -> dict[str, An
     if size < 1 and effect.flipped[1] >= least_flipped:  # it counts by its flips alone
         size = effect.flipped[0] / least_flipped
     size *= scanned.bounds.max() * (1 if candidate.recipe else OBSERVED)
+    absent, present = candidate.ends or ("", "")
     return {
         "finding": candidate.name,
+        "role": candidate.grounds.role.value,
+        "why": candidate.grounds.why,
         "kind": candidate.kind.value,
         "label": scanned.outputs.dataset.classes[label],
         "effect": estimate.effect[0],
@@ -144,8 +174,11 @@ def _row(scanned: Scanned, tested: Tested, least_flipped: float) -> dict[str, An
         "share": np.nan if candidate.members is None else candidate.members.mean(),
         "accuracy_with": accuracy.agreeing,
         "accuracy_against": accuracy.against,
-        "harm": harm(size, candidate.members, accuracy),
+        "harm": harm(size, candidate.reach(), accuracy),
         "subject": candidate.subject,
+        "from_value": absent,
+        "to_value": present,
+        "caveat": candidate.caveat,
         "also": "; ".join(candidate.also),
         "edit": candidate.recipe.written() if candidate.recipe else "",
     }

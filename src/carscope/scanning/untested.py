@@ -5,13 +5,16 @@ from typing import NamedTuple
 
 import pandas as pd
 
-COLUMNS = ["untested", "subject", "detail"]
+from carscope.scanning.roles import FindingRole
+
+COLUMNS = ["untested", "subject", "detail", "role"]
 
 
 class Untested(NamedTuple):
     name: str
     subject: str  # as a candidate's, by which it may be expected
     detail: str  # why, and the remedy
+    role: str = FindingRole.SUSPECT.value  # that it would have. Anything unknown could be one
 
 
 def untested_table(gaps: Iterable[Untested], confirmed: Collection[str]) -> pd.DataFrame:

@@ -40,7 +40,7 @@ def define(
         assert edits
         return ByEdit.of(audited.data, edits, name, meaning)
     if concept.scan:
-        definition = from_scan(name, concept, audited.data, reader.paths)
+        definition = from_scan(name, concept, audited.data, reader.paths, whole=whole)
     elif concept.positives is None:
         definition = _on_table(name, concept, audited, reader.problems)
     else:

@@ -8,7 +8,7 @@ import pandas as pd
 from carscope.concepts.by_edit import ByEdit
 from carscope.concepts.by_observation import ByObservation
 from carscope.concepts.definition import Definition
-from carscope.errors import InputError, unknown
+from carscope.errors import InputError
 from carscope.examples.base import Examples
 from carscope.scanning.stored import StoredScan
 from carscope.specs.paths import SpecFolder, plain
@@ -19,12 +19,13 @@ from carscope.storage import codecs, output_folder, table_format
 COMPARED = 50  # examples, which must be the very ones that were scanned
 
 
-def from_scan(name: str, concept: ConceptSpec, data: Examples, paths: SpecFolder) -> Definition:
-    written, finding = concept.scan or "", concept.finding or ""
-    scan, meaning = _opened(written, name, paths), f"The scan's finding {finding}"
-    if finding not in (names := [*scan.findings["finding"]]):
-        raise unknown("finding", finding, names, where=f" in {written}")
-    if (edit := scan.edit(finding)) and (edits := edit.edits(data)):
+def from_scan(
+    name: str, concept: ConceptSpec, data: Examples, paths: SpecFolder, *, whole: bool
+) -> Definition:
+    scan = _opened(written := concept.scan or "", name, paths)
+    finding = scan.finding_named(concept.finding or "", f" in {written}")
+    meaning = f"The scan's finding {finding}"
+    if (edit := scan.edit(finding)) and (edits := edit.edits(data, whole=whole)):
         return ByEdit.of(data, edits, name, meaning)
     members = scan.members_table
     tried = members.iloc[:: -(-len(members) // COMPARED)]

@@ -232,15 +232,25 @@ class GateSpec(SpecSection):
     """The largest share of predictions that an edited or paired concept may flip."""
     max_findings: Annotated[int, Field(ge=0)] | None = None
     """For a scan: how many confirmed findings may be neither expected nor in any baseline."""
+    max_suspects: Annotated[int, Field(ge=0)] | None = None
+    """The same for the findings whose role is suspect, confirmed or not."""
+    max_weak_spots: Annotated[int, Field(ge=0)] | None = None
+    """The same for the slices on which the model is clearly worse."""
     baseline: Text | None = None
     """An output folder, runs:/ID, or a models:/ URI that this audit has judged as a deployment."""
     allow_cannot_tell: bool = False
 
+    @property
+    def counted(self) -> str:
+        """What it limits among a scan's results, or nothing if it is about an audit."""
+        keys = ("findings", "suspects", "weak_spots")
+        return next((key for key in keys if getattr(self, f"max_{key}") is not None), "")
+
     @model_validator(mode="after")
     def _one_demand(self) -> Self:
-        if self.max_findings is not None:
-            if others := self.model_fields_set - {"max_findings", "baseline"}:
-                raise ValueError(f"max_findings goes only with baseline. Remove {min(others)}.")
+        if self.counted:
+            if others := self.model_fields_set - {key := f"max_{self.counted}", "baseline"}:
+                raise ValueError(f"{key} goes only with baseline. Remove {min(others)}.")
             return self
         if self._given("must_be", "max_flipped", "max_change", "baseline") not in (
             ["must_be"],
@@ -248,7 +258,8 @@ class GateSpec(SpecSection):
             ["max_change", "baseline"],
         ):
             raise ValueError(
-                "Give either must_be, or max_change and baseline, or max_flipped, or max_findings."
+                "Give either must_be, or max_change and baseline, or max_flipped, or max_findings, "
+                "max_suspects or max_weak_spots."
             )
         if self.must_be and self.concept is None:
             raise ValueError("must_be needs a concept.")
@@ -284,6 +295,10 @@ class Spec(SpecSection):
     """Demands on the findings. A breach ends the run with exit status 3."""
     expected: Names = []
     """A scan's findings that are fair cues: their names, or their words, columns or edits."""
+    protected: Names = []
+    """For a scan: columns that are protected attributes, besides those that it recognises."""
+    families: dict[str, Names] = {}
+    """For a scan: lists of words that should not matter. A ready family's name adds to that."""
     repair: RepairSpec = RepairSpec()
     studies: Names = []
     seed: Annotated[int, Field(ge=0)] | None = None

@@ -29,6 +29,14 @@ TEXT_COLUMNS = (
     "highest",
     "test",
     "untested",
+    "why",
+    "caveat",
+    "from_value",
+    "to_value",
+    "attribute",
+    "reference",
+    "proxies",
+    "weak_spot",
 )
 
 

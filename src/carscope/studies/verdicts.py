@@ -24,6 +24,7 @@ from carscope.effects.judging import (
 from carscope.effects.observed import observed_effect
 from carscope.effects.on_inputs import InputReader
 from carscope.effects.pairs import within_pairs
+from carscope.effects.rivals import second_look
 from carscope.effects.spread import observed_spread, spread_by_edits
 from carscope.examples.dataset import AuditDataset
 from carscope.models.base import Model
@@ -51,7 +52,23 @@ def run(
     usage: UsageParams,
     seed: int,
 ) -> Findings:
-    known, kind = Outputs(model, dataset, outputs, usage.level), model.kind
+    known = Outputs(model, dataset, outputs, usage.level)
+    return of_outputs(known, truth, sets, compared, causes_label, usage, seed, may_edit=True)
+
+
+def of_outputs(
+    known: Outputs,
+    truth: pd.DataFrame,
+    sets: pd.DataFrame,
+    compared: pd.DataFrame,
+    causes_label: Mapping[str, Premise],
+    usage: UsageParams,
+    seed: int,
+    *,
+    may_edit: bool,
+) -> Findings:
+    """Without ``may_edit``, the model is not run, so the outputs may be those of a refit."""
+    dataset, kind = known.dataset, known.model.kind
     bounds = known.bounds(usage.smallest_effect)
     comparisons = list(each_comparison(compared))
     draws = {drawn.concept: drawn for drawn in first_draws(sets)}
@@ -69,7 +86,8 @@ def run(
                 return (spread_by_edits if sides.values else within_pairs)(known, sides)
             if sides.values:
                 return observed_spread(known, sides, observed)
-            return observed(known, sides)
+            effect = observed(known, sides)
+            return second_look(known, reader, sides, effect, *settings[1:]) if may_edit else effect
 
     measured = {sides.concept: measure(sides) for sides in progress.track(comparisons, "concepts")}
     limits = [known.bounds(usage.smallest_effect, e.lower_means) for e in measured.values()]
@@ -87,7 +105,7 @@ def run(
     effects, verdicts = pd.concat(parts, ignore_index=True), pd.DataFrame(rows)
     values = _by_value(measured, dataset.classes)
     if len(dataset.classes) > MOST_CLASSES:
-        populated = np.array(dataset.classes)[dataset.members(kind, outputs).any(axis=0)]
+        populated = np.array(dataset.classes)[dataset.members(kind, known.stored).any(axis=0)]
         notable = effects["effect"].abs() >= effects["bound"] / 5
         effects = effects[effects["label"].isin([*populated, *verdicts["label"]]) | notable]
         values = values.merge(effects[["concept", "label"]])
@@ -144,7 +162,7 @@ def _by_class(
 
 
 def _row(effect: Effect, judged: Judgement, cell: pd.Series, has_classes: bool) -> dict[str, Any]:
-    counted = has_classes and effect.evidence is Evidence.EDITS
+    counted = has_classes and effect.evidence is not Evidence.OBSERVED
     flipped, low, high = effect.flipped if counted else (np.nan,) * 3
     lowest, highest = effect.by_value.ends(judged.label) if effect.by_value else ("", "")
     return {

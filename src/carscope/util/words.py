@@ -29,6 +29,11 @@ def token_spans(text: str) -> list[Span]:
     ]
 
 
+def words_in(text: str) -> list[str]:
+    """List the text's words in lower case, without its punctuation."""
+    return [text[a:b].lower() for a, b in token_spans(text) if text[a].isalnum()]
+
+
 def word_count(text: str) -> int:
     """Count the words, also in scripts that put no spaces between them."""
     return len(text.split()) + sum(len(_words_of(run)) - 1 for run in RUN.finditer(text))

@@ -1,5 +1,6 @@
 """A card for each of a scan's findings, and what else was tested."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -7,16 +8,23 @@ import numpy as np
 
 from carscope.report.answers import output_name
 from carscope.report.galleries import gallery_of
-from carscope.report.notation import effect_interval, effect_size
+from carscope.report.notation import effect_interval, effect_size, interval, number
+from carscope.report.outcomes import error_phrase
 from carscope.report.parts import Picture, ReportedRun, Section, Table, Verdict
 from carscope.report.sections import gates
 from carscope.report.sections.verdicts import changed_most
 from carscope.scanning.candidates import Kind
 from carscope.scanning.recipes import EditRecipe
 from carscope.scanning.testing import CONFIRMED
-from carscope.util.wording import counted, listed
+from carscope.util.wording import counted, listed, quoted
 
+STATUSES = {"confirmed": "Confirmed by an edit.", "suspected": "Suspected, and not proved."}
+BADGES = {"suspect": "Suspect", "relied_on": "Relied on", "fragile": "Fragile"}
 TO_CONFIRM = {
+    Kind.PROXY: (
+        "See the table of protected attributes. Decide whether the proxies are fair grounds here. "
+        "If not, repair it, which evens out the outputs within each class."
+    ),
     Kind.METADATA: (
         "The model never sees this, so look for what differs in these inputs. Write that as an "
         "edit, and audit it."
@@ -40,14 +48,17 @@ def section(subject: ReportedRun) -> Section:
         {"Not tested": "{untested}", "Subject": "{subject}", "Why": "{detail}"},
         prose=True,
     )
-    rejected = Table(
-        "Tested on the held-out half, and not significant or too small to count. q is the "
-        "share of effects this clear that would be chance.",
-        ["Candidate", "Class", "Effect", "q"],
-        [
-            [r.finding, r.label, effect_interval(r), f"{r.q_value:.2g}"]
-            for r in tables["rejected"].itertuples()
-        ],
+    rejected = Table.of(
+        "Tested on the held-out half, and no finding. Harmless means that the whole interval is "
+        "below the bound. q is the share of effects this clear that would be chance.",
+        tables["rejected"],
+        {
+            "Candidate": "{finding}",
+            "Outcome": lambda row: "Harmless" if row.harmless else "Not shown",
+            "Class": "{label}",
+            "Effect": effect_interval,
+            "q": "{q_value:.2g}",
+        },
     )
     judged = gates.section(subject) if "gates" in tables else Section("", "")
     return Section(
@@ -56,10 +67,72 @@ def section(subject: ReportedRun) -> Section:
         f"most promising {metrics['scan/tested']:.0f} were tested on the other half, with the "
         f"false discovery rate held at {subject.level:.0%} over all of them. "
         f"That took {metrics['scan/edited_examples']:,.0f} edited examples. Findings are ranked "
-        "by harm: their effect, how many examples have them, and the accuracy that they cost.",
-        [untested, rejected, *judged.blocks],
+        "by role, and then by harm: their effect, "
+        "how many examples have them, and the accuracy that they cost.",
+        [_weak_spots(subject), *_protected(subject), untested, rejected, *judged.blocks],
         verdicts=[*judged.verdicts, *cards],
     )
+
+
+def _weak_spots(subject: ReportedRun) -> Table:
+    return Table.of(
+        "Slices on which the model is clearly worse, on the held-out half. Those with the largest "
+        "share of the errors come first.",
+        subject.tables["weak_spots"],
+        {
+            "Where": lambda row: row.weak_spot + " (expected)" * row.expected,
+            "The model": lambda row: error_phrase(row._asdict()),
+            "Gap": lambda row: interval(row.gap, row.gap_low, row.gap_high),
+            "Examples": "{examples:,}",
+            "Also found as": "{also}",
+        },
+        prose=True,
+        title="Weak spots",
+    )
+
+
+def _protected(subject: ReportedRun) -> list[Table]:
+    table = subject.tables["protected"]
+
+    def figure(name: str) -> Callable[[Any], str]:
+        def cell(row: Any) -> str:
+            values = [getattr(row, name + end) for end in ("", "_low", "_high")]
+            return "" if np.isnan(values[0]) else interval(*values)
+
+        return cell
+
+    who: dict[str, Any] = {
+        "Attribute": "{attribute}: {value} against {reference}",
+        "Output": lambda row: output_name(subject, row.label),
+    }
+    effects = {
+        "Gap": figure("gap"),
+        "Direct": figure("direct"),
+        "Through proxies": figure("indirect"),
+    }
+    errors = {"Mean error": figure("error_gap")}
+    if subject.kind.has_classes:
+        errors = {
+            f"False {side}s": figure(f"false_{side}_gap") for side in ("positive", "negative")
+        }
+    has_errors = (
+        table[["error_gap", "false_positive_gap", "false_negative_gap"]].notna().any(axis=1)
+    )
+    return [
+        Table.of(
+            "The gap in the output is between held-out examples with the same label. The direct "
+            "effect is that of editing the attribute alone, if it is an input. The rest comes "
+            "through other inputs, and the proxies are those that carry most of it.",
+            table,
+            who | effects | {"Proxies": "{proxies}"},
+            title="Protected attributes",
+        ),
+        Table.of(
+            "The gaps in the errors. Each interval holds by itself.",
+            table[has_errors],
+            who | errors,
+        ),
+    ]
 
 
 def _card(subject: ReportedRun, row: Any) -> Verdict:
@@ -69,17 +142,24 @@ def _card(subject: ReportedRun, row: Any) -> Verdict:
     grounds = f"Observed differences within classes, among {examples}."
     if row.edit:
         sentence = f"{name} {'raises' if rises else 'lowers'} {output} by {size}."
-        flips = f", of which {row.flipped:.0%} change their prediction" * subject.kind.has_classes
-        grounds = f"Edits of {examples}{flips}."
+        flips = f", of which {row.flipped:.0%} change their prediction"
+        grounds = (
+            f"Edits of {examples}{flips * bool(subject.kind.has_classes and row.flipped >= 0)}."
+        )
+        if row.to_value:
+            source = "" if row.kind == Kind.FAMILY else "taking it from "
+            change = f"{source}{quoted(row.to_value)} in place of {quoted(row.from_value)}"
+            sentence = f"{name}: {change} {'raises' if rises else 'lowers'} {output} by {size}."
         if abs(row.effect) < row.bound:
             sentence = f"{name} changes {row.flipped:.0%} of the predictions, in no one direction."
     chance = "under 0.1%" if row.q_value < 0.001 else f"about {row.q_value:.1%}"
     known = np.isfinite(row.share)
     facts = {
+        "Why": row.why,
         "Rests on": f"{grounds} Of findings this clear, {chance} are chance.",
-        "Seen in": f"{row.share:.0%} of the examples."
-        if known
-        else "No example is known to have it.",
+        "Status": STATUSES[row.status],
+        "Limit": row.caveat,
+        "Seen in": f"{row.share:.0%} of the examples." * bool(known),
         "Accuracy": (
             f"{row.accuracy_with:.0%} where it points to the true class, and "
             f"{row.accuracy_against:.0%} where it points away"
@@ -90,14 +170,14 @@ def _card(subject: ReportedRun, row: Any) -> Verdict:
         "Also found as": f"{listed(row.also.split('; '))}." * bool(row.also),
         "Next step": "" if row.expected else _next_step(subject, row),
     }
-    badge = "expected" if row.expected else row.status
+    look = {"suspect": row.status, "relied_on": "passed", "fragile": "suspected"}[row.role]
     maps = gallery_of(subject.arrays, f"saliency/{row.number - 1}/")
     return Verdict(
-        badge,
-        badge.capitalize(),
+        "expected" if row.expected else look,
+        "Expected" if row.expected else BADGES[row.role],
         sentence,
         facts=facts,
-        examples=None if row.expected else _examples(subject, row),
+        examples=None if row.expected else _by_term(subject, row) or _examples(subject, row),
         saliency=maps.with_saliency(f"saliency-{row.number}", SALIENCY) if maps else None,
         finding=row.number,
     )
@@ -107,9 +187,28 @@ def _next_step(subject: ReportedRun, row: Any) -> str:
     if row.status != CONFIRMED:
         return TO_CONFIRM.get(row.kind, MORE_PAIRS)
     remedy = "repair the model" if subject.repairable else "retrain on examples with it and without"
-    return (
-        f"If an expert would not go by this, do not ship: {remedy}. If they would, mark it as "
-        "fair, and later scans will expect it."
+    steps = {
+        "suspect": f"If that reason holds, do not ship: {remedy}. If not, mark it as fair.",
+        "relied_on": f"Nothing, unless an expert would not go by this. Then {remedy}.",
+        "fragile": f"If new examples could have it, {remedy}.",
+    }
+    return steps[row.role]
+
+
+def _by_term(subject: ReportedRun, row: Any) -> Table | None:
+    values = subject.tables["values"]
+    if (values := values[values["concept"] == row.finding]).empty:
+        return None
+    texts = counted(values["examples"].iloc[0], "held-out text")
+    return Table.of(
+        f"{output_name(subject, row.label)} with each term in the same {texts}. The intervals "
+        "hold together.",
+        values,
+        {
+            "Term": "{value}",
+            "Mean": lambda term: number(term.mean),
+            "Less the average": effect_interval,
+        },
     )
 
 

@@ -16,7 +16,7 @@ from carscope.util.names import file_stem
 COLOURS = {USED: "#b2182b", CANNOT_TELL: ORANGE, NOT_USED: BLUE}
 PLACES = {"deepest": "Deepest inside", "edge": "Nearest the edge"}
 MOST_PLOTS, MOST_ROWS = 12, 300
-NOT_ITS_OWN = (Basis.CLASS, Basis.OTHER_CONCEPT, Basis.UNLABELLED)
+NOT_ITS_OWN = (Basis.CLASS, Basis.OTHER_CONCEPT, Basis.UNLABELLED, Basis.RIVAL)
 
 
 def section(subject: ReportedRun) -> Section:

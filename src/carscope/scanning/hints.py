@@ -1,0 +1,24 @@
+"""What a model's owner knows, and a scan cannot see in the examples."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from carscope.errors import InputError
+from carscope.scanning.terms import FAMILIES
+
+
+@dataclass(frozen=True, eq=False)
+class Hints:
+    protected: Sequence[str] = ()  # columns of the inputs or the metadata
+    families: Mapping[str, Sequence[str]] = field(default_factory=dict)  # more terms, by family
+
+    def __post_init__(self) -> None:
+        for name, terms in self.families.items():
+            are_words = not isinstance(terms, str) and all(
+                isinstance(t, str) and t.strip() for t in terms
+            )
+            if not are_words or len({*terms}) < (1 if name in FAMILIES else 2):
+                raise InputError(
+                    f"The family {name!r} must be a list of two or more words or phrases, or add "
+                    f"some to one of these: {', '.join(FAMILIES)}."
+                )
