@@ -16,7 +16,7 @@ from carscope.models.layers.tap import Network
 from carscope.pytorch.devices import choose_device, moved_to
 from carscope.repairing.intake import check_for_repair
 from carscope.scanning.hints import Hints
-from carscope.scanning.intake import check_for_scan
+from carscope.scanning.intake import check_for_scan, subject_masks
 from carscope.specs.build import open_spec, spec_concepts, spec_params, spec_removal
 from carscope.specs.paths import SpecFolder, plain
 from carscope.specs.scans import metadata_of
@@ -86,7 +86,8 @@ def _plan(
         metadata = metadata_of(opened.audited, opened.reader)
         audit = check_for_scan(*given, params, problems)
         limits = findings_gates(spec.gates, name, paths)
-        hints = Hints(spec.protected, spec.families)
+        masks = subject_masks(opened.reader.subjects(opened.audited), audit, "data.subject")
+        hints = Hints(spec.protected, spec.families, spec.vocabulary, masks)
         plan = scan_plan(
             audit, name, command, metadata, spec.expected, hints, limits, opened.files_read
         )

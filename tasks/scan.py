@@ -39,7 +39,11 @@ def search_for_findings(
 ) -> Files:
     activations, facts = load_activations(job.store, scored), job.store.read(metadata, METADATA)
     scanned = Scanned(
-        Outputs(model.value, dataset.value, activations, usage.level), usage, seed, hints
+        Outputs(model.value, dataset.value, activations, usage.level),
+        usage,
+        seed,
+        hints,
+        params.encoder,
     )
     return finding_files(search(scanned, facts, params, show_examples=show_examples))
 

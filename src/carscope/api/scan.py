@@ -1,6 +1,7 @@
 """Scanning a model in this process."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
@@ -17,7 +18,7 @@ from carscope.examples.per_example import per_example
 from carscope.flows.scan import scan_plan
 from carscope.results.scan import ScanResult
 from carscope.scanning.hints import Hints
-from carscope.scanning.intake import check_for_scan
+from carscope.scanning.intake import check_for_scan, subject_masks
 from carscope.util.arrays import Array
 
 
@@ -31,6 +32,8 @@ def scan(
     expected: str | Sequence[str] = (),
     protected: str | Sequence[str] = (),
     families: Mapping[str, Sequence[str]] | None = None,
+    subject: Any = None,
+    vocabulary: Sequence[str] = (),
     groups: Any = None,
     params: Mapping[str, Any] | None = None,
     seed: int = 0,
@@ -53,6 +56,8 @@ def scan(
         those that are recognised, such as sex and race.
     families : lists of words that should not matter, by name. A ready family's name, such as
         "countries", adds to that one.
+    subject : a box (left, top, right, bottom) or a mask for each image. By default it is found.
+    vocabulary : more phrases to name the regions of photographs by, such as "a price tag".
 
     Examples
     --------
@@ -66,10 +71,14 @@ def scan(
     call = Call(Action.SCAN, model, inputs, labels, groups, preprocess, params, seed, reading)
     if not isinstance(families, Mapping | None):
         raise InputError('families must be a dict, such as {"brands": ["Acme", "Zenith"]}.')
-    fair, hints = _names(expected), Hints(_names(protected), dict(families or {}))
+    fair, hints = (
+        _names(expected),
+        Hints(_names(protected), dict(families or {}), _names(vocabulary)),
+    )
     with call.working():
         table = _as_table(metadata, len(call.data))
         checked = check_for_scan(call.model, call.data, call.params, call.problems)
+        hints = replace(hints, subjects=subject_masks(subject, checked, "subject"))
         plan, run = (
             scan_plan(checked, name or call.model.name, [], table, fair, hints),
             call.new_run(),

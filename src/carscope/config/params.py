@@ -171,6 +171,7 @@ class UsageParams(ParamGroup):
 class ScanParams(ParamGroup):
     edits: Annotated[Whole, Field(ge=200)] = 4000
     findings: Annotated[Whole, Field(ge=1, le=200)] = 12
+    encoder: Literal["reference", "model", "pixels"] = "reference"
 
 
 Loss = Annotated[Number, Field(ge=0, le=1)]

@@ -1,8 +1,8 @@
 """Ready concepts that are made by editing the audited examples. Each returns a ``Concept``.
 
-For images there are ``jpeg``, ``blur``, ``tint``, ``overlay`` and ``border``; for texts ``words``,
-``one_of``, ``insert``, ``delete`` and ``phrase``; for series and audio ``noise``, ``gain`` and
-``drift``; and for tables ``column``.
+For images there are ``jpeg``, ``blur``, ``tint``, ``overlay``, ``border``, ``crop``, ``paste``,
+``background`` and ``region``; for texts ``words``, ``one_of``, ``insert``, ``delete`` and
+``phrase``; for series and audio ``noise``, ``gain`` and ``drift``; and for tables ``column``.
 
 Examples
 --------
@@ -11,15 +11,18 @@ Examples
 'She said that she would.'
 """
 
-from carscope.edits.images import blur, border, jpeg, overlay, tint
+from carscope.edits.images import blur, border, crop, jpeg, overlay, tint
+from carscope.edits.photographs import background, paste, region
 from carscope.edits.series import drift, gain, noise
 from carscope.edits.tables import column
 from carscope.edits.texts import delete, insert, one_of, phrase, words
 
 __all__ = [
+    "background",
     "blur",
     "border",
     "column",
+    "crop",
     "delete",
     "drift",
     "gain",
@@ -28,7 +31,9 @@ __all__ = [
     "noise",
     "one_of",
     "overlay",
+    "paste",
     "phrase",
+    "region",
     "tint",
     "words",
 ]

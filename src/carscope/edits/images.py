@@ -1,12 +1,10 @@
-"""Common faults of photographs: compression, blur, a colour cast, a caption and a border."""
+"""Common faults of photographs: compression, blur, a colour cast, a caption, a border, a crop."""
 
 import io
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Annotated, Any, Literal
 
-import numpy as np
-import torch
 from PIL import Image, ImageColor, ImageDraw, ImageFilter, ImageFont
 from pydantic import AfterValidator, Field
 
@@ -14,16 +12,7 @@ from carscope.concepts.concept import Concept, ReadyEdit
 from carscope.concepts.edits import Edits
 from carscope.edits.arguments import Share, Words, checked
 from carscope.errors import InputError
-from carscope.util.arrays import as_numpy
-from carscope.util.pixels import (
-    CHANNELS,
-    Paint,
-    as_bytes,
-    has_channels_first,
-    limits_of,
-    repainted,
-    with_change,
-)
+from carscope.vision.pictures import painted
 
 Colour = Annotated[str, AfterValidator(lambda name: ImageColor.getrgb(name) and name)]
 Place = Literal["top left", "top right", "centre", "bottom left", "bottom right"]
@@ -93,6 +82,7 @@ def overlay(
     >>> float(carscope.edits.overlay("SAMPLE", size=0.2).add(torch.zeros(3, 200, 200)).max())
     1.0
     """
+    _font(text, 10)  # which fails now, and not in the middle of a run
     other = "bottom right" if at == "top left" else "top left"
     asked, moved = ([text, place, size, colour] for place in (at, other))
     return _concept(_written_on, asked, f"at the {other}", moved)
@@ -109,6 +99,20 @@ def border(width: Annotated[float, Field(gt=0, lt=0.5)] = 0.1, colour: Colour = 
     [0.0, 1.0, 1.0, 1.0, 0.0]
     """
     return _concept(_framed, [width, colour], "at half the width", [width / 2, colour])
+
+
+@checked
+def crop(share: Annotated[float, Field(gt=0, lt=0.5)] = 0.1) -> Concept:
+    """Cut this share off every side of each image, and enlarge the rest to the same size.
+
+    Examples
+    --------
+    >>> import carscope, torch
+    >>> framed = carscope.edits.border(0.1).add(torch.ones(20, 20))
+    >>> float(framed.min()), float(carscope.edits.crop(0.2).add(framed).min())
+    (0.0, 1.0)
+    """
+    return _concept(_cropped, [share], "at half the share", [share / 2])
 
 
 def _compressed(quality: int, image: Image.Image) -> Image.Image:
@@ -138,12 +142,32 @@ def _written_on(text: str, at: str, size: float, colour: str, image: Image.Image
         (across * image.width, down * image.height),
         " ".join(text.split()),
         colour,
-        ImageFont.load_default(height),
+        _font(text, height),
         anchor,
         stroke_width=round(height / 16),
         stroke_fill="black",
     )
     return image
+
+
+@cache
+def _font(text: str, height: float) -> Any:
+    """Pillow's own font has only Latin letters. For others, find an installed one that has all."""
+    if text.isascii():
+        return ImageFont.load_default(height)
+    from carscope.util.fonts import font_file_for
+
+    if not (file := font_file_for(text)):
+        raise InputError(
+            f"No installed font has all the letters of {text!r}. Install one, such as Noto."
+        )
+    return ImageFont.truetype(file, height)
+
+
+def _cropped(share: float, image: Image.Image) -> Image.Image:
+    across, down = share * image.width, share * image.height
+    box = across, down, image.width - across, image.height - down
+    return image.resize(image.size, Image.Resampling.BILINEAR, box)
 
 
 def _framed(width: float, colour: str, image: Image.Image) -> Image.Image:
@@ -156,25 +180,5 @@ def _concept(
     paint: Callable[..., Image.Image], arguments: list[Any], variant: str, varied: list[Any]
 ) -> Concept:
     """Make the edit, with a variant on ``varied`` arguments, on which a repair is tested."""
-    asked, other = (partial(_painted, partial(paint, *given)) for given in (arguments, varied))
+    asked, other = (partial(painted, partial(paint, *given)) for given in (arguments, varied))
     return ReadyEdit.of(Edits([None, asked], variants={variant: Edits([None, other])}))
-
-
-def _painted(paint: Paint, example: Any) -> Any:
-    """Paint on an example, and return it in the type, layout and range that it came in."""
-    if isinstance(example, Image.Image):
-        return repainted(example, paint)
-    values = np.asarray(as_numpy(example))
-    channels_first = has_channels_first(values.shape)
-    pixels = np.moveaxis(values, 0, -1) if channels_first else values
-    if pixels.ndim < 2 or pixels.shape[2:] not in [(), *zip(CHANNELS)]:
-        raise InputError(
-            "This edit takes PIL images, or arrays with one, three or four channels, and an "
-            f"example has shape {values.shape}."
-        )
-    before = as_bytes(pixels, limits := limits_of(pixels))
-    image = Image.fromarray(before[..., 0] if before.shape[2:] == (1,) else before)
-    after = np.asarray(paint(image.copy())).reshape(before.shape)
-    pixels = with_change(pixels, after.astype(int) - before, limits)
-    edited = np.moveaxis(pixels, -1, 0) if channels_first else pixels
-    return torch.from_numpy(edited).to(example) if torch.is_tensor(example) else edited

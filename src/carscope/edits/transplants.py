@@ -50,29 +50,33 @@ class Transplant(Concept, ABC):
     def graft(self, examples: Examples) -> Graft: ...
 
     def edits(self, examples: Examples, *, whole: bool = False) -> Edits:
-        labels = examples.labels
-        labels = [*map(examples.label, range(len(examples)))] if labels is None else labels
-        classes = pd.Series(commonest_classes(np.asarray(labels)))
-        pools = {
-            str(name): places.tolist()
-            for name, places in classes.groupby(classes).indices.items()
-            if len(places) >= FEWEST_DONORS
-        }
-        if len(pools) < 2:
-            raise InputError(
-                "This concept takes a part from the examples of each class in turn. Pass labels, "
-                f"with {FEWEST_DONORS} examples or more in two classes."
-            )
-        graft = self.graft(examples)
+        return by_class(examples, self.graft(examples), whole=whole)
 
-        def drawing(half: int, **variants: Edits) -> Edits:
-            each = [FromDonors(graft, pool[half::2]) for pool in pools.values()]
-            return Edits(each, [*pools], variants=variants)
 
-        # A repair is tested on donors that it was not fitted on.
-        if whole:
-            return drawing(0, **{"from other donors": drawing(1)})
-        return Edits([FromDonors(graft, pool) for pool in pools.values()], [*pools])
+def by_class(examples: Examples, graft: Graft, *, whole: bool = False) -> Edits:
+    """Make an edit for each class, with its examples as the donors."""
+    labels = examples.labels
+    labels = [*map(examples.label, range(len(examples)))] if labels is None else labels
+    classes = pd.Series(commonest_classes(np.asarray(labels)))
+    pools = {
+        str(name): places.tolist()
+        for name, places in classes.groupby(classes).indices.items()
+        if len(places) >= FEWEST_DONORS
+    }
+    if len(pools) < 2:
+        raise InputError(
+            "This concept takes a part from the examples of each class in turn. Pass labels, with "
+            f"{FEWEST_DONORS} examples or more in two classes."
+        )
+
+    def drawing(some: slice, **variants: Edits) -> Edits:
+        return Edits(
+            [FromDonors(graft, pool[some]) for pool in pools.values()], [*pools], variants=variants
+        )
+
+    if whole:  # a repair is tested on donors that it was not fitted on
+        return drawing(np.s_[::2], **{"from other donors": drawing(np.s_[1::2])})
+    return drawing(np.s_[:])
 
 
 def commonest_classes(labels: Array) -> Array:

@@ -29,8 +29,10 @@ def second_look(
     estimate, basis = effect.estimate, effect.obstacle[0] if effect.obstacle else None
     counts = (estimate.least > 0) & (abs(estimate.effect) >= bounds) & (basis is None)
     is_undecided = basis is None and not (counts.any() or (estimate.most < bounds).all())
-    lacks_labels = outputs.dataset.labelled and np.isnan(outputs.dataset.labels[sides.present]).all()
-    lacks_labels &= is_undecided or basis is Basis.UNLABELLED
+    lacks_labels = bool(
+        outputs.dataset.labelled and np.isnan(outputs.dataset.labels[sides.present]).all()
+    )
+    lacks_labels = lacks_labels and (is_undecided or basis is Basis.UNLABELLED)
     if not (lacks_labels or (counts.any() and not effect.by_proxy)):
         return effect
     label = int(np.argmax((abs(estimate.effect) + 1e-6 * estimate.effect) / bounds * counts))

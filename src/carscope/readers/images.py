@@ -47,7 +47,7 @@ def read_image(
         image = Image.fromarray(np.dstack([colours, np.array(image)[..., 3:]]))
     elif is_deep(image):
         image = Image.fromarray(_eight_bits(np.array(image), path, bit_depth))
-    return on_white(image, mode)
+    return image.convert(mode) if mode == "RGBA" else on_white(image, mode)
 
 
 def to_tensor(image: Image.Image, size: Sequence[int] | None) -> torch.Tensor:

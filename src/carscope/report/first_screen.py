@@ -76,10 +76,14 @@ def _key(subject: ReportedRun, rows: list[dict[str, Any]]) -> str:
 
 
 def _audit(subject: ReportedRun) -> Verdict:
-    rows = subject.rows("verdicts")
+    rows, skipped = (
+        subject.rows("verdicts"),
+        [r["concept"] for r in subject.rows("skipped_concepts")],
+    )
+    too_few = f"{_names(skipped)}, for want of examples. " * bool(skipped)
     if not rows:
         facts = {
-            UNTESTED: "Whether any prediction depends on them.",
+            UNTESTED: f"{too_few}Whether any prediction depends on them.",
             NEXT: "Run the verdicts study before you rely on this model.",
         }
         headline = "This run shows where the concepts are encoded, and not whether they are used."
@@ -96,12 +100,10 @@ def _audit(subject: ReportedRun) -> Verdict:
         f"The effect of {_names(observed)} was only observed, so something that goes with it "
         "could be the cause. "
     ) * bool(observed)
-    skipped = [row["concept"] for row in subject.rows("skipped_concepts")]
     facts = {
         ALSO: " ".join(others),
         SURE: sure + _key(subject, sorted(rows, key=lambda row: row["verdict"] != USED)),
-        UNTESTED: f"{_names(skipped)}, for want of examples. " * bool(skipped)
-        + "Other concepts, other data and other training runs."
+        UNTESTED: f"{too_few}Other concepts, other data and other training runs."
         + " A scan looks for concepts that nobody named." * (not subject.is_case),
         NEXT: _after_audit(subject, concepts[USED], concepts[CANNOT_TELL]),
     }

@@ -72,14 +72,16 @@ class Gallery(ABC):
                 self.draw(cell, example)
         return picture(figure, name, f"{title}: examples {' and '.join(rows).lower()}")
 
-    def pairs(self, titles: Sequence[str], name: str, description: str) -> Picture:
+    def pairs(
+        self, titles: Sequence[str], name: str, description: str, sides: Sequence[str] = (*SIDES,)
+    ) -> Picture:
         """Draw a stack under each title: an example without a concept, and with it."""
         figure = Figure(figsize=(7.2, 1.3))
         for rank, title in enumerate(titles):
             left = rank * 0.259 + 0.003
             figure.text(left + 0.1085, 0.98, title, ha="center", va="top", fontsize=8)
             self.draw_pair(figure, left, self.stacks[str(rank)])
-            for side, (caption, colour) in enumerate(SIDES.items()):
+            for side, (caption, colour) in enumerate(zip(sides, SIDES.values(), strict=True)):
                 middle = left + 0.0485 + side * 0.12
                 figure.text(middle, 0.03, caption, ha="center", fontsize=8, color=colour)
         return picture(figure, name, description)

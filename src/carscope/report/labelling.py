@@ -9,7 +9,7 @@ from os.path import commonprefix
 
 import matplotlib
 
-from carscope.report.fonts import drawable_letters, fonts_for
+from carscope.util.fonts import drawable_letters, fonts_for
 
 ELLIPSIS = "\N{HORIZONTAL ELLIPSIS}"
 _numbers: ContextVar[Mapping[str, tuple[str, int]] | None] = ContextVar("numbers", default=None)

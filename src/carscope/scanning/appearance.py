@@ -7,6 +7,7 @@ from carscope.scanning import metadata
 from carscope.scanning.candidates import Kind, Proposal
 from carscope.scanning.grids import Grid
 from carscope.scanning.roles import relied_on
+from carscope.scanning.subject import Scanned
 from carscope.util import progress
 from carscope.util.arrays import Array
 
@@ -22,10 +23,12 @@ WORDS = {  # for more of it, and for less
 }
 
 
-def propose(grid: Grid) -> Proposal:
-    scanned = grid.scanned
-    values = map(grid.of, progress.track(range(len(scanned)), "examples"))
-    table = pd.DataFrame([{} if v is None else _measured(v, grid.is_image) for v in values])
+def measures_of(grid: Grid) -> pd.DataFrame:
+    values = map(grid.of, progress.track(range(len(grid.scanned)), "examples"))
+    return pd.DataFrame([{} if v is None else measured(v, is_image=grid.is_image) for v in values])
+
+
+def propose(scanned: Scanned, table: pd.DataFrame) -> Proposal:
     seen = table.iloc[scanned.proposing].reset_index(drop=True).dropna()
     traits = {
         word: sign * seen[name]
@@ -37,7 +40,7 @@ def propose(grid: Grid) -> Proposal:
     return Proposal(candidates, pd.DataFrame(traits), slices=slices)
 
 
-def _measured(values: Array, is_image: bool) -> dict[str, float]:
+def measured(values: Array, *, is_image: bool) -> dict[str, float]:
     step = max(1, min(values.shape[:2]) // 64)
     values = np.nan_to_num(values[::step, ::step, : 3 if is_image else None].astype(np.float32))
     grey = values.mean(axis=2)

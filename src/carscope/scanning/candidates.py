@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from carscope.concepts.edits import Edit
+from carscope.concepts.edits import Edit, Edits
 from carscope.probes.car import CAR
 from carscope.scanning.recipes import EditRecipe
 from carscope.scanning.roles import FindingRole, Grounds
@@ -29,6 +29,8 @@ class Kind(StrEnum):
     PROXY = "proxy"
     NUISANCE = "nuisance"
     MARK = "mark"
+    BACKGROUND = "background"
+    OBJECT = "object"
     REGION = "region"
     METADATA = "metadata"
     MEASURE = "measure"
@@ -50,6 +52,9 @@ class Candidate:
     ends: tuple[str, str] | None = None  # of several values, the two that it is tested on
     is_promised: bool = False  # it is tested however little it shows, so that it can be cleared
     region: CAR | None = None
+    edits_from: Callable[[Array], Edits] | None = None  # its edits, with donors from these rows
+    places: Array | None = None  # which values of an example it sets, if those are few and fixed
+    outlines: Array | None = None  # a few members, as pictures with the region outlined
     also: list[str] = field(default_factory=list)  # the names of those merged into it
     aptness: float = 1  # how well its members explain the outputs, beside its subject's best
     caveat: str = ""  # what limits the test, in a sentence
@@ -80,6 +85,8 @@ class Proposal(NamedTuple):
     traits: pd.DataFrame  # of the proposing rows, to name clusters by; a high value is its name
     untested: Sequence[Untested] = ()  # what gave no candidates, and should have
     slices: Sequence[Slice] = ()
+    notes: Sequence[str] = ()
+    hiding: Edit | None = None  # hides the subject of a photograph
 
 
 def together(*proposals: Proposal) -> Proposal:
@@ -88,6 +95,8 @@ def together(*proposals: Proposal) -> Proposal:
         pd.concat([proposal.traits for proposal in proposals], axis=1),
         [gap for proposal in proposals for gap in proposal.untested],
         [some for proposal in proposals for some in proposal.slices],
+        [note for proposal in proposals for note in proposal.notes],
+        next((proposal.hiding for proposal in proposals if proposal.hiding), None),
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from carscope.effects.estimates import unseen_variance
 from carscope.scanning.candidates import Accuracies, Candidate, Kind, harm, natural_accuracies
 from carscope.scanning.editing import Changes, Editor
-from carscope.scanning.roles import FindingRole, suspect
+from carscope.scanning.roles import SEEN_FAULT, UNSEEN
 from carscope.scanning.screening import associations
 from carscope.scanning.subject import Scanned
 from carscope.util.arrays import Array
@@ -20,9 +20,8 @@ ROUNDS, FEWEST_EDITS = 3, 8  # edited examples a candidate, in the first
 PROMISING = 0.6  # of the smallest effect that counts
 SAME_MEMBERS, SAME_CLUSTER, DESCRIBES = 0.7, 0.5, 0.25  # correlations within classes
 SAME_MOVE, SAME_PLACE = 0.75, 0.5  # a cosine; a share of the places
+PAINTED = (Kind.MARK, Kind.NUISANCE, Kind.OBJECT)
 OBSERVED = 0.5  # the weight of an effect that no edit has shown
-PAINTED = (Kind.MARK, Kind.NUISANCE, Kind.REGION)
-SEEN_FAULT = suspect("It is a fault of the recording, and some of the examples have it.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,19 +129,28 @@ def _turns(candidates: list[Candidate]) -> dict[Candidate, int]:
 def merged(scanned: Scanned, leads: list[Lead]) -> list[Lead]:
     """Merge duplicate leads, most harmful first. An edit takes in what only members show."""
     kept: list[Lead] = []
+    for lead in leads:
+        _require_members_to_agree(scanned, lead)
     for lead in sorted(leads, key=_precedence):
         if not (first := next((k for k in kept if _covers(scanned, k, lead)), None)):
             kept.append(lead)
             continue
         winner, loser = first.candidate, lead.candidate
         winner.also.append(loser.name)
-        # A threshold on a measure only roughly says which examples have the edit.
-        is_unseen = winner.grounds.role is FindingRole.FRAGILE
-        if is_unseen and loser.members is not None and loser.kind is not Kind.MEASURE:
+        if winner.members is None and loser.members is not None and loser.kind is Kind.CLUSTER:
             winner.members = loser.members == (_cosine(scanned, first.move, lead.move) > 0)
             winner.grounds = SEEN_FAULT
     harms = {k: _harm(scanned, k.candidate, k.size, k.label, k.rises) for k in kept}
     return sorted(kept, key=lambda lead: (lead.rank, -harms[lead]))
+
+
+def _require_members_to_agree(scanned: Scanned, lead: Lead) -> None:
+    """Examples only resemble a fault, unless their outputs differ as its edit would make them."""
+    candidate, rows = lead.candidate, scanned.proposing
+    if candidate.kind is Kind.NUISANCE and candidate.members is not None:
+        has = scanned.within_classes(candidate.members[rows], rows)
+        if (scanned.effect_of_members(has, rows)[lead.label] > 0) != lead.rises:
+            candidate.members, candidate.grounds = None, UNSEEN
 
 
 def _precedence(lead: Lead) -> tuple[int, float]:
@@ -163,48 +171,42 @@ def _precedence(lead: Lead) -> tuple[int, float]:
 
 
 def _covers(scanned: Scanned, first: Lead, second: Lead) -> bool:
+    """Whether the two have the same members and the same effect, or set the same values."""
     one, other, rows = first.candidate, second.candidate, scanned.proposing
     # A cluster's size says little, as it was chosen for its outputs.
     if first.size < second.size / 2 and (other.kind is not Kind.CLUSTER or one.members is None):
         return False
-    if other.kind is Kind.PROXY or (
-        other.grounds.accuse and one.grounds.role is FindingRole.RELIED_ON
-    ):
+    if other.kind is Kind.PROXY or (other.grounds.accuse and not one.grounds.accuse):
         return False  # a fair cue must not hide a suspect
-    if one.members is not None and other.members is not None and not other.recipe:
-        sides = [scanned.within_classes(has[rows], rows) for has in (one.members, other.members)]
-        least = SAME_MEMBERS
-        if other.kind is Kind.CLUSTER:  # a table's model sees nothing but its columns
-            least = DESCRIBES if one.kind is Kind.COLUMN else SAME_CLUSTER
-        if abs(sides[0] @ sides[1]) >= least * np.prod(np.linalg.norm(sides, axis=1)):
-            return True
-        if (one.kind, other.kind) != (Kind.MARK, Kind.MEASURE):
-            return False
-        # A mark also shifts a measure, which is a finding only if it matters beyond the mark.
-        beyond = sides[1] - sides[0] * (sides[0] @ sides[1]) / (sides[0] @ sides[0] + 1e-9)
-        return bool((abs(scanned.effect_of_members(beyond, rows)) < scanned.bounds).all())
     same_way = (first.label, first.rises) == (second.label, second.rises)
     if one.kind is other.kind is Kind.TEXT:
         return same_way and has_phrase(one.subject, other.subject)
     if (one.kind, other.kind) == (Kind.FAMILY, Kind.TEXT):
-        return other.grounds == one.grounds  # it is one of the family's terms
-    if one.kind not in PAINTED:  # all words of one sentiment move a layer the same way
+        return other.grounds == one.grounds  # it holds one of the family's terms
+    if one.places is not None and other.places is not None and other.members is None:
+        # A patch over a mark adds the mark or wipes it out, and moves the same class either way.
+        same_class = first.label == second.label or len(scanned.bounds) == 2
+        shared = (one.places & other.places).sum() / max(
+            min(one.places.sum(), other.places.sum()), 1
+        )
+        if shared >= SAME_PLACE and same_class:
+            return True
+    if other.members is None or (other.recipe and not (same_way and other.kind in PAINTED)):
         return False
-    # A patch over a mark adds the mark or wipes it out, and moves the same class either way.
-    same_class = first.label == second.label or len(scanned.bounds) == 2
-    if one.kind is Kind.MARK and same_class and _overlap(one, other) >= SAME_PLACE:
+    if one.members is None:  # those that differ from the rest as an edited example does have it
+        is_fault = one.kind is Kind.NUISANCE and not other.recipe and scanned.layer
+        return bool(is_fault and abs(_cosine(scanned, first.move, second.move)) >= SAME_MOVE)
+    sides = [scanned.within_classes(has[rows], rows) for has in (one.members, other.members)]
+    least = SAME_MEMBERS
+    if other.kind is Kind.CLUSTER:  # a table's model sees nothing but its columns
+        least = DESCRIBES if one.kind is Kind.COLUMN else SAME_CLUSTER
+    if abs(sides[0] @ sides[1]) >= least * np.prod(np.linalg.norm(sides, axis=1)):
         return True
-    if not scanned.layer:  # so nothing else tells one patch's cause from another's
-        return same_way and other.kind is Kind.REGION
-    cosine = _cosine(scanned, first.move, second.move)
-    return (cosine if other.recipe else abs(cosine)) >= SAME_MOVE
-
-
-def _overlap(*candidates: Candidate) -> float:
-    """The share of the smaller stamp's places that the other also sets."""
-    patterns = [c.recipe.pattern if c.recipe else None for c in candidates]
-    places = [~np.isnan(pattern) for pattern in patterns if pattern is not None]
-    return (places[0] & places[1]).sum() / max(min(map(np.sum, places)), 1) if places[1:] else 0
+    if other.kind is not Kind.MEASURE or one.kind not in PAINTED:
+        return False
+    # A mark also shifts a measure, which is a finding only if it matters beyond the mark.
+    beyond = sides[1] - sides[0] * (sides[0] @ sides[1]) / (sides[0] @ sides[0] + 1e-9)
+    return bool((abs(scanned.effect_of_members(beyond, rows)) < scanned.bounds).all())
 
 
 def _cosine(scanned: Scanned, first: Array, second: Array) -> float:

@@ -19,7 +19,7 @@ from carscope.util.arrays import Array
 
 Pair = tuple[int, list[Edit | None]]  # a row, and the edit for each side. None leaves it as it is
 MOST_REFUSED = 0.25  # of a candidate's pairs, past which the rest do not speak for them all
-ALWAYS_CHANGE = (Kind.NUISANCE,)  # an example, and are too slow to make twice
+ALWAYS_CHANGE = (Kind.BACKGROUND, Kind.OBJECT, Kind.NUISANCE)  # and are too slow to make twice
 
 
 @dataclass
@@ -50,6 +50,8 @@ class Editor:
 
     def edits(self, candidate: Candidate, half: Array) -> Edits:
         """Make a candidate's edits. Any donors come from ``half``, so a test has its own."""
+        if candidate.edits_from:
+            return candidate.edits_from(half)
         assert candidate.recipe
         concept, scanned = candidate.recipe.concept(), self.scanned
         edits = concept.edits(

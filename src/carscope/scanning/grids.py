@@ -80,7 +80,7 @@ class Grid:
 
     def of(self, row: int) -> Array | None:
         example = self.scanned.raw(row)
-        return resampled(self._turned(example), self.shape) if self.fits(example) else None
+        return self.laid_out(example) if self.fits(example) else None
 
     @cached_property
     def sample(self) -> tuple[Array, Array]:
@@ -101,6 +101,22 @@ class Grid:
         if self.is_image and low.min() >= 0 and high.max() <= 1:
             return np.zeros(channels), np.ones(channels)
         return low, np.where(high > low, high, low + 1)
+
+    @cached_property
+    def edit_limits(self) -> list[Any] | None:
+        """Black and white, unless an edit of images can tell them from the type."""
+        low, high = self.limits
+        if self.sample[1].dtype != np.uint8 and (low.any() or (high != 1).any()):
+            return [self.as_example(end[None, None]).tolist() for end in (low, high)]
+        return self.survey.deep_limits
+
+    @cached_property
+    def side(self) -> int:
+        """An image's shorter side, in pixels."""
+        return min(self._first.size if self.is_pillow else self.shape[:2])
+
+    def laid_out(self, example: Any) -> Array:
+        return resampled(self._turned(example), self.shape)
 
     def as_example(self, values: Array) -> Array:
         """Turn values from the grid's layout back into that of the examples."""

@@ -5,12 +5,15 @@ from dataclasses import dataclass, field
 
 from carscope.errors import InputError
 from carscope.scanning.terms import FAMILIES
+from carscope.util.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)
 class Hints:
     protected: Sequence[str] = ()  # columns of the inputs or the metadata
     families: Mapping[str, Sequence[str]] = field(default_factory=dict)  # more terms, by family
+    vocabulary: Sequence[str] = ()  # more phrases to name the regions of photographs by
+    subjects: Array | None = None  # a mask for each scanned image
 
     def __post_init__(self) -> None:
         for name, terms in self.families.items():

@@ -1,5 +1,7 @@
 """Checking a model and its examples for a scan."""
 
+from typing import Any
+
 from torch import nn
 
 from carscope.config.params import AuditParams
@@ -15,6 +17,9 @@ from carscope.intake.audit import (
 from carscope.models.base import Model
 from carscope.models.layers.tap import head_input
 from carscope.pytorch.modules import named_layers
+from carscope.util.arrays import Array
+from carscope.vision.pictures import image_size
+from carscope.vision.subjects import marked_masks
 
 
 def check_for_scan(
@@ -32,3 +37,16 @@ def check_for_scan(
     if isinstance(module, nn.Linear) and module.out_features == width <= len(audit.dataset.classes):
         return audit.at_layers({head_input(layer): "none"}, {head_input(layer): module.in_features})
     return audit.at_layers({layer: about["pooling"][layer]}, {layer: width})
+
+
+def subject_masks(marks: Any, audit: CheckedAudit, what: str) -> Array | None:
+    """Turn a box or a mask for each of the user's images into a mask for each scanned one."""
+    if marks is None:
+        return None
+    inputs = audit.dataset.inputs
+    source, scanned = inputs.source(), {*inputs.index.tolist()}
+
+    def size_of(place: int) -> tuple[int, int] | None:
+        return image_size(source.read(place), what) if place in scanned else None
+
+    return marked_masks(marks, len(source), size_of, what)[inputs.index]

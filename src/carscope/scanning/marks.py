@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import reduce
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from carscope.util.arrays import Array
 
 LEVELS, TOLERANCE = 8, 0.06  # a channel's bins; of its range, which allows for JPEG
 SEARCHED, SEEDS, MOST_MARKS = 16_384, 12, 6  # places; by each score; marks
-FEWEST, SMALLEST = 8, 3  # examples; places
+FEWEST, SMALLEST, COMPARED = 8, 3, 80  # examples; places; examples a side
 DONORS, CORNER, EDGE = 3, 0.25, 0.125  # examples; shares of a side
 IDENTICAL = suspect("It has the same values in the same place in many examples, as a stamp does.")
 Mark = tuple[Array, Array]  # which examples have it, and at which places
@@ -41,7 +42,8 @@ def marks(grid: Grid) -> list[Candidate]:
 def patches(grid: Grid) -> list[Candidate]:
     """Propose corners and edges, copied from the examples that their labels explain least.
 
-    These catch a mark that is never quite the same, as when it moves or is half transparent.
+    These catch a mark that is never quite the same, as when it moves or is half transparent. The
+    placebo is the median of the examples in the same place.
     """
     rows, values = grid.sample
     surprise = grid.scanned.targets(rows, within=True)[:, 0]
@@ -51,11 +53,12 @@ def patches(grid: Grid) -> list[Candidate]:
     for number, (name, inside) in enumerate(_regions(grid).items()):
         # Each region gets half of the donors, to keep the candidates few.
         for donor in [*donors][number % 2 :: 2]:
-            pattern = np.where(inside[..., None], values[donor], np.nan).astype(np.float32)
-            recipe = grid.stamp(pattern, 0.0)
-            candidates.append(
-                Candidate(f"patch {name}", Kind.REGION, f"patch {name}", UNSEEN, recipe)
+            pattern, usual = (
+                grid.stamp(np.where(inside[..., None], some, np.nan).astype(np.float32), 0.0)
+                for some in (values[donor], np.median(values[:41], axis=0))
             )
+            about = f"patch {name}", Kind.REGION, f"patch {name}", UNSEEN, pattern
+            candidates.append(Candidate(*about, placebo=usual.concept().add, places=inside))
     return candidates
 
 
@@ -91,18 +94,22 @@ def _seeds(grid: Grid, values: Array, taken: Array) -> Iterator[tuple[int, Array
 def _settled(values: Array, members: Array, seed: int) -> Mark | None:
     """Grow a seed into a mark. None unless each example either has it or clearly lacks it."""
     for lift in (0.35, 0.5, 0.5):
-        typical = np.median(values[np.flatnonzero(members)[:41]], axis=0)
-        near = (abs(values - typical) <= TOLERANCE).all(axis=2)
-        lifts = near[members].mean(axis=0) - near[~members].mean(axis=0)
+        inner, outer = (values[np.flatnonzero(side)[:COMPARED]] for side in (members, ~members))
+        typical = np.sort(inner[:21], axis=0)[min(len(inner), 21) // 2]
+        lifts = np.subtract(*(_near(side, typical).mean(axis=0) for side in (inner, outer)))
         inside = lifts >= max(lift, 0.7 * lifts[seed])
         if inside.sum() < SMALLEST:
             return None
-        shares = near[:, inside].mean(axis=1)
+        shares = _near(values[:, inside], typical[inside]).mean(axis=1)
         members = shares >= MATCHING
         if not FEWEST <= members.sum() <= len(members) - FEWEST:
             return None
     partial = ((shares > 0.5) & (shares < 0.9)).sum()
     return (members, inside) if partial <= 0.15 * min(members.sum(), (~members).sum()) else None
+
+
+def _near(values: Array, typical: Array) -> Array:
+    return reduce(np.logical_and, np.moveaxis(abs(values - typical) <= TOLERANCE, 2, 0))
 
 
 def _more_striking(values: Array, first: Mark, opposite: Mark | None) -> Mark:
@@ -135,9 +142,8 @@ def _with_members(grid: Grid, patterns: list[Array]) -> list[Candidate]:
     for has, pattern, inside in zip(members, patterns, insides, strict=True):
         counts[name := f"mark {_place(grid, inside.max(axis=2))}"] += 1
         name += f" ({counts[name]})" * (counts[name] > 1)
-        candidates.append(
-            Candidate(name, Kind.MARK, name, IDENTICAL, grid.stamp(pattern, tolerance), has)
-        )
+        about = name, Kind.MARK, name, IDENTICAL, grid.stamp(pattern, tolerance), has
+        candidates.append(Candidate(*about, places=inside.max(axis=2)))
     return candidates
 
 

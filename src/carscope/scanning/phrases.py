@@ -19,7 +19,14 @@ from carscope.scanning.screening import associations, forward_selection
 from carscope.scanning.subject import Scanned
 from carscope.scanning.untested import Untested
 from carscope.util.arrays import Array
-from carscope.util.words import has_phrase, token_spans, with_phrase, without_words, word_count, words_in
+from carscope.util.words import (
+    has_phrase,
+    token_spans,
+    with_phrase,
+    without_words,
+    word_count,
+    words_in,
+)
 
 RAREST, COMMONEST = 0.005, 0.97  # shares of the texts
 WITHIN, OVERALL, ALONE = 26, 16, 8  # phrases, by each way of screening them

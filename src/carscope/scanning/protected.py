@@ -69,7 +69,7 @@ def comparisons(
             raise unknown(
                 "protected column", name, map(str, every), where=" in the inputs or metadata"
             )
-    compared, gaps = [], []
+    compared, gaps = list[Comparison](), []
     for name, cells in every.items():
         if not (grounds := protected_grounds(cells, scanned.hints.protected)):
             continue

@@ -13,10 +13,12 @@ from PIL import Image
 from carscope import edits
 from carscope.concepts.concept import Concept
 from carscope.edits import parts, text_pairs
+from carscope.edits.photographs import Background, Cutouts
 from carscope.edits.tables import in_cell
 from carscope.errors import InputError
 from carscope.util.arrays import Array, as_numpy
-from carscope.util.pixels import Limits, changed_by, repainted
+from carscope.util.pixels import Limits, repainted
+from carscope.vision.pictures import painted
 
 MATCHING = 0.8  # of a stamp's values, in an example that has it already
 SCANS_OWN: dict[str, Callable[..., Concept]] = {
@@ -32,9 +34,9 @@ SCANS_OWN: dict[str, Callable[..., Concept]] = {
 
 @dataclass(frozen=True, eq=False)
 class EditRecipe:
-    name: str  # one of carscope.edits or of SCANS_OWN, or else "stamp"
+    name: str  # one of carscope.edits or SCANS_OWN or PAINTS, "stamp" or "cutouts"
     arguments: dict[str, Any] = field(default_factory=dict)
-    pattern: Array | None = None  # a stamp's values, laid out as an example, and NaN elsewhere
+    pattern: Array | None = None  # the cutouts; or a stamp, laid out as an example, NaN elsewhere
     limits: list[Any] | None = None  # black and white, for images that are not bytes or 0 to 1
     private: bool = False  # a column's two values are not to be stored
 
@@ -50,7 +52,7 @@ class EditRecipe:
             return EditRecipe("phrase", {"text": self.arguments["words"], **arguments})
         if self.name != "column" or self.arguments.get("present") is None:
             return self
-        kept = {key: self.arguments[key] for key in ("name", "along") if key in self.arguments}
+        kept = {key: value for key, value in self.arguments.items() if key in ("name", "along")}
         return EditRecipe(self.name, kept)
 
     def written(self) -> str:
@@ -67,6 +69,13 @@ class EditRecipe:
     def concept(self) -> Concept:
         if self.name == "stamp":
             return Concept(add=partial(_stamped, self.pattern, self.limits, **self.arguments))
+        if self.name == "cutouts":
+            assert self.pattern is not None
+            return Cutouts.of(self.pattern, self.limits)
+        if self.name == "background":
+            return Background(limits=self.limits)
+        if self.name in PAINTS:
+            return Concept(add=partial(painted, PAINTS[self.name], limits=self.limits))
         if self.name in SCANS_OWN:
             return SCANS_OWN[self.name](**self.arguments)
         if self.name not in edits.__all__:
@@ -77,7 +86,7 @@ class EditRecipe:
         concept = getattr(edits, self.name)(**arguments)
         if self.limits is None:
             return concept
-        return Concept(add=partial(_within_limits, self.limits, concept.add))
+        return Concept(add=partial(painted, concept.add, limits=self.limits))
 
 
 def resampled(values: Array, shape: tuple[int, ...]) -> Array:
@@ -127,12 +136,16 @@ def _with_pattern(values: Array, pattern: Array, tolerance: float) -> Array:
     return values
 
 
-def _within_limits(limits: list[Any], edit: Callable[[Any], Any], example: Any) -> Any:
-    if isinstance(example, Image.Image):
-        return repainted(example, edit, limits)
-    values, (black, white) = np.asarray(as_numpy(example)), map(np.array, limits)
-    plain = ((values - black) / (white - black)).clip(0, 1)
-    return _like(example, changed_by(values, (edit(plain) - plain) * (white - black)))
+def _greyed(image: Image.Image) -> Image.Image:
+    return image.convert("LA").convert(image.mode)
+
+
+def _widened(image: Image.Image) -> Image.Image:
+    box = image.width / 8, 0, image.width * 7 / 8, image.height
+    return image.resize(image.size, Image.Resampling.BILINEAR, box)
+
+
+PAINTS = {"grey": _greyed, "widen": _widened}
 
 
 def _like(example: Any, values: Array) -> Any:

@@ -36,3 +36,4 @@ def relied_on(what: str) -> Grounds:
 UNSEEN = Grounds(
     FindingRole.FRAGILE, "No example is known to have it, but it would move the model."
 )
+SEEN_FAULT = suspect("It is a matter of how an example was recorded, and some of them have it.")

@@ -9,6 +9,7 @@ from carscope.scanning.candidates import Candidate, Kind, Slice, together
 from carscope.scanning.choosing import by_members, merged, race
 from carscope.scanning.editing import Editor
 from carscope.scanning.exhibits import exhibits
+from carscope.scanning.photographs import without_subject
 from carscope.scanning.roles import FindingRole
 from carscope.scanning.skill import leaks
 from carscope.scanning.sources import image_facts, propose_from_inputs, table_of_inputs
@@ -42,6 +43,7 @@ def search(
     candidates += [comparison.candidate() for comparison in compared]
     editor, listing = Editor(scanned, params.edits), int(LISTING * params.edits)
     disparities = protected.gaps_table(editor, compared, listing)
+    blind, remarks = without_subject(editor, proposal.hiding) if proposal.hiding else ({}, [])
     tested, table, gaps = tried(editor, candidates, params.findings)
     table = table.reindex(columns=[*dict.fromkeys([*FIRST_COLUMNS, *table])])
     findings = _ranked(scanned, inputs, tested, table)
@@ -73,7 +75,7 @@ def search(
         "scan/weak_spots": len(spots),
         **{f"scan/{status}": (statuses == status).sum() for status in (CONFIRMED, SUSPECTED)},
     }
-    notes += _notes(editor, show_examples=show_examples)
+    notes += [*proposal.notes, *remarks, *_notes(editor, show_examples=show_examples)]
     results = {
         "findings": findings.drop(columns="harmless").reset_index(drop=True),
         "rejected": rejected,
@@ -84,7 +86,7 @@ def search(
         "members": _members(scanned, kept, in_spots),
         "finding_examples": examples,
     }
-    return Findings(results, metrics, arrays, notes)
+    return Findings(results, metrics | blind, arrays, notes)
 
 
 def tried(

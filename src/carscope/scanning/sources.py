@@ -9,8 +9,8 @@ from PIL import Image
 
 from carscope.examples.arrays import Series
 from carscope.examples.audio import Clips
-from carscope.scanning import appearance, marks, nuisances, tables, texts
-from carscope.scanning.candidates import Proposal
+from carscope.scanning import appearance, marks, nuisances, photographs, tables, texts
+from carscope.scanning.candidates import Proposal, together
 from carscope.scanning.corpus import TextField
 from carscope.scanning.grids import Grid
 from carscope.scanning.subject import Scanned
@@ -69,16 +69,16 @@ def image_facts(scanned: Scanned) -> pd.DataFrame:
 def _on_grid(grid: Grid) -> Proposal:
     if len(grid.sample[0]) < 2 * marks.FEWEST:
         return UNSUITED
-    common = nuisances.of_images(grid) if grid.is_image else nuisances.of_series()
-    measures = appearance.propose(grid)
-    candidates = [*marks.marks(grid), *common, *marks.patches(grid), *measures.candidates]
+    measures = appearance.measures_of(grid)
+    common = nuisances.of_images(grid, measures) if grid.is_image else nuisances.of_series()
     unfit = Untested(counted(grid.survey.unfit, "example"), "the examples", UNFIT)
-    return Proposal(
-        [replace(candidate, fits=grid.fits) for candidate in candidates],
-        measures.traits,
-        [unfit] * bool(grid.survey.unfit),
-        measures.slices,
+    has_regions = grid.is_image and grid.side >= photographs.SMALLEST and grid.scanned.encoder
+    proposal = together(
+        Proposal([*marks.marks(grid), *common], pd.DataFrame(), [unfit] * bool(grid.survey.unfit)),
+        photographs.propose(grid) if has_regions else Proposal(marks.patches(grid), pd.DataFrame()),
+        appearance.propose(grid.scanned, measures),
     )
+    return proposal._replace(candidates=[replace(c, fits=grid.fits) for c in proposal.candidates])
 
 
 def _is_image(values: Any, is_series: bool) -> bool:

@@ -57,7 +57,7 @@ class StoredScan:
         if not row["edit"]:
             return None
         recipe = EditRecipe.read(row["edit"], None)
-        if recipe.name == "stamp":
+        if recipe.name in ("stamp", "cutouts"):
             recipe = EditRecipe.read(row["edit"], self._private(STAMPS)[str(row["number"])])
         return recipe.whole().concept()
 

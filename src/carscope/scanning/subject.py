@@ -34,6 +34,7 @@ class Scanned:
     usage: UsageParams
     seed: int
     hints: Hints = field(default_factory=Hints)
+    encoder: str = ""  # of the patches of photographs. With none, no regions are sought
 
     def __len__(self) -> int:
         return len(self.outputs.dataset.scored)

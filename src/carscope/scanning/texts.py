@@ -13,7 +13,7 @@ from carscope.scanning import families, phrases, structures
 from carscope.scanning.candidates import Candidate, Kind, Proposal, Slice, together
 from carscope.scanning.corpus import TextField
 from carscope.scanning.recipes import EditRecipe
-from carscope.scanning.roles import suspect
+from carscope.scanning.roles import Grounds, suspect
 from carscope.scanning.subject import Scanned
 from carscope.scanning.terms import NEGATIONS
 
@@ -43,9 +43,13 @@ def _of_pair(scanned: Scanned, first: TextField, second: TextField, neutral: lis
         [any(word in NEGATIONS or word.endswith("n't") for word in v) for v in second.vocabularies]
     )
 
-    def candidate(name: str, *about: Any, members: Any = None, **more: Any) -> Candidate:
+    def candidate(
+        name: str, grounds: Grounds, recipe: EditRecipe, members: Any = None, **more: Any
+    ) -> Candidate:
         members = members if phrases.varies(members) else None
-        return Candidate(name, Kind.STRUCTURE, name, *about, members, is_promised=True, **more)
+        return Candidate(
+            name, Kind.STRUCTURE, name, grounds, recipe, members, is_promised=True, **more
+        )
 
     columns = {"first": first.column, "second": second.column}
     placebo = partial(_lengthened, first.column, second.column, neutral) if neutral else None

@@ -7,7 +7,7 @@ import pandas as pd
 
 from carscope.effects.pairs import mean_change
 from carscope.errors import InputError
-from carscope.scanning.candidates import Candidate
+from carscope.scanning.candidates import Candidate, Kind
 from carscope.scanning.choosing import most_moved
 from carscope.scanning.editing import Editor
 from carscope.scanning.subject import FEWEST_TESTED
@@ -24,6 +24,8 @@ def narrowed(
     """Set each one's ``ends`` to the values that put the output furthest apart."""
     scanned, several, gaps = editor.scanned, {}, {}
     for candidate in candidates:
+        if candidate.kind is Kind.OBJECT:  # it has two sides, whose donors are slow to cut out
+            continue
         try:
             edits = editor.edits(candidate, scanned.proposing)
         except InputError as error:  # the classes are too small to give donors

@@ -35,7 +35,7 @@ def define(
 ) -> Definition:
     """Tie a spec's concept to the audited examples. A repair asks for the ``whole`` of a column."""
     if concept.edit or concept.add or concept.remove:
-        edit, meaning = edit_of(name, concept, audited.data, reader.paths)
+        edit, meaning = edit_of(name, concept, audited, reader)
         edits = edit.edits(audited.data, whole=whole)
         assert edits
         return ByEdit.of(audited.data, edits, name, meaning)

@@ -12,16 +12,18 @@ from carscope.edits.columns import one_hot_groups
 from carscope.errors import InputError, unknown
 from carscope.examples.base import Examples
 from carscope.readers.tables import MISSING
-from carscope.specs.paths import SpecFolder
+from carscope.specs.masks import picture_in
+from carscope.specs.reader import LoadedExamples, Reader
 from carscope.specs.schema import ConceptSpec
 from carscope.specs.user_code import find_function
 from carscope.util.spelling import canonical, folded
 
 
 def edit_of(
-    name: str, concept: ConceptSpec, source: Examples, paths: SpecFolder
+    name: str, concept: ConceptSpec, audited: LoadedExamples, reader: Reader
 ) -> tuple[Concept, str]:
     """Return the concept, and what the report says of it."""
+    source, paths = audited.data, reader.paths
     if not concept.edit:
         given = concept.model_dump(include={"add", "remove"}, exclude_none=True)
         made = {r: find_function(f, f"{r} of concept {name!r}", paths) for r, f in given.items()}
@@ -43,6 +45,22 @@ def edit_of(
     if kind == "column" or arguments.get("column") is not None:
         key = "name" if kind == "column" else "column"
         arguments |= _as_in_table(arguments, key, source, name)
+    if kind == "column" and "along" in arguments:
+        along = arguments["along"] if isinstance(arguments["along"], list) else [arguments["along"]]
+        arguments["along"] = _as_in_table({"name": along}, "name", source, name)["name"]
+    if kind == "background":
+        arguments["subject"] = reader.subjects(audited)
+    if kind == "paste" and isinstance(file := arguments.get("picture"), str):
+        arguments["picture"] = picture_in(paths.existing(file, f"the picture of {name!r}"), "RGBA")
+    if kind == "region" and isinstance(files := arguments.get("images"), list):
+        marked = reader.more([*map(str, files)], f"the images of concept {name!r}").data
+        arguments["images"] = [*map(marked.read, range(len(marked)))]
+        arguments["where"] = [
+            picture_in(paths.existing(mark, f"a mask of {name!r}"), "L")
+            if isinstance(mark, str)
+            else mark
+            for mark in arguments.get("where") or ()
+        ]
     described = "".join(f", {key}: {value}" for key, value in settings.items())
     return make(**arguments), f"The edit {kind}{described}"
 

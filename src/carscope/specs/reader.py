@@ -24,6 +24,7 @@ from carscope.readers.decoding import as_text, read_bytes, split_lines
 from carscope.readers.table_files import LARGEST, NAME_ENCODING, SUFFIXES, read_table, suffix_of
 from carscope.readers.tables import DataTable
 from carscope.specs import series
+from carscope.specs.masks import MaskFiles
 from carscope.specs.paths import SpecFolder, files_under, plain
 from carscope.specs.preprocessing import Preparation
 from carscope.specs.schema import DataSpec
@@ -103,9 +104,29 @@ class Reader:
         self.kind = type(loaded.data)
         return loaded
 
+    def subjects(self, audited: LoadedExamples) -> Any:
+        """Read ``data.subject``: a box or a mask for each image, or None."""
+        if not (written := self._settings.subject):
+            return None
+        if self.kind is not Images or len(written) not in (
+            (1,) if audited.table is None else (1, 4)
+        ):
+            raise InputError(
+                "data.subject is for images. It names a folder of masks, or four columns of "
+                "data.table: left, top, right and bottom."
+            )
+        if audited.table is not None and written[1:]:
+            return pd.concat(map(audited.table.numbers, written), axis=1).to_numpy(float)
+        folder = self.paths.existing(written[0], "data.subject")
+        return MaskFiles.of(folder, audited.files or [])
+
     def taken(self, table: DataTable) -> list[str]:
-        """List the table's columns of inputs and labels."""
-        return [table.find(name) for name in (*self._inputs, *self._labels) if table.has(name)]
+        """List the table's columns of inputs, labels and boxes."""
+        return [
+            table.find(name)
+            for name in (*self._inputs, *self._labels, *self._settings.subject)
+            if table.has(name)
+        ]
 
     def more(
         self, written: str | list[str], what: str, concept: str = "", *, labelled: bool = False

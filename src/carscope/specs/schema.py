@@ -157,6 +157,8 @@ class DataSpec(SpecSection):
     """The column of labels, or one for each output. 'none' ignores a folder's subfolders."""
     group: Name | None = None
     """The column that says which examples are related, such as a patient's id."""
+    subject: Names = []
+    """Each image's subject: four columns (left, top, right, bottom), or a folder of masks."""
     encoding: Text | None = None
     """Of text that is not UTF-8 and has no byte order mark, such as cp1252."""
     decimal: Literal[".", ","] | None = None
@@ -299,6 +301,8 @@ class Spec(SpecSection):
     """For a scan: columns that are protected attributes, besides those that it recognises."""
     families: dict[str, Names] = {}
     """For a scan: lists of words that should not matter. A ready family's name adds to that."""
+    vocabulary: Names = []
+    """For a scan: more phrases to name the regions of photographs by."""
     repair: RepairSpec = RepairSpec()
     studies: Names = []
     seed: Annotated[int, Field(ge=0)] | None = None

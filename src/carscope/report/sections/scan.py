@@ -8,6 +8,7 @@ import numpy as np
 
 from carscope.report.answers import output_name
 from carscope.report.galleries import gallery_of
+from carscope.report.labelling import short
 from carscope.report.notation import effect_interval, effect_size, interval, number
 from carscope.report.outcomes import error_phrase
 from carscope.report.parts import Picture, ReportedRun, Section, Table, Verdict
@@ -171,14 +172,13 @@ def _card(subject: ReportedRun, row: Any) -> Verdict:
         "Next step": "" if row.expected else _next_step(subject, row),
     }
     look = {"suspect": row.status, "relied_on": "passed", "fragile": "suspected"}[row.role]
-    maps = gallery_of(subject.arrays, f"saliency/{row.number - 1}/")
     return Verdict(
         "expected" if row.expected else look,
         "Expected" if row.expected else BADGES[row.role],
         sentence,
         facts=facts,
         examples=None if row.expected else _by_term(subject, row) or _examples(subject, row),
-        saliency=maps.with_saliency(f"saliency-{row.number}", SALIENCY) if maps else None,
+        saliency=_where(subject, row.number),
         finding=row.number,
     )
 
@@ -193,6 +193,15 @@ def _next_step(subject: ReportedRun, row: Any) -> str:
         "fragile": f"If new examples could have it, {remedy}.",
     }
     return steps[row.role]
+
+
+def _where(subject: ReportedRun, number: int) -> Picture | None:
+    """Draw where in its members a cluster or a region is."""
+    if members := gallery_of(subject.arrays, f"outlined/{number - 1}/"):
+        rows = {"Members": [stack[0] for stack in members.stacks.values()]}
+        return members.strip(rows, "Where the region lies", f"members-{number}")
+    maps = gallery_of(subject.arrays, f"saliency/{number - 1}/")
+    return maps.with_saliency(f"saliency-{number}", SALIENCY) if maps else None
 
 
 def _by_term(subject: ReportedRun, row: Any) -> Table | None:
@@ -222,7 +231,11 @@ def _is_whole_column(row: Any) -> bool:
 def _examples(subject: ReportedRun, row: Any) -> Picture | Table | None:
     pairs = subject.tables["finding_examples"]
     pairs = pairs[pairs["finding"] == row.finding].assign(concept=row.finding, label=row.label)
-    shown = changed_most(subject, pairs, row.number - 1, "finding") if len(pairs) else None
+    sides = short([row.from_value, row.to_value], 12) if row.to_value else ["without", "with"]
+    sides = ["placebo", "with"] if row.kind in (Kind.OBJECT, Kind.REGION) else sides
+    shown = (
+        changed_most(subject, pairs, row.number - 1, "finding", sides=sides) if len(pairs) else None
+    )
     if row.edit or not isinstance(shown, Table):
         return shown
     shown = replace(shown, caption="Members, each beside another example of its class.")

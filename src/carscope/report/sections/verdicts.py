@@ -95,7 +95,7 @@ def example_names(subject: ReportedRun, table: str) -> Callable[[int], str]:
 
 
 def changed_most(
-    subject: ReportedRun, pairs: pd.DataFrame, place: int, stem: str = "verdicts"
+    subject: ReportedRun, pairs: pd.DataFrame, place: int, stem: str = "verdicts", **sides: Any
 ) -> Picture | Table | None:
     """Draw or quote one concept's pairs, whose pictures are numbered ``place`` in the arrays."""
     concept = pairs["concept"].iloc[0]
@@ -105,7 +105,7 @@ def changed_most(
             for p in pairs.head(min(PICTURED, len(gallery.stacks))).itertuples()
         ]
         description = f"The examples that {concept} changes most, without it and with it"
-        return gallery.pairs(captions, f"{stem}-{file_stem(place, concept)}", description)
+        return gallery.pairs(captions, f"{stem}-{file_stem(place, concept)}", description, **sides)
     if not (pairs["before"] + pairs["after"]).any():
         return None
     columns = _pair_columns(subject)

@@ -23,6 +23,18 @@ def fonts_for(text: str) -> list[str]:
     return families
 
 
+def font_file_for(text: str) -> str | None:
+    """Find one font that has all the letters of ``text``."""
+    letters = {ord(c) for c in text if not c.isspace()}
+    for file in [font_manager.findfont(BUNDLED), *sorted(font_manager.findSystemFonts())]:
+        with suppress(OSError, RuntimeError):
+            if (
+                font := font_manager.get_font(file)
+            ).scalable and letters <= font.get_charmap().keys():
+                return str(file)
+    return None
+
+
 def drawable_letters() -> frozenset[int]:
     return _letters_of(*matplotlib.rcParams["font.family"])
 

@@ -1,0 +1,60 @@
+"""The general models that a scan of photographs uses, pinned and announced as they download."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+
+from carscope.errors import InputError, first_line
+from carscope.util import progress
+from carscope.util.extras import optional_library
+
+
+class Pretrained(NamedTuple):
+    name: str
+    revision: str
+    megabytes: int
+    purpose: str
+
+    @cache  # noqa: B019 (there are two of these, and they live as long as the process)
+    def model(self) -> Any:
+        transformers = optional_library("transformers")
+        from huggingface_hub import try_to_load_from_cache
+
+        if not try_to_load_from_cache(self.name, "model.safetensors", revision=self.revision):
+            progress.display().note(
+                f"Downloading {self.name} ({self.megabytes} MB) from Hugging Face, to "
+                f"{self.purpose}. To do without, set the parameter scan.encoder to model."
+            )
+        return self.load(transformers.AutoModel, attn_implementation="eager").eval()
+
+    def load(self, kind: Any, **settings: Any) -> Any:
+        logging = optional_library("transformers").logging
+        level = logging.get_verbosity()
+        logging.set_verbosity_error()  # it warns of unused settings in SigLIP's own files
+        try:
+            return kind.from_pretrained(self.name, revision=self.revision, **settings)
+        except (OSError, ImportError) as error:
+            raise InputError(f"{self.name} could not be loaded: {first_line(error):.150}") from None
+        finally:
+            logging.set_verbosity(level)
+
+
+def quick_arithmetic() -> torch.autocast:
+    """Use bfloat16 where the processor has it. No figure is computed in it, only where to edit."""
+    has: Any = getattr(torch.cpu, "get_capabilities", dict)()
+    return torch.autocast("cpu", enabled=bool(has.get("avx512_bf16") or has.get("amx_bf16")))
+
+
+DINO = Pretrained(
+    "facebook/dinov2-small",
+    "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    88,
+    "find the images' subjects and objects",
+)
+SIGLIP = Pretrained(
+    "google/siglip-base-patch16-224",
+    "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+    813,
+    "name what was found",
+)

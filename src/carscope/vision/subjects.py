@@ -1,0 +1,128 @@
+"""Where each image's subject is: as the user marked it, or by a probe on its patches."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+from sklearn.linear_model import LogisticRegression
+
+from carscope.errors import InputError
+from carscope.util.arrays import Array, as_numpy
+from carscope.vision.encoders import SIDE, Patches
+
+FINE = 4 * SIDE  # cells a side, of a mask
+MOST_TAUGHT, ATTENDED, IGNORED = 200, 0.9, 0.5  # images; quantiles of an image's patches
+STANDS_OUT, MARGIN = 0.5, 0.9  # of the attention, on a tenth of the patches; from the centre
+LEGIBLE = 0.9  # the probe's accuracy, below which a fixed centre serves better
+
+
+def from_centre(side: int) -> Array:
+    """Each cell's distance from the centre, which is 1 at the middle of an edge."""
+    return np.hypot(*((np.indices((side, side)) + 0.5) * 2 / side - 1))
+
+
+CENTRE = from_centre(FINE) < 0.75
+
+
+class SubjectFinder:
+    """A linear probe, taught by each image's most and least attended patches.
+
+    Where no subject stands out, as in many medical images, it is taught the centre against the
+    margin instead.
+    """
+
+    def __init__(self, patches: Patches) -> None:
+        features, attention = (values[:MOST_TAUGHT] for values in patches)
+        distance = from_centre(SIDE)
+
+        def at_least(values: Array, share: float) -> Array:
+            return values >= np.quantile(values, share, axis=(1, 2), keepdims=True)
+
+        on_few = np.sort(attention.reshape(len(attention), -1))[:, int(ATTENDED * SIDE**2) :]
+        self.stands_out = bool(on_few.sum() >= STANDS_OUT * attention.sum())
+        # A label or a ruler also draws attention, but is seldom in the middle.
+        inside = at_least(attention * np.exp(-3 * distance**2), ATTENDED)
+        outside = at_least(-attention, IGNORED) & (self.stands_out | (distance > MARGIN))
+        taught, self._scale = inside | outside, features.std(axis=(0, 1, 2)).mean() + 1e-9
+        given = features[taught] / self._scale, inside[taught]
+        penalty = 40 / features.shape[3] / len(features)
+        self._probe = LogisticRegression(C=penalty, class_weight="balanced").fit(*given)
+        self._is_legible = self._probe.score(*given) >= LEGIBLE
+
+    def masks(self, features: Array) -> Array:
+        """Give each image's largest central piece of subject, as (images, FINE, FINE)."""
+        if not self._is_legible:
+            return np.tile(CENTRE, (len(features), 1, 1))
+        scores = features / self._scale @ self._probe.coef_[0] + self._probe.intercept_[0]
+        return np.stack([_main_piece(resized(np.tanh(some / 4), FINE) > 0) for some in scores])
+
+
+def resized(values: Array, side: int) -> Array:
+    picture = Image.fromarray(values.astype(np.float32))
+    return np.asarray(picture.resize((side, side), Image.Resampling.BILINEAR))
+
+
+def _main_piece(mask: Array) -> Array:
+    pieces, count = ndimage.label(mask)
+    if not count:
+        return CENTRE
+    masses = np.bincount(pieces.ravel(), np.exp(-2 * from_centre(FINE) ** 2).ravel())[1:]
+    return ndimage.binary_fill_holes(pieces == 1 + masses.argmax())
+
+
+def marked_masks(
+    marks: Any, count: int, size_of: Callable[[int], tuple[int, int] | None], what: str
+) -> Array:
+    """Turn a box or a mask for each image into (images, FINE, FINE).
+
+    ``size_of`` gives an image's width and height by its position, or None to pass it over.
+    """
+    marks = marks.to_numpy() if hasattr(marks, "to_numpy") else as_numpy(marks)
+    if (
+        isinstance(marks, str)
+        or not isinstance(marks, Sequence | np.ndarray)
+        or len(marks) != count
+    ):
+        raise InputError(f"{what} needs a box or a mask for each of the {count:,} images.")
+    masks = np.zeros((count, FINE, FINE), bool)
+    for place in range(count):
+        if size := size_of(place):
+            masks[place] = as_mask(marks[place], size, f"{what}[{place}]")
+    return masks
+
+
+def as_mask(mark: Any, size: tuple[int, int], what: str) -> Array:
+    mark = (
+        mark.convert("L")
+        if isinstance(mark, Image.Image) and mark.mode in ("RGB", "RGBA")
+        else mark
+    )
+    try:
+        values = np.squeeze(np.asarray(as_numpy(mark), np.float32))
+    except (TypeError, ValueError):
+        values = np.empty(0, np.float32)
+    if values.ndim == 2 and np.isfinite(values).all():
+        if not values.any():
+            raise InputError(f"{what} is a mask that marks nothing. Mark some of the image.")
+        # A mask of several objects has small numbers, and one that was saved as a JPEG has specks.
+        inside = resized(values > (127 if values.max() > 127 else 0.5 * min(values.max(), 1)), FINE)
+        return inside >= inside.max() / 2
+    if values.shape != (4,) or not np.isfinite(values).all():
+        raise InputError(
+            f"{what} must be a box (left, top, right, bottom) in pixels, or a 2-D mask."
+        )
+    starts, stops = values[:2] / size, values[2:] / size
+    if (stops <= starts).any() or (starts >= 1).any() or (stops <= 0).any() or values.max() <= 1:
+        raise InputError(
+            f"{what} is {values.tolist()}, which is no box in an image of {size[0]} x {size[1]}. "
+            "Give left, top, right and bottom in pixels, and not a width and a height."
+        )
+    (left, top), (right, bottom) = (
+        np.floor(starts.clip(0) * FINE).astype(int),
+        np.ceil(stops * FINE).astype(int),
+    )
+    mask = np.zeros((FINE, FINE), bool)
+    mask[top:bottom, left:right] = True
+    return mask
