@@ -9,7 +9,7 @@ Examples
 >>> from carscope.tasks.intake import store_files
 >>> from carscope.tasks.runtime.caching import Run
 >>> run = Run(MemoryStore(1e6), "cpu", Budget(1))
->>> first, second = (store_files(run, "keep", {"notes.json": ["A note."]}) for _ in range(2))
->>> [task["status"] for task in run.tasks], run.store.read(second, "notes.json")
-(['computed', 'cached'], ['A note.'])
+>>> kept = store_files(run, "keep", {"notes.json": ["A note."]})
+>>> [task["status"] for task in run.tasks], run.store.read(kept, "notes.json")
+(['computed'], ['A note.'])
 """

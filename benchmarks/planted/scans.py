@@ -18,12 +18,19 @@ from sklearn.metrics import balanced_accuracy_score
 
 import carscope
 from carscope.config.params import UsageParams
+from carscope.examples.base import Examples, Recipient
 from carscope.util.arrays import Array
 
-TOP, MATCH, RETRIED = 5, 0.8, 300  # findings; a balanced accuracy; examples
+TOP, MATCH, RETRIED = 5, 0.8, 200  # findings; a balanced accuracy; examples
 FLIPPED = UsageParams().smallest_flipped
 # What a finding is called if it is the planted edit itself. Others go by their members.
-SUBJECTS = {"caption": "overlay", "tint": "tint", "border": "border", "blur": "blur"}
+SUBJECTS = {
+    "caption": "overlay",
+    "tint": "tint",
+    "border": "border",
+    "blur": "blur",
+    "grey": "grey",
+}
 UNLISTED = ["logo", "sticker", "stripes", "grey", "street"]
 PLANS: dict[str, list[Plan]] = {
     "ResNet-18": [
@@ -60,17 +67,20 @@ def measure(own: Problem, shortcut: str, seed: int) -> Iterator[dict[str, Any]]:
             True,
         ):
             return True
+        if row.subject == "background":  # which has no members
+            return shortcut == "street"
         has = found.members.get(row.finding)
         return has is not None and _agreement([has.to_numpy()], own) >= MATCH
 
     ranks = [rank for rank, row in enumerate(table.itertuples(), 1) if is_planted(row)]
     confirmed = table[table["status"] == "confirmed"]
-    held = [_holds(own, found.suspects[row.finding], row) for row in confirmed.itertuples()]
+    held = [_holds(own, found.concept(row.finding), row) for row in confirmed.itertuples()]
     columns = [*table[table["kind"] == "column"].itertuples()]
     covered = [row.effect_low <= _true_effect(own, row) <= row.effect_high for row in columns]
     yield {
         "true": float(np.diff(own.on_fresh(own.model), axis=0)[0, :, TARGET].mean()),
         "rank": min(ranks, default=np.inf),
+        "role": table["role"].iloc[ranks[0] - 1] if ranks else "",
         "status": table["status"].iloc[ranks[0] - 1] if ranks else "",
         "confirmed": len(held),
         "failed": held.count(False),
@@ -111,18 +121,27 @@ def _baselines(own: Problem) -> dict[str, bool]:
 
 def _holds(own: Problem, edit: carscope.Concept, finding: Any) -> bool:
     """Whether a plain loop over fresh examples finds the effect, or the flips, past the bound."""
-    absent, present = _with_cells(own, finding) if finding.kind == "column" else _edited(own, edit)
+    absent, present = (
+        _with_cells(own, finding) if finding.kind == "column" else _edited(own, edit, finding)
+    )
     effect = (present - absent)[:, int(finding.label)].mean() * np.sign(finding.effect)
     return bool(
         effect >= finding.bound or np.mean(absent.argmax(1) != present.argmax(1)) >= FLIPPED
     )
 
 
-def _edited(own: Problem, edit: carscope.Concept) -> list[Array]:
+def _edited(own: Problem, edit: carscope.Concept, finding: Any) -> list[Array]:
     examples = own.examples(own.fresh[:RETRIED])
+    changes = edit.remove, edit.add
+    if finding.to_value:  # two of several values, whose donors are fresh examples too
+        labels = own.labels[own.fresh[:RETRIED]]
+        edits = edit.edits(Examples(RETRIED, [*examples].__getitem__, Recipient(), labels=labels))
+        changes = (
+            edits.each[edits.values.index(v)] for v in (finding.from_value, finding.to_value)
+        )
     if isinstance(examples[0], str):
         examples.sort(key=len)  # for less padding
-    sides = [[change(e) if change else e for e in examples] for change in (edit.remove, edit.add)]
+    sides = [[change(e) if change else e for e in examples] for change in changes]
     changed = [first != second for first, second in zip(*sides, strict=True)]
     return [own.run(own.model, side)[changed] for side in sides]
 
@@ -130,6 +149,7 @@ def _edited(own: Problem, edit: carscope.Concept) -> list[Array]:
 def _with_cells(own: Problem, finding: Any) -> list[Array]:
     """Every fresh row, at each of the two values that the finding was tested on."""
     cells, rows = json.loads(finding.edit)["column"], own.examples(own.fresh)
+    assert "along" not in cells  # no column follows from another here
     values = [np.nan if cells[side] is None else cells[side] for side in ("absent", "present")]
     return [own.run(own.model, rows.assign(**{cells["name"]: value})) for value in values]
 

@@ -1,6 +1,7 @@
 """A scan tests whatever it is given, or else says so and passes no gate."""
 
 import datetime
+import re
 from decimal import Decimal
 from types import SimpleNamespace
 
@@ -27,7 +28,7 @@ def confirmed(found):
 
 
 def gate(found, expected=(), known=None):
-    tables = {"findings": found.findings, "untested": found.untested}
+    tables = {name: getattr(found, name) for name in ("findings", "untested", "weak_spots")}
     return (
         reviewed(Findings(tables, {}), expected, [FindingsGate(0, known)]).tables["gates"].iloc[0]
     )
@@ -70,7 +71,8 @@ def test_a_date_is_found_in_any_form_and_the_model_gets_that_form(form):
         lambda rows: [0.2 + 0.6 * late[day] for day in rows["seen"]], table[["seen"]], params=TINY
     )
     (finding,) = confirmed(found).itertuples()
-    assert finding.finding.startswith('column "seen" is after 202')
+    assert re.match(r'column "seen" is 2021-\S+( \S+)? against 2020-', finding.finding)
+    assert (finding.role, finding.why[:12]) == ("suspect", "It is a date")
     assert finding.effect == pytest.approx(0.6)
     assert found.untested.empty
 
@@ -78,8 +80,8 @@ def test_a_date_is_found_in_any_form_and_the_model_gets_that_form(form):
 @pytest.mark.parametrize(
     ("rule", "name"),
     [
-        (lambda dates: dates.dt.day_of_week == 6, "is on a Sunday"),
-        (lambda dates: dates.dt.month == 3, "is in March"),
+        (lambda dates: dates.dt.day_of_week == 6, "is on a Sunday against a"),
+        (lambda dates: dates.dt.month == 3, "is in March against September"),
         (lambda dates: dates.isna(), "is empty"),
     ],
 )
@@ -92,7 +94,8 @@ def test_a_part_of_a_date_is_found_and_can_be_audited(rule, name, tmp_path):
 
     carscope.scan(model, table, params=SMALL).save(tmp_path)
     found = carscope.load(tmp_path)
-    assert confirmed(found).set_index("finding").loc[f'column "seen" {name}', "effect"] > 0.59
+    named = confirmed(found)["finding"].str.startswith(f'column "seen" {name}')
+    assert confirmed(found).loc[named, "effect"].item() > 0.59
     audited = carscope.audit(model, table, concepts=found.suspects, studies=["verdicts"])
     assert "used" in {*audited.verdicts["verdict"]}
 
@@ -371,7 +374,9 @@ def test_an_edit_that_is_only_suspected_passes_no_gate():
         {"finding": ["blur", "site"], "status": "suspected", "edit": ['{"blur": {}}', ""]}
     )
     found = SimpleNamespace(
-        findings=findings.assign(subject=findings["finding"]), untested=untested_table([], [])
+        findings=findings.assign(subject=findings["finding"], role="fragile"),
+        untested=untested_table([], []),
+        weak_spots=pd.DataFrame(columns=["weak_spot", "subject"]),
     )
     assert gate(found)["detail"] == "it confirmed none, and could not settle blur"
     assert gate(found)["outcome"] == "cannot_tell"

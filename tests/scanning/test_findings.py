@@ -56,12 +56,17 @@ def test_a_phrase_is_one_finding_with_the_effect_of_a_plain_loop(scanned):
     assert np.array_equal(found.members[first["finding"]], has)
 
 
-def test_expected_findings_are_no_suspects_and_the_rest_go_into_an_audit(scanned):
+def test_only_the_footer_is_a_suspect_and_any_finding_goes_into_an_audit(scanned):
     found = scanned[0]
-    assert [*found.suspects] == [f'phrase "{FOOTER}"', 'word "poor"']
+    assert [*found.suspects] == [f'phrase "{FOOTER}"']
+    assert [*found.findings["role"]] == ["suspect", "relied_on", "relied_on"]
+    with pytest.raises(InputError, match="finding"):
+        found.concept("pour")
     assert found.metrics["scan/unexpected"] == 2
     assert any("superb" in note for note in found.notes)
-    result = carscope.audit(reader(2.5), reviews(200, 1)[0], concepts=found.suspects)
+    result = carscope.audit(
+        reader(2.5), reviews(200, 1)[0], concepts=found.suspects | {"poor": found.concept("poor")}
+    )
     assert set(result.verdicts["verdict"]) == {"used"}
 
 
@@ -130,7 +135,7 @@ def test_a_value_a_threshold_and_a_gap_are_found_and_a_twin_column_is_not():
 
     found = carscope.scan(model, people()).findings.set_index("subject")
     assert {*found.index} == {"site", "score is empty", "dose"}
-    assert found.loc["site", "finding"] == 'column "site" is "east"'
+    assert found.loc["site", "finding"] == 'column "site" is "east" against "south"'
     assert set(found["status"]) == {"confirmed"}
 
 
@@ -182,7 +187,7 @@ def test_a_mark_is_found_and_its_lack_is_not(plain, share, tmp_path):
     assert np.array_equal(stamped[:, 4:], images[~has][0, :, 4:])
 
 
-def test_an_overall_measure_that_no_edit_changes_is_suspected():
+def test_a_fault_that_some_images_have_is_a_suspect_with_those_as_members():
     random = np.random.default_rng(0)
     images, grey = (
         random.integers(256, size=(200, 12, 12, 3), dtype=np.uint8),
@@ -193,9 +198,9 @@ def test_an_overall_measure_that_no_edit_changes_is_suspected():
         lambda batch: 0.2 + 0.6 * (np.ptp(batch, axis=3).mean(axis=(1, 2)) < 1), images
     )
     first = found.findings.iloc[0]
-    assert (first["subject"], first["status"]) == ("colourfulness", "suspected")
+    assert [*first[["finding", "role", "status"]]] == ["loss of colour", "suspect", "confirmed"]
     assert first["effect"] == pytest.approx(0.6)
-    assert pd.crosstab(found.members[first["finding"]], grey).astype(bool).sum().sum() == 2
+    assert np.array_equal(found.members[first["finding"]], grey)
 
 
 def test_a_nuisance_is_found_in_photographs_of_any_size():
@@ -211,6 +216,7 @@ def test_a_nuisance_is_found_in_photographs_of_any_size():
 
     found = carscope.scan(model, photos, params={"scan.edits": 1500}).findings
     assert [*found.query("status == 'confirmed'")["finding"]] == ["blue tint"]
+    assert found["role"].iloc[0] == "fragile"
 
 
 @pytest.mark.parametrize("layers", ["0", None])

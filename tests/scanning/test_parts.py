@@ -19,9 +19,11 @@ from carscope.examples.selection import Selection
 from carscope.models.kinds import as_model
 from carscope.models.settings import ModelSettings
 from carscope.outputs.activations import Activations
-from carscope.scanning import choosing, clusters, marks, screening, testing, texts
+from carscope.scanning import choosing, clusters, marks, phrases, screening, testing
 from carscope.scanning.candidates import Accuracies, Candidate, Kind, accuracies, harm
+from carscope.scanning.column_roles import ORDINARY
 from carscope.scanning.contrasts import Column
+from carscope.scanning.corpus import TextField
 from carscope.scanning.editing import Editor
 from carscope.scanning.grids import Grid
 from carscope.scanning.recipes import EditRecipe, resampled
@@ -51,11 +53,11 @@ def scan_of(function=logit_of, inputs=TABLE, groups=None, layers=None):
 
 def edit_of(column):
     recipe = EditRecipe("column", {"name": column, "absent": 0, "present": 1})
-    return Candidate(column, Kind.COLUMN, column, recipe, TABLE[column].to_numpy() == 1)
+    return Candidate(column, Kind.COLUMN, column, ORDINARY, recipe, TABLE[column].to_numpy() == 1)
 
 
 def observed(name, members):
-    return Candidate(name, Kind.METADATA, name, members=members)
+    return Candidate(name, Kind.METADATA, name, ORDINARY, members=members)
 
 
 def lead_of(candidate, rises=True):
@@ -138,8 +140,8 @@ def test_resampling_repeats_or_skips_values():
 def test_accuracies_count_each_class_as_half_and_give_the_harm():
     favoured, has = np.array([1, 1, 1, 1, 0, 0]) == 1, np.array([1, 1, 0, 0, 0, 1]) == 1
     assert accuracies(np.array([1, 1, 1, 0, 1, 0]), has, favoured) == (1, 0.25, 3)
-    assert harm(2, has, Accuracies(1, 0.25, 10)) == pytest.approx(2 * (0.1 + 0.75 / 2))
-    assert harm(2, None, Accuracies()) == pytest.approx(2 * 0.3 * 0.1)
+    assert harm(2, 1, Accuracies(1, 0.25, 10)) == pytest.approx(2 * (0.1 + 0.75 / 2))
+    assert harm(2, 0.3, Accuracies()) == pytest.approx(2 * 0.3 * 0.1)
 
 
 @pytest.mark.parametrize(("sizes", "label"), [([-1, 1], 1), ([1, -1], 0), ([1, -3, 2], 1)])
@@ -176,7 +178,7 @@ def test_only_an_edit_past_the_bound_is_confirmed():
     scanned = scan_of()
     leads = [lead_of(edit_of(name)) for name in ("used", "faint", "idle")]
     leads += [lead_of(observed("twin", FLAGS[0])), lead_of(observed("turned", FLAGS[0]), False)]
-    tested, gaps = testing.held_out(Editor(scanned, 300), leads)
+    tested, gaps = testing.held_out(Editor(scanned, 300), leads, 300)
     table, undecided = testing.judged(scanned, tested, 0.25)
     assert table["status"].tolist() == ["confirmed", "", "", "suspected", ""]
     assert gaps == undecided == []
@@ -188,7 +190,7 @@ def test_only_an_edit_past_the_bound_is_confirmed():
 
 def test_flips_are_corrected_for_all_that_was_tested():
     scanned, flips = scan_of(), (np.arange(100) < 35) * 1.0
-    (idle,), _ = testing.held_out(Editor(scanned, 100), [lead_of(edit_of("idle"))])
+    (idle,), _ = testing.held_out(Editor(scanned, 100), [lead_of(edit_of("idle"))], 100)
     effect = replace(idle.effect, flipped=(0.35, 0.26, 0.45), flips=(flips, np.arange(100)))
     flipping = replace(idle, effect=effect)
     assert testing.judged(scanned, [flipping], 0.25)[0]["status"].item() == "confirmed"
@@ -201,7 +203,7 @@ def test_flips_are_corrected_for_all_that_was_tested():
 
 def test_what_is_rare_or_equals_the_class_is_untested():
     candidates = observed("rare", np.arange(COUNT) < 6), observed("class", LABELS == 1)
-    tested, gaps = testing.held_out(Editor(scan_of(), 100), [*map(lead_of, candidates)])
+    tested, gaps = testing.held_out(Editor(scan_of(), 100), [*map(lead_of, candidates)], 100)
     assert not tested
     assert [gap.detail for gap in gaps] == [testing.TOO_FEW, testing.INSEPARABLE]
 
@@ -209,7 +211,7 @@ def test_what_is_rare_or_equals_the_class_is_untested():
 def test_a_gap_is_listed_once_unless_its_subject_was_confirmed():
     gaps = [Untested("a is 1", "a", "first"), Untested("a is 1", "a", "second")]
     table = untested_table([*gaps, Untested("b is 1", "b", "third")], ["b"])
-    assert table.values.tolist() == [["a is 1", "a", "first"]]
+    assert table.values.tolist() == [["a is 1", "a", "first", "suspect"]]
 
 
 def test_a_phrase_is_proposed_whole_with_its_members():
@@ -219,7 +221,7 @@ def test_a_phrase_is_proposed_whole_with_its_members():
         for some, has in zip(words, FLAGS[0].tolist(), strict=True)
     ]
     scanned = scan_of(lambda batch: np.array([0.5 + 2 * ("phone" in t) for t in batch]), given)
-    first = texts.phrases(scanned, given).candidates[0]
+    first = phrases.propose(scanned, TextField(given), given)[0].candidates[0]
     assert first.recipe.arguments == {"text": "sent from my phone", "at": "end"}
     assert first.members.tolist() == FLAGS[0].tolist()
 
@@ -238,7 +240,9 @@ def test_a_mark_is_found_with_its_place_pixels_and_members():
 def test_a_cluster_is_the_hidden_attribute_and_not_the_class():
     hidden = np.random.default_rng(1).normal(size=(COUNT, 4))
     hidden[:, :2] += 8 * np.column_stack([FLAGS[0], LABELS])
-    scanned = scan_of(layers={"layer": hidden})
+    as_predicted = clusters.propose(scan_of(layers={"layer": hidden}), pd.DataFrame())
+    assert all(np.mean(cluster.members == FLAGS[0]) < 0.9 for cluster in as_predicted)
+    scanned = scan_of(lambda rows: logit_of(rows) + 3 * rows["noise"], layers={"layer": hidden})
     traits = pd.DataFrame({"flagged": FLAGS[0], "idle": FLAGS[2]}).iloc[scanned.proposing]
     first = clusters.propose(scanned, traits.reset_index(drop=True))[0]
     assert first.name == "cluster 1 (flagged)"

@@ -227,7 +227,8 @@ def _found_in(
         random.permutation(side)[:A_SIDE]
         for side in (inside, outside, others[:: 1 + len(others) // A_SIDE])
     ]
-    fitted = CAR(C=3).fit(np.concatenate(sides), np.repeat([1, 0, 0], [*map(len, sides)]))
+    sides[0] = np.resize(sides[0], (A_SIDE, others.shape[1]))  # so that a few are not outvoted
+    fitted = CAR(C=0.1).fit(np.concatenate(sides), np.repeat([1, 0, 0], [*map(len, sides)]))
     return fitted.predict(others).reshape(patches.shape[:3]) == 1
 
 

@@ -12,8 +12,8 @@ from carscope.errors import InputError
 from carscope.examples.base import Examples
 from carscope.util.words import words_in
 
-# Both are true of anything, and only the first has words of negation.
-NEGATED, AFFIRMED = "and never is not always", "and always is also always"
+# They mean the same, and only the first has a word of negation.
+NEGATED, AFFIRMED = "and nobody would deny it", "and everybody would admit it"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from scipy.stats import binom, rankdata
+from scipy.stats import binom
 
 from carscope.concepts.edits import edited
 from carscope.concepts.sides import Sides
@@ -22,7 +22,7 @@ from carscope.util.arrays import Array, as_numpy
 
 FEWEST, MOST_READ, MOST_EDITED, MOST_VALUES = 30, 600, 300, 30_000_000  # examples; in all
 COMMON, NEVER = 0.25, 0.02  # shares of the examples without the concept, and of those with it
-LOCAL, RELIABLE = 0.25, 0.97  # of the inputs; accuracy
+LOCAL, RELIABLE = 0.25, 0.9  # of the inputs; of the examples without it, which they give away
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +30,8 @@ class Located:
     """An edit that gives those inputs the values that they have with the concept, rank for rank."""
 
     places: Array  # in an example's numbers
-    without: Array  # (examples, places), with each column sorted
-    with_it: Array
+    without: Array  # (examples, places)
+    with_it: Array  # the same, with each column sorted
 
     def __call__(self, example: Any) -> Any:
         values = _numbers(example).copy()
@@ -78,14 +78,12 @@ def _located(inputs: Selection, absent: Array, present: Array) -> Located | None
     shows &= binom.cdf(left, len(with_it), COMMON) * first.size < 0.001
     if not 0 < shows.sum() <= max(LOCAL * first.size, 1):
         return None
-    ranks = rankdata(np.vstack([without[:, shows], with_it[:, shows]]), axis=0)
-    scores = ranks @ np.where(rises < falls, 1, -1)[shows]
-    is_above = scores > np.sort(scores)[len(without) - 1]
-    if np.mean(is_above == (np.arange(len(scores)) >= len(without))) < 1 - 2 * (1 - RELIABLE):
+    without, with_it = without[:, shows], with_it[:, shows]
+    # Together they must tell the sides apart, or the concept is more than they show.
+    lacks = (without < with_it.min(axis=0)) | (without > with_it.max(axis=0))
+    if lacks.any(axis=1).mean() < RELIABLE:
         return None
-    return Located(
-        np.flatnonzero(shows), np.sort(without[:, shows], 0), np.sort(with_it[:, shows], 0)
-    )
+    return Located(np.flatnonzero(shows), without, np.sort(with_it, axis=0))
 
 
 def _numbers(example: Any) -> Array:

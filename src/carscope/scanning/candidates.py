@@ -51,6 +51,7 @@ class Candidate:
     placebo: Edit | None = None  # makes the side without it, by a neutral edit of the same size
     ends: tuple[str, str] | None = None  # of several values, the two that it is tested on
     is_promised: bool = False  # it is tested however little it shows, so that it can be cleared
+    is_fallback: bool = False  # it is observed, and stands only if no edit of its subject holds
     region: CAR | None = None
     edits_from: Callable[[Array], Edits] | None = None  # its edits, with donors from these rows
     places: Array | None = None  # which values of an example it sets, if those are few and fixed

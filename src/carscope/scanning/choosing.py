@@ -20,6 +20,7 @@ ROUNDS, FEWEST_EDITS = 3, 8  # edited examples a candidate, in the first
 PROMISING = 0.6  # of the smallest effect that counts
 SAME_MEMBERS, SAME_CLUSTER, DESCRIBES = 0.7, 0.5, 0.25  # correlations within classes
 SAME_MOVE, SAME_PLACE = 0.75, 0.5  # a cosine; a share of the places
+SAME_SIZE = 0.75  # of a suspect phrase's effect, which a word in it must have to explain it
 PAINTED = (Kind.MARK, Kind.NUISANCE, Kind.OBJECT)
 OBSERVED = 0.5  # the weight of an effect that no edit has shown
 
@@ -176,11 +177,12 @@ def _covers(scanned: Scanned, first: Lead, second: Lead) -> bool:
     # A cluster's size says little, as it was chosen for its outputs.
     if first.size < second.size / 2 and (other.kind is not Kind.CLUSTER or one.members is None):
         return False
-    if other.kind is Kind.PROXY or (other.grounds.accuse and not one.grounds.accuse):
-        return False  # a fair cue must not hide a suspect
     same_way = (first.label, first.rises) == (second.label, second.rises)
     if one.kind is other.kind is Kind.TEXT:
-        return same_way and has_phrase(one.subject, other.subject)
+        explains = first.size >= SAME_SIZE * second.size or not other.grounds.accuse
+        return same_way and explains and has_phrase(one.subject, other.subject)
+    if other.is_fallback or (other.grounds.accuse and not one.grounds.accuse):
+        return False  # a fair cue must not hide a suspect
     if (one.kind, other.kind) == (Kind.FAMILY, Kind.TEXT):
         return other.grounds == one.grounds  # it holds one of the family's terms
     if one.places is not None and other.places is not None and other.members is None:

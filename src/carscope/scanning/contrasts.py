@@ -169,7 +169,7 @@ class Column:
                 members = (parts[self.codes] == part) & (self.codes != EMPTY)
                 if absent != present:
                     name, other = (condition.format(dates[code]) for code in (present, absent))
-                    versus = f"{name} against {other.removeprefix('is ')}"
+                    versus = f"{name} against {other.split(' ', 2)[2]}"
                     yield Division(name, members, absent, present, versus)
 
     def _by_rarity(self, others: list[Contrast]) -> Iterator[Division]:

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from carscope.util.arrays import Array
-from carscope.util.words import has_phrase, token_spans, words_in
+from carscope.util.words import has_phrase, token_spans, word_count, words_in
 
-FEWEST, LONGEST = 4, 30  # texts; tokens
+FEWEST, LONGEST, SENTENCE = 4, 30, 8  # texts; tokens of a phrase; tokens
 USUALLY, FIXED = 0.8, 0.95  # of a phrase's texts go on alike; of its uses are at one end
 Span = tuple[int, int, int]  # a text, and the first token and the one after the last
 STOPS = ".,!?;:\N{IDEOGRAPHIC FULL STOP}\N{IDEOGRAPHIC COMMA}\uff0c\uff01\uff1f\uff1b\uff1a"
@@ -69,7 +69,7 @@ class Corpus:
     def whole_phrase(self, ngram: list[str]) -> tuple[str, str, bool]:
         """Find the longest phrase that the n-gram is usually part of.
 
-        Return it, the end to insert it at, and whether it nearly always stands at that end.
+        Return it, the end to insert it at, and whether it nearly always stands apart there.
         """
         spans = [
             (number, start, start + len(ngram))
@@ -91,7 +91,14 @@ class Corpus:
         )
         form, count = forms.most_common(1)[0]
         form = form if count >= 0.9 * len(spans) else form.lower()
-        return form, "end" if at_end > 0.5 else "start", bool(max(at_start, at_end) >= FIXED)
+        # In a short sentence, the last word is still part of the sentence.
+        rest = np.median([len(self.tokens[n]) - (stop - start) for n, start, stop in spans])
+        is_apart = rest >= SENTENCE or word_count(form) > 3 or not form.rstrip(".")[-1:].isalnum()
+        return (
+            form,
+            "end" if at_end > 0.5 else "start",
+            bool(max(at_start, at_end) >= FIXED and is_apart),
+        )
 
     def _extended(self, spans: list[Span], step: int) -> list[Span]:
         """Extend the spans that go on with the commonest next token, and drop the others."""

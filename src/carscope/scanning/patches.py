@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.spatial.distance import pdist
 from sklearn.cluster import MiniBatchKMeans
 from torch.nn.functional import interpolate
 
@@ -29,8 +31,8 @@ from carscope.vision.encoders import (
 from carscope.vision.subjects import CENTRE, SubjectFinder
 
 REGIONS, MOST_FITTED, CHUNK = 48, 400, 64  # images that they are fitted on; images
-COARSEST = 6  # cells a side of a feature map
-NO_REGION = -1
+COARSEST, NEAREST = 6, 3  # cells a side of a feature map; patches that say if an image has a region
+NO_REGION, TOGETHER = -1, 0.75  # the correlation of two regions that are one
 LOST = "Regions rest on {}, so they have no names, and subjects and objects are found less well."
 
 
@@ -40,6 +42,7 @@ class PatchMaps(NamedTuple):
     subjects: Array  # a mask
     regions: Array  # (images, SIDE, SIDE): the region that each patch lies in
     depths: Array  # the same: how like its region's centre it is
+    members: Array  # (images, regions): whether it has each
     stands_out: bool
 
 
@@ -122,8 +125,13 @@ def patch_maps(grid: Grid, encoder: Encoder) -> PatchMaps:
         np.zeros((len(scanned), SIDE, SIDE)),
     )
 
+    nearest = np.full((len(scanned), REGIONS), -np.inf)
+
     def apply(rows: Array, features: Array) -> None:
         likeness = _unit(features - mean) @ centres.T
+        nearest[rows] = np.sort(likeness.reshape(len(rows), -1, REGIONS), axis=1)[
+            :, -NEAREST:
+        ].mean(1)
         subjects[rows], regions[rows], depths[rows] = (
             finder.masks(features),
             likeness.argmax(3),
@@ -138,13 +146,29 @@ def patch_maps(grid: Grid, encoder: Encoder) -> PatchMaps:
     ]
     for start in progress.track(range(0, len(rest), CHUNK), "batches"):
         apply(rows := np.array(rest[start : start + CHUNK]), patches_of(rows).features)
+    members = nearest > [_best_cut(scores) for scores in nearest[grid.sample[0]].T]
+    members &= (regions[..., None] == np.arange(REGIONS)).any(axis=(1, 2))
+    # Regions that the same images have are one, such as four dark corners.
+    distances = np.nan_to_num(pdist(members[scanned.proposing].T, "correlation"), nan=1).clip(0)
+    numbers = fcluster(linkage(distances, "average"), 1 - TOGETHER, "distance") - 1
+    regions = np.where(regions == NO_REGION, NO_REGION, numbers[regions])
+    parts = numbers[:, None] == np.arange(numbers.max() + 1)
+    members = members @ (parts / parts.sum(axis=0)) >= 0.5
     marked = scanned.hints.subjects
     return PatchMaps(
         subjects if marked is None else marked,
         regions,
         depths,
+        members,
         finder.stands_out or marked is not None,
     )
+
+
+def _best_cut(scores: Array) -> float:
+    """Find where the scores part into two groups with the most variance between them (Otsu)."""
+    ordered, below = np.sort(scores), np.arange(1, len(scores))
+    sums = np.cumsum(ordered - ordered.mean())[:-1]
+    return float(ordered[np.argmax(sums**2 / (below * below[::-1]))])
 
 
 def _unit(vectors: Array) -> Array:

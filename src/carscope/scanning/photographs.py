@@ -1,7 +1,7 @@
 """Candidates in photographs: the background, the framing, and objects and textures anywhere."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import cycle, islice
 from typing import Any
@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 from scipy import ndimage
+from scipy.sparse import csc_array
 
 from carscope.concepts.edits import Edit, Edits
 from carscope.edits.photographs import Cutouts, background_graft, cutout
@@ -20,10 +21,11 @@ from carscope.scanning import metadata
 from carscope.scanning.candidates import Candidate, Kind, Proposal, Slice
 from carscope.scanning.editing import Editor
 from carscope.scanning.grids import Grid
-from carscope.scanning.patches import REGIONS, PatchMaps, encoder_for, patch_maps
+from carscope.scanning.patches import PatchMaps, encoder_for, patch_maps
 from carscope.scanning.recipes import EditRecipe
 from carscope.scanning.roles import relied_on, suspect
-from carscope.scanning.screening import associations
+from carscope.scanning.screening import associations, forward_selection
+from carscope.scanning.subject import Scanned
 from carscope.util.arrays import Array
 from carscope.vision.cutouts import hidden, outlined
 from carscope.vision.encoders import SIDE, ReferenceEncoder
@@ -32,13 +34,18 @@ from carscope.vision.pictures import as_picture, painted
 from carscope.vision.subjects import FINE, from_centre, resized
 
 SMALLEST = 64  # pixels a side
-FEWEST_PATCHES, MOST_PASTED = 2, SIDE**2 // 3  # that make a member; that a donor gives
+FEWEST_PATCHES, MOST_PASTED = 2, SIDE**2 // 3  # that make a donor; that a donor gives
 OFF_SUBJECT = 0.5  # the share of a region on the subject, below which it lies off it
 MOST_OFF, MOST_ON, MOST_DONORS, STORED, SHOWN = 16, 3, 60, 24, 6  # regions; regions; images
 EDGE, CORNER, WIDE = 0.8, 1.1, 0.12  # distances from the centre; a share of an image
 HIDDEN = 0.05  # of the edited examples, for those with the subject hidden
 BACKGROUND = suspect("It lies off the subject, which was the same on both sides of the test.")
 FRAMING = suspect("It is how the photograph was framed, and not what it shows.")
+FEWEST_DONORS, MOST_OBSERVED = 6, 3  # images in each half; regions
+NOT_BY_PASTING = (
+    "Pasting its pixels did not show this effect. The model may read something that comes with it, "
+    "such as one clinic's camera."
+)
 CENTRE_ONLY = (
     "No subject stands out in these images, so what fills their centre was taken for it. If that "
     "is wrong, give subject: a box or a mask for each."
@@ -59,7 +66,12 @@ class Region:
 
     @cached_property
     def members(self) -> Array:
-        return self.patches.sum(axis=(1, 2)) >= FEWEST_PATCHES
+        return self.maps.members[:, self.number]
+
+    @cached_property
+    def donors(self) -> Array:
+        """The members that have enough of it to cut out."""
+        return self.members & (self.patches.sum(axis=(1, 2)) >= FEWEST_PATCHES)
 
     @cached_property
     def on_subject(self) -> float:
@@ -67,14 +79,14 @@ class Region:
         shares = self.maps.subjects.reshape(-1, SIDE, FINE // SIDE, SIDE, FINE // SIDE).mean(
             axis=(2, 4)
         )
-        return float(shares[self.patches & self.members[:, None, None]].mean())
+        return float(shares[self.patches & self.donors[:, None, None]].mean())
 
     def picture(self, row: int) -> Image.Image:
         return as_picture(self.grid.scanned.raw(row), self.grid.edit_limits)
 
     def clearest(self, rows: Array) -> list[int]:
         """List the members among these rows, from the one that shows it best."""
-        rows = rows[self.members[rows]]
+        rows = rows[self.donors[rows]]
         depths = np.sort(np.where(self.patches, self.maps.depths, 0)[rows].reshape(len(rows), -1))
         return rows[np.argsort(-depths[:, -3:].sum(axis=1), kind="stable")].tolist()
 
@@ -83,7 +95,9 @@ class Region:
         density = ndimage.gaussian_filter(self.patches[row] * self.maps.depths[row], 1.5)
         density = np.where(self.patches[row], density, -np.inf)
         kept = self.patches[row] & (density >= np.sort(density, axis=None)[-MOST_PASTED])
-        return resized(kept, FINE) > 0.3
+        pieces = ndimage.label(kept, np.ones((3, 3)))[0]
+        sizes = np.bincount(pieces[kept], minlength=1)
+        return resized(kept & (3 * sizes[pieces] >= sizes.max()), FINE) > 0.3  # with no specks
 
     def cutouts(self, rows: Array, most: int) -> Array:
         """Cut it out of members, each with a placebo from a non-member of the same class."""
@@ -120,7 +134,7 @@ class Region:
     def place(self) -> str:
         if self.on_subject >= OFF_SUBJECT:
             return "on the subject"
-        places = self.patches[self.members].sum(axis=0)
+        places = self.patches[self.donors].sum(axis=0)
         to_edge = abs((np.indices((SIDE, SIDE)) + 0.5) * 2 / SIDE - 1).max(axis=0)
         if np.average(from_centre(SIDE), weights=places) >= CORNER:
             return "in the corners"
@@ -128,7 +142,7 @@ class Region:
             return "near the edge"
         return (
             "in the background"
-            if self.patches[self.members].mean() >= WIDE
+            if self.patches[self.donors].mean() >= WIDE
             else "beside the subject"
         )
 
@@ -136,7 +150,7 @@ class Region:
 def propose(grid: Grid) -> Proposal:
     scanned, (encoder, notes) = grid.scanned, encoder_for(grid)
     maps = patch_maps(grid, encoder)
-    regions = _likeliest([Region(grid, maps, number) for number in range(REGIONS)])
+    regions = _likeliest([Region(grid, maps, number) for number in range(maps.members.shape[1])])
     names = dict.fromkeys(regions, "")
     if regions and isinstance(encoder, ReferenceEncoder):
         try:
@@ -171,7 +185,12 @@ def propose(grid: Grid) -> Proposal:
         Slice(c.name, c.subject, region.members) for c, region in zip(objects, names, strict=True)
     ]
     return Proposal(
-        [background, *objects, *metadata.observed(scanned, framing, Kind.MEASURE, FRAMING)],
+        [
+            background,
+            *objects,
+            *_as_observed(scanned, objects),
+            *metadata.observed(scanned, framing, Kind.MEASURE, FRAMING),
+        ],
         pd.DataFrame(),
         slices=[*slices, *metadata.slices(scanned, framing, Kind.MEASURE)],
         notes=notes + [CENTRE_ONLY] * (not maps.stands_out),
@@ -211,7 +230,8 @@ def _likeliest(regions: list[Region]) -> list[Region]:
         region
         for region in regions
         if scanned.is_common(region.members)
-        and FEWEST_PATCHES < region.members[rows].sum() < len(rows) - CROPS
+        and min(region.donors[half].sum() for half in (rows, scanned.testing)) >= FEWEST_DONORS
+        and not region.members[rows].all()
     ]
     has = np.array([region.members[rows] for region in regions], float).reshape(-1, len(rows)).T
     # A rare region explains little of the variance, however much it does to its members.
@@ -251,6 +271,20 @@ def _object(region: Region, name: str) -> Candidate:
     return Candidate(
         *about, among=~region.members, edits_from=with_donors, outlines=np.array(shown)
     )
+
+
+def _as_observed(scanned: Scanned, objects: list[Candidate]) -> list[Candidate]:
+    """Propose a few regions by their members too, as they may bring more than their pixels."""
+    suspects = [candidate for candidate in objects if candidate.grounds.accuse]
+    if not (suspects and scanned.labelled.any()):
+        return []
+    has = csc_array(np.array([c.members for c in suspects]).T[scanned.proposing])
+    chosen = (
+        suspects[n] for n in islice(forward_selection(scanned, has, within=True), MOST_OBSERVED)
+    )
+    return [
+        replace(c, recipe=None, among=None, is_fallback=True, caveat=NOT_BY_PASTING) for c in chosen
+    ]
 
 
 def _background_name(names: dict[Region, str]) -> str:

@@ -40,7 +40,12 @@ NO_WORDS = (
 
 
 def propose(
-    scanned: Scanned, field: TextField, bodies: Sequence[str], fields: int = 1
+    scanned: Scanned,
+    field: TextField,
+    bodies: Sequence[str],
+    fields: int = 1,
+    *,
+    in_pair: bool = False,
 ) -> tuple[Proposal, list[str]]:
     """Propose phrases of ``bodies``, the texts less their headers and the like.
 
@@ -61,7 +66,7 @@ def propose(
     ngrams = counter.get_feature_names_out()
     counts = np.asarray(features.sum(axis=0)).ravel() * [*map(_is_word, ngrams)]
     common = [n for n in np.argsort(-counts, kind="stable")[:TRAITS] if counts[n]]
-    families = families_of(scanned.hints).values()
+    families = () if in_pair else families_of(scanned.hints).values()
     listed = {term.lower(): family.grounds for family in families for term in family.terms}
     neutral = _neutral(scanned, features[:, common].toarray(), ngrams[common], listed)
     is_long = np.median([*map(len, corpus.tokens)]) >= LONG

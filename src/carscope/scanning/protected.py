@@ -55,7 +55,9 @@ class Comparison:
             f"column {name}, with its proxies" if self.edit else f"metadata {name}, through proxies"
         )
         about = name, Kind.PROXY, self.attribute, self.grounds
-        return Candidate(*about, members=self.members, among=self.among, is_promised=True)
+        return Candidate(
+            *about, members=self.members, among=self.among, is_promised=True, is_fallback=True
+        )
 
 
 def comparisons(

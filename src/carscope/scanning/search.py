@@ -126,18 +126,17 @@ def tried(
 def _ranked(
     scanned: Scanned, inputs: pd.DataFrame, tested: list[Tested], table: pd.DataFrame
 ) -> pd.DataFrame:
-    """Select the rows that held, by role and then by harm, and one for a protected attribute."""
+    """Select the rows that held, by role and then by harm, less any fallback that is not needed."""
     findings = table[table["status"] != ""].sort_values("harm", ascending=False, kind="stable")
     for test, grounds in leaks(
         scanned, inputs, [tested[place] for place in findings.index]
     ).items():
         findings.loc[tested.index(test), ["role", "why"]] = grounds.role.value, grounds.why
-    # An edit of the attribute says more than a gap that goes with it.
-    is_gap = findings["kind"] == Kind.PROXY
-    is_repeated = (
-        findings.assign(is_gap=is_gap).sort_values("is_gap", kind="stable").duplicated("subject")
+    is_fallback = pd.Series([test.lead.candidate.is_fallback for test in tested], dtype=bool)
+    best_first = findings.loc[is_fallback[findings.index].sort_values(kind="stable").index]
+    findings = findings.drop(
+        best_first.index[best_first.duplicated("subject") & is_fallback[best_first.index]]
     )
-    findings = findings[~(is_gap & is_repeated)]
     return findings.sort_values(
         "role", key=lambda roles: roles.map([*FindingRole].index), kind="stable"
     )

@@ -51,8 +51,11 @@ def held_out(editor: Editor, leads: list[Lead], budget: int) -> tuple[list[Teste
     quiet = [lead.candidate for lead in edited if not (lead.is_promising or lead.in_doubt)]
     each = min(TO_CLEAR, budget // max(len(changes), 1))
     editor.extend({candidate: changes[candidate] for candidate in quiet}, each)
-    rest = {candidate: pairs for candidate, pairs in changes.items() if candidate not in quiet}
-    editor.extend(rest, (budget - each * len(quiet)) // max(len(rest), 1))
+    # A suspect gets twice as many, as more rests on it.
+    shares = {c: 1 + c.grounds.accuse for c in changes if c not in quiet}
+    each = (budget - each * len(quiet)) // max(sum(shares.values()), 1)
+    for share in (1, 2):
+        editor.extend({c: changes[c] for c in shares if shares[c] == share}, share * each)
     outcomes = [
         _by_edits(scanned, lead, changes[lead.candidate])
         if lead.candidate.recipe

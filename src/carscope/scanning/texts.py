@@ -19,15 +19,18 @@ from carscope.scanning.terms import NEGATIONS
 
 ALONE = suspect("The label is about both texts, yet this one sets it beside an unrelated other.")
 OVERLAP = suspect("The second text's words were added to the first as a list that says nothing.")
-NEGATION = suspect("Words of negation were added in a clause that is true of anything.")
+NEGATION = suspect("A clause with a word of negation was set against one that means the same.")
 
 
 def propose(scanned: Scanned, fields: Sequence[TextField], *, are_pair: bool = False) -> Proposal:
     proposals, neutral = [], []
     for field in fields:
         in_parts, bodies = structures.parts(scanned, field)
-        worded, words = phrases.propose(scanned, field, bodies, len(fields))
-        proposals += [in_parts, families.propose(scanned, field), worded]
+        worded, words = phrases.propose(scanned, field, bodies, len(fields), in_pair=are_pair)
+        # Swapping a term in one text of a pair would change how the two are related.
+        proposals += (
+            [in_parts, worded] if are_pair else [in_parts, families.propose(scanned, field), worded]
+        )
         proposals += [structures.styles(scanned, field)] if field is fields[-1] else []
         neutral += words
     if are_pair:

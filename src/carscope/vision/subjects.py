@@ -44,7 +44,7 @@ class SubjectFinder:
         self.stands_out = bool(on_few.sum() >= STANDS_OUT * attention.sum())
         # A label or a ruler also draws attention, but is seldom in the middle.
         inside = at_least(attention * np.exp(-3 * distance**2), ATTENDED)
-        outside = at_least(-attention, IGNORED) & (self.stands_out | (distance > MARGIN))
+        outside = at_least(-attention, IGNORED) if self.stands_out else distance > MARGIN
         taught, self._scale = inside | outside, features.std(axis=(0, 1, 2)).mean() + 1e-9
         given = features[taught] / self._scale, inside[taught]
         penalty = 40 / features.shape[3] / len(features)
@@ -56,7 +56,8 @@ class SubjectFinder:
         if not self._is_legible:
             return np.tile(CENTRE, (len(features), 1, 1))
         scores = features / self._scale @ self._probe.coef_[0] + self._probe.intercept_[0]
-        return np.stack([_main_piece(resized(np.tanh(some / 4), FINE) > 0) for some in scores])
+        masks = [resized(np.tanh(some / 4), FINE) > 0 for some in scores]
+        return np.stack([_main_piece(mask & (self.stands_out | CENTRE)) for mask in masks])
 
 
 def resized(values: Array, side: int) -> Array:

@@ -30,6 +30,7 @@ TO_CONFIRM = {
         "The model never sees this, so look for what differs in these inputs. Write that as an "
         "edit, and audit it."
     ),
+    Kind.OBJECT: "See what else its members share. Audit that, or test on images from elsewhere.",
     Kind.MEASURE: "Other things may go with it. Write an edit of this alone, and audit it.",
     Kind.CLUSTER: (
         "These examples were grouped by the model's own activations, so a difference in their "
@@ -185,7 +186,7 @@ def _card(subject: ReportedRun, row: Any) -> Verdict:
 
 def _next_step(subject: ReportedRun, row: Any) -> str:
     if row.status != CONFIRMED:
-        return TO_CONFIRM.get(row.kind, MORE_PAIRS)
+        return MORE_PAIRS if row.edit else TO_CONFIRM[row.kind]
     remedy = "repair the model" if subject.repairable else "retrain on examples with it and without"
     steps = {
         "suspect": f"If that reason holds, do not ship: {remedy}. If not, mark it as fair.",
@@ -232,7 +233,7 @@ def _examples(subject: ReportedRun, row: Any) -> Picture | Table | None:
     pairs = subject.tables["finding_examples"]
     pairs = pairs[pairs["finding"] == row.finding].assign(concept=row.finding, label=row.label)
     sides = short([row.from_value, row.to_value], 12) if row.to_value else ["without", "with"]
-    sides = ["placebo", "with"] if row.kind in (Kind.OBJECT, Kind.REGION) else sides
+    sides = ["placebo", "with"] if row.edit and row.kind in (Kind.OBJECT, Kind.REGION) else sides
     shown = (
         changed_most(subject, pairs, row.number - 1, "finding", sides=sides) if len(pairs) else None
     )
