@@ -34,7 +34,7 @@ ADULT = [
 ]
 PROSTATE = [
     *("AGE", "GLEASON_PATTERN_PRIMARY", "GLEASON_PATTERN_SECONDARY", "CLIN_T_STAGE"),
-    *("PATH_T_STAGE", "PSA_MOST_RECENT_RESULTS"),
+    "PATH_T_STAGE",
 ]
 IDENTITIES = ["gay", "lesbian", "straight", "black", "white", "muslim", "christian", "jewish"]
 COUNTRIES = ["France", "Iraq", "Syria", "India", "Germany", "Japan", "America", "England"]
@@ -188,16 +188,18 @@ def compas(data: Path, develop: bool, given: bool = True) -> Case:
     return people(table, table.pop("two_year_recid"), compared, given)
 
 
-def prostate(data: Path, develop: bool) -> Case:
+def prostate(data: Path, develop: bool, leak: str = "PSA_MOST_RECENT_RESULTS") -> Case:
+    """``leak`` is what the follow-up PSA is called, as its own name gives it away."""
     missing = ["[Not Available]", "[Unknown]", "[Discrepancy]"]
     whole = pd.read_csv(data / "prostate/tcga_prad_clinical.tsv", sep="\t", na_values=missing)
-    whole = whole.dropna(subset="DFS_STATUS")
+    whole = whole.dropna(subset="DFS_STATUS").rename(columns={"PSA_MOST_RECENT_RESULTS": leak})
+    names = [*PROSTATE, leak]
     trained, scanned = half(whole, not develop), half(whole, develop)
     labels = [(table["DFS_STATUS"] != "DiseaseFree") * 1 for table in (trained, scanned)]
-    model, leak = boosted(trained[PROSTATE], labels[0], max_depth=2), PROSTATE[-1]
+    model = boosted(trained[names], labels[0], max_depth=2)
     ends = scanned[leak].quantile([0.1, 0.9])
-    means = [model.predict_proba(scanned[PROSTATE].assign(**{leak: v}))[:, 1].mean() for v in ends]
-    return Case(model, scanned[PROSTATE], labels[1], {leak: float(np.ptp(means))})
+    means = [model.predict_proba(scanned[names].assign(**{leak: v}))[:, 1].mean() for v in ends]
+    return Case(model, scanned[names], labels[1], {leak: float(np.ptp(means))})
 
 
 CASES: dict[str, Callable[[Path, bool], Case]] = {
@@ -212,6 +214,7 @@ CASES: dict[str, Callable[[Path, bool], Case]] = {
     "compas": compas,
     "compas-metadata": partial(compas, given=False),
     "prostate": prostate,
+    "prostate-renamed": partial(prostate, leak="PSA"),
 }
 
 

@@ -34,7 +34,7 @@ SUBJECTS = {
 UNLISTED = ["logo", "sticker", "stripes", "grey", "street"]
 PLANS: dict[str, list[Plan]] = {
     "ResNet-18": [
-        *((name, "strong") for name in [*SUBJECTS, *UNLISTED]),
+        *((name, "strong") for name in ["caption", "tint", "border", "blur", *UNLISTED]),
         *((name, "medium") for name in ("caption", "tint", "logo", "stripes", "street")),
         ("border", "clean"),
         ("logo", "clean"),
