@@ -2,8 +2,8 @@
 
 python benchmarks/natural/giskard_adult.py DATA PYTHON [--develop]
 
-PYTHON is that of another environment, which has giskard 2. It runs this file too, and fits the same
-pipeline on the same rows.
+PYTHON is that of another environment, which has giskard 2 and pandas 2. It runs this file
+too, and fits the same pipeline on the same rows.
 """
 
 import json
@@ -24,6 +24,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder
 
 TRAINED, SCANNED = 8000, 5000
+NARROW = 0.5  # of the rows that a measure applies to. A wider slice would cover anything
 WORSE, COVERED = 0.05, 0.5  # a relative loss, which is Giskard's threshold; a share of the errors
 
 
@@ -91,17 +92,19 @@ def main(data: Path, python: str, develop: bool) -> None:
     applies = {"Recall": labels == 1, "Precision": predicted == 1}
     measures = {"Recall": "missed", "Precision": "false alarms"}
     members = ours.tables["members"].set_index("position").sort_index().filter(like="weak_spot")
-    held = covered = 0
+    held, covered = 0, np.zeros(2, int)
     for name, metric, rows in slices:
         counts, inside = applies.get(metric, np.ones(len(rest), bool)), rest.index.isin(rows)
         right = (predicted == labels)[counts & is_fresh]
         holds = right[inside[counts & is_fresh]].mean() < (1 - WORSE) * right.mean()
         alike = (ours.weak_spots["measure"] == measures.get(metric, "error rate")).to_numpy()
+        narrow = alike & (ours.weak_spots["share"] <= NARROW).to_numpy()
         errors = (inside & counts & (predicted != labels))[:SCANNED]
-        share = members.loc[errors, alike].mean().max() if alike.any() else 0
-        held, covered = held + holds, covered + (holds and share >= COVERED)
-        print(f"{metric:<10} {name:<50} holds: {holds}, errors in one weak spot: {share:.0%}")
-    print(f"{held} hold on fresh rows, and one of carscope's covers {covered} of those")
+        shares = [members.loc[errors, some].any(axis=1).mean() for some in (alike, narrow)]
+        held, covered = held + holds, covered + holds * (np.array(shares) >= COVERED)
+        print(f"{metric:<10} {name:<60} holds: {holds}, errors in ours: {np.round(shares, 2)}")
+    print(ours.weak_spots.iloc[:, :7].round(2).to_string())
+    print(f"{held} hold on fresh rows. Covered by all of ours, and by the narrow ones: {covered}")
 
 
 if __name__ == "__main__":

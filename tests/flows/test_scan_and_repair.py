@@ -46,9 +46,10 @@ def demo(tmp_path_factory, prefect_url):
 
 def test_the_demo_finds_proves_and_removes_the_mark(demo):
     folder, printed, *_ = demo
-    assert f"1. {MARK}: confirmed, +0." in printed
+    assert f"1. {MARK}: suspect, confirmed, +0." in printed
     # A patch that wipes the mark out, and a measure that it shifts, are the same finding.
-    assert len(carscope.load(folder / "scan").findings) == 1
+    assert [*carscope.load(folder / "scan").suspects] == [MARK]
+    assert "left" not in " ".join(carscope.load(folder / "scan").findings["finding"][1:])
     assert "Not tested" not in printed.partition("Prove the first finding")[0]
     assert re.search(r"The repair worked.\nshortcut\n  before  used.*\n  after   not_used", printed)
     images = torch.tensor(np.load(folder / "digits.npz")["images"])
@@ -110,10 +111,12 @@ def test_the_demo_leaves_a_users_folder_alone(tmp_path, capsys):
 
 def test_a_gate_fails_on_a_finding_unless_it_is_expected_or_known(demo):
     folder, _, again, _ = demo
-    done = again("scan", "gated", "gates: [{max_findings: 0}]\n", status=3)
+    done = again("scan", "gated", "gates: [{max_findings: 0}, {max_suspects: 0}]\n", status=3)
+    assert f"must find no unexpected suspect, but it found {MARK}" in done.stderr
     assert f"must confirm no unexpected finding, but it confirmed {MARK}" in done.stderr
     names = [*carscope.load(folder / "scan").findings["finding"]]
-    gates = "gates: [{max_findings: 0}, {max_findings: 0, baseline: scan}]\n"
+    gates = "gates: [{max_findings: 0}, {max_findings: 0, baseline: scan}, "
+    gates += "{max_weak_spots: 0, baseline: scan}]\n"
     assert "Gates passed" in again("scan", "fair", f"{gates}expected: {names}\n").stdout
     assert "search" not in computed(folder / "fair")
     done = again(

@@ -98,6 +98,15 @@ def test_offline_a_network_uses_its_own_feature_maps_and_says_what_was_lost(monk
     )
     objects = found.findings.query("kind == 'object' and status == 'confirmed'")["finding"]
     assert np.mean(found.members[objects.iloc[0]] == has) > 0.9
+    concepts = {"square": found.suspects[objects.iloc[0]]}
+    params = {"repair.method": "head", "repair.scan_edits": 0}
+    fixed = carscope.repair(model, tensors, labels, concepts=concepts, params=params)
+    before, after = (m(tensors).softmax(1)[:, 1].detach().numpy() for m in (model, fixed.model))
+    gaps = [
+        values[has & (labels == 0)].mean() - values[~has & (labels == 0)].mean()
+        for values in (before, after)
+    ]
+    assert (gaps[0] > 0.3, abs(gaps[1]) < 0.05) == (True, True)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Edits and their gate in a spec, on simulated data."""
 
 from datetime import date
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from carscope.examples.tables import Rows
 from carscope.examples.texts import Texts
 from carscope.flows.spec_plan import plan_from_spec
 from carscope.specs.edit_specs import edit_of
+from carscope.specs.reader import LoadedExamples
 from carscope.specs.schema import ConceptSpec, read_spec
 
 CODE = """
@@ -153,7 +155,9 @@ def test_a_mistake_is_named(tmp_path, concept, more, message):
 def test_an_edits_values_take_the_columns_spelling_and_type(cells, written, expected):
     source = Rows.from_frame(pd.DataFrame({"c": cells}), Recipient())
     edit = {"column": {"name": "C", "absent": written[0], "present": written[1]}}
-    concept, _ = edit_of("c", ConceptSpec(edit=edit), source, None)
+    concept, _ = edit_of(
+        "c", ConceptSpec(edit=edit), LoadedExamples(source), SimpleNamespace(paths=None)
+    )
     assert pd.Series(concept.two_values).equals(pd.Series(expected))
 
 
@@ -168,14 +172,18 @@ def test_an_edits_values_take_the_columns_spelling_and_type(cells, written, expe
 def test_a_text_edit_changes_only_the_column_that_it_names(edit, without, having):
     table = pd.DataFrame({"Note": ["He is ill."], "title": ["He is"]})
     source = Rows.from_frame(table, Recipient())
-    concept, _ = edit_of("c", ConceptSpec(edit=edit), source, None)
+    concept, _ = edit_of(
+        "c", ConceptSpec(edit=edit), LoadedExamples(source), SimpleNamespace(paths=None)
+    )
     rows = [dict(version.read(0)) for version in concept.edits(source).versions(source, "c")]
     assert rows == [{"Note": note, "title": "He is"} for note in (without, having)]
 
 
 def test_swaps_that_stand_alone_may_be_of_the_words_column_and_swaps():
     edit = {"words": {"column": "row", "swaps": "trades"}}
-    concept, _ = edit_of("c", ConceptSpec(edit=edit), None, None)
+    concept, _ = edit_of(
+        "c", ConceptSpec(edit=edit), LoadedExamples(None), SimpleNamespace(paths=None)
+    )
     assert concept.add("A column of swaps") == "A row of trades"
 
 

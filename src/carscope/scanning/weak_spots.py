@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy.stats import false_discovery_control
 
-from carscope.effects.adjustment import Adjustment
+from carscope.effects.adjustment import Adjustment, residuals
 from carscope.scanning.candidates import Slice
 from carscope.scanning.subject import Scanned
 from carscope.util.arrays import Array
 
 WORSE, MARGIN, MANY_TIMES = 1.25, 0.05, 2  # a ratio of errors, with a gap in their rate; or this
-PROMISING, OVERLAPPING = 2.5, 0.6  # standard errors; the share of a slice that others cover
-MOST_EACH, FEWEST, LARGEST = 4, 15, 0.8  # slices for a measure; examples; a share of them
+PROMISING, BEYOND = 2.5, 2  # standard errors, by itself and beside the slices before it
+OVERLAPPING = 0.5  # the share of two slices' examples that both have
+MOST_EACH, FEWEST, LARGEST = 5, 15, 0.8  # slices for a measure; examples; a share of them
 MOST_CLASSES, MOST_MERGED = 4, 5  # that are measured one by one; names
 COLUMNS = [
     *("weak_spot", "measure", "label", "examples", "share", "error", "error_elsewhere"),
@@ -79,32 +80,39 @@ def _measures(scanned: Scanned) -> Iterator[Measure]:
 
 
 def _chosen(scanned: Scanned, slices: Sequence[Slice], measure: Measure) -> list[Spot]:
-    """Take the clearest slice, merge into it those that it mostly covers, and go on."""
+    """Take the clearest slice, and then each time the one that is worst beyond those before it."""
     rows = scanned.proposing[measure.applies[scanned.proposing]]
     if not slices or len(rows) < 2 * FEWEST:
         return []
     has, errors = np.array([some.members[rows] for some in slices]), measure.errors[rows]
     scores = _scores(has, errors, scanned.kind.has_classes)
-    is_open, covered, spots = scores >= PROMISING, np.zeros(len(rows), bool), list[Spot]()
-    while is_open.any() and len(spots) < MOST_EACH:
-        best = int(np.argmax(np.where(is_open, scores, 0)))
-        covered |= has[best]
-        # A larger slice may be worse only because it holds this one.
-        beyond = _scores(has[:, ~covered], errors[~covered], scanned.kind.has_classes)
-        is_inside = has[:, covered].sum(axis=1) >= OVERLAPPING * has.sum(axis=1)
-        merged = is_open & (is_inside | (beyond < PROMISING / 2))
-        is_open &= ~merged
-        others = [slices[n] for n in np.argsort(-scores, kind="stable") if merged[n]]
-        names = {s.subject: s.name for s in others[::-1] if s.subject != slices[best].subject}
+    order = [n for n in np.argsort(-scores, kind="stable") if scores[n] >= PROMISING]
+    terms, spots = [np.ones(len(rows))], list[Spot]()
+    while order and len(spots) < MOST_EACH:
+        rest = residuals(np.vstack([errors, has[order]]).T, np.column_stack(terms))
+        beyond = (
+            rest[:, 0] @ rest[:, 1:] / (np.linalg.norm(rest[:, 1:], axis=0) * errors.std() + 1e-9)
+        )
+        if beyond.max() < BEYOND:
+            break
+        subject = slices[best := order[beyond.argmax()]].subject
+        shared = (has & has[best]).sum(axis=1) / (has | has[best]).sum(axis=1)
+        merged = [
+            n
+            for n in order
+            if shared[n] >= OVERLAPPING or (shared[n] and slices[n].subject == subject)
+        ]
+        names = {
+            slices[n].subject: slices[n].name for n in merged[::-1] if slices[n].subject != subject
+        }
         spots.append(Spot(slices[best], measure, [*names.values()][::-1][:MOST_MERGED]))
+        order, terms = [n for n in order if n not in merged], [*terms, has[best]]
     return spots
 
 
 def _scores(has: Array, errors: Array, are_rates: bool) -> Array:
     """Count the standard errors by which each slice is worse, if it is so by enough."""
     sizes, count = has.sum(axis=1), len(errors)
-    if count < 2 * FEWEST:
-        return np.zeros(len(has))
     inside = has @ errors / sizes.clip(1)
     outside = (errors.sum() - has @ errors) / (count - sizes).clip(1)
     noise = errors.std() * np.sqrt(1 / sizes.clip(1) + 1 / (count - sizes).clip(1)) + 1e-300
