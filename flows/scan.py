@@ -1,6 +1,7 @@
 """A scan: run the examples, search them for findings, and judge those against the gates."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from carscope.flows.plan import FlowOutputs
 from carscope.gates.findings import FindingsGate
 from carscope.intake.audit import CheckedAudit
 from carscope.scanning.hints import Hints
+from carscope.scanning.intake import lacking_models
 from carscope.scanning.stored import STAMPS
 from carscope.tasks.intake import store_files
 from carscope.tasks.runtime.caching import Run
@@ -38,6 +40,7 @@ def scan_plan(
     names = pd.DataFrame({"example": [*map(inputs.name, range(len(inputs)))]})
     names["digest"] = [digest[:DIGEST] for digest in digests]
     tables = {METADATA: metadata.iloc[inputs.index].reset_index(drop=True), NAMES: names}
+    hints = replace(hints, lacking=lacking_models(audit))
     asked: dict[str, Any] = {
         "tables": tables,
         "expected": [*expected],

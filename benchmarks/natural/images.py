@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -147,13 +148,16 @@ def set_up(data: Path, develop: bool, name: str, task: str, backbone: str) -> Ca
     return Case(trained(backbone, images, labels.copy()), scanned, fresh, classes)
 
 
+def box_of(bird: Any) -> tuple[int, int, int, int]:
+    return round(bird.x), round(bird.y), round(bird.x + bird.w), round(bird.y + bird.h)
+
+
 def before_scenes(data: Path, birds: pd.DataFrame, kind: str) -> Iterator[Image.Image]:
     """Paste each bird's box on photographs of one kind of scene."""
     files = sorted(data.glob(f"backgrounds/images/{kind}*"))
     for number, bird in enumerate(birds.itertuples()):
         scene = Image.open(files[number % len(files)]).convert("RGB").resize(bird.image.size)
-        box = [round(edge) for edge in (bird.x, bird.y, bird.x + bird.w, bird.y + bird.h)]
-        scene.paste(bird.image.crop(box), box[:2])
+        scene.paste(bird.image.crop(box_of(bird)), box_of(bird)[:2])
         yield scene
 
 
@@ -164,6 +168,24 @@ def scene_effect(data: Path, model: nn.Module, birds: pd.DataFrame) -> float:
     )
     classes = birds.loc[birds["file"].str.contains(WATER), "label"].unique()
     return float((coast - forest)[:, classes].sum(axis=1).mean())
+
+
+def swap_effect(model: nn.Module, birds: pd.DataFrame) -> float:
+    """The same in the photographs of water and of land birds, each covered by the bird's box."""
+
+    def in_place_of(others: pd.DataFrame) -> Iterator[Image.Image]:
+        for bird, other in zip(birds.itertuples(), cycle(others.itertuples())):
+            scene, box = other.image.copy(), box_of(other)
+            scene.paste(
+                bird.image.crop(box_of(bird)).resize((box[2] - box[0], box[3] - box[1])), box[:2]
+            )
+            yield scene
+
+    is_water = birds["file"].str.contains(WATER)
+    water, land = (
+        chances(model, in_place_of(birds[is_water == side][::-1])) for side in (True, False)
+    )
+    return float((water - land)[:, birds.loc[is_water, "label"].unique()].sum(axis=1).mean())
 
 
 def baselines(labels: Array, hidden: Array, right: Array, has: Array) -> dict[str, float]:
@@ -201,9 +223,8 @@ def holds(case: Case, scan: Any, finding: Any) -> bool:
 def judge_birds(data: Path, case: Case, scan: Any) -> None:
     suspects = [*scan.findings.query("role == 'suspect'")["subject"]]
     rank = suspects.index("background") + 1 if "background" in suspects else None
-    print(
-        f"Scenes' effect {scene_effect(data, case.model, case.fresh):.3f}; background's rank {rank}"
-    )
+    scenes, swaps = scene_effect(data, case.model, case.fresh), swap_effect(case.model, case.fresh)
+    print(f"Effect of scenes {scenes:.3f}, of swapped boxes {swaps:.3f}; background's rank {rank}")
 
 
 def judge_skin(case: Case, scan: Any) -> None:

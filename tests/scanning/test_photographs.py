@@ -10,7 +10,6 @@ from torch import nn
 import carscope
 from carscope.errors import InputError
 from carscope.vision import encoders, subjects
-from carscope.vision.pretrained import Pretrained
 
 COUNT, BOX = 300, (24, 24, 48, 48)
 PIXELS = {"scan.encoder": "pixels", "scan.edits": 2500}
@@ -78,8 +77,8 @@ def test_offline_a_network_uses_its_own_feature_maps_and_says_what_was_lost(monk
     def refuse(*_, **__):
         raise OSError("There is no network.")
 
-    monkeypatch.setattr(encoders, "DINO", Pretrained("not/cached", "main", 1, "test"))
-    monkeypatch.setattr("transformers.AutoModel.from_pretrained", refuse)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
     images, labels, has = scenes()
     model = nn.Sequential(
         nn.Conv2d(3, 3, 6, 6), nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(3, 2)

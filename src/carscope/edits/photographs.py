@@ -20,9 +20,16 @@ from carscope.examples.base import Examples
 from carscope.probes.car import CAR
 from carscope.util.arrays import Array
 from carscope.vision.cutouts import hidden, laid_over
-from carscope.vision.encoders import SIDE, Encoder, ReferenceEncoder, general_encoder
+from carscope.vision.encoders import Encoder, ReferenceEncoder, general_encoder
 from carscope.vision.pictures import Range, as_picture, image_size, painted
-from carscope.vision.subjects import FINE, MOST_TAUGHT, SubjectFinder, marked_masks, resized
+from carscope.vision.subjects import (
+    FINE,
+    MOST_TAUGHT,
+    SubjectFinder,
+    by_patch,
+    marked_masks,
+    resized,
+)
 
 SEARCHED, MOST_DONORS, FEWEST_PATCHES, A_SIDE = 300, 48, 2, 400  # images; images; patches; patches
 STORED = 160  # pixels a side of a cutout
@@ -215,7 +222,7 @@ def _found_in(
     random: np.random.Generator,
 ) -> Array:
     """Tell which patches of the audited images lie in the concept's region."""
-    shares = masks.reshape(len(masks), SIDE, FINE // SIDE, SIDE, -1).mean(axis=(2, 4))
+    shares = by_patch(masks)
     marked, patches = encoder(images).features, encoder(audited).features
     inside, outside = (
         marked[shares >= shares.max(axis=(1, 2), keepdims=True) / 2],

@@ -1,4 +1,4 @@
-"""What a model's owner knows, and a scan cannot see in the examples."""
+"""What a scan is told, beyond the model and its examples."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +14,8 @@ class Hints:
     families: Mapping[str, Sequence[str]] = field(default_factory=dict)  # more terms, by family
     vocabulary: Sequence[str] = ()  # more phrases to name the regions of photographs by
     subjects: Array | None = None  # a mask for each scanned image
+    # Why each general model cannot be had. A scan that was made offline is thus not reused online.
+    lacking: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, terms in self.families.items():

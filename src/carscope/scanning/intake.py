@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+from PIL import Image
 from torch import nn
 
 from carscope.config.params import AuditParams
+from carscope.examples.arrays import Series
 from carscope.examples.base import Examples
 from carscope.examples.problems import Problems
 from carscope.intake.audit import (
@@ -17,8 +20,11 @@ from carscope.intake.audit import (
 from carscope.models.base import Model
 from carscope.models.layers.tap import head_input
 from carscope.pytorch.modules import named_layers
-from carscope.util.arrays import Array
+from carscope.scanning.photographs import SMALLEST
+from carscope.scanning.sources import is_image
+from carscope.util.arrays import Array, as_numpy
 from carscope.vision.pictures import image_size
+from carscope.vision.pretrained import DINO, SIGLIP
 from carscope.vision.subjects import marked_masks
 
 
@@ -50,3 +56,17 @@ def subject_masks(marks: Any, audit: CheckedAudit, what: str) -> Array | None:
         return image_size(source.read(place), what) if place in scanned else None
 
     return marked_masks(marks, len(source), size_of, what)[inputs.index]
+
+
+def lacking_models(audit: CheckedAudit) -> dict[str, str]:
+    """Fetch the general models if these are photographs, and say why any cannot be had."""
+    inputs = audit.dataset.inputs
+    first = as_numpy(inputs.raw(0))
+    is_array = isinstance(first, np.ndarray) and is_image(
+        first, isinstance(inputs.source(), Series)
+    )
+    is_photograph = (is_array or isinstance(first, Image.Image)) and min(
+        image_size(first, "")
+    ) >= SMALLEST
+    wanted = (DINO, SIGLIP) if is_photograph and audit.params.scan.encoder == "reference" else ()
+    return {model.name: reason for model in wanted if (reason := model.why_not_at_hand())}

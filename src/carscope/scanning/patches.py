@@ -28,6 +28,7 @@ from carscope.vision.encoders import (
     ReferenceEncoder,
     why_no_reference,
 )
+from carscope.vision.pretrained import DINO
 from carscope.vision.subjects import CENTRE, SubjectFinder
 
 REGIONS, MOST_FITTED, CHUNK = 48, 400, 64  # images that they are fitted on; images
@@ -65,8 +66,9 @@ class FeatureMaps(Encoder):
 
 def encoder_for(grid: Grid) -> tuple[Encoder, list[str]]:
     """Return the best encoder that is allowed and at hand, and a note if that is not DINOv2."""
-    reason = why_no_reference() if grid.scanned.encoder == "reference" else ""
-    if grid.scanned.encoder == "reference" and not reason:
+    is_wanted = grid.scanned.encoder == "reference"
+    reason = grid.scanned.hints.lacking.get(DINO.name) or (why_no_reference() if is_wanted else "")
+    if is_wanted and not reason:
         return ReferenceEncoder(grid.edit_limits), []
     if grid.scanned.encoder != "pixels" and (maps := _feature_maps(grid)):
         return maps, [f"{LOST.format('the model itself')} {reason}".strip()]

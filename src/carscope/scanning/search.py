@@ -5,7 +5,7 @@ import pandas as pd
 
 from carscope.config.params import ScanParams
 from carscope.scanning import clusters, metadata, protected, values
-from carscope.scanning.candidates import Candidate, Kind, Slice, together
+from carscope.scanning.candidates import Candidate, Kind, together
 from carscope.scanning.choosing import by_members, merged, race
 from carscope.scanning.editing import Editor
 from carscope.scanning.exhibits import exhibits
@@ -25,7 +25,6 @@ from carscope.util.wording import counted, listed
 # Shares of the edited examples: to pick two of several values; of the rest, to race; and to list
 # every value of what held, or the direct effects of protected attributes.
 NARROWING, RACING, LISTING = 0.1, 0.5, 0.12
-SLICED = (Kind.MARK,)  # candidates whose members may also be a weak spot
 UNRACED = "The budget of edits had no room for more candidates. Raise scan.edits."
 PASSED_OVER = "More looked promising than scan.findings allows. Raise it, and scan.edits with it."
 REFUSED = "The model raised an error on over a quarter of the edited examples. Make it accept them."
@@ -56,29 +55,20 @@ def search(
             arrays[f"stamp/{number}"] = recipe.pattern
     confirmed = findings.loc[statuses == CONFIRMED, "subject"]
     untested = untested_table([*proposal.untested, *uncompared, *gaps], confirmed)
-    marked = [
-        Slice(c.name, c.subject, c.members)
-        for c in candidates
-        if c.kind in SLICED and c.members is not None
-    ]
-    spots, in_spots = weak_spots(scanned, slices := [*proposal.slices, *marked])
-    rejected = table[table["status"] == ""].drop(columns=["status", "edit"], errors="ignore")
-    # One value of a column may be harmless where another is a finding, or is undecided.
-    unsettled = [*findings["subject"], *rejected.loc[~rejected["harmless"].astype(bool), "subject"]]
-    rejected["harmless"] &= ~rejected["subject"].isin(unsettled)
+    spots, in_spots = weak_spots(scanned, proposal.slices)
     metrics = {
         "scan/candidates": len(candidates),
         "scan/untested": len(untested),
         "scan/tested": len(tested),
         "scan/edited_examples": editor.spent,
-        "scan/slices": len(slices) * scanned.labelled.any(),
+        "scan/slices": len(proposal.slices) * scanned.labelled.any(),
         "scan/weak_spots": len(spots),
         **{f"scan/{status}": (statuses == status).sum() for status in (CONFIRMED, SUSPECTED)},
     }
     notes += [*proposal.notes, *remarks, *_notes(editor, show_examples=show_examples)]
     results = {
         "findings": findings.drop(columns="harmless").reset_index(drop=True),
-        "rejected": rejected,
+        "rejected": _rejected(table),
         "untested": untested,
         "values": by_value,
         "protected": disparities,
@@ -128,18 +118,21 @@ def _ranked(
 ) -> pd.DataFrame:
     """Select the rows that held, by role and then by harm, less any fallback that is not needed."""
     findings = table[table["status"] != ""].sort_values("harm", ascending=False, kind="stable")
-    for test, grounds in leaks(
-        scanned, inputs, [tested[place] for place in findings.index]
-    ).items():
+    held = [tested[place] for place in findings.index]
+    for test, grounds in leaks(scanned, inputs, held).items():
         findings.loc[tested.index(test), ["role", "why"]] = grounds.role.value, grounds.why
-    is_fallback = pd.Series([test.lead.candidate.is_fallback for test in tested], dtype=bool)
-    best_first = findings.loc[is_fallback[findings.index].sort_values(kind="stable").index]
-    findings = findings.drop(
-        best_first.index[best_first.duplicated("subject") & is_fallback[best_first.index]]
-    )
-    return findings.sort_values(
-        "role", key=lambda roles: roles.map([*FindingRole].index), kind="stable"
-    )
+    is_fallback = np.array([test.lead.candidate.is_fallback for test in held], bool)
+    fallbacks_last = pd.concat([findings[~is_fallback], findings[is_fallback]])
+    is_repeated = fallbacks_last.duplicated("subject")[findings.index]
+    findings, roles = findings[~(is_fallback & is_repeated)], [*FindingRole]
+    return findings.sort_values("role", key=lambda role: role.map(roles.index), kind="stable")
+
+
+def _rejected(table: pd.DataFrame) -> pd.DataFrame:
+    """Select the rows that did not hold. A subject is harmless only if every test cleared it."""
+    is_cleared = (table["status"] == "") & table["harmless"].astype(bool)
+    table = table.assign(harmless=~table["subject"].isin(table.loc[~is_cleared, "subject"]))
+    return table[table["status"] == ""].drop(columns=["status", "edit"], errors="ignore")
 
 
 def _members(scanned: Scanned, findings: list[Tested], weak: list[Array]) -> pd.DataFrame:

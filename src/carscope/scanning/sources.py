@@ -10,7 +10,7 @@ from PIL import Image
 from carscope.examples.arrays import Series
 from carscope.examples.audio import Clips
 from carscope.scanning import appearance, marks, nuisances, photographs, tables, texts
-from carscope.scanning.candidates import Proposal, together
+from carscope.scanning.candidates import Proposal, Slice, together
 from carscope.scanning.corpus import TextField
 from carscope.scanning.grids import Grid
 from carscope.scanning.subject import Scanned
@@ -40,7 +40,7 @@ def propose_from_inputs(scanned: Scanned) -> Proposal:
         return _on_grid(Grid(scanned, is_image=True))
     if not isinstance(values := as_numpy(first), np.ndarray):
         return UNSUITED
-    if _is_image(values, isinstance(source, Series)):
+    if is_image(values, isinstance(source, Series)):
         return _on_grid(Grid(scanned, is_image=True))
     is_series = values.dtype.kind == "f" and values.ndim in (1, 2)
     return _on_grid(Grid(scanned, is_image=False)) if is_series else UNSUITED
@@ -73,15 +73,17 @@ def _on_grid(grid: Grid) -> Proposal:
     common = nuisances.of_images(grid, measures) if grid.is_image else nuisances.of_series()
     unfit = Untested(counted(grid.survey.unfit, "example"), "the examples", UNFIT)
     has_regions = grid.is_image and grid.side >= photographs.SMALLEST and grid.scanned.encoder
+    marked = marks.marks(grid)
+    slices = [Slice(c.name, c.subject, c.members) for c in marked if c.members is not None]
     proposal = together(
-        Proposal([*marks.marks(grid), *common], pd.DataFrame(), [unfit] * bool(grid.survey.unfit)),
+        Proposal([*marked, *common], pd.DataFrame(), [unfit] * bool(grid.survey.unfit), slices),
         photographs.propose(grid) if has_regions else Proposal(marks.patches(grid), pd.DataFrame()),
         appearance.propose(grid.scanned, measures),
     )
     return proposal._replace(candidates=[replace(c, fits=grid.fits) for c in proposal.candidates])
 
 
-def _is_image(values: Any, is_series: bool) -> bool:
+def is_image(values: Any, is_series: bool) -> bool:
     shape, kind = values.shape, values.dtype.kind
     if len(shape) == 3:
         return kind in "fiu" and (shape[0] in CHANNELS or shape[2] in CHANNELS)

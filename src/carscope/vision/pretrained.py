@@ -9,6 +9,8 @@ from carscope.errors import InputError, first_line
 from carscope.util import progress
 from carscope.util.extras import optional_library
 
+WEIGHTS = "model.safetensors"
+
 
 class Pretrained(NamedTuple):
     name: str
@@ -16,17 +18,29 @@ class Pretrained(NamedTuple):
     megabytes: int
     purpose: str
 
+    def why_not_at_hand(self) -> str:
+        """Download its weights if need be, and say why if that fails."""
+        try:
+            optional_library("transformers")
+            from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+            if not try_to_load_from_cache(self.name, WEIGHTS, revision=self.revision):
+                progress.display().note(
+                    f"Downloading {self.name} ({self.megabytes} MB) from Hugging Face, to "
+                    f"{self.purpose}. To do without, set the parameter scan.encoder to model."
+                )
+                hf_hub_download(self.name, WEIGHTS, revision=self.revision)
+        except (OSError, InputError) as error:
+            return f"{self.name} could not be loaded: {first_line(error):.150}"
+        return ""
+
     @cache  # noqa: B019 (there are two of these, and they live as long as the process)
     def model(self) -> Any:
-        transformers = optional_library("transformers")
-        from huggingface_hub import try_to_load_from_cache
-
-        if not try_to_load_from_cache(self.name, "model.safetensors", revision=self.revision):
-            progress.display().note(
-                f"Downloading {self.name} ({self.megabytes} MB) from Hugging Face, to "
-                f"{self.purpose}. To do without, set the parameter scan.encoder to model."
-            )
-        return self.load(transformers.AutoModel, attn_implementation="eager").eval()
+        if reason := self.why_not_at_hand():
+            raise InputError(reason)
+        return self.load(
+            optional_library("transformers").AutoModel, attn_implementation="eager"
+        ).eval()
 
     def load(self, kind: Any, **settings: Any) -> Any:
         logging = optional_library("transformers").logging

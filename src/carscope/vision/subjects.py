@@ -65,6 +65,11 @@ def resized(values: Array, side: int) -> Array:
     return np.asarray(picture.resize((side, side), Image.Resampling.BILINEAR))
 
 
+def by_patch(masks: Array) -> Array:
+    """Give the share of each patch that the masks cover."""
+    return masks.reshape(len(masks), SIDE, FINE // SIDE, SIDE, -1).mean(axis=(2, 4))
+
+
 def _main_piece(mask: Array) -> Array:
     pieces, count = ndimage.label(mask)
     if not count:
