@@ -5,6 +5,7 @@ Whatever merely goes with the concept is lacking in some of its examples, and so
 """
 
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from carscope.errors import InputError
 from carscope.examples.selection import Selection
 from carscope.util.arrays import Array, as_numpy
 
-FEWEST, MOST_READ, MOST_EDITED, MOST_VALUES = 30, 600, 300, 30_000_000  # examples; in all
+FEWEST, MOST_READ, MOST_EDITED, MOST_VALUES = 30, 600, 300, 15_000_000  # examples; in all
 COMMON, NEVER = 0.25, 0.02  # shares of the examples without the concept, and of those with it
 LOCAL, RELIABLE = 0.25, 0.9  # of the inputs; of the examples without it, which they give away
 
@@ -67,9 +68,12 @@ def _located(inputs: Selection, absent: Array, present: Array) -> Located | None
     if first.dtype.kind not in "biuf" or first.size < 2:
         return None
     count = min(MOST_READ, MOST_VALUES // first.size)
-    sides = [[_numbers(inputs.raw(row)) for row in rows[:count]] for rows in (absent, present)]
-    if count < FEWEST or any(values.shape != first.shape for side in sides for values in side):
-        return None
+    sides = []
+    for rows in (absent[:count], present[:count]):
+        read = (_numbers(inputs.raw(row)) for row in rows)
+        sides.append([*takewhile(lambda values: values.shape == first.shape, read)])
+        if len(sides[-1]) < max(len(rows), FEWEST):
+            return None
     without, with_it = (np.stack(side).reshape(len(side), -1) for side in sides)
     low, high = np.quantile(without * 1.0, [COMMON, 1 - COMMON], axis=0)
     rises, falls = (with_it <= low).sum(axis=0), (with_it >= high).sum(axis=0)
