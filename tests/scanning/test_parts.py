@@ -174,6 +174,12 @@ def test_metadata_that_repeats_a_column_is_merged_into_it():
     }
 
 
+def test_a_fallback_neither_takes_in_its_own_edit_nor_is_taken_in():
+    edit = replace(edit_of("used"), kind=Kind.OBJECT)
+    fallback = replace(lead_of(replace(edit, recipe=None, is_fallback=True, also=[])), size=3.0)
+    assert len(choosing.merged(scan_of(), [fallback, lead_of(edit)])) == 2
+
+
 def test_only_an_edit_past_the_bound_is_confirmed():
     scanned = scan_of()
     leads = [lead_of(edit_of(name)) for name in ("used", "faint", "idle")]

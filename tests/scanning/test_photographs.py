@@ -170,7 +170,7 @@ def test_real_birds_are_found_and_the_colour_of_their_surroundings_is_named(cub_
     labels = table["file"].str.contains("Gadwall|Grebe") * 1
     found = carscope.scan(model, images, labels, params={"scan.edits": 1500})
     tested = pd.concat([found.findings, found.tables.get("rejected")])
-    assert any(name.startswith("the background, such as") for name in tested["finding"])
+    assert any(name.startswith("the background (such as") for name in tested["finding"])
     assert "water" in " ".join(tested["finding"])
 
 

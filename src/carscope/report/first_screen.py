@@ -154,7 +154,7 @@ def _scan(subject: ReportedRun) -> Verdict:
     spots = [row["weak_spot"] for row in subject.rows("weak_spots")]
     cleared = listed(outcomes.harmless(subject.rows))
     facts = {
-        "Why object": f"{first['finding']}: {first['why']}" if "why" in first else "",
+        "Why object": "To the first: " * bool((confirmed or suspected)[1:]) + first.get("why", ""),
         ALSO: " ".join(sentences[1:]),
         "Weak spots": f"The model is clearly worse for {listed(dict.fromkeys(spots), 3)}."
         * bool(spots),

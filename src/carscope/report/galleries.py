@@ -61,11 +61,13 @@ class Gallery(ABC):
         description = f"Saliency of each concept for examples of classes {', '.join(labels)}"
         return picture(figure, f"attribution-gallery-{number}", description)
 
-    def strip(self, rows: Mapping[str, Sequence[Array]], title: str, name: str) -> Picture:
+    def strip(
+        self, rows: Mapping[str, Sequence[Array]], title: str, name: str, scale: float = 1
+    ) -> Picture:
         """Draw rows of examples, each beside its label."""
-        figure = Figure(figsize=(4.2, 0.3 + self.strip_height * len(rows)))
+        figure = Figure(figsize=(4.2 * scale, 0.3 + self.strip_height * scale * len(rows)))
         figure.text(0.005, 0.98, title, va="top", fontsize=10, fontweight="bold")
-        grid = _grid(figure, len(rows), max(map(len, rows.values())), 0.16)
+        grid = _grid(figure, len(rows), max(map(len, rows.values())), 0.16 / scale)
         for cells, (label, examples) in zip(grid, rows.items(), strict=True):
             _label_row(cells, label.replace(" ", "\n", 1))
             for cell, example in zip(cells, examples, strict=True):

@@ -159,7 +159,6 @@ def _precedence(lead: Lead) -> tuple[int, float]:
     order = {
         Kind.MARK: 0,
         Kind.FAMILY: 0,
-        Kind.PROXY: 2,
         Kind.METADATA: 2,
         Kind.MEASURE: 3,
         Kind.REGION: 4,
@@ -168,7 +167,7 @@ def _precedence(lead: Lead) -> tuple[int, float]:
     kind, members = lead.candidate.kind, lead.candidate.members
     if kind is Kind.TEXT and members is not None:  # a word before the phrases that hold it
         return 1, -float(members.sum())
-    return order.get(kind, 1), -lead.size
+    return 2 if lead.candidate.is_fallback else order.get(kind, 1), -lead.size
 
 
 def _covers(scanned: Scanned, first: Lead, second: Lead) -> bool:
@@ -181,6 +180,8 @@ def _covers(scanned: Scanned, first: Lead, second: Lead) -> bool:
     if one.kind is other.kind is Kind.TEXT:
         explains = first.size >= SAME_SIZE * second.size or not other.grounds.accuse
         return same_way and explains and has_phrase(one.subject, other.subject)
+    if one.is_fallback and other.recipe:
+        return False
     if other.is_fallback or (other.grounds.accuse and not one.grounds.accuse):
         return False  # a fair cue must not hide a suspect
     if (one.kind, other.kind) == (Kind.FAMILY, Kind.TEXT):

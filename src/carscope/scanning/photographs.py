@@ -37,7 +37,7 @@ HIDDEN = 0.05  # of the edited examples, for those with the subject hidden
 BACKGROUND = suspect("It lies off the subject, which was the same on both sides of the test.")
 FRAMING = suspect("It is how the photograph was framed, and not what it shows.")
 NOT_BY_PASTING = (
-    "Pasting its pixels did not show this effect. The model may read something that comes with it, "
+    "No edit of its pixels showed this effect. The model may read something that comes with it, "
     "such as one clinic's camera."
 )
 CENTRE_ONLY = (
@@ -80,9 +80,11 @@ def propose(grid: Grid) -> Proposal:
         {"share of the image that the subject fills": maps.subjects.mean(axis=(1, 2))}
     )
     framing = framing if maps.stands_out else framing.iloc[:, :0]
-    slices = [
-        Slice(c.name, c.subject, region.members) for c, region in zip(objects, names, strict=True)
+    # A weak spot has no card to check its name by, and names on the subject are often wrong.
+    named = [
+        c for c, region in zip(objects, names, strict=True) if names[region] and c.grounds.accuse
     ]
+    slices = [Slice(c.name, c.subject, c.members) for c in named if c.members is not None]
     return Proposal(
         [
             background,
@@ -174,7 +176,8 @@ def _as_observed(scanned: Scanned, objects: list[Candidate]) -> list[Candidate]:
         suspects[n] for n in islice(forward_selection(scanned, has, within=True), MOST_OBSERVED)
     )
     return [
-        replace(c, recipe=None, among=None, is_fallback=True, caveat=NOT_BY_PASTING) for c in chosen
+        replace(c, recipe=None, among=None, also=[], is_fallback=True, caveat=NOT_BY_PASTING)
+        for c in chosen
     ]
 
 
@@ -182,4 +185,4 @@ def _background_name(names: dict[Region, str]) -> str:
     """Name it by the wide regions that go most with the outputs."""
     wide = [what for region, what in names.items() if what and region.place == IN_BACKGROUND]
     examples = " or ".join([*dict.fromkeys(wide)][:2])
-    return f"the background, such as {examples}" if wide else "the background"
+    return f"the background (such as {examples})" if wide else "the background"

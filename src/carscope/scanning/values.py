@@ -8,10 +8,10 @@ import pandas as pd
 from carscope.effects.pairs import mean_change
 from carscope.errors import InputError
 from carscope.scanning.candidates import Candidate, Kind
-from carscope.scanning.choosing import most_moved
 from carscope.scanning.editing import Editor
 from carscope.scanning.subject import FEWEST_TESTED
 from carscope.scanning.untested import Untested
+from carscope.util.arrays import Array
 
 FEWEST_ROWS, MOST_ROWS, MOST_LISTED = 3, 16, 40  # to choose two values on; to list them all on
 COLUMNS = ["concept", "value", "label", "mean", "effect", "effect_low", "effect_high", "examples"]
@@ -45,10 +45,15 @@ def narrowed(
             shifts = (logits - scanned.logits[rows]).mean(axis=1)
             start = scanned.logits[candidate.within(scanned.proposing)]
             means = np.stack([scanned.kind.responses(start + s).mean(axis=0) for s in shifts])
-            order = np.argsort(means[:, most_moved(np.ptp(means, axis=0) / scanned.bounds)])
+            order = np.argsort(means[:, _widest(np.ptp(means, axis=0) / scanned.bounds)])
             candidate.ends = edits.values[order[0]], edits.values[order[-1]]
     kept = [c for c in candidates if c not in gaps and (c.ends or c not in several)]
     return kept, [candidate.untested(detail) for candidate, detail in gaps.items()]
+
+
+def _widest(spreads: Array) -> int:
+    """Of two classes that mirror each other, take the second, which is mostly the positive one."""
+    return int(np.flatnonzero(spreads >= spreads.max() * (1 - 1e-9))[-1])
 
 
 def by_value(editor: Editor, labels: dict[Candidate, int], budget: int) -> pd.DataFrame:

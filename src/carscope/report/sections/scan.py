@@ -127,6 +127,7 @@ def _protected(subject: ReportedRun) -> list[Table]:
             "through other inputs, and the proxies are those that carry most of it.",
             table,
             who | effects | {"Proxies": "{proxies}"},
+            prose=True,
             title="Protected attributes",
         ),
         Table.of(
@@ -149,8 +150,10 @@ def _card(subject: ReportedRun, row: Any) -> Verdict:
             f"Edits of {examples}{flips * bool(subject.kind.has_classes and row.flipped >= 0)}."
         )
         if row.to_value:
-            source = "" if row.kind == Kind.FAMILY else "taking it from "
-            change = f"{source}{quoted(row.to_value)} in place of {quoted(row.from_value)}"
+            new, old = quoted(row.to_value), quoted(row.from_value)
+            change = f"{new} in place of {old}"
+            if row.kind != Kind.FAMILY:
+                change = f"taking it from examples of {new}, and not of {old},"
             sentence = f"{name}: {change} {'raises' if rises else 'lowers'} {output} by {size}."
         if abs(row.effect) < row.bound:
             sentence = f"{name} changes {row.flipped:.0%} of the predictions, in no one direction."
@@ -200,7 +203,7 @@ def _where(subject: ReportedRun, number: int) -> Picture | None:
     """Draw where in its members a cluster or a region is."""
     if members := gallery_of(subject.arrays, f"outlined/{number - 1}/"):
         rows = {"Members": [stack[0] for stack in members.stacks.values()]}
-        return members.strip(rows, "Where the region lies", f"members-{number}")
+        return members.strip(rows, "Where the region lies", f"members-{number}", scale=1.7)
     maps = gallery_of(subject.arrays, f"saliency/{number - 1}/")
     return maps.with_saliency(f"saliency-{number}", SALIENCY) if maps else None
 
