@@ -191,7 +191,7 @@ def test_a_fault_that_some_images_have_is_a_suspect_with_those_as_members():
     random = np.random.default_rng(0)
     images, grey = (
         random.integers(256, size=(200, 12, 12, 3), dtype=np.uint8),
-        np.arange(200) % 3 == 0,
+        np.arange(200) % 3 > 0,
     )
     images[grey] = images[grey][..., :1]
     found = carscope.scan(

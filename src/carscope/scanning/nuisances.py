@@ -67,7 +67,7 @@ def _as_seen(grid: Grid, measures: pd.DataFrame, name: str, recipe: EditRecipe) 
         return replace(candidate, places=places)
     edited = pd.DataFrame([measured(values, is_image=True) for values in after])
     plain = measures.iloc[rows].reset_index(drop=True)
-    shifts = (edited - plain).median() / (np.hypot(edited.std(), plain.std()) + 1e-9)
+    shifts = (edited - plain).mean() / (np.hypot(edited.std(), plain.std()) + 1e-9)
     if abs(shifts).max() < NOTICEABLE:
         return candidate
     measure = abs(shifts).idxmax()
