@@ -1,5 +1,6 @@
 """What commit e320aab stored opens whole. ``test_release.py`` covers commit 151249a."""
 
+import json
 import pickle
 import runpy
 from pathlib import Path
@@ -75,7 +76,11 @@ def test_a_scans_findings_still_edit_as_they_did(stored, expected, model):
     assert edited
     example = given.TABLE.iloc[0] if model == "estimator" else given.ROWS[0]
     for finding, then in edited.items():
-        assert np.array_equal(np.asarray(scan.suspects[finding].add(example), float), then)
+        # A suspect is now the whole column. The changelog gives this way to its two values.
+        written = json.loads(scan.findings.set_index("finding").loc[finding, "edit"])
+        assert scan.suspects[finding].name == written["column"]["name"]
+        add = carscope.edits.column(**written["column"]).add
+        assert np.array_equal(np.asarray(add(example), float), then)
 
 
 @pytest.mark.parametrize("model", MODELS)

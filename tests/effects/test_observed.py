@@ -256,7 +256,10 @@ def test_unlabelled_sets_are_compared_as_they_are_only_if_their_classes_look_ali
     plain, other = examples(), examples(1)
     alike, unlike = Concept(marked(other), examples(2)), Concept(marked(other[HAS]), other[~HAS])
     assert verdict(judged(RELIES, plain, concepts={"c": alike}))["verdict"] == "used"
-    assert verdict(judged(IGNORES, plain, concepts={"c": unlike}))["basis"] == "unlabelled"
+    by_edit = verdict(judged(IGNORES, plain, concepts={"c": unlike}))
+    assert [*by_edit[["verdict", "evidence"]]] == ["not_used", "inferred edits"]
+    by_class = Concept(other[HAS], other[~HAS])  # no input shows it, so no edit can be made
+    assert verdict(judged(IGNORES, plain, concepts={"c": by_class}))["basis"] == "unlabelled"
     illegible = Concept(hidden(marked(other[HAS])), hidden(other[~HAS]))
     assert (
         verdict(judged(Hidden(IGNORES), hidden(plain), concepts={"c": illegible}))["basis"]

@@ -17,6 +17,7 @@ from carscope.concepts.edits import Edits
 from carscope.errors import InputError, UnreadableError
 from carscope.examples.base import Examples
 from carscope.util.arrays import Array, as_numpy
+from carscope.util.wording import value_names
 
 MOST_CLASSES, FEWEST_DONORS, BANDS = 6, 4, ("a low", "a middle", "a high")
 OTHERS = "the other classes"
@@ -87,7 +88,8 @@ def commonest_classes(labels: Array) -> Array:
     if cells.dtype.kind == "f" and (cells.dropna() % 1 != 0).any():
         bands = np.ceil(cells.rank(pct=True) * len(BANDS)) - 1
         return bands.map(lambda band: f"{BANDS[int(band)]} value", "ignore").to_numpy(object)
-    names = cells.map(str, "ignore").astype(object)
+    distinct = cells.dropna().unique().tolist()
+    names = cells.map(dict(zip(distinct, value_names(distinct), strict=True))).astype(object)
     counts = names.value_counts().sort_index().sort_values(ascending=False, kind="stable")
     kept = counts.index[: MOST_CLASSES - (len(counts) > MOST_CLASSES)]
     return names.where(names.isin(kept) | names.isna(), OTHERS).to_numpy(object)

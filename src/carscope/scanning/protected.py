@@ -38,7 +38,7 @@ TOO_FEW = "No two of its values have enough held-out examples to compare. Add so
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class ProtectedGroup:
     """One value of a protected attribute against its commonest."""
 
     attribute: str
@@ -62,7 +62,7 @@ class Comparison:
 
 def comparisons(
     scanned: Scanned, table: pd.DataFrame, facts: pd.DataFrame
-) -> tuple[list[Comparison], list[Untested]]:
+) -> tuple[list[ProtectedGroup], list[Untested]]:
     """Find the protected attributes among the inputs (``table``) and metadata (``facts``)."""
     inputs, one_hot = whole_columns(table[[n for n in table if has_single_values(table[n])]])
     every = {name: facts[name] for name in facts if has_single_values(facts[name])} | inputs
@@ -71,7 +71,7 @@ def comparisons(
             raise unknown(
                 "protected column", name, map(str, every), where=" in the inputs or metadata"
             )
-    compared, gaps = list[Comparison](), []
+    compared, gaps = list[ProtectedGroup](), []
     for name, cells in every.items():
         if not (grounds := protected_grounds(cells, scanned.hints.protected)):
             continue
@@ -85,7 +85,7 @@ def comparisons(
                 typical = cells[members].sort_values().tolist()[members.sum() // 2]
                 edit = (one_hot.get(name, name), typical) if name in inputs else None
                 compared.append(
-                    Comparison(str(name), value, reference, grounds, members, among, edit)
+                    ProtectedGroup(str(name), value, reference, grounds, members, among, edit)
                 )
         gaps += [Untested(f'the gaps by "{name}"', str(name), TOO_FEW)] * (len(compared) == before)
     return compared, gaps
@@ -103,13 +103,13 @@ def _values(cells: pd.Series) -> list[tuple[str, Array]]:
     return [(value, np.isin(everyone, rows[value])) for value in common[: MOST_COMPARED + 1]]
 
 
-def gaps_table(editor: Editor, compared: list[Comparison], budget: int) -> pd.DataFrame:
+def gaps_table(editor: Editor, compared: list[ProtectedGroup], budget: int) -> pd.DataFrame:
     each = min(budget // max(sum(bool(c.edit) for c in compared), 1), MOST_EDITED)
     records = (_record(editor, comparison, each) for comparison in compared)
     return pd.DataFrame([*filter(None, records)], columns=COLUMNS)
 
 
-def _record(editor: Editor, comparison: Comparison, edits: int) -> dict[str, Any] | None:
+def _record(editor: Editor, comparison: ProtectedGroup, edits: int) -> dict[str, Any] | None:
     scanned, members = editor.scanned, comparison.members
     outputs, rows = scanned.outputs, scanned.compared[comparison.among[scanned.compared]]
     if not (adjusted := within_classes(scanned, members, rows, 0)).separable:
@@ -149,7 +149,7 @@ def _record(editor: Editor, comparison: Comparison, edits: int) -> dict[str, Any
     }
 
 
-def _direct(editor: Editor, comparison: Comparison, rows: Array) -> Estimate | None:
+def _direct(editor: Editor, comparison: ProtectedGroup, rows: Array) -> Estimate | None:
     """Set the attribute alone, in rows that have its commonest value."""
     scanned = editor.scanned
     assert comparison.edit

@@ -25,7 +25,7 @@ COLUMNS = [
 
 
 @dataclass(frozen=True, eq=False)
-class Measure:
+class ErrorMeasure:
     name: str
     label: str  # the class that it is about, if any
     applies: Array  # to each example or not
@@ -35,7 +35,7 @@ class Measure:
 @dataclass(eq=False)
 class Spot:
     where: Slice
-    measure: Measure
+    measure: ErrorMeasure
     also: list[str] = field(default_factory=list)
 
 
@@ -54,13 +54,13 @@ def weak_spots(scanned: Scanned, slices: Sequence[Slice]) -> tuple[pd.DataFrame,
     return table.loc[order, COLUMNS].reset_index(drop=True), members
 
 
-def _measures(scanned: Scanned) -> Iterator[Measure]:
+def _measures(scanned: Scanned) -> Iterator[ErrorMeasure]:
     known, kind, outputs = scanned.labelled, scanned.kind, scanned.outputs
     if not known.any():
         return
     if not kind.has_classes:
         for place, name in enumerate(outputs.dataset.classes[:MOST_CLASSES]):
-            yield Measure(
+            yield ErrorMeasure(
                 "mean absolute error",
                 name,
                 known,
@@ -68,18 +68,18 @@ def _measures(scanned: Scanned) -> Iterator[Measure]:
             )
         return
     everyone = np.arange(len(scanned))
-    yield Measure("error rate", "", known, 1 - outputs.correct(everyone, everyone))
+    yield ErrorMeasure("error rate", "", known, 1 - outputs.correct(everyone, everyone))
     predicted, actual = kind.predictions(scanned.logits), scanned.labels == 1
     sizes = actual.sum(axis=0)
     # The error rate of two classes is mostly that of the commoner.
     places = [int(sizes.argmin())] if kind.exclusive and len(sizes) == 2 else range(len(sizes))
     for place in places if len(places) <= MOST_CLASSES else ():
         name, is_wrong = outputs.dataset.classes[place], 1.0 * (predicted != actual)[:, place]
-        yield Measure("missed", name, actual[:, place], is_wrong)
-        yield Measure("false alarms", name, known & predicted[:, place], is_wrong)
+        yield ErrorMeasure("missed", name, actual[:, place], is_wrong)
+        yield ErrorMeasure("false alarms", name, known & predicted[:, place], is_wrong)
 
 
-def _chosen(scanned: Scanned, slices: Sequence[Slice], measure: Measure) -> list[Spot]:
+def _chosen(scanned: Scanned, slices: Sequence[Slice], measure: ErrorMeasure) -> list[Spot]:
     """Take the clearest slice, and then each time the one that is worst beyond those before it."""
     rows = scanned.proposing[measure.applies[scanned.proposing]]
     if not slices or len(rows) < 2 * FEWEST:
