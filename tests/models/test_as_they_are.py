@@ -224,9 +224,10 @@ def test_a_scan_finds_a_word_in_the_second_text_of_a_pair():
         for n in range(300)
     ]
     scan = carscope.scan(lambda batch: [0.9 if "never" in b else 0.2 for _, b in batch], pairs)
-    assert scan.findings[["subject", "status"]].values.tolist() == [["never", "confirmed"]]
-    assert scan.findings["effect"].item() == pytest.approx(0.7)
-    assert next(iter(scan.suspects.values())).add(("w1", "w2")) == ("w1", "w2 never")
+    words = scan.findings.query("kind == 'text'")
+    assert words[["subject", "status"]].values.tolist() == [["never", "confirmed"]]
+    assert words["effect"].item() == pytest.approx(0.7)
+    assert scan.concept("never").add(("w1", "w2")) == ("w1", "w2 never")
 
 
 def test_polars_tables_reach_the_model_as_polars_and_its_series_are_labels_and_masks():

@@ -361,7 +361,7 @@ def test_the_scan_afterwards_finds_the_shortcut_that_took_over():
 
     (x, y), model = twins(1000, 0), LogisticRegression()
     fixed = repair(model.fit(x, y), x, y, params={"repair.scan_edits": 1000})
-    found = fixed.tables["rescan"].set_index("finding").loc['column "twin" is 1']
+    found = fixed.tables["rescan"].set_index("finding").loc['column "twin" is 1 against 0']
     before, after = (spread(own, x, [{"twin": 0}, {"twin": 1}]) for own in (model, fixed.model))
     assert found["stronger"]
     assert [found["effect_before"], found["effect"]] == pytest.approx([before, after], abs=0.05)

@@ -1,5 +1,7 @@
 """Backgrounds and objects: in simulated pictures with known rules, and in real photographs."""
 
+from importlib import import_module
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -77,6 +79,7 @@ def test_offline_a_network_uses_its_own_feature_maps_and_says_what_was_lost(monk
     def refuse(*_, **__):
         raise OSError("There is no network.")
 
+    import_module("transformers")  # first, or it would keep the patched functions
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: None)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
     images, labels, has = scenes()
