@@ -82,4 +82,6 @@ def test_it_can_be_scanned(audited, tmp_path):
     assert found.metrics["scan/edited_examples"] > 0
     assert not [note for note in found.notes if "could not run" in note]
     found.save(tmp_path)
-    assert [*carscope.load(tmp_path).suspects] == [*found.findings["finding"]]
+    loaded = carscope.load(tmp_path)
+    assert [*loaded.suspects] == [*found.findings.query("role == 'suspect'")["finding"]]
+    assert all(isinstance(loaded.concept(n), carscope.Concept) for n in found.findings["finding"])

@@ -216,7 +216,7 @@ def test_a_nuisance_is_found_in_photographs_of_any_size():
 
     found = carscope.scan(model, photos, params={"scan.edits": 1500}).findings
     assert [*found.query("status == 'confirmed'")["finding"]] == ["blue tint"]
-    assert found["role"].iloc[0] == "fragile"
+    assert found.set_index("finding").loc["blue tint", "role"] == "fragile"
 
 
 @pytest.mark.parametrize("layers", ["0", None])

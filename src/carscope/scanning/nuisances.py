@@ -63,7 +63,10 @@ def _as_seen(grid: Grid, measures: pd.DataFrame, name: str, recipe: EditRecipe) 
     rows, before = (values[:TRIED] for values in grid.sample)
     after = np.stack([grid.laid_out(edit(copied(scanned.raw(row)))) for row in rows])
     candidate = Candidate(name, Kind.NUISANCE, recipe.name, UNSEEN, recipe)
-    if (places := (after != before).any(axis=3).mean(axis=0) >= 0.5).mean() < 0.5:
+    changed = (after != before).any(axis=3)
+    if recipe.name == "grey":  # an image that has no colour makes no pair
+        candidate.among = (measures["colourfulness"] > 0).to_numpy()
+    if (places := changed.sum(axis=0) >= changed.any(axis=(1, 2)).sum() / 2).mean() < 0.5:
         return replace(candidate, places=places)
     edited = pd.DataFrame([measured(values, is_image=True) for values in after])
     plain = measures.iloc[rows].reset_index(drop=True)
