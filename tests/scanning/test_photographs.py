@@ -11,7 +11,7 @@ from torch import nn
 
 import carscope
 from carscope.errors import InputError
-from carscope.vision import encoders, subjects
+from carscope.vision import encoders, naming, subjects
 
 COUNT, BOX = 300, (24, 24, 48, 48)
 PIXELS = {"scan.encoder": "pixels", "scan.edits": 2500}
@@ -148,7 +148,7 @@ def test_a_pasted_picture_has_a_placebo_of_its_shape_and_any_script_is_written()
 
 
 @pytest.mark.slow
-def test_real_birds_are_found_and_the_colour_of_their_surroundings_is_named(cub_folder):
+def test_real_birds_are_found_and_their_surroundings_are_tested(cub_folder):
     table = pd.read_csv(cub_folder / "images.txt", sep=" ", names=["id", "file"])
     table = table.merge(
         pd.read_csv(cub_folder / "bounding_boxes.txt", sep=" ", names=["id", *"xywh"])
@@ -173,8 +173,18 @@ def test_real_birds_are_found_and_the_colour_of_their_surroundings_is_named(cub_
     labels = table["file"].str.contains("Gadwall|Grebe") * 1
     found = carscope.scan(model, images, labels, params={"scan.edits": 1500})
     tested = pd.concat([found.findings, found.tables.get("rejected")])
-    assert any(name.startswith("the background (such as") for name in tested["finding"])
-    assert "water" in " ".join(tested["finding"])
+    assert "background" in {*tested["subject"]}
+    assert not tested.query("kind == 'object'")["finding"].str.startswith("something").all()
+
+
+@pytest.mark.slow
+def test_real_scenes_are_named_and_a_users_phrase_may_win(data_root):
+    def scenes_of(kind):
+        files = sorted(data_root.glob(f"backgrounds/images/{kind}*"))
+        return [Image.open(file).convert("RGB") for file in (files * 2)[: naming.CROPS]]
+
+    names = naming.names_of([scenes_of("mountain"), scenes_of("tall")], ["skyscrapers"])
+    assert names == ["mountains", "skyscrapers"]
 
 
 @pytest.mark.slow
