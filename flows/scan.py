@@ -1,6 +1,6 @@
 """A scan: run the examples, search them for findings, and judge those against the gates."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,8 +17,8 @@ from carscope.scanning.hints import Hints
 from carscope.scanning.intake import lacking_models
 from carscope.scanning.stored import STAMPS
 from carscope.tasks.intake import store_files
-from carscope.tasks.runtime.caching import Run
-from carscope.tasks.scan import METADATA, NAMES, review_findings, search_for_findings
+from carscope.tasks.runtime.caching import Files, Run
+from carscope.tasks.scan import METADATA, NAMES, SUBJECTS, review_findings, search_for_findings
 from carscope.tasks.stored.files import StoredActivations
 from carscope.util import progress
 
@@ -39,8 +39,11 @@ def scan_plan(
     inputs, digests = audit.dataset.inputs, audit.dataset.digests
     names = pd.DataFrame({"example": [*map(inputs.name, range(len(inputs)))]})
     names["digest"] = [digest[:DIGEST] for digest in digests]
-    tables = {METADATA: metadata.iloc[inputs.index].reset_index(drop=True), NAMES: names}
-    hints = replace(hints, lacking=lacking_models(audit))
+    facts = metadata.iloc[inputs.index].reset_index(drop=True)
+    tables: dict[str, Any] = {METADATA: facts, NAMES: names}
+    if hints.subjects is not None:  # a deployment's parameters are JSON, which holds no array
+        tables[SUBJECTS] = {"masks": hints.subjects}
+    hints = replace(hints, subjects=None, lacking=lacking_models(audit))
     asked: dict[str, Any] = {
         "tables": tables,
         "expected": [*expected],
@@ -62,7 +65,7 @@ def scan_plan(
 def run_scan(
     run: Run,
     plan: ModelPlan,
-    tables: Mapping[str, pd.DataFrame],
+    tables: Files,
     expected: Sequence[str],
     limits: Sequence[FindingsGate],
     hints: Hints,
@@ -75,7 +78,7 @@ def run_scan(
     prepared = plan.prepare(run)
     scored, background = run_scored(run, prepared, params.layers)
     listed = store_files(run, "list the metadata", tables)
-    given = plan.model, plan.dataset, StoredActivations([scored]), listed.only(METADATA)
+    given = plan.model, plan.dataset, StoredActivations([scored]), listed.without(NAMES)
     searched = search_for_findings(
         run, "search", *given, hints, params.scan, params.usage, params.seed, params.show_examples
     )

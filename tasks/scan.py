@@ -21,7 +21,7 @@ from carscope.tasks.stored.files import (
 )
 from carscope.team.names import GPU
 
-METADATA, NAMES = "metadata.parquet", "names.parquet"
+METADATA, NAMES, SUBJECTS = "metadata.parquet", "names.parquet", "subjects.safetensors"
 
 
 @cached_task(GPU)
@@ -38,6 +38,8 @@ def search_for_findings(
     show_examples: bool,
 ) -> Files:
     activations, facts = load_activations(job.store, scored), job.store.read(metadata, METADATA)
+    if SUBJECTS in metadata.files:
+        hints = replace(hints, subjects=job.store.read(metadata, SUBJECTS)["masks"])
     scanned = Scanned(
         Outputs(model.value, dataset.value, activations, usage.level),
         usage,

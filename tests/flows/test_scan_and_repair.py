@@ -12,6 +12,7 @@ import skops.io
 import torch
 from mlflow import MlflowClient
 from pages import browser, offered, opened
+from PIL import Image
 from safetensors.torch import load_file
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
@@ -238,3 +239,31 @@ def test_the_first_scans_and_repairs_still_open():
     assert (fixed.outcome, fixed.passed) == ("removed", True)
     assert "The repair worked." in repr(fixed)
     assert (fixed.before["verdict"].item(), fixed.after["verdict"].item()) == ("used", "not_used")
+
+
+def test_a_scan_reads_the_subjects_that_its_spec_marks(tmp_path, prefect_url):
+    """The images are simulated. The model sees only the top left corner."""
+    random, home = np.random.default_rng(0), used_before(tmp_path / "home")
+    rows = pd.DataFrame({"file": [f"{n}.png" for n in range(200)], "y": np.arange(200) % 2})
+    for file, label in rows.to_numpy():
+        pixels = random.integers(40, size=(96, 96, 3), dtype=np.uint8)
+        pixels[..., 2] += np.uint8(200 * label)
+        Image.fromarray(pixels).save(tmp_path / file)
+    (tmp_path / "model.py").write_text(
+        "import numpy as np\n\n"
+        "def build():\n"
+        "    return lambda images: [np.asarray(one)[:8, :8, 2].mean() / 255 for one in images]\n"
+    )
+
+    def is_background_used(box):
+        rows.assign(**dict(zip("ltrb", box, strict=True))).to_csv(tmp_path / "rows.csv")
+        (spec := tmp_path / "spec.yaml").write_text(
+            "model: {factory: 'model.py:build'}\n"
+            "data: {table: rows.csv, input: file, label: y, subject: [l, t, r, b]}\n"
+        )
+        finish(start(home, "scan", spec, "--out", tmp_path / "out", PREFECT_API_URL=prefect_url))
+        found = carscope.load(tmp_path / "out").findings
+        return "confirmed" in [*found.query("subject == 'background'")["status"]]
+
+    assert is_background_used([24, 24, 72, 72])
+    assert not is_background_used([0, 0, 48, 48])

@@ -10,6 +10,7 @@ from carscope.errors import InputError
 from carscope.flows.spec_plan import plan_from_spec
 from carscope.specs.build import open_spec, spec_concepts
 from carscope.specs.schema import read_spec
+from carscope.tasks.scan import SUBJECTS
 
 MODEL = """
 import numpy as np
@@ -51,7 +52,7 @@ def written(tmp_path):
 def test_boxes_and_masks_reach_a_scan_and_a_background(written, subject):
     spec, path = written(subject, "concepts: {scenery: {edit: background}}")
     plan, _ = plan_from_spec(spec, path, {}, [], [], action=Action.SCAN)
-    assert (plan.asked["hints"].subjects == WANTED).all()
+    assert (plan.asked["tables"][SUBJECTS]["masks"] == WANTED).all()
     opened = open_spec(spec, path)
     before = np.asarray(opened.audited.data.read(0))
     after = np.asarray(spec_concepts(spec, opened)["scenery"].values["1"].source.read(0))
