@@ -30,9 +30,12 @@ def names_of(
     every -= SHARED * np.median(every, axis=(0, 1)) * (len(regions) >= FEWEST_COMPARED)
     names = []
     for logits in every:
-        second, best = np.argsort(logits.mean(axis=0))[-2:]
+        mean = logits.mean(axis=0)
+        close = [*np.flatnonzero(mean > mean.max() - CLEARLY)]
+        # The user's phrase wins a tie: it may be a synonym of one of ours.
+        close = [place for place in close if phrases[place] in more_phrases] or close
+        best, is_clear = close[0], len(close) == 1
         is_agreed = ((logits > logits[:, [best]]).sum(axis=1) < AMONG).all()
-        is_clear = (logits[:, best] - logits[:, second]).mean() >= CLEARLY
         names.append(phrases[best] if is_agreed and is_clear else "")
     return names
 
