@@ -15,11 +15,11 @@ from carscope import CarscopeError
 from carscope.flows.spec_plan import plan_from_spec
 from carscope.readers.images import read_image
 from carscope.readers.table_files import read_table
-from carscope.report import fonts
 from carscope.report.drawing import house_style
 from carscope.report.labelling import numbered, short
 from carscope.specs.conditions import evaluate
 from carscope.specs.schema import read_spec
+from carscope.util import fonts
 
 NAN = float("nan")
 
