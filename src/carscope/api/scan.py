@@ -71,18 +71,14 @@ def scan(
     call = Call(Action.SCAN, model, inputs, labels, groups, preprocess, params, seed, reading)
     if not isinstance(families, Mapping | None):
         raise InputError('families must be a dict, such as {"brands": ["Acme", "Zenith"]}.')
-    fair, hints = (
-        _names(expected),
-        Hints(_names(protected), dict(families or {}), _names(vocabulary)),
-    )
+    fair = _names(expected)
+    hints = Hints(_names(protected), dict(families or {}), _names(vocabulary))
     with call.working():
         table = _as_table(metadata, len(call.data))
         checked = check_for_scan(call.model, call.data, call.params, call.problems)
         hints = replace(hints, subjects=subject_masks(subject, checked, "subject"))
-        plan, run = (
-            scan_plan(checked, name or call.model.name, [], table, fair, hints),
-            call.new_run(),
-        )
+        plan = scan_plan(checked, name or call.model.name, [], table, fair, hints)
+        run = call.new_run()
         result = finished(ScanResult, run, plan.carry_out(run))
     if _rows_of(inputs, np.arange(1)) is not None:
         result._concept_of = partial(_by_examples, inputs, call.data)
