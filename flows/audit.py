@@ -11,6 +11,7 @@ from carscope.errors import CarscopeError, first_line
 from carscope.flows.plan import AuditPlan, Extraction, FlowOutputs, PreparedAudit
 from carscope.gates.judging import GATED_STUDIES
 from carscope.storage.store import Ref
+from carscope.studies.shared.allowance import Allowance
 from carscope.tasks.extract import extract
 from carscope.tasks.fit import Densities, LayerProbes, export_probes, fit_probes, tune_densities
 from carscope.tasks.gate import check_gates
@@ -56,7 +57,10 @@ def run_audit(run: Run, plan: AuditPlan, *, keep_if_interrupted: bool = False) -
             inputs = replace(inputs, outputs=StoredActivations([*parts, *more]).outputs())
             settle("verdicts")
             if (verdicts := by_study.get("verdicts")) and len(plan.studies) > 1:
-                _announce(run.store.read(verdicts, "verdicts.parquet"))
+                _announce(table := run.store.read(verdicts, "verdicts.parquet"))
+                if count := prepared.heavy_pass:
+                    effects = run.store.read(verdicts, "effects.parquet")
+                    inputs = replace(inputs, allowance=Allowance.after(table, effects, count))
         if layers:
             inputs = replace(inputs, verdicts=by_study.get("verdicts"), budget=run.budget)
             inputs, tuned, saved = _with_probes(run, inputs, StoredActivations(parts), params)

@@ -12,6 +12,7 @@ from carscope.flows.audit import run_audit
 from carscope.flows.plan import Extraction, FlowOutputs, PreparedAudit
 from carscope.gates.judging import Gate
 from carscope.intake.audit import CheckedAudit
+from carscope.models.layers.trial_passes import is_heavy
 from carscope.repairing.eligibility import why_not_repairable
 from carscope.storage.code_digest import versions
 from carscope.storage.keys import InProcess, key_of
@@ -124,6 +125,7 @@ class ModelPlan:
             )
             return summary | store_files(run, "list the examples", self.listings())
 
+        saves = not self.params.thorough and is_heavy(audit.model, audit.dataset.inputs)
         return PreparedAudit(
             StudyInputs(
                 model,
@@ -140,4 +142,5 @@ class ModelPlan:
             self.about,
             self.for_report,
             self.for_manifest | ({"source": self.source} if self.source else {}),
+            heavy_pass=(len(scored) + len(others) + len(more)) * saves,
         )

@@ -35,6 +35,7 @@ class PreparedAudit:
     for_report: Mapping[str, Any]
     for_manifest: Mapping[str, Any]
     saved: Ref = field(default_factory=lambda: Ref({}))  # more files for the output folder
+    heavy_pass: int = 0  # the inputs that the verdicts run, if explanation may cost only as much
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from carscope.probes.probe import Probe
 from carscope.storage.disk import DiskStore
 from carscope.storage.keys import InProcess, key_of
 from carscope.storage.store import Ref
+from carscope.studies.shared.allowance import Allowance
 from carscope.studies.shared.findings import Findings
 from carscope.tasks.fit import Densities, LayerProbes
 from carscope.tasks.runtime.caching import Files, Job, Run, cached_task
@@ -72,6 +73,7 @@ class StudyInputs:
     scenery: Ref | None = None
     featured: tuple[str, ...] | None = None
     budget: Budget | None = None
+    allowance: Allowance | None = None
 
 
 @dataclass(frozen=True)
@@ -150,6 +152,10 @@ class StudyArguments:
 
     def budget(self) -> Budget:
         return self.job.budget
+
+    def allowance(self) -> Allowance | None:
+        """What explaining the verdicts may cost, if that is limited."""
+        return self.stored.allowance
 
     def room(self) -> float:
         """The budget's share in bytes. It is not in the key, so it must not change results."""

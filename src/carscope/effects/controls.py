@@ -96,9 +96,9 @@ def untrained(model: nn.Module, seed: int) -> nn.Module:
     return blank
 
 
-def control_accuracies(
+def probe_accuracies(
     views: Activations, sets: pd.DataFrame, probes: Mapping[ProbeKey, Probe], layers: list[str]
-) -> pd.DataFrame:
+) -> pd.Series:
     """By layer, concept and probe, scored exactly as the model's own accuracies are."""
     kinds, scores = list(dict.fromkeys(key.kind for key in probes)), []
     for drawn, holdout in progress.track(with_holdouts(sets), "control sets"):
@@ -116,12 +116,20 @@ def control_accuracies(
                     predicted = probe.predict(views.of(view, tested.rows))
                 scores.append((view, drawn.concept, kind, np.mean(predicted == tested.has_concept)))
     table = pd.DataFrame(scores, columns=["layer", "concept", "probe", "accuracy"])
-    means = table.groupby(["layer", "concept", "probe"], sort=False)["accuracy"].mean()
+    return table.groupby(["layer", "concept", "probe"], sort=False)["accuracy"].mean()
+
+
+def control_accuracies(
+    views: Activations, sets: pd.DataFrame, probes: Mapping[ProbeKey, Probe], layers: list[str]
+) -> pd.DataFrame:
+    means = probe_accuracies(views, sets, probes, layers)
+    counts = {drawn.concept: len(drawn.rows) for drawn in first_draws(sets)}
     return pd.DataFrame(
         {
             "layer": layer,
             "concept": concept,
             "probe": kind,
+            "examples": counts[concept],
             "accuracy_raw": raw,
             "accuracy_random": means.get((layer, concept, kind), np.nan),
         }

@@ -49,6 +49,7 @@ def by_layer(
                     "effect_high": effect + above,
                     "p_value": tested if rest.any() else effects["p_value"],
                     "bypassed": bool(bypassed),
+                    "patched": len(rest) * bool(rest.any()),
                 }
             )
         )

@@ -1,7 +1,7 @@
 """Which inputs carry each concept, against those that carry the class (Figures 6 and 15)."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
@@ -27,14 +27,17 @@ from carscope.outputs.activations import Activations
 from carscope.probes.car import CAR
 from carscope.probes.fitting import ProbeKey
 from carscope.stats.estimates import pearson
+from carscope.studies.shared.allowance import ATTRIBUTION, Allowance, saving_note
 from carscope.studies.shared.display import as_arrays, tokens_of
 from carscope.studies.shared.findings import Findings
 from carscope.util.arrays import Array
 from carscope.util.seeds import derive_seed
+from carscope.util.wording import counted, listed, quoted
 
 GALLERY = 10  # examples
 # Each example costs as much as 50 in training, for each concept.
 AUTOMATIC, AUTOMATIC_IF_COSTLY = 200, 5
+SPLIT_LINES = 2  # how many times as many points a text takes, as its line is split until it adds up
 BLUR = 50 / 299  # the paper's width, as a share of its images' side
 
 
@@ -45,14 +48,23 @@ def run(
     densities: Mapping[ProbeKey, CAR],
     attribution: AttributionParams,
     featured: tuple[str, ...],
+    allowance: Allowance | None,
     seed: int,
 ) -> Findings:
     members = dataset.members(model.kind, activations)
     if not members.any():
         return Findings({}, {}, notes=["No example is in any class, so attribution did not run."])
-    plan = plan_attribution(model, dataset, members, attribution, seed)
-    inputs, labels, form, path = plan.inputs, plan.labels, plan.form, plan.path
+    first = [*map(dataset.classes.index, allowance.classes)] if allowance else []
+    plan, notes = plan_attribution(model, dataset, members, attribution, seed, first), list[str]()
     densities = _chosen(densities, attribution.concepts, featured)
+    if allowance and attribution.examples == "auto":
+        may_drop = attribution.concepts == ("auto",)
+        plan, densities = _within(allowance, plan, densities, may_drop=may_drop)
+        named = listed(quoted(key.concept) for key in densities)
+        notes = [
+            saving_note(f"attribution is for {named} on {counted(len(plan.inputs), 'example')}")
+        ]
+    inputs, labels, form, path = plan.inputs, plan.labels, plan.form, plan.path
     try:
         *each, of_class = attribute_all(
             model, inputs, [*densities.values()], activations.deepest, path, labels
@@ -96,7 +108,7 @@ def run(
     }
     # GradientShap's sums are right only on average.
     note = incomplete(each, "attribution.steps") * (path.method == "integrated_gradients")
-    return Findings(tables, metrics, arrays, [note] * bool(note))
+    return Findings(tables, metrics, arrays, notes + [note] * bool(note))
 
 
 @dataclass(frozen=True)
@@ -111,9 +123,17 @@ class AttributionPlan:
 
 
 def plan_attribution(
-    model: Network, dataset: AuditDataset, members: Array, params: AttributionParams, seed: int
+    model: Network,
+    dataset: AuditDataset,
+    members: Array,
+    params: AttributionParams,
+    seed: int,
+    leading: Sequence[int] = (),
 ) -> AttributionPlan:
-    rows, labels = _classes_in_turn(dataset, members, derive_seed(seed, "attribution examples"))
+    """The ``leading`` classes have the first turns."""
+    rows, labels = _classes_in_turn(
+        dataset, members, leading, derive_seed(seed, "attribution examples")
+    )
     first = model.main_input(dataset.inputs, dataset.scored[0])
     form, count = dataset.inputs.source().form_of(first), params.examples
     if count == "auto":
@@ -131,7 +151,9 @@ def blurred(images: Array) -> Array:
     return gaussian_filter(images, BLUR * min(images.shape[axis] for axis in axes), axes=axes)
 
 
-def _classes_in_turn(dataset: AuditDataset, members: Array, seed: int) -> tuple[Array, Array]:
+def _classes_in_turn(
+    dataset: AuditDataset, members: Array, leading: Sequence[int], seed: int
+) -> tuple[Array, Array]:
     """Scored rows at random, one of each class in turn, so that any first few are balanced."""
     random = np.random.default_rng(seed)
     places = random.permutation(np.flatnonzero(members.any(axis=1)))
@@ -139,7 +161,7 @@ def _classes_in_turn(dataset: AuditDataset, members: Array, seed: int) -> tuple[
     labels = pd.Series(
         (members[places] * (1 + random.random(members[places].shape))).argmax(axis=1)
     )
-    order = np.lexsort([labels, labels.groupby(labels).cumcount()])
+    order = np.lexsort([labels, ~labels.isin(leading), labels.groupby(labels).cumcount()])
     return dataset.scored[places[order]], labels.to_numpy()[order]
 
 
@@ -176,6 +198,27 @@ def _chosen(
         if name not in known:
             raise unknown("concept", name, known, where=" in attribution.concepts")
     return {key: region for key, region in densities.items() if key.concept in names}
+
+
+def _within(
+    allowance: Allowance,
+    plan: AttributionPlan,
+    densities: Mapping[ProbeKey, CAR],
+    *,
+    may_drop: bool,
+) -> tuple[AttributionPlan, Mapping[ProbeKey, CAR]]:
+    """Keep the concepts that are singled out, and as many examples as can be paid for."""
+    # A point goes forward once, and backward for the class and for each concept.
+    points = plan.path.steps * (SPLIT_LINES if plan.form is Form.TEXT else 1)
+    if may_drop:
+        keys = {key.concept: key for key in densities}
+        wanted = [keys[name] for name in allowance.concepts if name in keys] or [*densities]
+        kept = wanted[: max(allowance.affords(ATTRIBUTION, points) - 2, 1)]
+        densities = {key: region for key, region in densities.items() if key in kept}
+    count = max(allowance.affords(ATTRIBUTION, points * (2 + len(densities))), 1)
+    return replace(
+        plan, inputs=plan.inputs.take(slice(count)), labels=plan.labels[:count]
+    ), densities
 
 
 def _by_feature(plan: AttributionPlan, maps: Mapping[str, list[Array]]) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """Which classes go with which concepts, beside the truth (Table 1, Figures 5 and 13)."""
 
 import math
+from collections.abc import Sequence
 from itertools import product
 from typing import cast
 
@@ -13,8 +14,8 @@ from carscope.models.layers.trial_passes import is_costly
 from carscope.probes.fitted import FittedAudit
 from carscope.probes.fitting import ProbeKey, inside_region
 from carscope.probes.linear import LinearProbe
-from carscope.stats.estimates import pearson
-from carscope.studies.shared.class_scores import true_shares
+from carscope.studies.shared.allowance import TCAV, Allowance, saving_note
+from carscope.studies.shared.class_scores import agreement, true_shares
 from carscope.studies.shared.findings import Findings
 from carscope.util import progress
 from carscope.util.arrays import Array
@@ -24,10 +25,18 @@ from carscope.util.wording import listed
 
 TCAV_COLUMNS = {"tcav": "probability", "tcav_logit": "logit"}
 SCORES = ("tcar", *TCAV_COLUMNS)
+A_TURN = 16  # examples of one class
 TOLERANCE, Z = 0.1, 1.96  # a sampled TCAV score is this near that of all examples, 95% of the time
 
 
-def run(audit: FittedAudit, thorough: bool, seed: int, room: float, recall: Recall) -> Findings:
+def run(
+    audit: FittedAudit,
+    thorough: bool,
+    allowance: Allowance | None,
+    seed: int,
+    room: float,
+    recall: Recall,
+) -> Findings:
     dataset = audit.dataset
     # An example counts once for each of its classes.
     places, labels = np.nonzero(audit.members)
@@ -45,6 +54,11 @@ def run(audit: FittedAudit, thorough: bool, seed: int, room: float, recall: Reca
     differentiable = audit.model.has_layers
     sampled = differentiable and not thorough and is_costly(dataset.inputs)
     chosen = _sample(labels, derive_seed(seed, "tcav")) if sampled else np.arange(len(labels))
+    to_tolerance = len(chosen)
+    if allowance:
+        chosen = chosen[
+            _within(allowance, labels[chosen], dataset.classes, derive_seed(seed, "turns"))
+        ]
     lots = [
         sensitivities(
             audit.model,
@@ -78,6 +92,9 @@ def run(audit: FittedAudit, thorough: bool, seed: int, room: float, recall: Reca
                 np.nan if slope is None else share_by_label(slope[:, column] > 0, labels[chosen])
             )
         part = pd.DataFrame(columns)
+        part["tcav_examples"] = np.bincount(labels[chosen], minlength=len(dataset.classes))[
+            part.index
+        ] * (layer in slopes["logit"])
         part.insert(2, "label", [dataset.classes[label] for label in part.index])
         parts.append(part)
     scores = pd.concat(parts, ignore_index=True)
@@ -86,8 +103,8 @@ def run(audit: FittedAudit, thorough: bool, seed: int, room: float, recall: Reca
     metrics = {}
     truths = scores.query("repeat == 0")["truth"].dropna()
     if len(truths) > 2 * len(layers) and np.ptp(truths):  # two points always make a line
-        tables["global_agreement"] = agreement = _agreement(scores.dropna(subset="truth"))
-        deepest = agreement.set_index(["layer", "repeat"]).loc[(layers[-1], 0)]
+        tables["global_agreement"] = by_draw = _agreement(scores.dropna(subset="truth"))
+        deepest = by_draw.set_index(["layer", "repeat"]).loc[(layers[-1], 0)]
         metrics = {f"global/{name}": value for name, value in deepest.items()}
     cut_off = [layer for layer in layers if layer not in slopes["logit"]]
     note = (
@@ -95,7 +112,11 @@ def run(audit: FittedAudit, thorough: bool, seed: int, room: float, recall: Reca
         "detach() or no_grad() on the way to the output."
     )
     notes = [note] if cut_off and differentiable else []
-    if len(chosen) < len(labels):
+    if len(chosen) < to_tolerance:
+        classes = f"{len(np.unique(labels[chosen])):,} of {len(np.unique(labels)):,} classes"
+        subset = f"{len(chosen):,} of {len(labels):,} examples, from {classes}"
+        notes.append(saving_note(f"TCAV is for a random subset: {subset}"))
+    elif len(chosen) < len(labels):
         notes.append(
             f"TCAV is for a random subset: {len(chosen):,} of {len(labels):,} examples, which puts "
             f"95% of the scores within {TOLERANCE} of those for all. thorough=true takes all."
@@ -112,9 +133,19 @@ def _sample(labels: Array, seed: int) -> Array:
     return np.sort(np.concatenate(chosen))
 
 
+def _within(allowance: Allowance, labels: Array, classes: Sequence[str], seed: int) -> Array:
+    """Deal examples to the classes by turns: to those singled out, and then to the commonest."""
+    order = np.random.default_rng(seed).permutation(len(labels))
+    dealt = pd.Series(labels[order])
+    ranks = dealt.map(lambda label: allowance.class_rank(classes[label]))
+    turns, sizes = dealt.groupby(dealt).cumcount() // A_TURN, np.bincount(dealt)[dealt]
+    first = np.lexsort([dealt, -sizes, ranks, turns])
+    return np.sort(order[first[: allowance.affords(TCAV, 1 + len(TCAV_COLUMNS))]])
+
+
 def _agreement(scores: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(
         {"layer": layer, "repeat": repeat}
-        | {f"r_{score}": pearson(cells[score], cells["truth"]) for score in SCORES}
+        | {f"r_{score}": agreement(cells, score) for score in SCORES}
         for (layer, repeat), cells in scores.groupby(["layer", "repeat"], sort=False)
     )

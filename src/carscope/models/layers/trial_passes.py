@@ -15,6 +15,7 @@ from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from carscope.errors import InputError
 from carscope.examples.selection import Selection
+from carscope.models.base import Model
 from carscope.models.layers.pooling import ONE_POSITION, real_positions
 from carscope.models.layers.tap import Network, batch_axis, tapped
 from carscope.models.passes import DEPENDS_ON_BATCH, OUTPUT, Results, require_alike
@@ -25,6 +26,7 @@ from carscope.pytorch.precision import has_weights, rounding, stored_like
 from carscope.util.wording import listed
 
 WIDEST_UNPOOLED = 8192  # values, under automatic pooling
+HEAVY = 1_000_000  # weights
 SPREAD = 4  # layers chosen when none are named
 PADDED_LEFT = (
     "change when it is padded on the left. Pad on the right and read the last real token, or have "
@@ -222,6 +224,13 @@ def is_costly(inputs: Selection) -> bool:
     """Whether the examples are text or large, so that a pass over them is likely to be slow."""
     tensors = inputs.batch([0]).tensors()
     return sum(map(torch.numel, tensors)) > LARGE_EXAMPLE or not tensors[0].is_floating_point()
+
+
+def is_heavy(model: Model, inputs: Selection) -> bool:
+    """Whether a network's passes are likely to take most of a run's time."""
+    if not isinstance(model, Network):
+        return False
+    return sum(map(torch.numel, model.module.parameters())) > HEAVY and is_costly(inputs)
 
 
 def _exchanged(model: nn.Module, batch: Batch) -> Batch:

@@ -71,15 +71,21 @@ def section(subject: ReportedRun) -> Section:
 def _controls(subject: ReportedRun) -> list[Table]:
     if (table := subject.tables.get("controls")) is None:
         return []
-    cells = [
-        [concept, *map(percent, [rows["accuracy_raw"].iloc[0], *rows["accuracy_random"]])]
-        for concept, rows in table.query("probe == 'car'").groupby("concept", sort=False)
-    ]
+    cells = []
+    for concept, rows in table.query("probe == 'car'").groupby("concept", sort=False):
+        by_layer = [*map(percent, rows["accuracy_random"])]
+        if "accuracy_trained" in rows:
+            trained = map(percent, rows["accuracy_trained"])
+            by_layer = [f"{one} ({other})" for one, other in zip(by_layer, trained, strict=True)]
+        first = rows.iloc[0]
+        cells.append([concept, f"{first['examples']:,}", percent(first["accuracy_raw"]), *by_layer])
     caption = (
         "Controls: the same region on raw inputs, and at each layer with random weights. Where "
         "they match the model, the concept is easy to see, and training need not have put it there."
+    ) + " In brackets: the model itself, on this subset of the examples." * (
+        "accuracy_trained" in table
     )
-    return [Table(caption, ["Concept", "Raw inputs", *table["layer"].unique()], cells)]
+    return [Table(caption, ["Concept", "Examples", "Raw inputs", *table["layer"].unique()], cells)]
 
 
 def _finding(table: pd.DataFrame, layer: str) -> tuple[str, str]:

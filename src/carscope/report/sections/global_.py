@@ -51,6 +51,12 @@ def section(subject: ReportedRun) -> Section:
         f"TCAR is the share of a class's {kind}examples that fall inside a concept's region. TCAV "
         "is the share whose class probability rises along the concept's vector."
     )
+    sampled = every.drop_duplicates("label")
+    if 0 < (count := sampled["tcav_examples"].sum()) < sampled["examples"].sum():
+        introduction += (
+            f" TCAV is for a subset: {count:,} examples, from {sampled['tcav'].count():,} of the "
+            f"{len(sampled):,} classes."
+        )
     if "truth" in columns:
         introduction += " The truth is the share that have the concept."
         if unknown := [*every.loc[every["truth"].isna(), "concept"].unique()]:

@@ -42,6 +42,7 @@ def section(subject: ReportedRun) -> Section:
                 "Effect": lambda cell: effect_interval(cell, exact=cell.verdict == USED),
                 "q": "{q_value:.2g}",
                 "Other paths go round it": lambda cell: "yes" if cell.bypassed else "no",
+                "Pairs patched": lambda cell: f"{cell.patched:,}" if cell.patched else "",
             },
             folded_under="The effect through every layer",
         ),
