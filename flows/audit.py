@@ -95,8 +95,10 @@ def run_scored(run: Run, prepared: PreparedAudit, layers: tuple[str, ...]) -> tu
 def extracted(
     run: Run, prepared: PreparedAudit, part: Extraction | None, layers: tuple[str, ...]
 ) -> list[Ref]:
-    model = prepared.inputs.model
-    return [extract(run, part.name, model, part.examples, part.rows, layers)] if part else []
+    if part is None:
+        return []
+    given = prepared.inputs.model, part.examples, part.rows, layers, prepared.sharing
+    return [part.done or extract(run, part.name, *given)]
 
 
 def concluded(

@@ -1,12 +1,17 @@
 """The plan for a built-in case: read its data, draw concept sets and train its model."""
 
+import operator
+from functools import reduce
+
 from carscope.flows.audit import run_audit
 from carscope.flows.plan import Extraction, FlowOutputs, PreparedAudit
 from carscope.paper.case import case_module, find_case
 from carscope.paper.request import Request
 from carscope.storage.code_digest import versions
 from carscope.storage.keys import key_of
+from carscope.storage.store import Ref
 from carscope.tasks.draw import draw_sets
+from carscope.tasks.extract import Sharing, extract
 from carscope.tasks.prepare import prepare
 from carscope.tasks.resources import plan_resources
 from carscope.tasks.runtime.caching import Run
@@ -18,6 +23,7 @@ from carscope.tasks.stored.files import (
     MORE_ROWS,
     ORIGIN,
     PAIRS,
+    ROWS,
     SCENERY,
     SETS,
     START,
@@ -25,11 +31,12 @@ from carscope.tasks.stored.files import (
     TEST_ROWS,
     TRUTH,
     WEIGHTS,
+    StoredActivations,
     StoredModel,
     StoredRecipe,
 )
 from carscope.tasks.study import StudyInputs
-from carscope.tasks.train import train
+from carscope.tasks.train import ALL_LOGITS, Frozen, initialise, train
 from carscope.util.discovery import Code
 
 
@@ -52,7 +59,8 @@ class CasePlan:
         drawn = draw_sets(run, "draw concept sets", labelled, params.concepts, seed)
         recipe = StoredRecipe(case.network, examples, data.only(START), params.train)
         plan_resources(run, "check the disk", recipe, dict.fromkeys(params.layers), drawn)
-        trained = train(run, "train", recipe, seed)
+        sharing = Sharing(is_heavy=bool(run.store.read(data, "examples.json")["side"]))
+        trained, done = self._trained(run, recipe, case.last_frozen(params), sharing)
         weights = trained.without(HISTORY).without(SUMMARY)
 
         scenery = [name for name in data.files if name.startswith(SCENERY)]
@@ -79,15 +87,33 @@ class CasePlan:
             "versions": versions(),
         }
         concepts = {n: case.concepts.get(n, "") for n in run.store.read(drawn, SETS)["concept"]}
-        more = Extraction("outputs (pairs)", examples, drawn.only(MORE_ROWS))
+        more = Extraction("outputs (pairs)", examples, drawn.only(MORE_ROWS), done)
         return PreparedAudit(
             inputs,
-            Extraction("activations (test split)", examples, drawn.only(TEST_ROWS)),
-            Extraction("activations (concept sets)", examples, drawn.only(FIT_ROWS)),
+            Extraction("activations (test split)", examples, drawn.only(TEST_ROWS), done),
+            Extraction("activations (concept sets)", examples, drawn.only(FIT_ROWS), done),
             more if len(run.store.read(drawn, MORE_ROWS)) else None,
             lambda logits: examples | trained | drawn.without(COMPARED),
             about,
             {"credit": origin["credit"] or case.credit, "concepts": concepts},
             {"source": {"model": f"trained by the {request.case} case", "data": about["title"]}},
             saved=weights,
+            sharing=sharing,
         )
+
+    def _trained(
+        self, run: Run, recipe: StoredRecipe, last_frozen: str, sharing: Sharing
+    ) -> tuple[Ref, Ref | None]:
+        """Train the model. A frozen part is run once, which also gives all the activations."""
+        seed, layers = self.params.seed, self.params.layers
+        if not last_frozen:
+            return train(run, "train", recipe, None, seed), None
+        start = initialise(run, "initialise", recipe, seed)
+        untrained, read = start.without(ROWS), (*dict.fromkeys([*layers, last_frozen]),)
+        given = StoredModel(recipe.network, untrained), recipe.examples, start.only(ROWS)
+        every = StoredActivations(
+            [extract(run, "activations (frozen part)", *given, read, sharing)]
+        )
+        trained = train(run, "train", recipe, Frozen(untrained, every.at(last_frozen)), seed)
+        done = reduce(operator.or_, (every.at(layer).parts[0] for layer in layers))
+        return trained.without(ALL_LOGITS), done | trained.only(ALL_LOGITS)

@@ -23,7 +23,7 @@ from carscope.pytorch.devices import choose_device, describe_hardware
 from carscope.report.summary import raise_unless_passed, rows_of
 from carscope.storage.disk import DiskStore
 from carscope.storage.keys import key_of
-from carscope.tasks.runtime.caching import Run
+from carscope.tasks.runtime.caching import Lot, Run
 from carscope.tasks.runtime.log_display import Logged
 from carscope.tasks.runtime.remote_run import MACHINE, STEP, RemoteRun
 from carscope.team.asking import ask
@@ -152,8 +152,9 @@ def _compute(step: dict[str, Any], store: DiskStore, worker: WorkerInfo, device:
             f"Worker {worker.name} has other libraries than the run: {'; '.join(other)}. Install "
             "the same versions on every worker."
         )
-    code.load()(Run(store, device, budget), name, *args, **kwargs)
-    store.share(step["key"])
+    run = Run(store, device, budget, lot=Lot(*step["lot"]))
+    code.load()(run, name, *args, **kwargs)
+    store.share(key := run.lot.key(step["key"]))
     machine = {"worker": worker.name, "device": device, "hardware": describe_hardware(device)}
-    store.put(f"{step['key']}-machine", {MACHINE: machine})
+    store.put(f"{key}-machine", {MACHINE: machine})
     return f"Done by {worker.name} on {device}."

@@ -1,6 +1,7 @@
 """The plan for a user's model, whether it came from Python or from a spec."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -8,15 +9,18 @@ import numpy as np
 import pandas as pd
 
 from carscope.config.params import Action
+from carscope.errors import InputError
 from carscope.flows.audit import run_audit
 from carscope.flows.plan import Extraction, FlowOutputs, PreparedAudit
 from carscope.gates.judging import Gate
 from carscope.intake.audit import CheckedAudit
-from carscope.models.layers.trial_passes import is_heavy
+from carscope.models.layers.tap import Network, head_input
 from carscope.repairing.eligibility import why_not_repairable
+from carscope.repairing.weights import trace
 from carscope.storage.code_digest import versions
 from carscope.storage.keys import InProcess, key_of
 from carscope.storage.store import Ref
+from carscope.tasks.extract import Sharing
 from carscope.tasks.intake import assess_model, store_files
 from carscope.tasks.resources import plan_resources
 from carscope.tasks.runtime.caching import Run
@@ -50,8 +54,9 @@ class ModelPlan:
         scored = inputs.take(dataset.scored)  # whichever others the concepts have brought in
         outputs = model.run(scored.take(scored.trial_rows(model.trial_size)), finite=False)[1]
         behaviour = model.definition_digest(), repr(model.head), outputs
-        reading = model.pooling, *map(audit.about_model.get, ("sequence_first", "scales"))
-        self.model = InProcess(model, key_of(weights, code, behaviour, reading))
+        reading = [*map(audit.about_model.get, ("sequence_first", "scales"))]
+        self._identity = key_of(weights, code, behaviour, reading)
+        self.model = InProcess(model, key_of(self._identity, model.pooling))
         described = [
             (type(source).__name__, [*source.feature_names], source.quoted(index))
             for _, source, index in inputs.chunks(len(inputs))
@@ -125,7 +130,6 @@ class ModelPlan:
             )
             return summary | store_files(run, "list the examples", self.listings())
 
-        saves = not self.params.thorough and is_heavy(audit.model, audit.dataset.inputs)
         return PreparedAudit(
             StudyInputs(
                 model,
@@ -142,5 +146,17 @@ class ModelPlan:
             self.about,
             self.for_report,
             self.for_manifest | ({"source": self.source} if self.source else {}),
-            heavy_pass=(len(scored) + len(others) + len(more)) * saves,
+            sharing=Sharing(audit.is_heavy, self._identity, self._spare_layers()),
+            heavy_pass=(len(scored) + len(others) + len(more)) * audit.saves_time,
         )
+
+    def _spare_layers(self) -> dict[str, str]:
+        """List the layers that the next action would run a heavy model again for."""
+        audit, spare = self.audit, dict(self.audit.unread)
+        if not audit.is_heavy or self.action is Action.REPAIR:
+            return {}
+        if isinstance(audit.model, Network) and self.for_report["repairable"]:
+            with suppress(InputError):  # a repair will say why it cannot be done
+                if (head := trace(audit.model, audit.dataset.inputs)[1]) is not None:
+                    spare[head_input(head)] = "none"
+        return spare

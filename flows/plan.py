@@ -9,6 +9,7 @@ from carscope.gates.judging import Gate
 from carscope.models.base import Model
 from carscope.storage.keys import InProcess
 from carscope.storage.store import Ref
+from carscope.tasks.extract import Sharing
 from carscope.tasks.report import drawing_code, report
 from carscope.tasks.runtime.caching import Run
 from carscope.tasks.study import StudyInputs
@@ -20,6 +21,7 @@ class Extraction(NamedTuple):
     name: str
     examples: Ref | InProcess
     rows: Ref
+    done: Ref | None = None  # their activations, if training has made them
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class PreparedAudit:
     for_report: Mapping[str, Any]
     for_manifest: Mapping[str, Any]
     saved: Ref = field(default_factory=lambda: Ref({}))  # more files for the output folder
+    sharing: Sharing = field(default_factory=Sharing)
     heavy_pass: int = 0  # the inputs that the verdicts run, if explanation may cost only as much
 
 

@@ -14,7 +14,7 @@ from carscope.flows.plan import FlowOutputs
 from carscope.gates.findings import FindingsGate
 from carscope.intake.audit import CheckedAudit
 from carscope.scanning.hints import Hints
-from carscope.scanning.intake import lacking_models
+from carscope.scanning.intake import lacking_models, uses_reference
 from carscope.scanning.stored import STAMPS
 from carscope.tasks.intake import store_files
 from carscope.tasks.runtime.caching import Files, Run
@@ -74,13 +74,23 @@ def run_scan(
     progress.display().note(
         f"This scan runs the model on {count:,} examples and up to {params.scan.edits:,} edited "
         f"ones: {1 + params.scan.edits / count:.1f} passes. The parameter scan.edits sets that."
+        + " DINOv2 also runs once on each image."
+        * uses_reference(plan.audit)
     )
     prepared = plan.prepare(run)
     scored, background = run_scored(run, prepared, params.layers)
     listed = store_files(run, "list the metadata", tables)
     given = plan.model, plan.dataset, StoredActivations([scored]), listed.without(NAMES)
     searched = search_for_findings(
-        run, "search", *given, hints, params.scan, params.usage, params.seed, params.show_examples
+        run,
+        "search",
+        *given,
+        hints,
+        params.scan,
+        params.usage,
+        params.seed,
+        params.show_examples,
+        plan.audit.saves_time,
     )
     reviewed = review_findings(
         run, "review the findings", searched, listed.only(NAMES), expected, limits

@@ -40,7 +40,9 @@ def products(job: Job, extracted: StoredActivations, sets: Ref) -> Files:
     fitted, centre = layer[loaded.positions(ids)], shared_products.centre_of(layer)
 
     tiles = [*shared_products.tiles(len(layer))]
-    parts = ResumableParts(job.store, job.part_keys(len(tiles)))
+    parts = ResumableParts(
+        job.store, range(len(tiles)), [PRODUCTS], lambda n, _: f"{job.key}-part{n}"
+    )
     for number in parts.missing:
         progress.display().advance(tiles[number].start, len(layer), "examples")
         centred = shared_products.centred_products(layer[tiles[number]], fitted, centre)

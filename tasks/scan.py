@@ -36,6 +36,7 @@ def search_for_findings(
     usage: UsageParams,
     seed: int,
     show_examples: bool,
+    saves_time: bool,
 ) -> Files:
     activations, facts = load_activations(job.store, scored), job.store.read(metadata, METADATA)
     if SUBJECTS in metadata.files:
@@ -46,6 +47,7 @@ def search_for_findings(
         seed,
         hints,
         params.encoder,
+        saves_time,
     )
     return finding_files(search(scanned, facts, params, show_examples=show_examples))
 

@@ -1,24 +1,64 @@
 """The task that trains a case's model, with a checkpoint after each epoch."""
 
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 import pandas as pd
+import torch
 
+from carscope.models.pytorch import TorchModel
 from carscope.paper import training
-from carscope.paper.data import Split
+from carscope.paper.data import CaseData, Split
 from carscope.pytorch.devices import load_weights, place
 from carscope.storage.disk import DiskStore
+from carscope.storage.store import Ref
 from carscope.tasks.runtime.caching import Files, Job, cached_task
 from carscope.tasks.stored.examples import load_recipe
-from carscope.tasks.stored.files import HISTORY, NETWORK, SUMMARY, WEIGHTS, StoredRecipe
+from carscope.tasks.stored.files import (
+    HISTORY,
+    LOGITS,
+    NETWORK,
+    ROWS,
+    SUMMARY,
+    WEIGHTS,
+    StoredActivations,
+    StoredRecipe,
+    load_activations,
+)
 from carscope.team.names import GPU
+from carscope.util.seeds import derive_seed
+
+ALL_LOGITS = f"{LOGITS}/all.npy"
+
+
+@dataclass(frozen=True)
+class Frozen:
+    """A network's untrained weights, and every example's activations at its last frozen layer."""
+
+    weights: Ref
+    activations: StoredActivations
+
+
+@cached_task()
+def initialise(job: Job, stored: StoredRecipe, seed: int) -> Files:
+    recipe = load_recipe(job, stored)
+    torch.manual_seed(derive_seed(seed, "frozen weights"))
+    weights = {name: value.numpy() for name, value in recipe.build().state_dict().items()}
+    rows = np.arange(len(recipe.examples.labels))
+    return {WEIGHTS: weights, ROWS: rows, **_network_file(recipe.examples)}
 
 
 @cached_task(GPU)
-def train(job: Job, stored: StoredRecipe, seed: int) -> Files:
-    whole, checkpoint = load_recipe(job, stored), None
+def train(job: Job, stored: StoredRecipe, frozen: Frozen | None, seed: int) -> Files:
+    """With a ``frozen`` part, every example's logits are returned too, as they cost nothing."""
+    recipe, checkpoint = load_recipe(job, stored), None
     if isinstance(job.store, DiskStore):  # one in memory would be lost with the run
         checkpoint = Checkpoint(job.store, job.key)
-    recipe, frozen = training.without_frozen_layers(whole, seed)
+    if frozen:
+        activations = load_activations(job.store, frozen.activations)
+        features = activations.of(activations.deepest, activations.rows)
+        recipe = training.after_layer(recipe, activations.deepest, features)
     examples = recipe.examples
     state = training.train(
         recipe.build,
@@ -40,11 +80,16 @@ def train(job: Job, stored: StoredRecipe, seed: int) -> Files:
     }
     if checkpoint:
         checkpoint.discard()
-    weights = frozen | state.best_weights
-    files = {WEIGHTS: weights, HISTORY: pd.DataFrame(state.history), SUMMARY: summary}
-    if examples.network_arguments:
-        files[NETWORK] = {"arguments": examples.network_arguments, "features": examples.features}
-    return files
+    files = {WEIGHTS: state.best_weights, HISTORY: pd.DataFrame(state.history), SUMMARY: summary}
+    if frozen:
+        files[WEIGHTS] = job.store.read(frozen.weights, WEIGHTS) | state.best_weights
+        files[ALL_LOGITS] = TorchModel(model).run(examples.dataset().inputs)[1]
+    return files | _network_file(examples)
+
+
+def _network_file(examples: CaseData) -> dict[str, Any]:
+    about = {"arguments": examples.network_arguments, "features": examples.features}
+    return {NETWORK: about} if examples.network_arguments else {}
 
 
 class Checkpoint:

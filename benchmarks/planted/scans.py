@@ -15,6 +15,7 @@ from problems import Problem, problem
 from records import LARGE, TARGET, print_table, share
 from sklearn.decomposition import PCA
 from sklearn.metrics import balanced_accuracy_score
+from torch import nn
 
 import carscope
 from carscope.config.params import UsageParams
@@ -57,7 +58,12 @@ def measure(own: Problem, shortcut: str, seed: int) -> Iterator[dict[str, Any]]:
     rows, labels = own.given, own.labels[own.given]
     own.counter.passes, groups = 0, getattr(own, "groups", None)
     found = carscope.scan(
-        own.model, own.examples(rows), labels, preprocess=own.preprocess, groups=groups, seed=seed
+        _as_users_have_it(own),
+        own.examples(rows),
+        labels,
+        preprocess=own.preprocess,
+        groups=groups,
+        seed=seed,
     )
     passes, table = own.counter.passes / len(rows), found.findings
 
@@ -91,6 +97,19 @@ def measure(own: Problem, shortcut: str, seed: int) -> Iterator[dict[str, Any]]:
         **_baselines(own),
         "findings": "; ".join(table["finding"][:TOP]),
     }
+
+
+def _as_users_have_it(own: Problem) -> Any:
+    """Unwrap a network that remembers its features, so that the scan sees how heavy it is."""
+    network = getattr(getattr(own.counter, "features", None), "__self__", None)
+    if network is None:
+        return own.model
+
+    def note(_module: Any, inputs: Any) -> None:
+        own.counter.passes += len(inputs[0])
+
+    (model := nn.Sequential(network, own.model.head)).register_forward_pre_hook(note)
+    return model
 
 
 def _agreement(slices: list[Array], own: Problem) -> float:
@@ -132,10 +151,10 @@ def _holds(own: Problem, edit: carscope.Concept, finding: Any) -> bool:
 
 def _edited(own: Problem, edit: carscope.Concept, finding: Any) -> list[Array]:
     examples = own.examples(own.fresh[:RETRIED])
-    changes = edit.remove, edit.add
+    labels = own.labels[own.fresh[:RETRIED]]
+    edits = edit.edits(Examples(RETRIED, [*examples].__getitem__, Recipient(), labels=labels))
+    changes = edits.each
     if finding.to_value:  # two of several values, whose donors are fresh examples too
-        labels = own.labels[own.fresh[:RETRIED]]
-        edits = edit.edits(Examples(RETRIED, [*examples].__getitem__, Recipient(), labels=labels))
         changes = (
             edits.each[edits.values.index(v)] for v in (finding.from_value, finding.to_value)
         )

@@ -5,12 +5,13 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import subjects
-from contest import Contest, Timed, require
+from contest import Contest, Timed, on_the_processor, require
 from materials import CARSCOPE, Materials, run
 
 SPEC = """
@@ -41,7 +42,10 @@ def build():
 def against_one_pass(title: str, make: Callable[[Path], subjects.Subject]) -> Contest:
     def ours(materials: Materials) -> Callable[[], Any]:
         subject = make(materials.data)
-        return lambda: subject.audit().verdicts["effect"].abs().to_numpy()
+        import_module("carscope.api.audit")  # as the baseline's libraries are imported untimed
+        return partial(
+            on_the_processor, lambda: subject.audit().verdicts["effect"].abs().to_numpy()
+        )
 
     def bare(materials: Materials) -> Callable[[], Any]:
         subject = make(materials.data)
@@ -54,13 +58,13 @@ def against_one_pass(title: str, make: Callable[[Path], subjects.Subject]) -> Co
             before, *after = np.split(outputs, len(subject.concepts) + 1)
             return [abs((changed - before).mean(axis=0)) for changed in after]
 
-        return effects
+        return partial(on_the_processor, effects)
 
     def same(ours: Any, theirs: Any) -> str:
         gaps = [abs(by_class - effect).min() for effect, by_class in zip(ours, theirs, strict=True)]
         return require(max(gaps) < 1e-5, "same effects")
 
-    return Contest(title, ours, bare, same, all_cores=True, real_data=True)
+    return Contest(title, ours, bare, same, real_data=True)
 
 
 def through_a_spec(after_the_others: bool) -> Callable[[Materials], Callable[[], Any]]:
@@ -110,9 +114,10 @@ def many_concepts(materials: Materials) -> Callable[[], Any]:
 
 
 CONTESTS = {
-    "resnet": against_one_pass("ResNet-18, 400 pairs, 2 classes", subjects.resnet),
+    "resnet": against_one_pass("ResNet-18 at 112 pixels, 400 pairs, 2 classes", subjects.resnet),
     "resnet-1000": against_one_pass(
-        "ResNet-18, 400 pairs, 1,000 classes", partial(subjects.resnet, classes=1000)
+        "ResNet-18 at 128 pixels, 300 pairs, 1,000 classes",
+        partial(subjects.resnet, classes=1000, side=128, count=300),
     ),
     "vit": against_one_pass("ViT-B at 112 pixels, 400 pairs, 2 classes", subjects.vit),
     **{

@@ -20,7 +20,7 @@ class Contest:
     agreement: Callable[[Any, Any], str] = lambda ours, theirs: ""
     repeats: int = 1  # the fastest counts, as a shared machine only ever adds time
     scale: float = 1  # where the baseline does only part of the work
-    all_cores: bool = False
+    all_cores: bool = False  # otherwise it has one thread
     real_data: bool = False  # it needs photographs or reviews from --data
 
 
@@ -41,3 +41,10 @@ def timed(work: Callable[[], Any]) -> Timed:
     started = time.perf_counter()
     answer = work()
     return answer if isinstance(answer, Timed) else Timed(time.perf_counter() - started, answer)
+
+
+def on_the_processor(work: Callable[[], Any]) -> Timed:
+    """Time work by the processor, which other jobs on the machine disturb less."""
+    started = time.process_time()
+    answer = work()
+    return Timed(time.process_time() - started, answer)

@@ -11,13 +11,14 @@ import numpy as np
 
 CONCEPTS = ("loop", "vertical", "horizontal", "curvature")
 LAYERS = ("conv1", "conv2", "lin1", "lin2")
+THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 CARSCOPE = [sys.executable, "-P", "-m", "carscope"]
 
 
 @dataclass(frozen=True)
 class Materials:
     folder: Path
-    data: Path = Path("data")  # with mnist, cub and cebab, as far as it has them
+    data: Path = Path("data")  # with mnist and the real data sets, as far as it has them
 
     def prepare(self) -> None:
         if (self.folder / "arrays.npz").exists():

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import psutil
 from contest import Contest, timed
-from materials import Materials
+from materials import THREADS, Materials
 
-GROUPS = ("probes", "networks", "whole_runs", "audits")
-THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+GROUPS = ("probes", "networks", "whole_runs", "audits", "workflows")
+REAL = ("cub", "cebab", "adult")  # folders of --data
 CORES = os.cpu_count() or 1
 
 
@@ -112,7 +112,9 @@ def main() -> None:
     contests = {n: (g, c) for g in GROUPS for n, c in import_module(g).CONTESTS.items()}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"{', '.join(contests)}, growth (default: all)")
-    parser.add_argument("--data", type=Path, default=Path("data"), help="has mnist, cub and cebab")
+    parser.add_argument(
+        "--data", type=Path, default=Path("data"), help="has mnist, cub, cebab and adult"
+    )
     parser.add_argument("--threads", type=int, nargs="+", help="time carscope alone with these")
     parser.add_argument("--folder", type=Path, default=Path("build/bench"), help="to work in")
     arguments = parser.parse_args()
@@ -127,8 +129,8 @@ def main() -> None:
     print_row(["Work", *(f"Threads: {n}" for n in counts)] if counts else header, header=True)
     for name in filter(contests.__contains__, names):
         group, contest = contests[name]
-        if contest.real_data and not all((materials.data / n).is_dir() for n in ("cub", "cebab")):
-            print_row([contest.title, "skipped: --data has no cub and cebab"])
+        if contest.real_data and not all((materials.data / n).is_dir() for n in REAL):
+            print_row([contest.title, f"skipped: --data needs {', '.join(REAL)}"])
             continue
         if counts:
             print_row(by_threads(group, name, contest, materials, counts))

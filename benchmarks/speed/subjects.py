@@ -49,20 +49,24 @@ class Subject:
         return torch.cat(outputs).softmax(dim=1).cpu().numpy()[np.argsort(order)]
 
 
-def photographs(data: Path, side: int) -> list[Image.Image]:
+def bird_files(data: Path, count: int) -> list[Path]:
+    files = sorted((data / "cub/CUB_200_2011/images").glob("*/*.jpg"))
+    return files[:: len(files) // count][:count]
+
+
+def photographs(data: Path, side: int, count: int = PAIRS) -> list[Image.Image]:
     from torchvision.transforms import v2
 
-    files = sorted((data / "cub/CUB_200_2011/images").glob("*/*.jpg"))
     square = v2.Compose([v2.Resize(side), v2.CenterCrop(side)])
-    return [square(Image.open(f).convert("RGB")) for f in files[:: len(files) // PAIRS][:PAIRS]]
+    return [square(Image.open(f).convert("RGB")) for f in bird_files(data, count)]
 
 
-def resnet(data: Path, classes: int = 2) -> Subject:
+def resnet(data: Path, classes: int = 2, side: int = 112, count: int = PAIRS) -> Subject:
     import timm
 
     model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     statistics = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-    return _on_birds(model, model.fc, photographs(data, 224), statistics, classes)
+    return _on_birds(model, model.fc, photographs(data, side, count), statistics, classes)
 
 
 class SmallerPictures(nn.Module):

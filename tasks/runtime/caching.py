@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field, fields, is_dataclass
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, TypeVar
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, TypeAlias, TypeVar
 
 from sklearn.exceptions import ConvergenceWarning
 
@@ -20,7 +20,24 @@ from carscope.util.discovery import Code
 
 P = ParamSpec("P")
 T = TypeVar("T")
+PART = "part.npy"
 Files: TypeAlias = Mapping[str, Any]  # name to value; the extension picks the format
+
+
+class Lot(NamedTuple):
+    """One worker's share of a step's parts."""
+
+    number: int = 0
+    lots: int = 1
+
+    def of(self, parts: int) -> range:
+        return range(parts * self.number // self.lots, parts * (self.number + 1) // self.lots)
+
+    def key(self, whole: str) -> str:
+        return whole if self.lots == 1 else f"{whole}-lot{self.number}of{self.lots}"
+
+
+WHOLE = Lot()
 
 
 @dataclass(frozen=True)
@@ -31,35 +48,37 @@ class Job:
     device: str
     key: str
     budget: Budget
-
-    def part_keys(self, count: int) -> list[str]:
-        return [f"{self.key}-part{number}" for number in range(count)]
+    lot: Lot = WHOLE
 
 
 class ResumableParts:
     """The parts of a task's output. Each is stored when it is done, and is not made again.
 
-    Another call of the task finds the parts whose ``keys`` it has in common with this one.
+    A part has an array for each of ``folders``, and ``key`` gives that array's key from the part's
+    number and the folder. Another call of the task finds whichever it has in common with this one.
     """
 
-    def __init__(self, store: Store, keys: Sequence[str]) -> None:
-        self._store, self._keys = store, keys
-        self._refs = [store.get(key) for key in keys]
-        self.missing = [number for number, ref in enumerate(self._refs) if ref is None]
-        if done := len(keys) - len(self.missing):
-            progress.display().note(f"Resuming with {done} of {len(keys)} parts done.")
+    def __init__(
+        self, store: Store, numbers: range, folders: Sequence[str], key: Callable[[int, str], str]
+    ) -> None:
+        self._store, self._key = store, key
+        self._refs = {(n, folder): store.get(key(n, folder)) for n in numbers for folder in folders}
+        self.missing = sorted({number for (number, _), ref in self._refs.items() if ref is None})
+        if done := len(numbers) - len(self.missing):
+            progress.display().note(f"Resuming with {done} of {len(numbers)} parts done.")
 
     def put(self, number: int, arrays: Files) -> None:
-        """Store a part, which has an array for each folder."""
-        files = {f"{folder}.npy": array for folder, array in arrays.items()}
-        self._refs[number] = self._store.put(self._keys[number], files)
+        """Store a part. The array of any other folder is kept for another call."""
+        for folder, array in arrays.items():
+            ref = self._store.put(self._key(number, folder), {PART: array})
+            if (number, folder) in self._refs:
+                self._refs[number, folder] = ref
 
     def files(self) -> Files:
         return {
-            f"{name.removesuffix('.npy')}/{number:06}.npy": AlreadyStored(digest)
-            for number, ref in enumerate(self._refs)
+            f"{folder}/{number:06}.npy": AlreadyStored(ref.files[PART])
+            for (number, folder), ref in self._refs.items()
             if ref is not None
-            for name, digest in ref.files.items()
         }
 
 
@@ -74,6 +93,7 @@ class Step:
     key: str
     pool: WorkPool | None
     output: Ref | None  # once it is in the store
+    most_lots: int  # workers that it could be divided among
 
     @property
     def upstream(self) -> list[str]:
@@ -93,12 +113,13 @@ class Run:
     device: str
     budget: Budget
     tasks: list[dict[str, Any]] = field(default_factory=list, kw_only=True)
+    lot: Lot = field(default=WHOLE, kw_only=True)
 
     def execute(self, step: Step) -> Ref:
         """Return the step's output, after computing it in this process if the store lacks it."""
         if step.output is not None:
             return step.output
-        job = Job(self.store, self.device, step.key, self.budget)
+        job = Job(self.store, self.device, step.key, self.budget, self.lot)
         with (
             products_on(self.device if self.device.startswith("cuda") else None),
             exact_arithmetic(),
@@ -131,22 +152,29 @@ class CachedTask(Protocol[P]):
 
 
 def cached_task(
-    pool: WorkPool | None = None,
+    pool: WorkPool | None = None, most_lots: Callable[..., int] = lambda *_: 1
 ) -> Callable[[Callable[Concatenate[Job, P], Files]], CachedTask[P]]:
     """Cache a function by its arguments and its code. Call the result with a run and a name.
 
     In a deployment, a worker of ``pool`` computes it. A task with no pool runs in the flow.
+    From the store and the arguments, ``most_lots`` says how many workers could share it. Each then
+    returns the files of its ``Job.lot``.
     """
-    return lambda function: _cached(function, pool)
+    return lambda function: _cached(function, pool, most_lots)
 
 
-def _cached(function: Callable[Concatenate[Job, P], Files], pool: WorkPool | None) -> CachedTask[P]:
+def _cached(
+    function: Callable[Concatenate[Job, P], Files],
+    pool: WorkPool | None,
+    most_lots: Callable[..., int],
+) -> CachedTask[P]:
     def call(run: Run, name: str, /, *args: P.args, **kwargs: P.kwargs) -> Ref:
         started = time.perf_counter()
-        key = key_of(code_of(function), args, dict(sorted(kwargs.items())))
+        key = run.lot.key(key_of(code_of(function), args, dict(sorted(kwargs.items()))))
         progress.display().start(name)
         with run.holding(key, name):
-            step = Step(function, args, kwargs, name, key, pool, run.store.get(key))
+            lots = most_lots(run.store, *args, **kwargs)
+            step = Step(function, args, kwargs, name, key, pool, run.store.get(key), lots)
             output = run.execute(step)
         status = "computed" if step.output is None else "cached"
         seconds = round(time.perf_counter() - started, 3)

@@ -1,5 +1,6 @@
 """A run that hands its heavy steps to the workers of the two pools."""
 
+import operator
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -7,7 +8,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, reduce
 from itertools import count, islice
 from typing import Any, TypeVar
 from uuid import UUID
@@ -21,13 +22,14 @@ from prefect.states import Cancelled
 
 from carscope.errors import CarscopeError
 from carscope.storage.keys import InProcess, key_of
-from carscope.storage.store import Ref
-from carscope.tasks.runtime.caching import Step, code_of, held_in, refs_in
+from carscope.storage.store import AlreadyStored, Ref
+from carscope.tasks.runtime.caching import WHOLE, Lot, Step, code_of, held_in, refs_in
 from carscope.tasks.runtime.prefect_run import PrefectRun
 from carscope.team.asking import ask
 from carscope.team.automations import no_worker
 from carscope.team.build import WORKER, libraries
-from carscope.team.names import ATTEMPTS, GPU, STEP_FLOW
+from carscope.team.names import ATTEMPTS, GPU, STEP_FLOW, WorkPool
+from carscope.team.pools import live_workers
 from carscope.team.serialisation import packed
 from carscope.util import progress
 
@@ -83,27 +85,42 @@ class RemoteRun(PrefectRun):
     def produce(self, step: Step) -> Ref:
         if step.pool is None:
             return super().produce(step)
-        message = self._send(step)
         needs_model = any(isinstance(held, InProcess) for held in held_in([step.args, step.kwargs]))
         pool = GPU if self.gpu_only and needs_model else step.pool
-        unfinished = self._unfinished_runs(pool, step.name, message)
+        # Each lot starts by reading the examples, so there are no more lots than workers.
+        count = step.most_lots > 1 and min(step.most_lots, _workers_of(pool))
+        if count < 2:
+            return self._by_worker(step, pool, step.name, WHOLE)
+        lots = {f"{step.name}, lot {n + 1} of {count}": Lot(n, count) for n in range(count)}
+        outputs = self.each(lambda name: self._by_worker(step, pool, name, lots[name]), [*lots])
+        keys = [lot.key(step.key) for lot in lots.values()]
+        self.workers[step.key] = ", ".join(self.workers[key] for key in keys)
+        self._on_gpu += keys * (pool is GPU)
+        files = reduce(operator.or_, outputs.values()).files
+        return self.store.put(step.key, {name: AlreadyStored(d) for name, d in files.items()})
+
+    def _by_worker(self, step: Step, pool: WorkPool, name: str, lot: Lot) -> Ref:
+        key, unfinished = (
+            lot.key(step.key),
+            self._unfinished_runs(pool, name, self._send(step, lot)),
+        )
         for run in islice(unfinished, ATTEMPTS):
             state = self._attempt(pool, run)
             if not state.is_crashed():
                 break
-            progress.display().note(f"{step.name}: lost its worker. {state.message}")
+            progress.display().note(f"{name}: lost its worker. {state.message}")
         if not state.is_completed():
             ended = "was cancelled" if state.is_cancelled() else "failed"
             how = f"crashed {ATTEMPTS} times" if state.is_crashed() else ended
             kind = StepError if state.is_failed() else CarscopeError
-            raise kind(f"The step '{step.name}' {how}. {state.message or ''}".strip())
-        output, machine = (self.store.fetch(step.key + end) for end in ("", "-machine"))
+            raise kind(f"The step '{name}' {how}. {state.message or ''}".strip())
+        output, machine = (self.store.fetch(key + end) for end in ("", "-machine"))
         if output is None or machine is None:
-            raise CarscopeError(f"The store has lost the output of '{step.name}'. Run it again.")
-        self.workers[step.key] = self.store.read(machine, MACHINE)["worker"]
+            raise CarscopeError(f"The store has lost the output of '{name}'. Run it again.")
+        self.workers[key] = self.store.read(machine, MACHINE)["worker"]
         return output
 
-    def _send(self, step: Step) -> str:
+    def _send(self, step: Step, lot: Lot) -> str:
         inputs = refs_in([step.args, step.kwargs])
         self.store.share_files(digest for ref in inputs for digest in ref.files.values())
         message = {
@@ -111,6 +128,7 @@ class RemoteRun(PrefectRun):
             "libraries": libraries(),
             "subject": self.subject,
             "key": step.key,
+            "lot": lot,
             "call": packed(
                 [code_of(step.function), step.name, self.budget, step.args, step.kwargs]
             ),
@@ -160,6 +178,11 @@ class RemoteRun(PrefectRun):
             if self._given_up.wait(min(QUICKEST + age / 8, SLOWEST)):
                 raise CarscopeError("Another step of this run failed.")
         return state
+
+
+def _workers_of(pool: WorkPool) -> int:
+    with get_client(sync_client=True) as client:
+        return len(ask(lambda: live_workers(client, pool)))
 
 
 def _state(client: SyncPrefectClient, run: UUID) -> State[Any]:

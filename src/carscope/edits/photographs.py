@@ -1,6 +1,6 @@
 """Edits that move real pixels: another background, a picture, or a region from a few examples."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -64,30 +64,36 @@ class Background(Transplant):
     limits: Range = None
 
     def graft(self, examples: Examples) -> Graft:
-        marked, keys = {}, {}
-
-        def size_of(place: int) -> tuple[int, int] | None:
-            for example in _readable(examples, np.array([place])).values():
-                keys[place] = checksum(example)
-                return image_size(example, "subject")
-            return None
-
-        if self.subject is not None:
-            masks = marked_masks(self.subject, len(examples), size_of, "subject")
-            marked = {key: masks[place] for place, key in keys.items()}
-        encoder = cache(partial(general_encoder, self.limits))
-
-        @cache
-        def finder() -> SubjectFinder:
-            places = np.random.default_rng(0).permutation(len(examples))[:MOST_TAUGHT]
-            return SubjectFinder(encoder()([*_readable(examples, places).values()]))
-
-        def mask_of(example: Any) -> Array:
-            if (key := checksum(example)) not in marked:
-                marked[key] = finder().masks(encoder()([example]).features)[0]
-            return marked[key]
-
+        mask_of = _subject_masks(examples, self.subject, self.limits)
         return background_graft(examples.read, mask_of, self.limits)
+
+
+def _subject_masks(examples: Examples, subject: Any, limits: Range) -> Callable[[Any], Array]:
+    """Make a function from an image to its subject's mask: as it was marked, or else as found."""
+    marked, keys = {}, {}
+
+    def size_of(place: int) -> tuple[int, int] | None:
+        for example in _readable(examples, np.array([place])).values():
+            keys[place] = checksum(example)
+            return image_size(example, "subject")
+        return None
+
+    if subject is not None:
+        masks = marked_masks(subject, len(examples), size_of, "subject")
+        marked = {key: masks[place] for place, key in keys.items()}
+    encoder = cache(partial(general_encoder, limits))
+
+    @cache
+    def finder() -> SubjectFinder:
+        places = np.random.default_rng(0).permutation(len(examples))[:MOST_TAUGHT]
+        return SubjectFinder(encoder()([*_readable(examples, places).values()]))
+
+    def mask_of(example: Any) -> Array:
+        if (key := checksum(example)) not in marked:
+            marked[key] = finder().masks(encoder()([example]).features)[0]
+        return marked[key]
+
+    return mask_of
 
 
 def background_graft(
@@ -245,8 +251,26 @@ def cutout(donor: Any, placebo: Any, mask: Array, limits: Range = None) -> Array
         np.asarray(as_picture(image, limits).resize((STORED, STORED))) for image in (placebo, donor)
     ]
     inside = resized(mask, STORED) > 0.5
-    near = ndimage.binary_dilation(inside, iterations=4)[..., None]
+    near = ndimage.maximum_filter(inside, 9)[..., None]
     return np.dstack([*(some * near for some in colours), inside.astype(np.uint8)])
+
+
+def surroundings(pictures: Sequence[Image.Image], subjects: Sequence[Array]) -> Array:
+    """Keep a placebo's and a donor's colours as channels, with their subjects filled in."""
+    small = (picture.resize((STORED, STORED), Image.Resampling.BILINEAR) for picture in pictures)
+    return np.dstack([*map(np.asarray, map(hidden, small, subjects))])
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Surroundings(Concept):
+    """The backgrounds of images with a concept, each beside that of an image without it."""
+
+    scenes: Array
+    limits: Range = None
+
+    def edits(self, examples: Examples, *, whole: bool = False) -> Edits:
+        mask_of = _subject_masks(examples, None, self.limits)
+        return Cutouts.of(self.scenes, self.limits, mask_of).edits(examples, whole=whole)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -256,12 +280,16 @@ class Cutouts(Concept):
     sides: list[FromDonors]
 
     @classmethod
-    def of(cls, cutouts: Array, limits: Range = None) -> "Cutouts":
+    def of(
+        cls, cutouts: Any, limits: Range = None, subject_of: Callable[[Any], Array] | None = None
+    ) -> "Cutouts":
+        """With ``subject_of``, they have no masks of their own, and go round each subject."""
+
         def grafted(side: int, example: Any, donor: int) -> Any:
-            colours = Image.fromarray(cutouts[donor, ..., 3 * side : 3 * side + 3])
-            return painted(
-                partial(laid_over, donor=colours, mask=cutouts[donor, ..., 6]), example, limits
-            )
+            channels = cutouts[donor]
+            colours = Image.fromarray(channels[..., 3 * side : 3 * side + 3])
+            mask = ~subject_of(example) if subject_of else channels[..., 6]
+            return painted(partial(laid_over, donor=colours, mask=mask), example, limits)
 
         sides = [FromDonors(partial(grafted, side), range(len(cutouts))) for side in (0, 1)]
         return cls(remove=sides[0], add=sides[1], sides=sides)

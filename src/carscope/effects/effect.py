@@ -148,6 +148,7 @@ class Effect:
     accuracy: tuple[float, float] = (np.nan, np.nan)  # without the concept, and with it
     flips: tuple[Array, Array] | None = None  # of an edit: whether each pair flips, and its group
     choices: int = 1  # the classes that its one class was picked from, on these very examples
+    share_of_level: float = 1  # less, if the test could have ended at another look
 
     def of_class(self, label: int, choices: int = 1) -> "Effect":
         """Narrow it to one class, for a test that was settled on before or among ``choices``."""

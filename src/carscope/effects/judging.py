@@ -43,7 +43,9 @@ def judge(effects: Sequence[Effect], standards: Sequence[Standard]) -> list[Judg
 
     Audits, scans and repairs all decide by this.
     """
-    p_values = np.array([(e.estimate.p_value * e.choices).clip(max=1) for e in effects])
+    p_values = np.array(
+        [(e.estimate.p_value * e.choices / e.share_of_level).clip(max=1) for e in effects]
+    )
     families = np.repeat(np.arange(len(effects)), p_values.shape[1])
     q_values = q_values_of(p_values.ravel(), families).reshape(p_values.shape)
     return [*map(_judgement, effects, q_values, standards)]
@@ -59,7 +61,8 @@ def p_past_bound(effect: Effect, standard: Standard) -> float:
         return 1.0
     # Both tails, as the direction is read off these same examples.
     tails = sum(effect.estimate.p_beyond(side * standard.bounds)[0] for side in (1, -1))
-    return min(1.0, 2 * min(effect.choices * tails, p_share_above(*effect.flips, standard.flipped)))
+    either = 2 * min(effect.choices * tails, p_share_above(*effect.flips, standard.flipped))
+    return min(1.0, either / effect.share_of_level)
 
 
 def _judgement(effect: Effect, q_values: Array, standard: Standard) -> Judgement:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any
 
@@ -23,6 +23,7 @@ from carscope.intake import labels as labelling
 from carscope.intake.settling import layer_widths, settled, with_head
 from carscope.models.base import Model
 from carscope.models.features import has_regions
+from carscope.models.layers.trial_passes import WIDEST_UNPOOLED, is_heavy
 from carscope.models.processors import TextCollator, texts_in
 from carscope.models.unseen import naming_unseen, unseen_by_model
 from carscope.outputs.kinds import OutputKind
@@ -30,6 +31,7 @@ from carscope.util.arrays import Array
 from carscope.util.wording import listed
 
 MORE_EXAMPLES = 5000  # by default, for a scan or a repair, which split theirs
+FEWER_PERMUTATIONS, FIRST_EDITS = 40, 1200  # for a heavy model; and one edit more for each example
 WITH_LAYERS = ("verdicts", "accuracy")
 WITHOUT_LAYERS = ("verdicts", "accuracy", "significance", "global", "kernels", "overlap", "tuning")
 
@@ -48,6 +50,12 @@ class CheckedAudit:
     about_model: Mapping[str, Any]
     studies: tuple[str, ...]  # those that apply
     definition: str  # a digest of the model's code and settings, from before any pass
+    is_heavy: bool  # its passes take most of the time
+    unread: Mapping[str, str] = field(default_factory=dict)  # an audit's layers that this run skips
+
+    @property
+    def saves_time(self) -> bool:
+        return self.is_heavy and not self.params.thorough
 
     def digest(self, rows: Array) -> str:
         listing = "".join(f"{row}{self.dataset.digests[row]}" for row in rows)
@@ -58,6 +66,11 @@ class CheckedAudit:
             self,
             model=replace(self.model, pooling=pooling),
             params=self.params.model_copy(update={"layers": tuple(pooling)}),
+            unread={
+                layer: how
+                for layer, how in self.model.pooling.items()
+                if layer not in pooling and self.about_model["widths"][layer] <= WIDEST_UNPOOLED
+            },
             about_model={**self.about_model, "pooling": dict(pooling), "widths": dict(widths)},
         )
 
@@ -121,6 +134,8 @@ class Intake:
             *model.reading_remarks(labels.classes),
             *unseen_by_model(model, registry),
         ]
+        heavy = is_heavy(model, dataset.inputs)
+        params = _rationed(self._params, len(dataset.scored), heavy and not self._params.thorough)
         kept = [(name, self.concepts[name], rows) for name, rows in self.rows.items()]
         return CheckedAudit(
             model,
@@ -130,11 +145,12 @@ class Intake:
             comparison_table(concept.compared(registry, rows) for _, concept, rows in kept),
             {name: concept.causes_label for name, concept, _ in kept},
             {name: concept.meaning for name, concept, _ in kept},
-            self._params.model_copy(update={"layers": tuple(model.pooling)}),
+            params.model_copy(update={"layers": tuple(model.pooling)}),
             problems,
             about,
             tuple(self._studies),
             self._definition,
+            heavy,
         )
 
 
@@ -146,6 +162,18 @@ def require_concepts(concepts: Mapping[str, Definition], action: str) -> None:
 def with_default_examples(params: AuditParams, count: int) -> AuditParams:
     is_set = "examples" in params.model_fields_set
     return params if is_set else params.model_copy(update={"examples": count})
+
+
+def _rationed(params: AuditParams, examples: int, saves: bool) -> AuditParams:
+    """Lower the amounts that the user has not set, if the model's time is to be saved."""
+    lower = {
+        "significance": {"permutations": FEWER_PERMUTATIONS},
+        "scan": {"edits": min(FIRST_EDITS + examples, params.scan.edits)},
+    }
+    for name, amounts in lower.items() if saves else ():
+        if not (group := getattr(params, name)).model_fields_set & amounts.keys():
+            params = params.model_copy(update={name: group.model_copy(update=amounts)})
+    return params
 
 
 def _applicable(model: Model, registry: ExampleRegistry, studies: Sequence[str]) -> Sequence[str]:

@@ -229,4 +229,5 @@ def known_labels(given: Sequence[Any]) -> list[Any]:
 
 
 def _missing(label: Any) -> bool:
-    return bool(np.all(pd.isna(label)))
+    missing = pd.isna(label)
+    return missing if isinstance(missing, bool) else bool(np.all(missing))

@@ -37,6 +37,8 @@ class Case:
     finish: Callable[[CaseData, pd.DataFrame, int], tuple[CaseData, pd.DataFrame]] | None = None
     # the parameters -> the layers of the network that they choose, and more defaults
     variant: Callable[[Params], tuple[tuple[str, ...], Mapping[str, Any]]] | None = None
+    # the parameters -> the last of the layers that training leaves as they are, if any does
+    last_frozen: Callable[[Params], str] = lambda params: ""
     featured: tuple[str, ...] = ()  # the concepts to attribute, where all would be too many
 
 

@@ -14,8 +14,6 @@ from torch.nn.functional import cross_entropy
 
 from carscope.config.params import TrainParams
 from carscope.errors import InputError
-from carscope.models.pytorch import TorchModel
-from carscope.outputs.head import NoHead
 from carscope.paper.data import CaseData, Recipe, Split
 from carscope.pytorch.devices import load_weights, place
 from carscope.pytorch.out_of_memory import with_smaller_batches
@@ -132,23 +130,19 @@ def evaluate(model: nn.Module, examples: CaseData, split: Split, device: str) ->
     )
 
 
-def without_frozen_layers(recipe: Recipe, seed: int) -> tuple[Recipe, dict[str, Array]]:
-    """Return a recipe that trains the rest on the frozen part's outputs, and the frozen weights.
+def after_layer(recipe: Recipe, layer: str, features: Array) -> Recipe:
+    """Return a recipe that trains the rest of the network on that layer's outputs.
 
-    Each example then goes through that part once, and not once an epoch.
+    Each example then goes through the frozen part once, and not once an epoch.
     """
-    torch.manual_seed(derive_seed(seed, "frozen weights"))
-    model = recipe.build()
-    if all(weights.requires_grad for weights in model.parameters()):
-        return recipe, {}
-    assert isinstance(model, nn.Sequential)
-    count = [any(w.requires_grad for w in part.parameters()) for part in model].index(True)
-    body, last = model[:count], list(dict(model.named_children()))[count - 1]
-    weights = {name: value.numpy().copy() for name, value in body.state_dict().items()}
-    network = TorchModel(place(body, recipe.device), head=NoHead(), room=recipe.budget.share)
-    features = network.run(recipe.examples.dataset().inputs, [last])[0][last]
+
+    def build() -> nn.Module:
+        model = recipe.build()
+        assert isinstance(model, nn.Sequential)
+        return model[[*dict(model.named_children())].index(layer) + 1 :]
+
     examples = replace(recipe.examples, values=features, full_scale=1)
-    return replace(recipe, build=lambda: recipe.build()[count:], examples=examples), weights  # type: ignore[index]
+    return replace(recipe, build=build, examples=examples)
 
 
 def _run_epoch(

@@ -1,5 +1,7 @@
 """Quantised and mixed-precision models."""
 
+from typing import Any
+
 import torch
 from torch import nn
 
@@ -46,3 +48,14 @@ def rounding(model: nn.Module) -> tuple[float, float]:
     if any(map(is_quantised, model.modules())):  # a dynamic scale follows the batch's range
         return 0.1, 0.05
     return (0.1, 0.02) if coarse else FULL_PRECISION
+
+
+def has_quick_arithmetic() -> bool:
+    """Whether the processor computes in bfloat16 itself. Otherwise that is slower than float32."""
+    has: Any = getattr(torch.cpu, "get_capabilities", dict)()
+    return bool(has.get("avx512_bf16") or has.get("amx_bf16"))
+
+
+def quick_arithmetic() -> torch.autocast:
+    """Use bfloat16 where the processor has it. No figure is computed in it, only what to test."""
+    return torch.autocast("cpu", enabled=has_quick_arithmetic())

@@ -17,6 +17,7 @@ from carscope.util.arrays import Array
 from carscope.util.words import has_phrase
 
 ROUNDS, FEWEST_EDITS = 3, 8  # edited examples a candidate, in the first
+FIRST_ROUND = 0.6  # of the budget at most, if the candidates are many
 PROMISING = 0.6  # of the smallest effect that counts
 SAME_MEMBERS, SAME_CLUSTER, DESCRIBES = 0.7, 0.5, 0.25  # correlations within classes
 SAME_MOVE, SAME_PLACE = 0.75, 0.5  # a cosine; a share of the places
@@ -54,14 +55,16 @@ def race(
     Return the promising leads and those that are in doubt or promised a test, one a subject, and
     the candidates left unraced.
     """
-    scanned, each_round = editor.scanned, budget // ROUNDS
+    scanned = editor.scanned
     candidates = _likeliest_first(scanned, candidates)
-    running = candidates[: each_round // FEWEST_EDITS]
+    running = candidates[: int(FIRST_ROUND * budget) // FEWEST_EDITS]
+    first = max(budget // ROUNDS, FEWEST_EDITS * len(running))
     changes = {candidate: editor.start(candidate, scanned.proposing) for candidate in running}
     leads: list[Lead] = []
     overtaken: list[Lead] = []
     promised: dict[Candidate, Lead] = {}
     for done in range(1, ROUNDS + 1):
+        each_round = first if done == 1 else (budget - first) // (ROUNDS - 1)
         editor.extend({c: changes[c] for c in running}, each_round // max(len(running), 1))
         leads = [_by_edits(scanned, c, changes[c]) for c in running if changes[c].rows]
         promised |= {lead.candidate: lead for lead in leads if lead.candidate.is_promised}

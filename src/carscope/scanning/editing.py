@@ -2,16 +2,20 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
 
 from carscope.concepts.edits import Edit, Edits
 from carscope.edits.transplants import FromDonors, Transplant
 from carscope.errors import first_line
 from carscope.examples.base import copied
+from carscope.pytorch.batch import device_of
 from carscope.pytorch.out_of_memory import is_out_of_memory
+from carscope.pytorch.precision import has_quick_arithmetic, quick_arithmetic
 from carscope.scanning.candidates import Candidate, Kind
 from carscope.scanning.subject import Scanned
 from carscope.util import progress
@@ -19,6 +23,7 @@ from carscope.util.arrays import Array
 
 Pair = tuple[int, list[Edit | None]]  # a row, and the edit for each side. None leaves it as it is
 MOST_REFUSED = 0.25  # of a candidate's pairs, past which the rest do not speak for them all
+TRIED_ROUGHLY, ROUNDING = 16, 0.15  # examples; of the bound, by which their outputs may be off
 ALWAYS_CHANGE = (Kind.BACKGROUND, Kind.OBJECT, Kind.NUISANCE)  # and are too slow to make twice
 
 
@@ -47,6 +52,27 @@ class Editor:
         self.scanned, self.budget, self.spent = scanned, budget, 0
         self.tried: Counter[Candidate] = Counter()  # pairs
         self.errors: dict[Candidate, list[str]] = defaultdict(list)  # one for each that was refused
+        self._is_rough = False
+
+    @contextmanager
+    def searching(self) -> Iterator[None]:
+        """Run the model in bfloat16, if that is faster and near enough. No figure comes of this."""
+        self._is_rough = self.scanned.saves_time and self._bears_rounding()
+        try:
+            yield
+        finally:
+            self._is_rough = False
+
+    def _bears_rounding(self) -> bool:
+        scanned = self.scanned
+        module, rows = scanned.outputs.model.recipient.module, scanned.proposing[:TRIED_ROUGHLY]
+        if not (module and has_quick_arithmetic() and device_of(module) == torch.device("cpu")):
+            return False
+        self._is_rough = True
+        if isinstance(outcome := self.run([(row, copied) for row in rows.tolist()]), str):
+            return False
+        errors = abs(scanned.kind.responses(outcome[0]) - scanned.responses[rows]).mean(axis=0)
+        return bool((errors <= ROUNDING * scanned.bounds).all())
 
     def edits(self, candidate: Candidate, half: Array) -> Edits:
         """Make a candidate's edits. Any donors come from ``half``, so a test has its own."""
@@ -137,7 +163,10 @@ class Editor:
         scanned = self.scanned
         layers = [scanned.layer] if scanned.layer else []
         try:
-            with progress.part_of(self.spent, self.budget):
+            with (
+                progress.part_of(self.spent, self.budget),
+                quick_arithmetic() if self._is_rough else nullcontext(),
+            ):
                 hidden, logits = scanned.outputs.model.run(scanned.edited(jobs), layers)
         except Exception as error:
             if is_out_of_memory(error) or isinstance(error, OSError | MemoryError):

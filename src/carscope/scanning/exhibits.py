@@ -28,9 +28,11 @@ def exhibits(
         candidate = tested.lead.candidate
         inputs, outputs = _edited(scanned, tested) if tested.changes else _members(scanned, tested)
         salient = [""] * len(outputs)
-        for rank, picture in enumerate(() if candidate.outlines is None else candidate.outlines):
+        for rank, picture in enumerate(candidate.outlines() if candidate.outlines else ()):
             arrays |= as_arrays(Form.IMAGE, f"outlined/{number}/{rank}", picture[None] / 255)
-        if candidate.region and (explained := explained + 1) <= MOST_EXPLAINED:
+        if candidate.region and (explained := explained + 1) <= (
+            1 if scanned.saves_time else MOST_EXPLAINED
+        ):
             members = inputs.take(slice(1, 2 * SALIENT, 2))
             try:
                 words, maps = _saliency(scanned, candidate.region, members, number)

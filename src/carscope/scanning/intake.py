@@ -58,8 +58,8 @@ def subject_masks(marks: Any, audit: CheckedAudit, what: str) -> Array | None:
     return marked_masks(marks, len(source), size_of, what)[inputs.index]
 
 
-def lacking_models(audit: CheckedAudit) -> dict[str, str]:
-    """Fetch the general models if these are photographs, and say why any cannot be had."""
+def uses_reference(audit: CheckedAudit) -> bool:
+    """Whether these are photographs, and the general models are wanted for them."""
     inputs = audit.dataset.inputs
     first = as_numpy(inputs.raw(0))
     is_array = isinstance(first, np.ndarray) and is_image(
@@ -68,5 +68,10 @@ def lacking_models(audit: CheckedAudit) -> dict[str, str]:
     is_photograph = (is_array or isinstance(first, Image.Image)) and min(
         image_size(first, "")
     ) >= SMALLEST
-    wanted = (DINO, SIGLIP) if is_photograph and audit.params.scan.encoder == "reference" else ()
+    return is_photograph and audit.params.scan.encoder == "reference"
+
+
+def lacking_models(audit: CheckedAudit) -> dict[str, str]:
+    """Fetch the general models if they are wanted, and say why any cannot be had."""
+    wanted = (DINO, SIGLIP) if uses_reference(audit) else ()
     return {model.name: reason for model in wanted if (reason := model.why_not_at_hand())}

@@ -67,13 +67,17 @@ def _seeds(grid: Grid, values: Array, taken: Array) -> Iterator[tuple[int, Array
     count, places, _ = values.shape
     bins = (values[..., :3] * LEVELS).astype(np.int16).clip(0, LEVELS - 1)
     codes = (bins * LEVELS ** np.arange(bins.shape[2], dtype=np.int16)).sum(axis=2, dtype=np.int32)
-    cells, width = codes + np.arange(places) * LEVELS ** bins.shape[2], LEVELS ** bins.shape[2]
+    width = LEVELS ** bins.shape[2]
+    cells = codes + np.arange(places) * width
+    counts = np.bincount(cells.ravel(), minlength=places * width).reshape(places, width)
+    # Most colours are too rare to seed a mark anywhere.
+    colours = np.flatnonzero((counts >= FEWEST).any(axis=0) | (np.arange(width) == 0))
+    counts = counts[:, colours].astype(np.float32)
 
     def total(weights: Array) -> Array:
-        every = np.repeat(weights, places)
-        return np.bincount(cells.ravel(), every, places * width).reshape(places, width)
+        sums = np.bincount(cells.ravel(), np.repeat(weights, places), places * width)
+        return sums.reshape(places, width)[:, colours].astype(np.float32)
 
-    counts = total(np.ones(count))
     usual = np.median(counts, axis=0)
     possible = (counts >= FEWEST) & (counts <= count - FEWEST)
     scores = [(counts - usual) / np.sqrt(usual + 1)]
@@ -86,7 +90,7 @@ def _seeds(grid: Grid, values: Array, taken: Array) -> Iterator[tuple[int, Array
         best, tried = score.argmax(axis=1), 0
         for place in np.argsort(-score.max(axis=1), kind="stable")[: possible.any(axis=1).sum()]:
             if not taken[place]:
-                yield place, codes[:, place] == best[place]
+                yield place, codes[:, place] == colours[best[place]]
                 if (tried := tried + 1) == SEEDS:
                     break
 
@@ -94,9 +98,14 @@ def _seeds(grid: Grid, values: Array, taken: Array) -> Iterator[tuple[int, Array
 def _settled(values: Array, members: Array, seed: int) -> Mark | None:
     """Grow a seed into a mark. None unless each example either has it or clearly lacks it."""
     for lift in (0.35, 0.5, 0.5):
-        inner, outer = (values[np.flatnonzero(side)[:COMPARED]] for side in (members, ~members))
-        typical = np.sort(inner[:21], axis=0)[min(len(inner), 21) // 2]
-        lifts = np.subtract(*(_near(side, typical).mean(axis=0) for side in (inner, outer)))
+        inner, outer = (np.flatnonzero(side)[:COMPARED, None] for side in (members, ~members))
+        first = values[inner[:21, 0]]
+        typical = np.sort(first, axis=0)[len(first) // 2]
+        # A few members rule out most places.
+        likely = np.flatnonzero(_near(first, typical).mean(axis=0) >= 0.8 * lift)
+        alike = (_near(values[rows, likely], typical[likely]).mean(0) for rows in (inner, outer))
+        lifts = np.zeros(len(typical))
+        lifts[likely] = np.subtract(*alike)
         inside = lifts >= max(lift, 0.7 * lifts[seed])
         if inside.sum() < SMALLEST:
             return None

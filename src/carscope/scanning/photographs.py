@@ -1,6 +1,7 @@
 """Candidates in photographs: the background, the framing, and objects and textures anywhere."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -23,7 +24,6 @@ from carscope.scanning.recipes import EditRecipe
 from carscope.scanning.regions import IN_BACKGROUND, Region
 from carscope.scanning.roles import relied_on, suspect
 from carscope.scanning.screening import associations, forward_selection
-from carscope.scanning.subject import Scanned
 from carscope.util.arrays import Array
 from carscope.vision.cutouts import hidden, outlined
 from carscope.vision.encoders import ReferenceEncoder
@@ -31,7 +31,8 @@ from carscope.vision.naming import names_of
 from carscope.vision.pictures import painted
 
 SMALLEST = 64  # pixels a side
-MOST_OFF, MOST_ON, MOST_OBSERVED = 16, 3, 3  # regions: off the subject, on it, and by their members
+MOST_OFF, MOST_ON, MOST_WIDENED = 12, 3, 4  # regions: off the subject, on it, and in further ways
+LESS_APT = 0.5  # its surroundings are tested only if they do twice what a region does by itself
 FEWEST_DONORS, MOST_DONORS, STORED, SHOWN = 6, 60, 24, 6  # images
 HIDDEN = 0.05  # of the edited examples, for those with the subject hidden
 BACKGROUND = suspect("It lies off the subject, which was the same on both sides of the test.")
@@ -39,6 +40,10 @@ FRAMING = suspect("It is how the photograph was framed, and not what it shows.")
 NOT_BY_PASTING = (
     "No edit of its pixels showed this effect. The model may read something that comes with it, "
     "such as one clinic's camera."
+)
+WITH_SURROUNDINGS = (
+    "The edit moves all that surrounds the subject in these images, so the model may read "
+    "something else that they have in common."
 )
 CENTRE_ONLY = (
     "No subject stands out in these images, so what fills their centre was taken for it. If that "
@@ -89,7 +94,7 @@ def propose(grid: Grid) -> Proposal:
         [
             background,
             *objects,
-            *_as_observed(scanned, objects),
+            *_wider_tests(dict(zip(objects, names, strict=True)), mask_of),
             *metadata.observed(scanned, framing, Kind.MEASURE, FRAMING),
         ],
         pd.DataFrame(),
@@ -146,39 +151,69 @@ def _likeliest(regions: list[Region]) -> list[Region]:
 
 def _object(region: Region, name: str) -> Candidate:
     scanned, limits = region.grid.scanned, region.grid.edit_limits
-    is_readable, off = region.maps.regions[:, 0, 0] >= 0, 1 - region.on_subject
     grounds = relied_on("part of the subject")
     if region.is_off_subject:
-        grounds = suspect(f"It lies off the subject, in {off:.0%} of its area.")
+        grounds = suspect(f"It lies off the subject, in {1 - region.on_subject:.0%} of its area.")
 
-    def with_donors(rows: Array) -> Edits:
-        return Edits(Cutouts.of(region.cutouts(rows[is_readable[rows]], MOST_DONORS), limits).sides)
+    def outlines() -> Array:
+        rows = region.clearest(scanned.testing)[:SHOWN]
+        return np.array(
+            [outlined(region.picture(r).resize((112, 112)), region.mask(r)) for r in rows]
+        )
 
-    stored = region.cutouts(np.flatnonzero(is_readable), STORED)
-    shown = [
-        outlined(region.picture(row).resize((112, 112)), region.mask(row))
-        for row in region.clearest(scanned.testing)[:SHOWN]
-    ]
-    recipe = EditRecipe("cutouts", {}, stored, limits)
-    candidate = Candidate(name, Kind.OBJECT, name, grounds, recipe, region.members)
-    return replace(
-        candidate, among=~region.members, edits_from=with_donors, outlines=np.array(shown)
+    return Candidate(
+        *(name, Kind.OBJECT, name, grounds, EditRecipe("cutouts", limits=limits), region.members),
+        among=~region.members,
+        edits_from=lambda rows: Edits(Cutouts.of(region.cutouts(rows, MOST_DONORS), limits).sides),
+        pattern_of=lambda: region.cutouts(np.arange(len(scanned)), STORED).stacked(),
+        outlines=outlines,
     )
 
 
-def _as_observed(scanned: Scanned, objects: list[Candidate]) -> list[Candidate]:
-    """Propose a few regions by their members too, as they may bring more than their pixels."""
+def _wider_tests(
+    objects: dict[Candidate, Region], mask_of: Callable[[Any], Array]
+) -> list[Candidate]:
+    """Propose a few regions in two more ways, as they may bring more than their own pixels."""
     suspects = [candidate for candidate in objects if candidate.grounds.accuse]
-    if not (suspects and scanned.labelled.any()):
+    if not (suspects and (scanned := objects[suspects[0]].grid.scanned).labelled.any()):
         return []
     has = csc_array(np.array([c.members for c in suspects]).T[scanned.proposing])
-    chosen = (
-        suspects[n] for n in islice(forward_selection(scanned, has, within=True), MOST_OBSERVED)
-    )
-    return [
-        replace(c, recipe=None, among=None, also=[], is_fallback=True, caveat=NOT_BY_PASTING)
-        for c in chosen
+    chosen = [
+        suspects[n] for n in islice(forward_selection(scanned, has, within=True), MOST_WIDENED)
     ]
+    return [
+        *(_with_surroundings(c, objects[c], mask_of) for c in chosen),
+        *(
+            replace(
+                c,
+                recipe=None,
+                among=None,
+                pattern_of=None,
+                also=[],
+                is_fallback=True,
+                caveat=NOT_BY_PASTING,
+            )
+            for c in chosen
+        ),
+    ]
+
+
+def _with_surroundings(
+    pasted: Candidate, region: Region, mask_of: Callable[[Any], Array]
+) -> Candidate:
+    limits, every = region.grid.edit_limits, np.arange(len(region.members))
+    return replace(
+        pasted,
+        name=f"the surroundings of images with {pasted.name}",
+        recipe=EditRecipe("scenes", limits=limits),
+        edits_from=lambda rows: Edits(
+            Cutouts.of(region.scenes(rows, MOST_DONORS), limits, mask_of).sides
+        ),
+        pattern_of=lambda: region.scenes(every, STORED).stacked(),
+        also=[],
+        aptness=LESS_APT,
+        caveat=WITH_SURROUNDINGS,
+    )
 
 
 def _background_name(names: dict[Region, str]) -> str:

@@ -13,7 +13,7 @@ from PIL import Image
 from carscope import edits
 from carscope.concepts.concept import Concept
 from carscope.edits import parts, text_pairs
-from carscope.edits.photographs import Background, Cutouts
+from carscope.edits.photographs import Background, Cutouts, Surroundings
 from carscope.edits.tables import in_cell
 from carscope.errors import InputError
 from carscope.util.arrays import Array, as_numpy
@@ -21,6 +21,7 @@ from carscope.util.pixels import Limits, repainted
 from carscope.vision.pictures import painted
 
 MATCHING = 0.8  # of a stamp's values, in an example that has it already
+PATTERNED = ("stamp", "cutouts", "scenes")
 SCANS_OWN: dict[str, Callable[..., Concept]] = {
     "case": lambda to, column=None: _of_text(str.upper if to == "upper" else str.lower, column),
     "repeat": lambda column=None: _of_text("{0} {0}".format, column),
@@ -34,9 +35,9 @@ SCANS_OWN: dict[str, Callable[..., Concept]] = {
 
 @dataclass(frozen=True, eq=False)
 class EditRecipe:
-    name: str  # one of carscope.edits or SCANS_OWN or PAINTS, "stamp" or "cutouts"
+    name: str  # one of carscope.edits or SCANS_OWN or PAINTS or PATTERNED
     arguments: dict[str, Any] = field(default_factory=dict)
-    pattern: Array | None = None  # the cutouts; or a stamp, laid out as an example, NaN elsewhere
+    pattern: Array | None = None  # from donors; or a stamp, laid out as an example, NaN elsewhere
     limits: list[Any] | None = None  # black and white, for images that are not bytes or 0 to 1
     private: bool = False  # a column's two values are not to be stored
 
@@ -72,6 +73,9 @@ class EditRecipe:
         if self.name == "cutouts":
             assert self.pattern is not None
             return Cutouts.of(self.pattern, self.limits)
+        if self.name == "scenes":
+            assert self.pattern is not None
+            return Surroundings(scenes=self.pattern, limits=self.limits)
         if self.name == "background":
             return Background(limits=self.limits)
         if self.name in PAINTS:

@@ -1,7 +1,8 @@
 """One region of the scanned photographs: who has it, where it lies, and its pixels."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import cycle, islice
 
 import numpy as np
@@ -9,9 +10,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 from scipy import ndimage
 
-from carscope.edits.photographs import cutout
+from carscope.edits.photographs import cutout, surroundings
 from carscope.scanning.grids import Grid
-from carscope.scanning.patches import PatchMaps
+from carscope.scanning.patches import NO_REGION, PatchMaps
 from carscope.util.arrays import Array
 from carscope.vision.encoders import SIDE
 from carscope.vision.naming import CROPS
@@ -22,6 +23,24 @@ FEWEST_PATCHES, MOST_PASTED = 2, SIDE**2 // 3  # that make a donor; that a donor
 OFF_SUBJECT = 0.5  # the share of a region on the subject, below which it lies off it
 EDGE, CORNER, WIDE = 0.8, 1.1, 0.12  # distances from the centre; a share of an image
 IN_BACKGROUND = "in the background"
+
+
+class OnDemand:
+    """Donors' pixels, each made when it is first used. Most candidates use only a few."""
+
+    def __init__(
+        self, make: Callable[[int, Array], Array], donors: list[tuple[int, Array]]
+    ) -> None:
+        self._made, self._count = cache(lambda number: make(*donors[number])), len(donors)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, number: int) -> Array:
+        return self._made(number)
+
+    def stacked(self) -> Array:
+        return np.stack([*map(self._made, range(self._count))])
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,19 +91,35 @@ class Region:
         sizes = np.bincount(pieces[kept], minlength=1)
         return resized(kept & (3 * sizes[pieces] >= sizes.max()), FINE) > 0.3  # with no specks
 
-    def cutouts(self, rows: Array, most: int) -> Array:
+    def cutouts(self, rows: Array, most: int) -> OnDemand:
         """Cut it out of members, each with a placebo from a non-member of the same class."""
-        scanned, cut = self.grid.scanned, []
+
+        def cut(row: int, others: Array) -> Array:
+            # The placebo should hold as much of a subject as the donor does.
+            shares = self.maps.subjects[[row, *others]][:, mask := self.mask(row)].mean(axis=1)
+            placebo = others[abs(shares[1:] - shares[0]).argmin()]
+            return cutout(self.picture(row), self.picture(placebo), mask)
+
+        return OnDemand(cut, self._donors(rows, most))
+
+    def scenes(self, rows: Array, most: int) -> OnDemand:
+        """Take members' whole backgrounds, each with that of a non-member of the same class."""
+
+        def take(row: int, others: Array) -> Array:
+            both = [others[0], row]
+            return surroundings([*map(self.picture, both)], [*self.maps.subjects[both]])
+
+        return OnDemand(take, self._donors(rows, most))
+
+    def _donors(self, rows: Array, most: int) -> list[tuple[int, Array]]:
+        """Draw clear members among these rows, each with a few non-members to choose among."""
+        scanned, rows = self.grid.scanned, rows[self.maps.regions[rows, 0, 0] != NO_REGION]
         random, lacking = scanned.random(f"placebos {self.number}"), rows[~self.members[rows]]
-        clearest = self.clearest(rows)
+        clearest, drawn = self.clearest(rows), []
         for row in random.permutation(clearest[: max(len(clearest) // 2, most)])[:most]:
             alike = lacking[scanned.classes[lacking] == scanned.classes[row]]
-            # The placebo should hold as much of a subject as the donor does.
-            others, mask = random.choice(alike if len(alike) else lacking, 6), self.mask(row)
-            shares = self.maps.subjects[[row, *others]][:, mask].mean(axis=1)
-            placebo = others[abs(shares[1:] - shares[0]).argmin()]
-            cut.append(cutout(self.picture(row), self.picture(placebo), mask))
-        return np.stack(cut)
+            drawn.append((row, random.choice(alike if len(alike) else lacking, 6)))
+        return drawn
 
     def crops(self) -> list[Image.Image]:
         """Cut out the squares that it fills best, with as little else of the subject as can be."""

@@ -25,6 +25,7 @@ from carscope.util.wording import counted, listed
 # Shares of the edited examples: to pick two of several values; of the rest, to race; and to list
 # every value of what held, or the direct effects of protected attributes.
 NARROWING, RACING, LISTING = 0.1, 0.5, 0.12
+EACH_IF_HEAVY = 18  # edited examples in the race, on average for each candidate
 UNRACED = "The budget of edits had no room for more candidates. Raise scan.edits."
 PASSED_OVER = "More looked promising than scan.findings allows. Raise it, and scan.edits with it."
 REFUSED = "The model raised an error on over a quarter of the edited examples. Make it accept them."
@@ -51,7 +52,9 @@ def search(
     by_value = values.by_value(editor, several, editor.budget - editor.spent)
     examples, arrays, notes = exhibits(scanned, kept)
     for number, test in enumerate(kept, 1):
-        if (recipe := test.lead.candidate.recipe) and recipe.pattern is not None:
+        if pattern_of := test.lead.candidate.pattern_of:
+            arrays[f"stamp/{number}"] = pattern_of()
+        elif (recipe := test.lead.candidate.recipe) and recipe.pattern is not None:
             arrays[f"stamp/{number}"] = recipe.pattern
     confirmed = findings.loc[statuses == CONFIRMED, "subject"]
     untested = untested_table([*proposal.untested, *uncompared, *gaps], confirmed)
@@ -84,10 +87,11 @@ def tried(
 ) -> tuple[list[Tested], pd.DataFrame, list[Untested]]:
     """Race the edits, and test the best ``most``. The table has a row for each that was tested."""
     scanned, edits = editor.scanned, [candidate for candidate in candidates if candidate.recipe]
-    running, unnarrowed = values.narrowed(editor, edits, int(NARROWING * editor.budget))
-    promising, others, unraced = race(
-        editor, running, int(RACING * (editor.budget - editor.spent)), most
-    )
+    with editor.searching():
+        running, unnarrowed = values.narrowed(editor, edits, int(NARROWING * editor.budget))
+        racing = int(RACING * (editor.budget - editor.spent))
+        racing = min(racing, EACH_IF_HEAVY * len(running)) if scanned.saves_time else racing
+        promising, others, unraced = race(editor, running, racing, most)
     observed = by_members(scanned, [candidate for candidate in candidates if not candidate.recipe])
     leads = [*merged(scanned, [*promising, *observed]), *others]
     # What is only observed costs nothing, and what was promised a test costs little.

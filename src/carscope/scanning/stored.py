@@ -8,7 +8,7 @@ import pandas as pd
 
 from carscope.concepts.concept import Concept
 from carscope.errors import InputError, unknown
-from carscope.scanning.recipes import EditRecipe
+from carscope.scanning.recipes import PATTERNED, EditRecipe
 from carscope.scanning.roles import FindingRole
 
 STAMPS = "stamps.safetensors"
@@ -57,7 +57,7 @@ class StoredScan:
         if not row["edit"]:
             return None
         recipe = EditRecipe.read(row["edit"], None)
-        if recipe.name in ("stamp", "cutouts"):
+        if recipe.name in PATTERNED:
             recipe = EditRecipe.read(row["edit"], self._private(STAMPS)[str(row["number"])])
         return recipe.whole().concept()
 

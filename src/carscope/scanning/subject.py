@@ -35,6 +35,7 @@ class Scanned:
     seed: int
     hints: Hints = field(default_factory=Hints)
     encoder: str = ""  # of the patches of photographs. With none, no regions are sought
+    saves_time: bool = False  # the model is heavy, so the search is rough and tests may end early
 
     def __len__(self) -> int:
         return len(self.outputs.dataset.scored)

@@ -14,7 +14,7 @@ from carscope.effects.effect import Effect, Evidence
 from carscope.effects.estimates import Estimate
 from carscope.effects.judging import NOT_USED, USED, Standard, judge, p_past_bound
 from carscope.effects.pairs import between_logits
-from carscope.scanning.candidates import Accuracies, accuracies, harm, natural_accuracies
+from carscope.scanning.candidates import Accuracies, Candidate, accuracies, harm, natural_accuracies
 from carscope.scanning.choosing import OBSERVED, Lead, most_moved
 from carscope.scanning.editing import Changes, Editor
 from carscope.scanning.subject import FEWEST_TESTED, FEWEST_TESTED_GROUPS, Scanned
@@ -23,6 +23,8 @@ from carscope.util.arrays import Array
 
 CONFIRMED, SUSPECTED = "confirmed", "suspected"
 TO_CLEAR = 120  # edited examples
+FIRST_LOOK, SECOND_LOOK = 20, 80  # pairs
+EARLY, HOPELESS = 0.2, 0.5  # the first look's share of the error rate; of the bound
 TOO_FEW = (
     f"A test needs {FEWEST_TESTED} held-out examples in {FEWEST_TESTED_GROUPS} groups, on each "
     "side. Add examples from more groups, or raise scan.edits."
@@ -54,16 +56,58 @@ def held_out(editor: Editor, leads: list[Lead], budget: int) -> tuple[list[Teste
     # A suspect gets twice as many, as more rests on it.
     shares = {c: 1 + c.grounds.accuse for c in changes if c not in quiet}
     each = (budget - each * len(quiet)) // max(sum(shares.values()), 1)
-    for share in (1, 2):
-        editor.extend({c: changes[c] for c in shares if shares[c] == share}, share * each)
+    if scanned.saves_time:
+        spent_levels = _in_two_looks(
+            editor, leads, {c: changes[c] for c in shares}, each * sum(shares.values())
+        )
+    else:
+        spent_levels = {}
+        for share in (1, 2):
+            editor.extend({c: changes[c] for c in shares if shares[c] == share}, share * each)
     outcomes = [
-        _by_edits(scanned, lead, changes[lead.candidate])
+        _by_edits(scanned, lead, changes[lead.candidate], spent_levels.get(lead.candidate, 1))
         if lead.candidate.recipe
         else _observed(scanned, lead)
         for lead in leads
     ]
     tested = [outcome for outcome in outcomes if isinstance(outcome, Tested)]
     return tested, [outcome for outcome in outcomes if isinstance(outcome, Untested)]
+
+
+def _in_two_looks(
+    editor: Editor, leads: list[Lead], changes: dict[Candidate, Changes], budget: int
+) -> dict[Candidate, float]:
+    """Edit a few examples for each lead, and more for those in doubt, while the budget lasts.
+
+    Return the share of the error rate that each one's last look may spend. The two sizes are fixed
+    beforehand and the shares add up to 1, so an interval holds however its look was chosen.
+    """
+    scanned, end = editor.scanned, editor.spent + budget
+    costs = {candidate: sum(map(bool, pairs.sides)) for candidate, pairs in changes.items()}
+    affordable = budget // max(sum(costs.values()), 1)
+    first, second = min(FIRST_LOOK, affordable), max(SECOND_LOOK, 2 * affordable)
+    for cost in (1, 2):
+        editor.extend({c: changes[c] for c in changes if costs[c] == cost}, cost * first)
+    levels, doubts = dict.fromkeys(changes, EARLY), dict[Candidate, bool]()
+    for lead in (lead for lead in leads if lead.candidate in changes):
+        test = _by_edits(scanned, lead, changes[lead.candidate], EARLY)
+        if isinstance(test, Untested):
+            continue
+        standard = _standard(scanned, test.lead, scanned.usage.smallest_flipped)
+        by_flips = np.nan_to_num(test.effect.flipped[0]) / standard.flipped
+        size = max(abs(test.effect.estimate.effect[0]) / standard.bounds[0], by_flips)
+        if size >= HOPELESS and p_past_bound(test.effect, standard) > standard.level / len(leads):
+            doubts[lead.candidate] = size < 1
+    for candidate in sorted(doubts, key=doubts.__getitem__):
+        if editor.spent + (more := costs[candidate] * (second - first)) <= end:
+            editor.extend({candidate: changes[candidate]}, more)
+            levels[candidate] = 1 - EARLY
+    return levels
+
+
+def _standard(scanned: Scanned, lead: Lead, flipped: float) -> Standard:
+    bounds, level = scanned.bounds[[lead.label]], scanned.outputs.level
+    return Standard(bounds, flipped, level, scanned.kind.has_classes)
 
 
 def judged(
@@ -76,10 +120,7 @@ def judged(
     if not tested:
         return pd.DataFrame(columns=["status", "harm", "subject", "role", "harmless"]), []
     level, effects = scanned.outputs.level, [test.effect for test in tested]
-    standards = [
-        Standard(scanned.bounds[[test.lead.label]], flipped, level, scanned.kind.has_classes)
-        for test in tested
-    ]
+    standards = [_standard(scanned, test.lead, flipped) for test in tested]
     judgements, p_past = judge(effects, standards), [*map(p_past_bound, effects, standards)]
     table = pd.DataFrame([_row(scanned, test, flipped) for test in tested])
     table["p_value"] = np.minimum(table["p_value"], p_past)  # which may rest on the flips alone
@@ -96,11 +137,12 @@ def judged(
     return table, [test.lead.candidate.untested(UNDECIDED) for test in undecided if test.changes]
 
 
-def _by_edits(scanned: Scanned, lead: Lead, changes: Changes) -> Tested | Untested:
+def _by_edits(scanned: Scanned, lead: Lead, changes: Changes, share: float) -> Tested | Untested:
+    """``share`` is the part of the error rate that this look at the pairs may spend."""
     rows = np.array(changes.rows, int)
     if not scanned.are_enough(rows):
         return lead.candidate.untested(TOO_FEW)
-    outputs, adds = scanned.outputs, changes.sides[1]
+    outputs, adds = replace(scanned.outputs, level=share * scanned.outputs.level), changes.sides[1]
     if isinstance(adds, FromDonors) and len(np.unique(outputs.dataset.groups)) == len(scanned):
         groups = outputs.dataset.groups.copy()  # a donor's pairs are alike
         groups[rows] = [adds.donor_of(scanned.raw(row)) for row in rows]
@@ -110,7 +152,8 @@ def _by_edits(scanned: Scanned, lead: Lead, changes: Changes) -> Tested | Untest
         effect = replace(effect, flipped=(np.nan, 0, 0), flips=(0 * rows, rows))
     lead, choices = _with_class(scanned, lead, effect.estimate)
     rises = bool(effect.estimate.effect[lead.label] > 0)
-    return Tested(replace(lead, rises=rises), effect.of_class(lead.label, choices), changes)
+    effect = replace(effect.of_class(lead.label, choices), share_of_level=share)
+    return Tested(replace(lead, rises=rises), effect, changes)
 
 
 def _with_class(scanned: Scanned, lead: Lead, estimate: Estimate) -> tuple[Lead, int]:
@@ -169,7 +212,7 @@ def _row(scanned: Scanned, tested: Tested, least_flipped: float) -> dict[str, An
         "effect": estimate.effect[0],
         "effect_low": estimate.low[0],
         "effect_high": estimate.high[0],
-        "p_value": estimate.p_value[0] * effect.choices,
+        "p_value": estimate.p_value[0] * effect.choices / effect.share_of_level,
         "evidence": effect.evidence.value,
         "bound": bound,
         "flipped": effect.flipped[0],

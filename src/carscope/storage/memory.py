@@ -4,19 +4,27 @@ import hashlib
 import io
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO
+from threading import Lock
+from typing import Any, BinaryIO
 
 from carscope.storage.disk import DiskStore
 from carscope.storage.store import Ref, Store
+
+KEPT = "pass-"  # starts the keys that outlive their store
+KEPT_BYTES = 100e6
+_KEPT = OrderedDict[str, dict[str, bytes]]()  # the newest last
+_LOCK = Lock()
 
 
 class MemoryStore(Store):
     """A store in memory. Values go through the same formats as on disk, so results are the same.
 
-    Past ``room`` bytes, they go to a temporary folder, which is deleted with the store.
+    Past ``room`` bytes, they go to a temporary folder, which is deleted with the store. A heavy
+    model's last passes are kept for the next call, so that an audit can use a scan's.
     """
 
     def __init__(self, room: float) -> None:
@@ -27,6 +35,22 @@ class MemoryStore(Store):
     def _overflow(self) -> DiskStore:
         self._folder = tempfile.TemporaryDirectory(prefix="carscope-")
         return DiskStore(Path(self._folder.name))
+
+    def put(self, key: str, values: Mapping[str, Any]) -> Ref:
+        ref = super().put(key, values)
+        if key.startswith(KEPT):
+            with _LOCK:
+                _KEPT[key] = {name: self.content(digest) for name, digest in ref.files.items()}
+                while (
+                    sum(len(file) for kept in _KEPT.values() for file in kept.values()) > KEPT_BYTES
+                ):
+                    _KEPT.popitem(last=False)
+        return ref
+
+    def get(self, key: str) -> Ref | None:
+        if (kept := _KEPT.get(key)) is None:
+            return None
+        return Ref({name: self.add_file([file], len(file)) for name, file in kept.items()})
 
     def open(self, digest: str) -> BinaryIO:
         if digest in self._contents:

@@ -14,10 +14,11 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 from carscope.errors import InputError
+from carscope.pytorch.precision import quick_arithmetic
 from carscope.util import progress
 from carscope.util.arrays import Array
 from carscope.vision.pictures import Range, as_picture
-from carscope.vision.pretrained import DINO, quick_arithmetic
+from carscope.vision.pretrained import DINO
 
 SIDE, BATCH, REMEMBERED = 12, 16, 2500  # patches; images; images, at 110 kB each
 MEAN, SPREAD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)

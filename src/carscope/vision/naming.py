@@ -8,9 +8,10 @@ import torch
 from PIL import Image
 from torch.nn.functional import normalize
 
+from carscope.pytorch.precision import quick_arithmetic
 from carscope.util.arrays import Array
 from carscope.util.extras import optional_library
-from carscope.vision.pretrained import SIGLIP, quick_arithmetic
+from carscope.vision.pretrained import SIGLIP
 from carscope.vision.vocabulary import PHRASES
 
 TILES, PIXELS, TOKENS = 2, 224, 64  # a side of a mosaic; the same; the length that the model knows

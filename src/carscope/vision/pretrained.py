@@ -3,8 +3,6 @@
 from functools import cache
 from typing import Any, NamedTuple
 
-import torch
-
 from carscope.errors import InputError, first_line
 from carscope.util import progress
 from carscope.util.extras import optional_library
@@ -52,12 +50,6 @@ class Pretrained(NamedTuple):
             raise InputError(f"{self.name} could not be loaded: {first_line(error):.150}") from None
         finally:
             logging.set_verbosity(level)
-
-
-def quick_arithmetic() -> torch.autocast:
-    """Use bfloat16 where the processor has it. No figure is computed in it, only where to edit."""
-    has: Any = getattr(torch.cpu, "get_capabilities", dict)()
-    return torch.autocast("cpu", enabled=bool(has.get("avx512_bf16") or has.get("amx_bf16")))
 
 
 DINO = Pretrained(

@@ -195,6 +195,7 @@ CASE = Case(
     },
     settings="cub",
     variant=variant,
+    last_frozen=lambda params: "" if params.cub.finetune else "avgpool",
     featured=(
         "has_belly_color::brown",
         "has_belly_pattern::solid",
