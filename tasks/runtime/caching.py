@@ -65,7 +65,7 @@ class ResumableParts:
         self._refs = {(n, folder): store.get(key(n, folder)) for n in numbers for folder in folders}
         self.missing = sorted({number for (number, _), ref in self._refs.items() if ref is None})
         if done := len(numbers) - len(self.missing):
-            progress.display().note(f"Resuming with {done} of {len(numbers)} parts done.")
+            progress.display().note(f"{done} of {len(numbers)} parts were done before.")
 
     def put(self, number: int, arrays: Files) -> None:
         """Store a part. The array of any other folder is kept for another call."""

@@ -1,5 +1,6 @@
 """What an audit runs the model on, and what it shows and keeps on the way."""
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +10,7 @@ from torch import nn
 
 import carscope
 from carscope.config.memory import Budget
+from carscope.examples.rows import row_digests
 from carscope.flows.audit import run_audit
 from carscope.flows.spec_plan import plan_from_spec
 from carscope.specs.schema import read_spec
@@ -158,3 +160,11 @@ def test_one_more_concept_in_a_spec_runs_only_its_own_inputs(tmp_path):
     own = 1200 + 60 + 64
     assert own <= warm < own + 40
     assert cold > 3 * own + 2 * 600
+
+
+@pytest.mark.parametrize("width", [0, 1, 1000, 1001])
+def test_rows_keep_the_digests_that_saved_scans_hold(width):
+    row = ["a]", "a]", 2**70, -3, 1.5, float("nan"), None, True, "é", *range(width)][
+        : width or None
+    ]
+    assert row_digests(pd.DataFrame([row], dtype=object)) == [joblib.hash(row)]

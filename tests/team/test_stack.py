@@ -15,6 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 import kinds
 import late_reads
+import numpy as np
 import psycopg2
 import pytest
 import torch
@@ -26,7 +27,7 @@ import carscope
 from carscope import CarscopeError
 from carscope.storage.disk import DiskStore
 from carscope.tracking.download import run_folder
-from support import ROOT, SMALL, computed, manifest, run_small, tables
+from support import ROOT, SMALL, computed, finish, manifest, run_small, start, tables
 
 pytestmark = pytest.mark.slow
 UNFINISHED = {"SCHEDULED", "PENDING", "RUNNING"}
@@ -278,6 +279,52 @@ def test_workers_scan_and_repair_a_model(team, tmp_path):
     assert (repair[0] == "COMPLETED") == carscope.load(out).passed
     assert workers_in(out)["run the repaired model"] == "gpu-2"
     assert run.data.metrics["repair/concept/mark/effect/after"] < 0.05
+
+
+HEAVY = """
+import os, time, torch
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.words, self.head = torch.nn.Embedding(70_000, 16), torch.nn.Linear(16, 2)
+
+    def forward(self, ids):
+        logs = [os.path.join({folder!r}, name) for name in ("steady", "stalling")]
+        if len(ids) == 32 and (stalls := "STALLS" in os.environ) | ("HAS_CARD" in os.environ):
+            with open(logs[stalls], "a") as log:
+                log.write("." * len(ids))
+            while not all(map(os.path.exists, logs)) or (stalls and os.path.getsize(logs[1]) > 600):
+                time.sleep(0.1)
+        return self.head(self.words(ids).mean(1))
+"""
+
+
+def test_two_workers_halve_a_pass_and_a_killed_one_loses_only_its_shard(team, tmp_path):
+    logs, project = tmp_path / "logs", tmp_path / "project"
+    for folder in (logs, project):
+        folder.mkdir()
+    ids = np.random.default_rng(0).integers(70_000, size=(2048, 6))
+    np.savez(project / "ids.npz", ids=ids, high=ids[:, 0] > 35_000)
+    (project / "net.py").write_text(HEAVY.format(folder=str(logs)))
+    (spec := project / "heavy.yaml").write_text(
+        "model: {factory: 'net.py:Net'}\ndata: {series: ids.npz, input: ids}\nstudies: verdicts\n"
+        "concepts: {high: {column: high}}\nparams: {examples: all}"
+    )
+    team.start_worker("gpu-3", "gpu", STALLS="1")
+    team.await_workers()
+    team.carscope("deploy", spec)
+    run = team.submit("heavy")
+    team.until(lambda: (logs / "stalling").exists() and (logs / "stalling").stat().st_size > 600)
+    team.stop_worker("gpu-3", signal.SIGKILL)
+    alone = start(tmp_path / "home", "audit", spec, "--out", tmp_path / "out", **team.prefect_only)
+    finish(alone, 0)
+    kind, message = team.ending(run)
+    assert kind == "COMPLETED", message
+    assert tables(folder_of(message)) == tables(tmp_path / "out")
+    # Each had 1,024 examples. The first shard of 512 was stored before the kill.
+    assert (logs / "steady").stat().st_size == 1024 + 512
 
 
 def test_a_model_that_only_a_gpu_worker_can_build_runs_after_a_prune(team, tmp_path):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -120,10 +120,10 @@ def inside_region(
     """
     hidden = activations.view(layer, dataset.scored) if hidden is None else hidden
     inside = probe.predict(hidden) == 1
+    gram = cache(lambda: Gram(activations.view(layer, drawn.rows)))
     for train, test in [] if drawn.folds is None else splits(drawn.folds):
         related = np.isin(dataset.groups[dataset.scored], drawn.groups[test])
         if related.any() and np.ptp(drawn.has_concept[train]):
-            gram = Gram(activations.view(layer, drawn.rows[train]))
-            refitted = clone(probe)._fit_gram(gram, drawn.has_concept[train])
+            refitted = clone(probe)._fit_gram(gram().take(train), drawn.has_concept[train])
             inside[related] = refitted.predict(hidden[related]) == 1
     return inside

@@ -69,6 +69,13 @@ class Gram:
         self.examples: Any = examples if self.is_wide else np.asarray(examples)
         self.products = Products(self.examples, self.examples)
 
+    def take(self, rows: Array) -> Gram:
+        """Select some of the examples. Their distances are cut from those of them all."""
+        part = Gram(self.examples[rows])
+        part.products.squared_distances = submatrix(self.products.squared_distances, rows, rows)
+        part._row_moments = self._row_moments[rows]
+        return part
+
     @cached_property
     def span(self) -> tuple[Array, Array]:
         """The eigenvectors of the inner products, and the roots of their eigenvalues."""
