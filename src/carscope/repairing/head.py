@@ -35,6 +35,10 @@ class Settings(NamedTuple):
     anchor: float  # the multiple of the original weights that the ridge pulls towards
     taught: float  # the share of the targets that the original gives, in place of the labels
 
+    def distance(self, other: "Settings") -> float:
+        ratios = np.add(self[:2], 1e-5) / np.add(other[:2], 1e-5)
+        return float(abs(np.log10(ratios)).sum() + abs(np.subtract(self[2:], other[2:])).sum())
+
 
 FIRST_TRIALS = [
     Settings(ridge, *rest)
@@ -119,6 +123,7 @@ class _Problem:
         self.curvature = CURVATURE * weighted.T @ weighted
         self.whole, self.taught = (np.arange(len(mixture)), mixture), taught(design, heads.logits)
         self.subsamples = [self.whole]
+        self._solved: dict[Settings, tuple[Array, Array]] = {}
         self.probes = axes @ _probes(design, self.values) if self.has_bias else axes[:, :0]
         if any(design.observed):
             random = np.random.default_rng(derive_seed(heads.seed, "subsamples", len(mixture)))
@@ -147,6 +152,9 @@ class _Problem:
         # Where labels decide, weights would not do: a fit learns a mask's small groups by heart.
         samples = self.subsamples if settings.taught < MOSTLY else [self.whole]
         start, heads = np.zeros(centre.size + centre.shape[1]), []
+        if self._solved:  # the nearest settings' head is a far better start than the anchor
+            weight, bias = self._solved[min(self._solved, key=settings.distance)]
+            start = np.append(upper @ (weight - centre), bias / 2)
         for places, mixture in samples:
             wanted = np.eye(centre.shape[1])[mixture.classes]
             wanted += settings.taught * (self.taught[places] - wanted)
@@ -155,6 +163,7 @@ class _Problem:
             change, bias = unpacked(minimum.x)
             heads.append((centre + change, bias))
         weight, bias = (np.mean(terms, axis=0) for terms in zip(*heads, strict=True))
+        self._solved[settings] = weight, bias
         return self.axes @ weight, bias
 
 

@@ -1,5 +1,6 @@
 """Images and series as one array, so that the same places can be compared between examples."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -37,6 +38,10 @@ class Grid:
     def _first(self) -> Any:
         return self.scanned.raw(int(self.scanned.proposing[0]))
 
+    @cached_property
+    def _first_form(self) -> tuple[Any, Any]:
+        return getattr(self._first, "shape", None), getattr(self._first, "dtype", None)
+
     @property
     def is_pillow(self) -> bool:
         return isinstance(self._first, Image.Image)
@@ -73,6 +78,12 @@ class Grid:
         """Whether it has the first one's form, at whatever size."""
         if self.is_pillow or isinstance(example, Image.Image):
             return self.is_pillow and isinstance(example, Image.Image)
+        if (
+            type(example) is type(self._first)
+            and hasattr(example, "dtype")
+            and (example.shape, example.dtype) == self._first_form
+        ):
+            return bool(math.prod(example.shape))
         if np.ndim(example) != np.ndim(self._first) or not np.prod(np.shape(example)):
             return False
         values, first = self._turned(example), self._turned(self._first)
