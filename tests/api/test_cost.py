@@ -1,11 +1,14 @@
 """What an audit runs the model on, and what it shows and keeps on the way."""
 
+import threading
+
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from audits import QUICK, audit, mlp, rows
+from PIL import Image
 from torch import nn
 
 import carscope
@@ -17,6 +20,7 @@ from carscope.specs.schema import read_spec
 from carscope.storage.disk import DiskStore
 from carscope.studies import significance
 from carscope.tasks.runtime.caching import Run
+from carscope.util.threads import one_ahead
 
 
 def convolutional(*between):
@@ -168,3 +172,29 @@ def test_rows_keep_the_digests_that_saved_scans_hold(width):
         : width or None
     ]
     assert row_digests(pd.DataFrame([row], dtype=object)) == [joblib.hash(row)]
+
+
+def test_pictures_that_are_read_beside_the_model_keep_their_order_and_errors(monkeypatch):
+    monkeypatch.setattr("carscope.models.pytorch.thread_count", lambda: 2)
+    model, threads, pixels = convolutional(), set(), (rows(70, 64, 64, 3).sigmoid() * 255).byte()
+    pictures = [*map(Image.fromarray, pixels.numpy())]
+
+    def preprocess(picture):
+        threads.add(threading.get_ident())
+        return torch.tensor(np.array(picture)).permute(2, 0, 1) / 255
+
+    result = carscope.audit(
+        model,
+        pictures,
+        concepts={"c": carscope.edits.tint("red")},
+        preprocess=preprocess,
+        studies=["verdicts"],
+    )
+    sides = pictures, [*map(carscope.edits.tint("red").add, pictures)]
+    before, after = (model(torch.stack([*map(preprocess, side)])).softmax(1) for side in sides)
+    assert result.tables["effects"]["effect"].tolist() == pytest.approx(
+        (after - before).mean(0).tolist(), abs=1e-6
+    )
+    assert len(threads) > 1
+    with pytest.raises(ZeroDivisionError):
+        [*one_ahead(1 / n for n in (2, 1, 0))]

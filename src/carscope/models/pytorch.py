@@ -11,6 +11,7 @@ from torch import nn
 
 from carscope.errors import InputError, unknown
 from carscope.examples.base import Examples, Recipient
+from carscope.examples.images import Images
 from carscope.examples.selection import Selection
 from carscope.models import identity
 from carscope.models.base import Model, OutputSample
@@ -27,6 +28,7 @@ from carscope.pytorch.batch import is_among
 from carscope.pytorch.modules import borrowed, unwrapped
 from carscope.pytorch.out_of_memory import is_out_of_memory
 from carscope.util.arrays import Array, as_numpy
+from carscope.util.threads import one_ahead, thread_count
 
 
 class TorchModel(Network):
@@ -66,7 +68,10 @@ class TorchModel(Network):
         self, inputs: Selection, layers: Sequence[str], keep: Callable[[Array, Results], None]
     ) -> None:
         with tapped(self, layers, inputs) as tap, torch.no_grad():
-            for rows, batch in inputs.batches(tap.batch_size):
+            batches = inputs.batches(tap.batch_size)
+            # Pictures are slow to decode and edit. Other readers may be tied to their thread.
+            overlaps = len(inputs) > tap.batch_size and isinstance(inputs.source(), Images)
+            for rows, batch in one_ahead(batches) if overlaps and thread_count() > 1 else batches:
                 logits, hidden = tap(batch.placed(tap.model))
                 keep(rows, hidden | {OUTPUT: logits})
 

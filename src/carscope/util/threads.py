@@ -4,12 +4,14 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache
-from itertools import chain
-from typing import Any
+from contextvars import copy_context
+from functools import cache, partial
+from itertools import chain, islice
+from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+T = TypeVar("T")
 MOST_IN_A_LOT = 10
 
 
@@ -46,3 +48,13 @@ def threaded_map(threads: int) -> Iterator[Callable[..., Any]]:
             yield map if threads == 1 else each
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def one_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Make each item on another thread, while the one before it is in use."""
+    fetch = partial(copy_context().run, lambda: [*islice(items, 1)])
+    with ThreadPoolExecutor(1) as pool:
+        job = pool.submit(fetch)
+        while made := job.result():
+            job = pool.submit(fetch)
+            yield from made
