@@ -43,6 +43,11 @@ class Lead:
         return self.size >= PROMISING
 
     @property
+    def weight(self) -> float:
+        """Its size, of which a suspect's counts double."""
+        return self.size * (1 + self.candidate.grounds.accuse)
+
+    @property
     def rank(self) -> int:
         return self.candidate.grounds.rank
 
@@ -148,6 +153,26 @@ def merged(scanned: Scanned, leads: list[Lead]) -> list[Lead]:
     return sorted(kept, key=lambda lead: (lead.rank, -harms[lead]))
 
 
+def stands_for(scanned: Scanned, held: Candidate, fallback: Candidate) -> bool:
+    """Whether a finding has the fallback's subject or, if it is painted too, its members."""
+    if held.subject == fallback.subject:
+        return True
+    if held.kind not in PAINTED or fallback.kind not in PAINTED or not held.grounds.accuse:
+        return False
+    return held.members is not None and _likeness(scanned, held, fallback) >= SAME_MEMBERS
+
+
+def _likeness(scanned: Scanned, one: Candidate, other: Candidate) -> float:
+    """Correlate two candidates' members within classes, either way round."""
+    first, second = (_within_classes(scanned, candidate) for candidate in (one, other))
+    return float(abs(first @ second) / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-300))
+
+
+def _within_classes(scanned: Scanned, candidate: Candidate) -> Array:
+    assert candidate.members is not None
+    return scanned.within_classes(candidate.members[scanned.proposing], scanned.proposing)
+
+
 def _require_members_to_agree(scanned: Scanned, lead: Lead) -> None:
     """Examples only resemble a fault, unless their outputs differ as its edit would make them."""
     candidate, rows = lead.candidate, scanned.proposing
@@ -202,15 +227,15 @@ def _covers(scanned: Scanned, first: Lead, second: Lead) -> bool:
     if one.members is None:  # those that differ from the rest as an edited example does have it
         is_fault = one.kind is Kind.NUISANCE and not other.recipe and scanned.layer
         return bool(is_fault and abs(_cosine(scanned, first.move, second.move)) >= SAME_MOVE)
-    sides = [scanned.within_classes(has[rows], rows) for has in (one.members, other.members)]
     least = SAME_MEMBERS
     if other.kind is Kind.CLUSTER:  # a table's model sees nothing but its columns
         least = DESCRIBES if one.kind is Kind.COLUMN else SAME_CLUSTER
-    if abs(sides[0] @ sides[1]) >= least * np.prod(np.linalg.norm(sides, axis=1)):
+    if _likeness(scanned, one, other) >= least:
         return True
     if other.kind is not Kind.MEASURE or one.kind not in PAINTED:
         return False
     # A mark also shifts a measure, which is a finding only if it matters beyond the mark.
+    sides = [_within_classes(scanned, candidate) for candidate in (one, other)]
     beyond = sides[1] - sides[0] * (sides[0] @ sides[1]) / (sides[0] @ sides[0] + 1e-9)
     return bool((abs(scanned.effect_of_members(beyond, rows)) < scanned.bounds).all())
 

@@ -6,7 +6,7 @@ import pandas as pd
 from carscope.config.params import ScanParams
 from carscope.scanning import clusters, metadata, protected, values
 from carscope.scanning.candidates import Candidate, Kind, together
-from carscope.scanning.choosing import by_members, merged, race
+from carscope.scanning.choosing import by_members, merged, race, stands_for
 from carscope.scanning.editing import Editor
 from carscope.scanning.exhibits import exhibits
 from carscope.scanning.photographs import without_subject
@@ -25,6 +25,7 @@ from carscope.util.wording import counted, listed
 # Shares of the edited examples: to pick two of several values; of the rest, to race; and to list
 # every value of what held, or the direct effects of protected attributes.
 NARROWING, RACING, LISTING = 0.1, 0.5, 0.12
+BY_SIZE = 4  # one in this many tests goes to the largest effects
 EACH_IF_HEAVY = 18  # edited examples in the race, on average for each candidate
 UNRACED = "The budget of edits had no room for more candidates. Raise scan.edits."
 PASSED_OVER = "More looked promising than scan.findings allows. Raise it, and scan.edits with it."
@@ -100,7 +101,9 @@ def tried(
         for lead in leads
         if lead.candidate.recipe and (lead.is_promising or not lead.candidate.is_promised)
     ]
-    passed_over = costly[most:]
+    # Many faint suspects must not crowd out a large effect of another role.
+    by_role = most - most // BY_SIZE
+    passed_over = sorted(costly[by_role:], key=lambda lead: -lead.weight)[most - by_role :]
     leads = [lead for lead in leads if lead not in passed_over]
     lists_values = any(lead.candidate.kind is Kind.FAMILY and lead.is_promising for lead in leads)
     budget = editor.budget - editor.spent - int(LISTING * editor.budget) * lists_values
@@ -125,10 +128,11 @@ def _ranked(
     held = [tested[place] for place in findings.index]
     for test, grounds in leaks(scanned, inputs, held).items():
         findings.loc[tested.index(test), ["role", "why"]] = grounds.role.value, grounds.why
-    is_fallback = np.array([test.lead.candidate.is_fallback for test in held], bool)
-    fallbacks_last = pd.concat([findings[~is_fallback], findings[is_fallback]])
-    is_repeated = fallbacks_last.duplicated("subject")[findings.index]
-    findings, roles = findings[~(is_fallback & is_repeated)], [*FindingRole]
+    kept = [test.lead.candidate for test in held if not test.lead.candidate.is_fallback]
+    for own in (test.lead.candidate for test in held if test.lead.candidate.is_fallback):
+        kept += [own] * (not any(stands_for(scanned, other, own) for other in kept))
+    is_kept = np.array([test.lead.candidate in kept for test in held], bool)
+    findings, roles = findings.loc[is_kept], [*FindingRole]
     return findings.sort_values("role", key=lambda role: role.map(roles.index), kind="stable")
 
 

@@ -88,7 +88,7 @@ def _in_two_looks(
     first, second = min(FIRST_LOOK, affordable), max(SECOND_LOOK, 2 * affordable)
     for cost in (1, 2):
         editor.extend({c: changes[c] for c in changes if costs[c] == cost}, cost * first)
-    levels, doubts = dict.fromkeys(changes, EARLY), dict[Candidate, bool]()
+    levels, doubts = dict.fromkeys(changes, EARLY), dict[Candidate, float]()
     for lead in (lead for lead in leads if lead.candidate in changes):
         test = _by_edits(scanned, lead, changes[lead.candidate], EARLY)
         if isinstance(test, Untested):
@@ -97,7 +97,7 @@ def _in_two_looks(
         by_flips = np.nan_to_num(test.effect.flipped[0]) / standard.flipped
         size = max(abs(test.effect.estimate.effect[0]) / standard.bounds[0], by_flips)
         if size >= HOPELESS and p_past_bound(test.effect, standard) > standard.level / len(leads):
-            doubts[lead.candidate] = size < 1
+            doubts[lead.candidate] = -replace(lead, size=size).weight
     for candidate in sorted(doubts, key=doubts.__getitem__):
         if editor.spent + (more := costs[candidate] * (second - first)) <= end:
             editor.extend({candidate: changes[candidate]}, more)
