@@ -245,9 +245,9 @@ def judge_skin(case: Case, scan: Any) -> None:
 
 
 def repair(data: Path, case: Case, scan: Any, out: Path | None) -> None:
-    confirmed = scan.findings.query("role == 'suspect' and status == 'confirmed'")
+    suspects = scan.findings.query("role == 'suspect'")
     is_birds = "x" in case.fresh
-    names = confirmed.query("subject == 'background'") if is_birds else confirmed[:3]
+    names = suspects.query("subject == 'background'") if is_birds else suspects[:3]
     if names.empty:
         return
     given = case.model, [*case.scanned["image"]], case.scanned["label"]

@@ -33,17 +33,18 @@ from carscope.vision.subjects import CENTRE, SubjectFinder
 
 REGIONS, MOST_FITTED, CHUNK = 48, 400, 64  # images that they are fitted on; images
 COARSEST, NEAREST = 6, 3  # cells a side of a feature map; patches that say if an image has a region
-NO_REGION, TOGETHER = -1, 0.75  # the correlation of two regions that are one
+NO_REGION, TOGETHER = -1, 0.8  # the correlation of two regions that are one
 LOST = "Regions rest on {}, so they have no names, and subjects and objects are found less well."
 
 
 class PatchMaps(NamedTuple):
-    """Each has a line for every scanned image."""
+    """The first four have a line for every scanned image."""
 
     subjects: Array  # a mask
     regions: Array  # (images, SIDE, SIDE): the region that each patch lies in
     depths: Array  # the same: how like its region's centre it is
     members: Array  # (images, regions): whether it has each
+    clarity: Array  # by region: how far apart its members' scores and the others' lie
     stands_out: bool
 
 
@@ -148,22 +149,40 @@ def patch_maps(grid: Grid, encoder: Encoder) -> PatchMaps:
     ]
     for start in progress.track(range(0, len(rest), CHUNK), "batches"):
         apply(rows := np.array(rest[start : start + CHUNK]), patches_of(rows).features)
-    members = nearest > [_best_cut(scores) for scores in nearest[grid.sample[0]].T]
-    members &= (regions[..., None] == np.arange(REGIONS)).any(axis=(1, 2))
-    # Regions that the same images have are one, such as four dark corners.
-    distances = np.nan_to_num(pdist(members[scanned.proposing].T, "correlation"), nan=1).clip(0)
-    numbers = fcluster(linkage(distances, "average"), 1 - TOGETHER, "distance") - 1
-    regions = np.where(regions == NO_REGION, NO_REGION, numbers[regions])
-    parts = numbers[:, None] == np.arange(numbers.max() + 1)
-    members = members @ (parts / parts.sum(axis=0)) >= 0.5
+    members, clarity, regions = _with_members(nearest, regions, grid.sample[0])
     marked = scanned.hints.subjects
     return PatchMaps(
         subjects if marked is None else marked,
         regions,
         depths,
         members,
+        clarity,
         finder.stands_out or marked is not None,
     )
+
+
+def _with_members(nearest: Array, regions: Array, rows: Array) -> tuple[Array, Array, Array]:
+    """Decide by ``rows`` who has each region, and merge those that the same images have.
+
+    Return the members, the clarity, and each patch's new region. Four dark corners become one.
+    """
+    members = nearest > [_best_cut(scores) for scores in nearest[rows].T]
+    members &= (regions[..., None] == np.arange(REGIONS)).any(axis=(1, 2))
+    clarity = np.array([*map(_separation, nearest[rows].T, members[rows].T)])
+    distances = np.nan_to_num(pdist(members[rows].T, "correlation"), nan=1).clip(0)
+    numbers = fcluster(linkage(distances, "average"), 1 - TOGETHER, "distance") - 1
+    parts = numbers[:, None] == np.arange(numbers.max() + 1)
+    shares = parts / parts.sum(axis=0)
+    merged = np.where(regions == NO_REGION, NO_REGION, numbers[regions])
+    return members @ shares >= 0.5, clarity @ shares, merged
+
+
+def _separation(scores: Array, members: Array) -> float:
+    """Give the gap between the two sides' means, in their joint standard deviation."""
+    if min(members.sum(), (~members).sum()) < NEAREST:
+        return 0.0
+    inside, outside = scores[members], scores[~members]
+    return float(abs(inside.mean() - outside.mean()) / np.sqrt(inside.var() + outside.var() + 1e-4))
 
 
 def _best_cut(scores: Array) -> float:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,8 @@ from carscope.vision.naming import names_of
 from carscope.vision.pictures import painted
 
 SMALLEST = 64  # pixels a side
-MOST_OFF, MOST_ON, MOST_WIDENED = 12, 3, 4  # regions: off the subject, on it, and in further ways
+MOST_OFF, MOST_ON, MOST_WIDENED = 16, 3, 6  # regions: off the subject, on it, and in further ways
+CLARITY = 6  # a power. An artefact is there or not, where a shade of skin is a matter of degree
 LESS_APT = 0.5  # its surroundings are tested only if they do twice what a region does by itself
 FEWEST_DONORS, MOST_DONORS, STORED, SHOWN = 6, 60, 24, 6  # images
 HIDDEN = 0.05  # of the edited examples, for those with the subject hidden
@@ -94,7 +95,8 @@ def propose(grid: Grid) -> Proposal:
         [
             background,
             *objects,
-            *_wider_tests(dict(zip(objects, names, strict=True)), mask_of),
+            *_wider_tests(dict(zip(objects, names, strict=True)), mask_of)
+            * bool(scanned.labelled.any()),
             *metadata.observed(scanned, framing, Kind.MEASURE, FRAMING),
         ],
         pd.DataFrame(),
@@ -142,11 +144,19 @@ def _likeliest(regions: list[Region]) -> list[Region]:
     strengths = (
         associations(scanned, has, within=True) + associations(scanned, has, within=False) / 3
     )
-    ordered = [
-        regions[place] for place in np.argsort(-strengths / np.sqrt(has.var(axis=0)), kind="stable")
-    ]
-    off = [region for region in ordered if region.is_off_subject]
-    return off[:MOST_OFF] + [region for region in ordered if region not in off][:MOST_ON]
+    preferences = np.array([r.maps.clarity[r.number] for r in regions]) ** CLARITY
+    order = np.argsort(-strengths / np.sqrt(has.var(axis=0)), kind="stable")
+    off = [place for place in order if regions[place].is_off_subject]
+    on = [place for place in order if place not in off]
+    # Artefacts come together, so the first few each add to those before them. Every other one is
+    # chosen for being clear.
+    clear, plain = (
+        forward_selection(scanned, csc_array(has[:, off]), within=True, preferences=weights)
+        for weights in (preferences[off], 1)
+    )
+    telling = chain.from_iterable(islice(zip(clear, plain, strict=False), MOST_WIDENED))
+    off = [*dict.fromkeys([*(off[n] for n in telling), *off])]
+    return [regions[place] for place in (*off[:MOST_OFF], *on[:MOST_ON])]
 
 
 def _object(region: Region, name: str) -> Candidate:
@@ -173,14 +183,8 @@ def _object(region: Region, name: str) -> Candidate:
 def _wider_tests(
     objects: dict[Candidate, Region], mask_of: Callable[[Any], Array]
 ) -> list[Candidate]:
-    """Propose a few regions in two more ways, as they may bring more than their own pixels."""
-    suspects = [candidate for candidate in objects if candidate.grounds.accuse]
-    if not (suspects and (scanned := objects[suspects[0]].grid.scanned).labelled.any()):
-        return []
-    has = csc_array(np.array([c.members for c in suspects]).T[scanned.proposing])
-    chosen = [
-        suspects[n] for n in islice(forward_selection(scanned, has, within=True), MOST_WIDENED)
-    ]
+    """Propose the first regions in two more ways, as they may bring more than their own pixels."""
+    chosen = [candidate for candidate in objects if candidate.grounds.accuse][:MOST_WIDENED]
     return [
         *(_with_surroundings(c, objects[c], mask_of) for c in chosen),
         *(

@@ -17,11 +17,13 @@ def forward_selection(
     *,
     within: bool,
     stand_in: Callable[[int], Array] | None = None,
+    preferences: Any = 1,
 ) -> Iterator[int]:
     """Yield columns of ``features``, each the best at explaining what the earlier ones leave.
 
     ``features`` is sparse, with a row for each proposing example. ``stand_in`` gives the values
-    that a chosen column counts as, if they are not its own.
+    that a chosen column counts as, if they are not its own. Each gain is multiplied by its column's
+    ``preferences``.
     """
     rows, features = scanned.proposing, features.tocsc().astype(np.float64)
     targets = scanned.targets(rows, within=within)
@@ -33,7 +35,7 @@ def forward_selection(
     least = np.maximum(LEAST_LEFT * variance, 0.5)
     while (open_ := variance > least).any():
         gains = ((features.T @ targets) ** 2).sum(axis=1) / np.maximum(variance, least)
-        best = int(np.argmax(np.where(open_, gains, -1)))
+        best = int(np.argmax(np.where(open_, gains * preferences, -1)))
         yield best
         values = stand_in(best) if stand_in else features[:, [best]].toarray()[:, 0]
         rest = values - basis @ (basis.T @ values)
