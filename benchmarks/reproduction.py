@@ -170,9 +170,10 @@ def section(result: Result) -> str:
     command = shlex.join(words + ["--data", "PATH"] * given)
     marks = marked(manifest["marks"])
     data = [note for note in manifest["notes"] if note.startswith("The data is a subset")]
+    title = ", ".join(filter(None, [manifest["title"], manifest["parameters"].get("cub.model")]))
     return "\n".join(
         [
-            f"### {manifest['title']}{f' ({marks})' if marks else ''}\n",
+            f"### {title}{f' ({marks})' if marks else ''}\n",
             " ".join(
                 [f"`{command}`, with the `{manifest['parameters']['profile']}` profile.", *data]
             ),

@@ -214,9 +214,12 @@ def test_a_nuisance_is_found_in_photographs_of_any_size():
         means = np.array([np.asarray(photo).mean(axis=(0, 1)) for photo in batch])
         return expit((means[:, 2] - means[:, :2].mean(axis=1)) / 10 - 2)
 
-    found = carscope.scan(model, photos, params={"scan.edits": 1500}).findings
-    assert [*found.query("status == 'confirmed'")["finding"]] == ["blue tint"]
-    assert found.set_index("finding").loc["blue tint", "role"] == "fragile"
+    found = carscope.scan(model, photos, params={"scan.edits": 1500})
+    confirmed = found.findings.query("status == 'confirmed'")
+    assert [*confirmed[["finding", "role"]].iloc[0]] == ["blue tint", "fragile"]
+    for row in confirmed.itertuples():
+        change = model([*map(found.concept(row.finding).add, photos)]) - model(photos)
+        assert abs(change.mean()) > row.bound
 
 
 @pytest.mark.parametrize("layers", ["0", None])

@@ -75,6 +75,29 @@ def test_an_object_that_moves_is_confirmed_and_its_stored_form_pastes_it(tmp_pat
     assert "Where the region lies" in page
 
 
+def test_a_region_that_stands_for_its_whole_background_is_proved_by_its_surroundings(
+    tmp_path, monkeypatch
+):
+    """Images with the square also have a darker margin, which is all that the model reads."""
+    images, labels, has = scenes()
+    images[has, :, :4] //= 2
+
+    def model(batch):
+        is_dark = np.asarray(batch)[:, 20:52, :3].max(axis=3).mean(axis=(1, 2)) < 100
+        return reading()(batch) + 0.5 * is_dark
+
+    monkeypatch.setattr(encoders, "why_no_reference", lambda: "It is not wanted here.")
+    carscope.scan(model, images, labels, subject=[BOX] * COUNT, params=PIXELS).save(tmp_path)
+    found = carscope.load(tmp_path)
+    finding = found.findings[found.findings["finding"].str.startswith("the surroundings")].iloc[0]
+    assert finding["status"] == "confirmed"
+    assert finding["effect"] == pytest.approx(0.5, abs=0.1)
+    assert np.mean(found.members[finding["finding"]] == has) > 0.95
+    concepts = {"margin": found.suspects[finding["finding"]]}
+    audited = carscope.audit(model, images, labels, concepts=concepts, studies=["verdicts"])
+    assert audited.verdicts["effect"].item() == pytest.approx(0.5, abs=0.1)
+
+
 def test_offline_a_network_uses_its_own_feature_maps_and_says_what_was_lost(monkeypatch):
     def refuse(*_, **__):
         raise OSError("There is no network.")
