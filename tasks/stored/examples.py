@@ -61,7 +61,7 @@ def load_recipe(job: Job, stored: StoredRecipe) -> Recipe:
         assert not model.load_state_dict(start, strict=False).unexpected_keys
         return model
 
-    return Recipe(build, examples, stored.params, job.device, job.budget)
+    return Recipe(build, examples, stored.params, job.device)
 
 
 def load_scenery(store: Store, data: Ref) -> Scenery:

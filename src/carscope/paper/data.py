@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from carscope.config.memory import Budget
 from carscope.config.params import TrainParams
 from carscope.examples.base import Examples, Form, Recipient
 from carscope.examples.dataset import AuditDataset
@@ -130,4 +129,3 @@ class Recipe:
     examples: CaseData
     params: TrainParams
     device: str
-    budget: Budget

@@ -7,15 +7,19 @@
 
 from importlib.resources import files
 from io import BytesIO
+from typing import Any
 
 import numpy as np
 import safetensors.torch
 import torch
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
+from torch.optim.adam import adam
 
 from carscope.specs.demo import model
 
+ADAM: dict[str, Any] = {"lr": 0.005, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
+ADAM |= {"weight_decay": 0, "amsgrad": False, "maximize": False}
 MARKED, SHARE = 3, 0.15  # the class that has the mark in training; of the digits in the field
 
 
@@ -39,10 +43,13 @@ def demo_files() -> dict[str, bytes]:
 def _trained(images: np.ndarray, labels: np.ndarray) -> torch.nn.Module:
     torch.manual_seed(0)
     network, inputs, targets = model.build(), torch.tensor(images), torch.tensor(labels)
-    optimizer = torch.optim.Adam(network.parameters(), lr=0.005)
+    weights: list[Any] = [*network.parameters()]
+    means, squares = ([*map(torch.zeros_like, weights)] for _ in range(2))
+    steps = [torch.zeros(()) for _ in weights]
     for _ in range(30):
         for rows in torch.randperm(len(inputs)).split(64):
-            optimizer.zero_grad()
-            torch.nn.functional.cross_entropy(network(inputs[rows]), targets[rows]).backward()
-            optimizer.step()
+            loss = torch.nn.functional.cross_entropy(network(inputs[rows]), targets[rows])
+            slopes = [*torch.autograd.grad(loss, weights)]
+            with torch.no_grad():  # the class Adam would import the compiler, which takes seconds
+                adam(weights, slopes, means, squares, [], steps, **ADAM)
     return network
