@@ -221,4 +221,4 @@ def summarise(every: pd.DataFrame) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, PLANS, measure, summarise, offset=12_000, build=build)
+    main(__doc__, PLANS, measure, summarise, offset=15_000, build=build)

@@ -128,7 +128,7 @@ def test_a_scan_ends_a_clear_test_early_and_its_interval_holds():
         nn.init.constant_(layer.weight, weight), nn.init.constant_(layer.bias, bias)
     model.head.weight.data = torch.tensor([[-0.2] * 8, [0.2] * 8])
     found = carscope.scan(model, IMAGES, params={"scan.encoder": "pixels"})
-    assert found.metrics["scan/edited_examples"] <= 1200 + COUNT
+    assert found.metrics["scan/edited_examples"] <= 1200 + 2 * COUNT
     edits = found.findings.query("kind == 'nuisance' and status == 'confirmed'")
     assert edits.set_index("subject").loc["tint", "examples"] <= 20
     for row in edits.itertuples():

@@ -488,7 +488,7 @@ def test_strangers_are_refused_and_no_secret_is_shown(team):
     for run in team.recorded("carscope-digits") + team.recorded("carscope-audit-planted"):
         out = run_folder(f"runs:/{run.info.run_id}")
         shown += [str(run.data), *((out / n).read_text() for n in ("manifest.json", "report.html"))]
-    assert len(logs) == 8
+    assert len(logs) == 9
     for secret in [*stack.secrets.values(), "hook-token-51f3"]:
         assert [text[:200] for text in shown if secret in text] == []
 

@@ -31,7 +31,7 @@ from carscope.util.arrays import Array
 from carscope.util.wording import listed
 
 MORE_EXAMPLES = 5000  # by default, for a scan or a repair, which split theirs
-FEWER_PERMUTATIONS, FIRST_EDITS = 40, 1200  # for a heavy model; and one edit more for each example
+FEWER_PERMUTATIONS, FIRST_EDITS = 40, 1200  # for a heavy model; and two edits more for each example
 WITH_LAYERS = ("verdicts", "accuracy")
 WITHOUT_LAYERS = ("verdicts", "accuracy", "significance", "global", "kernels", "overlap", "tuning")
 
@@ -168,7 +168,7 @@ def _rationed(params: AuditParams, examples: int, saves: bool) -> AuditParams:
     """Lower the amounts that the user has not set, if the model's time is to be saved."""
     lower = {
         "significance": {"permutations": FEWER_PERMUTATIONS},
-        "scan": {"edits": min(FIRST_EDITS + examples, params.scan.edits)},
+        "scan": {"edits": min(FIRST_EDITS + 2 * examples, params.scan.edits)},
     }
     for name, amounts in lower.items() if saves else ():
         if not (group := getattr(params, name)).model_fields_set & amounts.keys():

@@ -17,7 +17,7 @@ from carscope.scanning.screening import associations
 
 TINTS = ("red", "orange", "yellow", "green", "cyan", "blue", "magenta")
 LEGIBLE = 32  # pixels a side, below which text and compression mean nothing
-TRIED, NOTICEABLE = 16, 0.5  # images; standard deviations by which an edit moves a measure
+TRIED, NOTICEABLE = 24, 0.4  # images; standard deviations by which an edit moves a measure
 TELLING = 0.03  # of the outputs' variance within classes
 OF_SERIES = {
     "noise": EditRecipe("noise", {"size": 0.2}),
