@@ -55,6 +55,7 @@ def text_of(page):
 
 def test_names_stay_text_and_a_dead_layer_is_not_called_a_match(subject):
     cells = {"label": ["a", NAME], "examples": 5, "truth": [0.0, 1.0], "tcar": 1.0, "tcav": 0.0}
+    cells["tcav_examples"] = 5
     agreement = dict.fromkeys(["r_tcar", "r_tcav", "r_tcav_logit"], np.nan)
     tables = {
         "global": pd.DataFrame({"layer": "lin2", "concept": NAME, **cells}),

@@ -129,8 +129,8 @@ def _ranked(
     for test, grounds in leaks(scanned, inputs, held).items():
         findings.loc[tested.index(test), ["role", "why"]] = grounds.role.value, grounds.why
     kept = [test.lead.candidate for test in held if not test.lead.candidate.is_fallback]
-    for own in (test.lead.candidate for test in held if test.lead.candidate.is_fallback):
-        kept += [own] * (not any(stands_for(scanned, other, own) for other in kept))
+    for fallback in (test.lead.candidate for test in held if test.lead.candidate.is_fallback):
+        kept += [fallback] * (not any(stands_for(scanned, other, fallback) for other in kept))
     is_kept = np.array([test.lead.candidate in kept for test in held], bool)
     findings, roles = findings.loc[is_kept], [*FindingRole]
     return findings.sort_values("role", key=lambda role: role.map(roles.index), kind="stable")

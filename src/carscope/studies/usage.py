@@ -144,8 +144,8 @@ def _controls(audit: FittedAudit, seed: int, recall: Recall, *, is_subset: bool)
 
     table = control_accuracies(views, sets, audit.probes, layers)
     if is_subset:
-        own = probe_accuracies(audit.activations, sets, audit.probes, layers)
-        table = table.join(own.rename("accuracy_trained"), on=["layer", "concept", "probe"])
+        trained = probe_accuracies(audit.activations, sets, audit.probes, layers)
+        table = table.join(trained.rename("accuracy_trained"), on=["layer", "concept", "probe"])
         named = listed(map(quoted, sets["concept"].unique()))
         notes.append(saving_note(f"the controls are for {named} on {len(sets):,} examples"))
     regions = table[table["probe"] == "car"]
