@@ -36,7 +36,7 @@ def row_digests(values: Any) -> list[str]:
 
 
 def _digest(row: Any) -> str:
-    """Give ``joblib.hash``, which saved scans hold. For plain cells, this is 20 times as fast."""
+    """Give ``joblib.hash``, which saved scans hold. Its pickler is Python, and so is slow."""
     if type(row) is not list or len(row) >= ONE_BATCH or not PLAIN.issuperset(map(type, row)):
         return joblib.hash(row) or ""
     pickler = pickle.Pickler(stream := io.BytesIO(), 3)

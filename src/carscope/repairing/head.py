@@ -152,7 +152,7 @@ class _Problem:
         # Where labels decide, weights would not do: a fit learns a mask's small groups by heart.
         samples = self.subsamples if settings.taught < MOSTLY else [self.whole]
         start, heads = np.zeros(centre.size + centre.shape[1]), []
-        if self._solved:  # the nearest settings' head is a far better start than the anchor
+        if self._solved:  # the nearest settings' head takes fewer steps than the anchor
             weight, bias = self._solved[min(self._solved, key=settings.distance)]
             start = np.append(upper @ (weight - centre), bias / 2)
         for places, mixture in samples:

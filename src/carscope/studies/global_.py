@@ -73,7 +73,7 @@ def run(
         output: {layer: np.hstack([lot[output][layer] for lot in lots]) for layer in reached}
         for output, reached in lots[0].items()
     }
-    parts = []
+    parts, taken = [], np.bincount(labels[chosen], minlength=len(dataset.classes))
     for layer, (column, drawn) in progress.track(list(product(layers, enumerate(draws))), "probes"):
         region = audit.probes[ProbeKey(layer, drawn.concept, drawn.repeat, "car")]
         inside = inside_region(region, drawn, audit.activations, layer, dataset)[places]
@@ -92,9 +92,7 @@ def run(
                 np.nan if slope is None else share_by_label(slope[:, column] > 0, labels[chosen])
             )
         part = pd.DataFrame(columns)
-        part["tcav_examples"] = np.bincount(labels[chosen], minlength=len(dataset.classes))[
-            part.index
-        ] * (layer in slopes["logit"])
+        part["tcav_examples"] = taken[part.index] * (layer in slopes["logit"])
         part.insert(2, "label", [dataset.classes[label] for label in part.index])
         parts.append(part)
     scores = pd.concat(parts, ignore_index=True)

@@ -69,8 +69,8 @@ def run(
         return min(max(allowance.affords(PATCHING, cost), FIRST_TRY), PATCHED_IF_COSTLY)
 
     # Another class's spread may lie between other values than those that are patched.
-    quoted = effects[["concept"]].merge(overall, "left")
-    patched = effects[(quoted["lowest"] == "") | (quoted["label"] == effects["label"])]
+    verdict = effects[["concept"]].merge(overall, "left")
+    patched = effects[(verdict["lowest"] == "") | (verdict["label"] == effects["label"])]
     parts = [
         by_layer(
             audit,
