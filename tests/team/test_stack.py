@@ -292,10 +292,11 @@ class Net(torch.nn.Module):
 
     def forward(self, ids):
         logs = [os.path.join({folder!r}, name) for name in ("steady", "stalling")]
+        size = os.path.getsize
         if len(ids) == 32 and (stalls := "STALLS" in os.environ) | ("HAS_CARD" in os.environ):
             with open(logs[stalls], "a") as log:
                 log.write("." * len(ids))
-            while not all(map(os.path.exists, logs)) or (stalls and os.path.getsize(logs[1]) > 600):
+            while not all(map(size, logs)) or (stalls and size(logs[1]) > 600):
                 time.sleep(0.1)
         return self.head(self.words(ids).mean(1))
 """
@@ -305,6 +306,10 @@ def test_two_workers_halve_a_pass_and_a_killed_one_loses_only_its_shard(team, tm
     logs, project = tmp_path / "logs", tmp_path / "project"
     for folder in (logs, project):
         folder.mkdir()
+    # A file that the model finds missing is a dependency: its arrival would void a stored shard.
+    steady, stalling = logs / "steady", logs / "stalling"
+    steady.touch()
+    stalling.touch()
     ids = np.random.default_rng(0).integers(70_000, size=(2048, 6))
     np.savez(project / "ids.npz", ids=ids, high=ids[:, 0] > 35_000)
     (project / "net.py").write_text(HEAVY.format(folder=str(logs)))
@@ -316,7 +321,7 @@ def test_two_workers_halve_a_pass_and_a_killed_one_loses_only_its_shard(team, tm
     team.await_workers()
     team.carscope("deploy", spec)
     run = team.submit("heavy")
-    team.until(lambda: (logs / "stalling").exists() and (logs / "stalling").stat().st_size > 600)
+    team.until(lambda: stalling.stat().st_size > 600)
     team.stop_worker("gpu-3", signal.SIGKILL)
     alone = start(tmp_path / "home", "audit", spec, "--out", tmp_path / "out", **team.prefect_only)
     finish(alone, 0)
@@ -324,7 +329,7 @@ def test_two_workers_halve_a_pass_and_a_killed_one_loses_only_its_shard(team, tm
     assert kind == "COMPLETED", message
     assert tables(folder_of(message)) == tables(tmp_path / "out")
     # Each had 1,024 examples. The first shard of 512 was stored before the kill.
-    assert (logs / "steady").stat().st_size == 1024 + 512
+    assert steady.stat().st_size == 1024 + 512
 
 
 def test_a_model_that_only_a_gpu_worker_can_build_runs_after_a_prune(team, tmp_path):
