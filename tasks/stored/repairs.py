@@ -57,7 +57,7 @@ class StoredRepair:
         fields = {field: store.read(files, name) for field, name in names.items()}
         if PLAN in files.files:
             about, halves = store.read(files, PLAN), store.read(files, DONORS)
-            fields |= {name: about[name] for name in ("skipped", "class_weights")}
+            fields |= {name: about[name] for name in ("skipped", "class_weights", "notes")}
             counts = enumerate(about["donors"].items())
             fields["donors"] = {name: Donors(count, *halves[str(n)]) for n, (name, count) in counts}
         given = self.model.value, self.dataset.value, outputs.rows, outputs.logits(outputs.rows)
@@ -68,6 +68,7 @@ def plan_files(planned: Planned) -> dict[str, Any]:
     about = {
         "skipped": planned.skipped,
         "class_weights": planned.class_weights,
+        "notes": planned.notes,
         "donors": {name: donors.count for name, donors in planned.donors.items()},
         "needed": planned.is_needed(),
     }

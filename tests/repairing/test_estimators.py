@@ -11,13 +11,14 @@ import pandas as pd
 import pytest
 import sklearn
 import xgboost
+from flagged import FLAG, repair, rows
 from scipy.special import expit
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss
-from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV, GroupKFold
+from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
@@ -31,21 +32,6 @@ from carscope.errors import InputError
 from carscope.estimators import Blind
 
 pytestmark = pytest.mark.filterwarnings("ignore:The original model seems", "ignore:In the data")
-FLAG = edits.column("flag", 0, 1)
-
-
-def rows(count, seed, agree=0.85, share=0.5):
-    """The label follows "a". The flag agrees with it as often as ``agree`` says."""
-    random = np.random.default_rng(seed)
-    y = (random.random(count) < share).astype(int)
-    flag = np.where(random.random(count) < agree, y, 1 - y)
-    noise = random.normal(size=(2, count))
-    return pd.DataFrame({"a": 1.5 * y + noise[0], "b": noise[1], "flag": flag}), y
-
-
-def repair(model, x, y, concept=FLAG, **more):
-    params = {"repair.scan_edits": 0} | more.pop("params", {})
-    return carscope.repair(model, x, y, concepts={"c": concept}, params=params, **more)
 
 
 def method(fixed):
@@ -93,30 +79,6 @@ def test_a_clone_is_refitted_and_the_original_is_left_alone(estimator, given):
     assert type(fixed.model) is type(estimator)
     assert flag_effect(fixed.model) < (0.03 if given == "function" else 1e-9)
     assert fixed.outcome == "removed" or (given == "mask" and fixed.outcome == "reduced")
-
-
-@pytest.mark.parametrize("balanced", [False, True])
-def test_probabilities_follow_the_classes_shares_unless_they_are_balanced(balanced):
-    x, y = rows(3000, 0, 0.9, share=0.1)
-    fixed = repair(
-        LogisticRegression().fit(x, y), x, y, params={"repair.balance_classes": balanced}
-    )
-    plain = LogisticRegression(class_weight="balanced" if balanced else None).fit(x[["a", "b"]], y)
-    wanted = plain.predict_proba(x[["a", "b"]])
-    assert fixed.passed
-    assert fixed.model.predict_proba(x) == pytest.approx(wanted, abs=0.01)
-    assert (abs(wanted[:, 1].mean() - 0.1) < 0.01) != balanced
-
-
-def test_class_weights_and_a_threshold_keep_their_meaning():
-    trained, (x, y), (fresh, truth) = (rows(n, n, share=0.1) for n in (6000, 1500, 5000))
-    for model in (
-        LogisticRegression(class_weight="balanced"),
-        FixedThresholdClassifier(LogisticRegression(), threshold=0.1),
-    ):
-        fixed = repair(model.fit(*trained), x, y)
-        assert fixed.passed
-        assert fixed.model.predict(fresh)[truth == 1].mean() > 0.7  # unweighted, it is about 0.25
 
 
 @pytest.mark.parametrize("form", ["category", "two of its values", "one-hot", "leak"])

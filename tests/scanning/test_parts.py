@@ -120,7 +120,7 @@ def test_forward_selection_takes_the_cause_first_and_never_its_copy():
 
 def test_a_private_recipe_is_written_without_its_values():
     arguments = {"name": "id", "absent": "Ann", "present": "Bo"}
-    assert EditRecipe.read(EditRecipe("column", arguments).written(), None).arguments == arguments
+    assert EditRecipe.read(EditRecipe("column", arguments).written()).arguments == arguments
     assert EditRecipe("column", arguments, private=True).written() == '{"column": {"name": "id"}}'
 
 

@@ -61,6 +61,32 @@ def test_a_background_is_a_suspect_with_the_effect_worked_by_hand(tmp_path):
     assert "background" in {*clean.harmless["subject"]}
 
 
+def test_a_stored_background_keeps_the_marked_subjects_and_learns_them_for_new_images(
+    tmp_path, monkeypatch
+):
+    """The subject is at the side, where none would be sought."""
+    monkeypatch.setattr(encoders, "why_no_reference", lambda: "It is not wanted here.")
+    random, labels = np.random.default_rng(0), np.arange(400) % 2
+    images = random.integers(30, size=(400, 72, 72, 3), dtype=np.uint8)
+    tops = random.choice([0, 24, 48], 400)
+    for image, label, top in zip(images, labels, tops, strict=True):
+        image[..., 1 + label] += 120
+        image[top : top + 24, :24] = 140 + 80 * label + random.integers(30, size=(24, 24, 1))
+
+    def model(batch):
+        batch = np.asarray(batch).astype(int)
+        is_blue = (batch[:, :, 30:, 2] - batch[:, :, 30:, 1]).mean(axis=(1, 2)) > 50
+        return 0.1 + 0.3 * is_blue + 0.5 * (batch[..., 0].max(axis=(1, 2)) > 200)
+
+    boxes = [(0, top, 24, top + 24) for top in tops[:200]]
+    carscope.scan(model, images[:200], labels[:200], subject=boxes, params=PIXELS).save(tmp_path)
+    concepts = {"background": carscope.load(tmp_path).concept("background")}
+    for some in (np.s_[:200], np.s_[200:]):
+        given = model, images[some], labels[some]
+        audited = carscope.audit(*given, concepts=concepts, studies=["verdicts"])
+        assert abs(audited.verdicts["effect"].item()) == pytest.approx(0.3, abs=0.02)
+
+
 def test_an_object_that_moves_is_confirmed_and_its_stored_form_pastes_it(tmp_path):
     images, labels, has = scenes()
     model = reading(square=0.6)
@@ -183,7 +209,7 @@ def test_real_birds_are_found_and_their_surroundings_are_tested(cub_folder):
     )
     images = [Image.open(cub_folder / "images" / file).convert("RGB") for file in table["file"]]
     patches = encoders.ReferenceEncoder()(images)
-    masks = subjects.SubjectFinder(patches).masks(patches.features)
+    masks = subjects.SubjectFinder.from_attention(patches).masks(patches.features)
     corners = table[[*"xy"]].to_numpy()
     boxes = np.hstack([corners, corners + table[[*"wh"]].to_numpy()])
     boxes = subjects.marked_masks(boxes, len(images), lambda n: images[n].size, "boxes")

@@ -181,7 +181,7 @@ class RepairParams(ParamGroup):
     method: Literal["auto", "head", "finetune"] = "auto"
     trials: Count = 24
     test_fraction: Annotated[Number, Field(ge=0.1, le=0.8)] = 0.2
-    balance_classes: bool = False
+    balance_classes: Literal["auto"] | bool = "auto"
     max_brier_loss: Loss = 0.01
     max_auc_loss: Loss = 0.02
     max_recall_loss: Loss = 0.1

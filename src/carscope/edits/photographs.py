@@ -1,9 +1,8 @@
 """Edits that move real pixels: another background, a picture, or a region from a few examples."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -14,18 +13,17 @@ from scipy import ndimage
 from carscope.concepts.concept import Concept, ReadyEdit
 from carscope.concepts.edits import Edits
 from carscope.edits.arguments import Share, checked
+from carscope.edits.subjects import Marked, readable, subject_masks
 from carscope.edits.transplants import FromDonors, Graft, Transplant, checksum
-from carscope.errors import InputError, UnreadableError
+from carscope.errors import InputError
 from carscope.examples.base import Examples
 from carscope.probes.car import CAR
 from carscope.util.arrays import Array
 from carscope.vision.cutouts import hidden, laid_over
-from carscope.vision.encoders import Encoder, ReferenceEncoder, general_encoder
+from carscope.vision.encoders import Encoder, ReferenceEncoder
 from carscope.vision.pictures import Range, as_picture, image_size, painted
 from carscope.vision.subjects import (
     FINE,
-    MOST_TAUGHT,
-    SubjectFinder,
     by_patch,
     marked_masks,
     resized,
@@ -64,36 +62,8 @@ class Background(Transplant):
     limits: Range = None
 
     def graft(self, examples: Examples) -> Graft:
-        mask_of = _subject_masks(examples, self.subject, self.limits)
+        mask_of = subject_masks(examples, self.subject, self.limits)
         return background_graft(examples.read, mask_of, self.limits)
-
-
-def _subject_masks(examples: Examples, subject: Any, limits: Range) -> Callable[[Any], Array]:
-    """Make a function from an image to its subject's mask: as it was marked, or else as found."""
-    marked, keys = {}, {}
-
-    def size_of(place: int) -> tuple[int, int] | None:
-        for example in _readable(examples, np.array([place])).values():
-            keys[place] = checksum(example)
-            return image_size(example, "subject")
-        return None
-
-    if subject is not None:
-        masks = marked_masks(subject, len(examples), size_of, "subject")
-        marked = {key: masks[place] for place, key in keys.items()}
-    encoder = cache(partial(general_encoder, limits))
-
-    @cache
-    def finder() -> SubjectFinder:
-        places = np.random.default_rng(0).permutation(len(examples))[:MOST_TAUGHT]
-        return SubjectFinder(encoder()([*_readable(examples, places).values()]))
-
-    def mask_of(example: Any) -> Array:
-        if (key := checksum(example)) not in marked:
-            marked[key] = finder().masks(encoder()([example]).features)[0]
-        return marked[key]
-
-    return mask_of
 
 
 def background_graft(
@@ -192,7 +162,7 @@ class FewExamples(Concept):
 
     def edits(self, examples: Examples, *, whole: bool = False) -> Edits:
         random, encoder = np.random.default_rng(0), ReferenceEncoder()
-        audited = [*_readable(examples, random.permutation(len(examples))[:SEARCHED]).values()]
+        audited = [*readable(examples, random.permutation(len(examples))[:SEARCHED]).values()]
         has = _found_in(audited, self.images, self.masks, encoder, random)
         sizes = has.sum(axis=(1, 2))
         lacking = [image for image, size in zip(audited, sizes, strict=True) if not size]
@@ -266,10 +236,11 @@ class Surroundings(Concept):
     """The backgrounds of images with a concept, each beside that of an image without it."""
 
     scenes: Array
+    subject: Marked | None = None
     limits: Range = None
 
     def edits(self, examples: Examples, *, whole: bool = False) -> Edits:
-        mask_of = _subject_masks(examples, None, self.limits)
+        mask_of = subject_masks(examples, self.subject, self.limits)
         return Cutouts.of(self.scenes, self.limits, mask_of).edits(examples, whole=whole)
 
 
@@ -301,11 +272,3 @@ class Cutouts(Concept):
             [replace(s, donors=s.donors[half::2]) for s in self.sides] for half in (0, 1)
         )
         return Edits(fitted, variants={"from other donors": Edits(others)})
-
-
-def _readable(examples: Examples, places: Array) -> dict[int, Any]:
-    read = {}
-    for place in places.tolist():
-        with suppress(UnreadableError):  # the intake lists damaged files
-            read[place] = examples.read(place)
-    return read

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -37,7 +38,7 @@ class RepairTerms:
     user_edits: Sequence[str]  # those that are the user's own pairs or edits
     skipped: Mapping[str, str]  # those that the intake left out, with why
     test_fraction: float
-    balance_classes: bool
+    balance_classes: bool | Literal["auto"]
     max_brier_loss: float
     max_auc_loss: float
 
@@ -74,6 +75,7 @@ class Planned:
     regions: pd.DataFrame = field(default_factory=pd.DataFrame)  # those that labelled examples
     skipped: Mapping[str, str] = field(default_factory=dict)  # beyond the intake's, with why
     class_weights: Sequence[float] = (1.0,)  # one for all classes, or one for each
+    notes: Sequence[str] = ()
     folds: Array = field(default_factory=lambda: np.empty(0))
     donors: Mapping[str, Donors] = field(default_factory=dict)  # of each of the user's edits
 
@@ -97,7 +99,7 @@ class Planned:
         dataset, classes = self.dataset, classes_of(self.dataset)
         examples = rows[classes[rows] != NO_CLASS]
         shares = np.bincount(classes[examples], minlength=len(dataset.classes))
-        shares = np.where(self.terms.balance_classes, 1.0, shares * np.array(self.class_weights))
+        shares = np.where(self.terms.balance_classes is True, 1.0, shares * self.class_weights)
         mixture = mixture_of(classes, mixed, self.terms.concepts, concepts, shares)
         kind = self.model.kind
         return RepairDesign(dataset, self.rows, examples, concepts, mixture, self.folds, kind)

@@ -8,13 +8,13 @@ import pandas as pd
 from carscope.concepts.sets import ConceptSet
 from carscope.concepts.sides import Sides, comparison_table, each_comparison
 from carscope.errors import InputError
-from carscope.estimators import log_of
 from carscope.outputs.activations import Activations
 from carscope.probes.car import CAR
 from carscope.probes.fast.gram import Gram
 from carscope.probes.fitting import out_of_fold
+from carscope.repairing.class_weights import SEEMS_BALANCED, intended_weights, seems_balanced
 from carscope.repairing.cloning import weights_its_classes
-from carscope.repairing.design import RepairDesign, dealt
+from carscope.repairing.design import dealt
 from carscope.repairing.donors import find_donors
 from carscope.repairing.eligibility import require_every_class, why_too_few
 from carscope.repairing.plan import Planned
@@ -36,6 +36,9 @@ def prepared(planned: Planned, activations: Activations) -> Planned:
     design, random = planned.design, np.random.default_rng(derive_seed(planned.seed, "repair"))
     if not planned.model.has_layers and weights_its_classes(planned.model.original):
         planned = replace(planned, class_weights=intended_weights(design, planned.original))
+    elif terms.balance_classes == "auto" and seems_balanced(design, planned.original):
+        weights = 1 / np.bincount(design.classes[design.examples])
+        planned = replace(planned, class_weights=weights.tolist(), notes=[SEEMS_BALANCED])
     folds = dealt(design, max(2, round(1 / terms.test_fraction)), random)
     edits = [sides for sides in design.paired if sides.concept in terms.user_edits]
     donors = {sides.concept: find_donors(planned.dataset, sides, random) for sides in edits}
@@ -77,15 +80,3 @@ def region_correct(activations: Activations, layer: str, drawn: ConceptSet) -> A
     """Whether each member of the set is recognised by a region that has not seen it."""
     gram = Gram(activations.view(layer, drawn.rows))
     return (out_of_fold(CAR(C=10), gram, drawn) == drawn.has_concept).astype(np.float64)
-
-
-def intended_weights(design: RepairDesign, original: Array) -> list[float]:
-    """Estimate from its logits how much each class counts for a model that weights them."""
-    logs = log_of(design.kind.responses(original[design.at(design.examples)]))
-    wanted = np.eye(logs.shape[1])[design.classes[design.examples]]
-    weights = np.ones(logs.shape[1])
-    for _ in range(50):  # until, weighted by class, its mean probabilities are the labels' shares
-        each = wanted @ weights
-        weights *= each @ np.exp(logs) / (each @ wanted)
-        weights /= weights.mean()
-    return weights.tolist()

@@ -87,7 +87,7 @@ class Proof:
             "encoding": pd.DataFrame(self._encoding()),
             "repair_trials": fit.trials,
         }
-        notes = [*[SEEN_NOTE] * bool(fit.seen), *fit.notes]
+        notes = [*planned.notes, *[SEEN_NOTE] * bool(fit.seen), *fit.notes]
         return Findings(tables, second.metrics | dict(_metrics(tables)), first.arrays, notes)
 
     @cached_property

@@ -97,7 +97,7 @@ def _after_scan(subject: ReportedRun) -> Iterator[Snippet]:
 
 def _concept_lines(row: dict[str, Any], choices: list[str]) -> list[Piece]:
     name = literal(row["finding"])
-    if row["edit"] and (recipe := EditRecipe.read(row["edit"], None)).is_public:
+    if row["edit"] and (recipe := EditRecipe.read(row["edit"])).is_public:
         return [Piece(f"  {name}:\n    edit: {recipe.whole().written()}\n", choices)]
     return [
         Piece(f"  {name}:\n    scan: ", choices),

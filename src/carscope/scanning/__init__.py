@@ -7,6 +7,6 @@ stored as a ``recipes.EditRecipe``, and ``stored.StoredScan`` reads a finished s
 
 >>> from carscope.scanning.recipes import EditRecipe
 >>> written = EditRecipe("case", {"to": "upper"}).written()
->>> EditRecipe.read(written, None).concept().add("quiet")
+>>> EditRecipe.read(written).concept().add("quiet")
 'QUIET'
 """

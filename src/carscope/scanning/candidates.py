@@ -55,7 +55,7 @@ class Candidate:
     region: CAR | None = None
     edits_from: Callable[[Array], Edits] | None = None  # its edits, with donors from these rows
     places: Array | None = None  # which values of an example it sets, if those are few and fixed
-    pattern_of: Callable[[], Array] | None = None  # its recipe's pattern, if that is slow to make
+    beside: Sequence[Array] = ()  # others' members, which an observed effect is adjusted for
     outlines: Callable[[], Array] | None = None  # a few members, with the region outlined
     also: list[str] = field(default_factory=list)  # the names of those merged into it
     aptness: float = 1  # how well its members explain the outputs, beside its subject's best

@@ -94,7 +94,7 @@ def by_members(scanned: Scanned, candidates: list[Candidate]) -> list[Lead]:
     for candidate in candidates:
         assert candidate.members is not None
         rows = candidate.within(scanned.proposing)
-        has = scanned.within_classes(candidate.members[rows], rows)
+        has = scanned.within_classes(candidate.members[rows], rows, candidate.beside)
         if has @ has > 2:
             move = has @ scanned.hidden[rows] / (has @ has)
             leads.append(_lead(scanned, candidate, scanned.effect_of_members(has, rows), move, 0))

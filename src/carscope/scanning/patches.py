@@ -116,8 +116,13 @@ def patch_maps(grid: Grid, encoder: Encoder) -> PatchMaps:
     sample = Patches(
         *map(np.concatenate, zip(*map(patches_of, progress.track(chunks, "batches")), strict=True))
     )
-    finder, mean = SubjectFinder(sample), sample.features.mean(axis=(0, 1, 2))
-    points = _unit(sample.features - mean).reshape(-1, len(mean))
+    finder, mean = SubjectFinder.from_attention(sample), sample.features.mean(axis=(0, 1, 2))
+
+    def directions(features: Array) -> Array:
+        own = features.mean(axis=(1, 2), keepdims=True)
+        return _unit(features - mean - encoder.shared * (own - mean))
+
+    points = directions(sample.features).reshape(-1, len(mean))
     clusters = MiniBatchKMeans(
         REGIONS, n_init=3, batch_size=2048, random_state=scanned.seed % 2**32
     )
@@ -131,7 +136,7 @@ def patch_maps(grid: Grid, encoder: Encoder) -> PatchMaps:
     nearest = np.full((len(scanned), REGIONS), -np.inf)
 
     def apply(rows: Array, features: Array) -> None:
-        likeness = _unit(features - mean) @ centres.T
+        likeness = directions(features) @ centres.T
         nearest[rows] = np.sort(likeness.reshape(len(rows), -1, REGIONS), axis=1)[
             :, -NEAREST:
         ].mean(1)

@@ -13,6 +13,7 @@ from scipy.sparse import csc_array
 
 from carscope.concepts.edits import Edit, Edits
 from carscope.edits.photographs import Cutouts, background_graft
+from carscope.edits.subjects import Marked
 from carscope.edits.transplants import by_class, checksum
 from carscope.errors import InputError
 from carscope.scanning import metadata
@@ -20,7 +21,7 @@ from carscope.scanning.candidates import Candidate, Kind, Proposal, Slice
 from carscope.scanning.editing import Editor
 from carscope.scanning.grids import Grid
 from carscope.scanning.patches import encoder_for, patch_maps
-from carscope.scanning.recipes import EditRecipe
+from carscope.scanning.recipes import MARKED, EditRecipe
 from carscope.scanning.regions import IN_BACKGROUND, Region
 from carscope.scanning.roles import relied_on, suspect
 from carscope.scanning.screening import associations, forward_selection
@@ -42,6 +43,7 @@ NOT_BY_PASTING = (
     "No edit of its pixels showed this effect. The model may read something that comes with it, "
     "such as one clinic's camera."
 )
+ADJUSTED = " The effect is adjusted for the regions that explain more of the outputs."
 WITH_SURROUNDINGS = (
     "The edit moves all that surrounds the subject in these images, so the model may read "
     "something else that they have in common."
@@ -55,7 +57,7 @@ CENTRE_ONLY = (
 def propose(grid: Grid) -> Proposal:
     scanned, (encoder, notes) = grid.scanned, encoder_for(grid)
     maps = patch_maps(grid, encoder)
-    regions = _likeliest([Region(grid, maps, number) for number in range(maps.members.shape[1])])
+    regions, clear = _likeliest([Region(grid, maps, n) for n in range(maps.members.shape[1])])
     names = dict.fromkeys(regions, "")
     if regions and isinstance(encoder, ReferenceEncoder):
         try:
@@ -63,10 +65,10 @@ def propose(grid: Grid) -> Proposal:
             names = dict(zip(regions, names_of(crops, scanned.hints.vocabulary), strict=True))
         except InputError as error:
             notes.append(f"The regions have no names. {error}")
-    counts, objects = Counter[str](), []
+    counts, objects = Counter[str](), dict[Region, Candidate]()
     for region, what in names.items():
         counts[name := f"{what or 'something'} {region.place}"] += 1
-        objects.append(_object(region, name + f" ({counts[name]})" * (counts[name] > 1)))
+        objects[region] = _object(region, name + f" ({counts[name]})" * (counts[name] > 1))
     by_content = {checksum(scanned.raw(row)): row for row in range(len(scanned))}
 
     def mask_of(example: Any) -> Array:
@@ -79,7 +81,10 @@ def propose(grid: Grid) -> Proposal:
     def hiding(example: Any) -> Any:
         return painted(partial(hidden, mask=mask_of(example)), example, grid.edit_limits)
 
-    recipe = EditRecipe("background", limits=grid.edit_limits)
+    marks = scanned.hints.subjects
+    marked = None if marks is None else Marked.of(scanned.raw, marks, grid.edit_limits)
+    arguments = {MARKED: True} if marked else {}
+    recipe = EditRecipe("background", arguments, limits=grid.edit_limits, marked=marked)
     about = _background_name(names), Kind.BACKGROUND, "background", BACKGROUND, recipe
     background = Candidate(*about, is_promised=True, edits_from=with_donors)
     framing = pd.DataFrame(
@@ -87,16 +92,17 @@ def propose(grid: Grid) -> Proposal:
     )
     framing = framing if maps.stands_out else framing.iloc[:, :0]
     # A weak spot has no card to check its name by, and names on the subject are often wrong.
-    named = [
-        c for c, region in zip(objects, names, strict=True) if names[region] and c.grounds.accuse
-    ]
+    named = [c for region, c in objects.items() if names[region] and c.grounds.accuse]
     slices = [Slice(c.name, c.subject, c.members) for c in named if c.members is not None]
+    # A region may bring more than its own pixels, so the first few are tested in two more ways.
+    off_subject = [region for region in regions if region.is_off_subject]
+    wider = [_with_surroundings(objects[r], r, mask_of, recipe) for r in off_subject[:MOST_WIDENED]]
+    wider += [_as_observed(objects[region], clear[:n]) for n, region in enumerate(clear)]
     return Proposal(
         [
             background,
-            *objects,
-            *_wider_tests(dict(zip(objects, names, strict=True)), mask_of)
-            * bool(scanned.labelled.any()),
+            *objects.values(),
+            *wider * bool(scanned.labelled.any()),
             *metadata.observed(scanned, framing, Kind.MEASURE, FRAMING),
         ],
         pd.DataFrame(),
@@ -128,8 +134,11 @@ def without_subject(editor: Editor, hiding: Edit) -> tuple[dict[str, float], lis
     return {"scan/balanced_accuracy": whole, "scan/balanced_accuracy_hidden": without}, [note]
 
 
-def _likeliest(regions: list[Region]) -> list[Region]:
-    """Choose those whose members' outputs differ most, within classes or at all."""
+def _likeliest(regions: list[Region]) -> tuple[list[Region], list[Region]]:
+    """Choose those whose members' outputs differ most, within classes or at all.
+
+    Also return the few of them that explain the outputs by being clearly there or not.
+    """
     scanned = regions[0].grid.scanned
     rows = scanned.proposing
     regions = [
@@ -148,15 +157,14 @@ def _likeliest(regions: list[Region]) -> list[Region]:
     order = np.argsort(-strengths / np.sqrt(has.var(axis=0)), kind="stable")
     off = [place for place in order if regions[place].is_off_subject]
     on = [place for place in order if place not in off]
-    # Artefacts come together, so the first few each add to those before them. Every other one is
-    # chosen for being clear.
+    # Artefacts come together, so the first few each add to those before them.
+    picks = partial(forward_selection, scanned, csc_array(has[:, off]), within=True)
     clear, plain = (
-        forward_selection(scanned, csc_array(has[:, off]), within=True, preferences=weights)
+        [off[n] for n in islice(picks(preferences=weights), MOST_WIDENED)]
         for weights in (preferences[off], 1)
     )
-    telling = chain.from_iterable(islice(zip(clear, plain, strict=False), MOST_WIDENED))
-    off = [*dict.fromkeys([*(off[n] for n in telling), *off])]
-    return [regions[place] for place in (*off[:MOST_OFF], *on[:MOST_ON])]
+    off = [*dict.fromkeys([*chain(*zip(clear, plain, strict=False)), *clear, *off])]
+    return [regions[n] for n in (*off[:MOST_OFF], *on[:MOST_ON])], [regions[n] for n in clear]
 
 
 def _object(region: Region, name: str) -> Candidate:
@@ -171,49 +179,44 @@ def _object(region: Region, name: str) -> Candidate:
             [outlined(region.picture(r).resize((112, 112)), region.mask(r)) for r in rows]
         )
 
+    def stored() -> Array:
+        return region.cutouts(np.arange(len(scanned)), STORED).stacked()
+
     return Candidate(
-        *(name, Kind.OBJECT, name, grounds, EditRecipe("cutouts", limits=limits), region.members),
+        *(name, Kind.OBJECT, name, grounds, EditRecipe("cutouts", {}, stored, limits)),
+        members=region.members,
         among=~region.members,
         edits_from=lambda rows: Edits(Cutouts.of(region.cutouts(rows, MOST_DONORS), limits).sides),
-        pattern_of=lambda: region.cutouts(np.arange(len(scanned)), STORED).stacked(),
         outlines=outlines,
     )
 
 
-def _wider_tests(
-    objects: dict[Candidate, Region], mask_of: Callable[[Any], Array]
-) -> list[Candidate]:
-    """Propose the first regions in two more ways, as they may bring more than their own pixels."""
-    chosen = [candidate for candidate in objects if candidate.grounds.accuse][:MOST_WIDENED]
-    return [
-        *(_with_surroundings(c, objects[c], mask_of) for c in chosen),
-        *(
-            replace(
-                c,
-                recipe=None,
-                among=None,
-                pattern_of=None,
-                also=[],
-                is_fallback=True,
-                caveat=NOT_BY_PASTING,
-            )
-            for c in chosen
-        ),
-    ]
+def _as_observed(pasted: Candidate, earlier: list[Region]) -> Candidate:
+    """It must add to the ``earlier`` ones, or plain skin would be blamed for lacking a ruler."""
+    return replace(
+        pasted,
+        recipe=None,
+        among=None,
+        beside=[region.members for region in earlier],
+        also=[],
+        is_fallback=True,
+        caveat=NOT_BY_PASTING + ADJUSTED * bool(earlier),
+    )
 
 
 def _with_surroundings(
-    pasted: Candidate, region: Region, mask_of: Callable[[Any], Array]
+    pasted: Candidate, region: Region, mask_of: Callable[[Any], Array], background: EditRecipe
 ) -> Candidate:
     limits, every = region.grid.edit_limits, np.arange(len(region.members))
     return replace(
         pasted,
         name=f"the surroundings of images with {pasted.name}",
-        recipe=EditRecipe("scenes", limits=limits),
+        recipe=replace(
+            background, name="scenes", pattern=lambda: region.scenes(every, STORED).stacked()
+        ),
         edits_from=lambda rows: Edits(
             Cutouts.of(region.scenes(rows, MOST_DONORS), limits, mask_of).sides
         ),
-        pattern_of=lambda: region.scenes(every, STORED).stacked(),
         also=[],
         aptness=LESS_APT,
         caveat=WITH_SURROUNDINGS,

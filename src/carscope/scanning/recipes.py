@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from carscope import edits
 from carscope.concepts.concept import Concept
 from carscope.edits import parts, text_pairs
 from carscope.edits.photographs import Background, Cutouts, Surroundings
+from carscope.edits.subjects import Marked
 from carscope.edits.tables import in_cell
 from carscope.errors import InputError
 from carscope.util.arrays import Array, as_numpy
@@ -21,7 +22,7 @@ from carscope.util.pixels import Limits, repainted
 from carscope.vision.pictures import painted
 
 MATCHING = 0.8  # of a stamp's values, in an example that has it already
-PATTERNED = ("stamp", "cutouts", "scenes")
+PATTERNED, MARKED = ("stamp", "cutouts", "scenes"), "marked"
 SCANS_OWN: dict[str, Callable[..., Concept]] = {
     "case": lambda to, column=None: _of_text(str.upper if to == "upper" else str.lower, column),
     "repeat": lambda column=None: _of_text("{0} {0}".format, column),
@@ -37,14 +38,17 @@ SCANS_OWN: dict[str, Callable[..., Concept]] = {
 class EditRecipe:
     name: str  # one of carscope.edits or SCANS_OWN or PAINTS or PATTERNED
     arguments: dict[str, Any] = field(default_factory=dict)
-    pattern: Array | None = None  # from donors; or a stamp, laid out as an example, NaN elsewhere
+    # Donors' pixels, or a function that cuts them out.
+    # Or a stamp, which is laid out as an example and is NaN elsewhere.
+    pattern: Any = None
     limits: list[Any] | None = None  # black and white, for images that are not bytes or 0 to 1
     private: bool = False  # a column's two values are not to be stored
+    marked: Marked | None = None  # the user's subjects, if the arguments have MARKED
 
     @property
     def is_public(self) -> bool:
         """Whether a spec's ``edit`` can say all of it."""
-        return self.name in edits.__all__ and self.limits is None
+        return self.name in edits.__all__ and self.limits is None and MARKED not in self.arguments
 
     def whole(self) -> "EditRecipe":
         """Widen an edit from what was tested, such as two values of a column, to all of it."""
@@ -62,22 +66,34 @@ class EditRecipe:
         return json.dumps({self.name: arguments, **limits}, ensure_ascii=False, default=str)
 
     @classmethod
-    def read(cls, written: str, pattern: Array | None) -> "EditRecipe":
+    def read(cls, written: str) -> "EditRecipe":
         stored = json.loads(written)
         name = next(iter(stored))
-        return cls(name, stored[name], pattern, stored.get("limits"))
+        return cls(name, stored[name], limits=stored.get("limits"))
+
+    def arrays(self, number: int) -> dict[str, Array]:
+        """Give what is stored beside its written form, for the finding with this number."""
+        marks = self.marked._asdict() if self.marked else {}
+        pattern = self.pattern() if callable(self.pattern) else self.pattern
+        arrays = {f"{MARKED}/{name}": values for name, values in marks.items()}
+        return arrays if pattern is None else arrays | {str(number): pattern}
+
+    def with_arrays(self, number: int, stored: Callable[[str], Array]) -> "EditRecipe":
+        """Take its ``arrays`` back from a function of their names."""
+        pattern, marked = stored(str(number)) if self.name in PATTERNED else None, None
+        if MARKED in self.arguments:
+            marked = Marked(*(stored(f"{MARKED}/{name}") for name in Marked._fields))
+        return replace(self, pattern=pattern, marked=marked)
 
     def concept(self) -> Concept:
         if self.name == "stamp":
             return Concept(add=partial(_stamped, self.pattern, self.limits, **self.arguments))
         if self.name == "cutouts":
-            assert self.pattern is not None
             return Cutouts.of(self.pattern, self.limits)
         if self.name == "scenes":
-            assert self.pattern is not None
-            return Surroundings(scenes=self.pattern, limits=self.limits)
+            return Surroundings(scenes=self.pattern, subject=self.marked, limits=self.limits)
         if self.name == "background":
-            return Background(limits=self.limits)
+            return Background(subject=self.marked, limits=self.limits)
         if self.name in PAINTS:
             return Concept(add=partial(painted, PAINTS[self.name], limits=self.limits))
         if self.name in SCANS_OWN:

@@ -67,7 +67,7 @@ class Region:
     @cached_property
     def on_subject(self) -> float:
         """The share of its patches that lie on their image's subject."""
-        return float(by_patch(self.maps.subjects)[self.patches & self.donors[:, None, None]].mean())
+        return float(by_patch(self.maps.subjects[self.donors])[self.patches[self.donors]].mean())
 
     @property
     def is_off_subject(self) -> bool:

@@ -53,10 +53,8 @@ def search(
     by_value = values.by_value(editor, several, editor.budget - editor.spent)
     examples, arrays, notes = exhibits(scanned, kept)
     for number, test in enumerate(kept, 1):
-        if pattern_of := test.lead.candidate.pattern_of:
-            arrays[f"stamp/{number}"] = pattern_of()
-        elif (recipe := test.lead.candidate.recipe) and recipe.pattern is not None:
-            arrays[f"stamp/{number}"] = recipe.pattern
+        if recipe := test.lead.candidate.recipe:
+            arrays |= {f"stamp/{name}": values for name, values in recipe.arrays(number).items()}
     confirmed = findings.loc[statuses == CONFIRMED, "subject"]
     untested = untested_table([*proposal.untested, *uncompared, *gaps], confirmed)
     spots, in_spots = weak_spots(scanned, proposal.slices)

@@ -8,8 +8,9 @@ import pandas as pd
 
 from carscope.concepts.concept import Concept
 from carscope.errors import InputError, unknown
-from carscope.scanning.recipes import PATTERNED, EditRecipe
+from carscope.scanning.recipes import EditRecipe
 from carscope.scanning.roles import FindingRole
+from carscope.util.arrays import Array
 
 STAMPS = "stamps.safetensors"
 NO_ROLE = "The scan is from before findings had roles, when each one was a suspect."
@@ -56,10 +57,12 @@ class StoredScan:
         row = self.findings.set_index("finding").loc[finding]
         if not row["edit"]:
             return None
-        recipe = EditRecipe.read(row["edit"], None)
-        if recipe.name in PATTERNED:
-            recipe = EditRecipe.read(row["edit"], self._private(STAMPS)[str(row["number"])])
+        recipe = EditRecipe.read(row["edit"]).with_arrays(row["number"], lambda n: self._stamps[n])
         return recipe.whole().concept()
+
+    @cached_property
+    def _stamps(self) -> Mapping[str, Array]:
+        return self._private(STAMPS)
 
     def _private(self, name: str) -> Any:
         if name not in self._files:

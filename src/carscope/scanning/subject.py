@@ -1,5 +1,6 @@
 """A model's outputs on the scanned examples, and the two halves that those are split into."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -168,8 +169,10 @@ class Scanned:
         design = np.column_stack(terms)
         return design[:, design.any(axis=0)]
 
-    def within_classes(self, values: Array, rows: Array) -> Array:
-        return residuals(values.astype(np.float64), self.label_terms(rows))
+    def within_classes(self, values: Array, rows: Array, beside: Sequence[Array] = ()) -> Array:
+        """What is left of these rows' values, beyond the labels and any traits ``beside`` them."""
+        terms = np.column_stack([self.label_terms(rows), *(trait[rows] for trait in beside)])
+        return residuals(values.astype(np.float64), terms)
 
     def targets(self, rows: Array, *, within: bool) -> Array:
         """The main components of these rows' outputs: overall, or beyond what the labels explain.

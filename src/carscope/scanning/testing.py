@@ -1,5 +1,6 @@
 """Testing the chosen candidates on the half of the examples that did not choose them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
@@ -166,11 +167,14 @@ def _with_class(scanned: Scanned, lead: Lead, estimate: Estimate) -> tuple[Lead,
     return lead, 1 if scanned.kind.exclusive and classes == 2 else classes
 
 
-def within_classes(scanned: Scanned, members: Array, rows: Array, label: int) -> Adjustment:
-    """Compare members with the other ``rows`` that have the same label."""
+def within_classes(
+    scanned: Scanned, members: Array, rows: Array, label: int, beside: Sequence[Array] = ()
+) -> Adjustment:
+    """Compare members with the other ``rows`` that have the same label, and traits ``beside``."""
     numbers = np.nan_to_num(scanned.labels[rows][:, [] if scanned.kind.exclusive else [label]])
     groups = scanned.outputs.dataset.groups[rows]
-    return Adjustment(members[rows], groups, [scanned.classes[rows] + 1], numbers, [])
+    traits = [trait[rows].astype(int) for trait in beside]
+    return Adjustment(members[rows], groups, [scanned.classes[rows] + 1], numbers, traits)
 
 
 def _observed(scanned: Scanned, lead: Lead) -> Tested | Untested:
@@ -179,7 +183,8 @@ def _observed(scanned: Scanned, lead: Lead) -> Tested | Untested:
     if not scanned.can_compare(members, rows):
         return lead.candidate.untested(TOO_FEW)
     outputs, responses = scanned.outputs, scanned.responses[rows]
-    if not (comparison := within_classes(scanned, members, rows, lead.label)).separable:
+    comparison = within_classes(scanned, members, rows, lead.label, lead.candidate.beside)
+    if not comparison.separable:
         return lead.candidate.untested(INSEPARABLE)
     effect = Effect(
         Evidence.OBSERVED,

@@ -32,11 +32,15 @@ def hidden(picture: Image.Image, mask: Array) -> Image.Image:
     nearest = ndimage.distance_transform_edt(wider, return_distances=False, return_indices=True)
     beyond = (2 * nearest - cells).clip(0, FINE - 1)
     offsets = (np.where(wider[*beyond], nearest, beyond) - cells) / FINE
+    width, height = picture.size
+    rows, columns = np.arange(height), np.arange(width)
+    moves = np.rint(offsets * [[[height]], [[width]]]).astype(np.int32)
+    down, across = moves.take(rows * FINE // height, 1).take(columns * FINE // width, 2)
+    sources = (rows[:, None] + down).clip(0, height - 1) * width + (columns + across).clip(
+        0, width - 1
+    )
     pixels = np.asarray(picture)
-    places = np.indices(pixels.shape[:2])
-    extent = np.array(pixels.shape[:2])[:, None, None]
-    moved = places + offsets[:, *(places * FINE // extent)] * extent
-    filled = Image.fromarray(pixels[*np.rint(moved).astype(int).clip(0, extent - 1)])
+    filled = Image.fromarray(pixels.reshape(height * width, *pixels.shape[2:]).take(sources, 0))
     return laid_over(
         picture, filled.filter(ImageFilter.GaussianBlur(min(picture.size) / 100)), wider
     )

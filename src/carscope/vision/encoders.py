@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from threading import Lock
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from carscope.vision.pictures import Range, as_picture
 from carscope.vision.pretrained import DINO
 
 SIDE, BATCH, REMEMBERED = 12, 16, 2500  # patches; images; images, at 110 kB each
+PIXELS = 14 * SIDE  # a side of what DINOv2 sees
 MEAN, SPREAD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 
 
@@ -32,6 +33,7 @@ class Patches(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Encoder(ABC):
     limits: Range = None
+    shared: ClassVar[float] = 0  # of an image's mean patch, which regions should not follow
 
     @abstractmethod
     def __call__(self, examples: Sequence[Any]) -> Patches: ...
@@ -63,8 +65,12 @@ class PixelEncoder(Encoder):
 class ReferenceEncoder(Encoder):
     """DINOv2. A scan, and the audit or repair that follows it, share what it has seen."""
 
+    # Attention spreads an image's light and camera over all of its patches. Some must be left, for
+    # a texture that fills the image.
+    shared = 0.7
+
     def __call__(self, examples: Sequence[Any]) -> Patches:
-        squares = self.squares(examples, 14 * SIDE)
+        squares = self.squares(examples, PIXELS)
         keys = [
             hashlib.sha1(square.tobytes(), usedforsecurity=False).hexdigest() for square in squares
         ]
@@ -105,7 +111,7 @@ def why_no_reference() -> str:
     return ""
 
 
-def general_encoder(limits: Range) -> Encoder:
+def general_encoder() -> Encoder:
     if reason := why_no_reference():
         progress.display().note(f"The subjects are found by colours and edges alone. {reason}")
-    return (PixelEncoder if reason else ReferenceEncoder)(limits)
+    return (PixelEncoder if reason else ReferenceEncoder)()

@@ -1,6 +1,7 @@
 """Where each image's subject is: as the user marked it, or by a probe on its patches."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,14 +27,21 @@ def from_centre(side: int) -> Array:
 CENTRE = from_centre(FINE) < 0.75
 
 
+@dataclass(frozen=True, eq=False)
 class SubjectFinder:
-    """A linear probe, taught by each image's most and least attended patches.
+    """A linear probe on an image's patches, or one mask for all where that serves better."""
 
-    Where no subject stands out, as in many medical images, it is taught the centre against the
-    margin instead.
-    """
+    weights: Array | None  # and then the bias
+    usual: Array  # the mask of an image in which it finds nothing
+    stands_out: bool = True  # if not, a subject lies within the usual mask
 
-    def __init__(self, patches: Patches) -> None:
+    @classmethod
+    def from_attention(cls, patches: Patches) -> "SubjectFinder":
+        """Teach it by each image's most and least attended patches.
+
+        Where no subject stands out, as in many medical images, it is taught the centre against the
+        margin instead.
+        """
         features, attention = (values[:MOST_TAUGHT] for values in patches)
         distance = from_centre(SIDE)
 
@@ -41,23 +49,39 @@ class SubjectFinder:
             return values >= np.quantile(values, share, axis=(1, 2), keepdims=True)
 
         on_few = np.sort(attention.reshape(len(attention), -1))[:, int(ATTENDED * SIDE**2) :]
-        self.stands_out = bool(on_few.sum() >= STANDS_OUT * attention.sum())
+        stands_out = bool(on_few.sum() >= STANDS_OUT * attention.sum())
         # A label or a ruler also draws attention, but is seldom in the middle.
         inside = at_least(attention * np.exp(-3 * distance**2), ATTENDED)
-        outside = at_least(-attention, IGNORED) if self.stands_out else distance > MARGIN
-        taught, self._scale = inside | outside, features.std(axis=(0, 1, 2)).mean() + 1e-9
-        given = features[taught] / self._scale, inside[taught]
-        penalty = 40 / features.shape[3] / len(features)
-        self._probe = LogisticRegression(C=penalty, class_weight="balanced").fit(*given)
-        self._is_legible = self._probe.score(*given) >= LEGIBLE
+        outside = at_least(-attention, IGNORED) if stands_out else distance > MARGIN
+        weights, accuracy = _probe(features, inside, inside | outside)
+        return cls(weights if accuracy >= LEGIBLE else None, CENTRE, stands_out)
+
+    @classmethod
+    def from_marks(cls, features: Array, masks: Array) -> "SubjectFinder":
+        shares, often = by_patch(masks), masks.mean(axis=0)
+        inside, usual = shares >= 0.5, often >= often.max() / 2
+        if inside.all() or not inside.any():
+            return cls(None, usual)
+        weights, accuracy = _probe(features, inside, np.ones_like(inside))
+        by_place = np.mean(inside == (by_patch(usual[None]) >= 0.5))
+        return cls(weights if accuracy > by_place else None, usual)
 
     def masks(self, features: Array) -> Array:
         """Give each image's largest central piece of subject, as (images, FINE, FINE)."""
-        if not self._is_legible:
-            return np.tile(CENTRE, (len(features), 1, 1))
-        scores = features / self._scale @ self._probe.coef_[0] + self._probe.intercept_[0]
+        if self.weights is None:
+            return np.tile(self.usual, (len(features), 1, 1))
+        scores = features @ self.weights[:-1] + self.weights[-1]
         masks = [resized(np.tanh(some / 4), FINE) > 0 for some in scores]
-        return np.stack([_main_piece(mask & (self.stands_out | CENTRE)) for mask in masks])
+        masks = [mask & (self.stands_out | self.usual) for mask in masks]
+        return np.stack([_main_piece(mask) if mask.any() else self.usual for mask in masks])
+
+
+def _probe(features: Array, inside: Array, taught: Array) -> tuple[Array, float]:
+    """Fit weights and a bias to the patches that are ``taught``, and give their accuracy."""
+    scale = features.std(axis=(0, 1, 2)).mean() + 1e-9
+    given, penalty = (features[taught] / scale, inside[taught]), 40 / features.shape[3]
+    probe = LogisticRegression(C=penalty / len(features), class_weight="balanced").fit(*given)
+    return np.append(probe.coef_[0] / scale, probe.intercept_), probe.score(*given)
 
 
 def resized(values: Array, side: int) -> Array:
@@ -71,9 +95,7 @@ def by_patch(masks: Array) -> Array:
 
 
 def _main_piece(mask: Array) -> Array:
-    pieces, count = ndimage.label(mask)
-    if not count:
-        return CENTRE
+    pieces = ndimage.label(mask)[0]
     masses = np.bincount(pieces.ravel(), np.exp(-2 * from_centre(FINE) ** 2).ravel())[1:]
     return ndimage.binary_fill_holes(pieces == 1 + masses.argmax())
 

@@ -11,7 +11,8 @@ a wing, a tail, legs, an animal, a bird, food"""
 MEDICAL = """a ruler, ink marks, a coloured sticker, a plaster, air bubbles, a mole, a tube,
 a cable, an implant, bones, tissue under a microscope"""
 ADDED = """printed text, handwriting, a watermark, a logo, a barcode, an arrow, a chequered pattern,
-stripes, a grid, dots, a black border, a white border, a dark vignette, glare, a shadow, a blur,
+stripes, a grid, dots, a black border, a white border, a dark vignette,
+dark corners, glare, a shadow, a blur,
 noise"""
 PHRASES = [
     " ".join(phrase.split())

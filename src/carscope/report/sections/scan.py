@@ -226,10 +226,7 @@ def _by_term(subject: ReportedRun, row: Any) -> Table | None:
 
 
 def _is_whole_column(row: Any) -> bool:
-    return (
-        row.kind == Kind.COLUMN
-        and "present" not in EditRecipe.read(row.edit, None).whole().arguments
-    )
+    return row.kind == Kind.COLUMN and "present" not in EditRecipe.read(row.edit).whole().arguments
 
 
 def _examples(subject: ReportedRun, row: Any) -> Picture | Table | None:
