@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field, fields, is_dataclass
+from functools import partial
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, TypeAlias, TypeVar
 
 from sklearn.exceptions import ConvergenceWarning
@@ -93,7 +94,7 @@ class Step:
     key: str
     pool: WorkPool | None
     output: Ref | None  # once it is in the store
-    most_lots: int  # workers that it could be divided among
+    most_lots: Callable[[], int]  # workers that it could be divided among
 
     @property
     def upstream(self) -> list[str]:
@@ -173,7 +174,7 @@ def _cached(
         key = run.lot.key(key_of(code_of(function), args, dict(sorted(kwargs.items()))))
         progress.display().start(name)
         with run.holding(key, name):
-            lots = most_lots(run.store, *args, **kwargs)
+            lots = partial(most_lots, run.store, *args, **kwargs)
             step = Step(function, args, kwargs, name, key, pool, run.store.get(key), lots)
             output = run.execute(step)
         status = "computed" if step.output is None else "cached"

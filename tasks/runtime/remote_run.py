@@ -88,10 +88,10 @@ class RemoteRun(PrefectRun):
         needs_model = any(isinstance(held, InProcess) for held in held_in([step.args, step.kwargs]))
         pool = GPU if self.gpu_only and needs_model else step.pool
         # Each lot starts by reading the examples, so there are no more lots than workers.
-        count = step.most_lots > 1 and min(step.most_lots, _workers_of(pool))
-        if count < 2:
+        most = step.most_lots()
+        if most < 2 or (parts := min(most, _workers_of(pool))) < 2:
             return self._by_worker(step, pool, step.name, WHOLE)
-        lots = {f"{step.name}, lot {n + 1} of {count}": Lot(n, count) for n in range(count)}
+        lots = {f"{step.name}, lot {n + 1} of {parts}": Lot(n, parts) for n in range(parts)}
         outputs = self.each(lambda name: self._by_worker(step, pool, name, lots[name]), [*lots])
         keys = [lot.key(step.key) for lot in lots.values()]
         self.workers[step.key] = ", ".join(self.workers[key] for key in keys)

@@ -38,7 +38,7 @@ def test_class_weights_and_a_threshold_keep_their_meaning():
 
 
 def is_noted(fixed):
-    return any("counts every class alike" in note for note in fixed.notes)
+    return any("the repair counts every class alike" in note for note in fixed.notes)
 
 
 @pytest.mark.parametrize("how", ["sample weights", "a balanced sample"])
@@ -79,3 +79,13 @@ def test_a_shortcut_that_inflates_a_rare_class_is_not_taken_for_weights(agree):
     assert not is_noted(fixed)
     chances = fixed.model.predict_proba(rows(5000, 2, share=0.1)[0])
     assert chances[:, 1].mean() == pytest.approx(0.1, abs=0.015)
+
+
+def test_a_balanced_model_is_calibrated_where_its_rare_class_survives_that():
+    (trained, known), (x, y) = (rows(n, n, share=0.2) for n in (9000, 2000))
+    for table, labels in ((trained, known), (x, y)):
+        table["a"] += 1.5 * labels
+    model = LogisticRegression().fit(trained, known, compute_sample_weight("balanced", known))
+    fixed = repair(model, x, y)
+    assert fixed.model.predict_proba(x)[:, 1].mean() == pytest.approx(y.mean(), abs=0.005)
+    assert any("favours them less" in note for note in fixed.notes)

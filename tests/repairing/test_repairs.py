@@ -212,8 +212,7 @@ def test_the_figures_are_scikit_learns():
 
 def test_a_rare_class_keeps_its_share(model):
     x, y = examples(5000, 1)
-    kept, model = (y == 0) | (np.arange(5000) % 9 == 0), copy.deepcopy(model)
-    model[2].bias.data[1] -= np.log(9)  # as if it had been trained on those shares
+    kept = (y == 0) | (np.arange(5000) % 9 == 0)
     fixed = carscope.repair(model, x[kept], y[kept], concepts={"flag": FLAG}, params=QUICK)
     assert fixed.passed
     chances = logits(fixed.model, x[kept]).softmax(1)[:, 1]

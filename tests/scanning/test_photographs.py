@@ -83,8 +83,10 @@ def test_a_stored_background_keeps_the_marked_subjects_and_learns_them_for_new_i
     concepts = {"background": carscope.load(tmp_path).concept("background")}
     for some in (np.s_[:200], np.s_[200:]):
         given = model, images[some], labels[some]
-        audited = carscope.audit(*given, concepts=concepts, studies=["verdicts"])
+        classes = ["land", "water"]
+        audited = carscope.audit(*given, concepts=concepts, classes=classes, studies=["verdicts"])
         assert abs(audited.verdicts["effect"].item()) == pytest.approx(0.3, abs=0.02)
+        assert {*audited.values["value"]} == {*classes}
 
 
 def test_an_object_that_moves_is_confirmed_and_its_stored_form_pastes_it(tmp_path):

@@ -58,7 +58,8 @@ def by_class(examples: Examples, graft: Graft, *, whole: bool = False) -> Edits:
     """Make an edit for each class, with its examples as the donors."""
     labels = examples.labels
     labels = [*map(examples.label, range(len(examples)))] if labels is None else labels
-    classes = pd.Series(commonest_classes(np.asarray(labels)))
+    names = examples.classes or examples.recipient.classes
+    classes = pd.Series(commonest_classes(_named(np.asarray(labels), names)))
     pools = {
         str(name): places.tolist()
         for name, places in classes.groupby(classes).indices.items()
@@ -78,6 +79,16 @@ def by_class(examples: Examples, graft: Graft, *, whole: bool = False) -> Edits:
     if whole:  # a repair is tested on donors that it was not fitted on
         return drawing(np.s_[::2], **{"from other donors": drawing(np.s_[1::2])})
     return drawing(np.s_[:])
+
+
+def _named(labels: Array, names: Sequence[str]) -> Array:
+    """Replace labels that are plainly positions among the classes by those classes' names."""
+    are_places = (
+        labels.ndim == 1 and labels.dtype.kind in "iu" and {*labels} <= {*range(len(names))}
+    )
+    if not are_places or any(name.isdecimal() for name in names):
+        return labels
+    return np.array(names, object)[labels]
 
 
 def commonest_classes(labels: Array) -> Array:

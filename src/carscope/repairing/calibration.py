@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 
 from carscope.estimators import log_of
 from carscope.repairing.design import RepairDesign
@@ -30,32 +30,40 @@ class Calibration(NamedTuple):
 
 def calibration(outputs: Array, mixture: Mixture) -> Calibration:
     """Fit a calibration to ``outputs``, which has a line for each entry of the mixture."""
-    logits, terms = np.split(outputs.astype(np.float64), [len(mixture.class_shares)], axis=1)
-    columns = np.column_stack([np.ones(len(logits)), terms])
-    wanted, weights = np.eye(logits.shape[1])[mixture.classes], mixture.weights
-    ridge = RIDGE / len(logits)
+    # A line for each class, as NumPy is slow to sum along a short last axis.
+    logits, terms = np.split(outputs.T.astype(np.float64, order="C"), [len(mixture.class_shares)])
+    columns = np.vstack([np.ones(len(outputs)), terms])
+    wanted, weights = np.eye(len(logits))[:, mixture.classes], mixture.weights
+    ridge, logits = RIDGE / len(outputs), logits - logits.mean(axis=0)
     # The loss alone would keep some of a probe for what it says of the class, and so the effect.
     values = _values(mixture) * weights[:, None] * bool(terms.size)
     values = values / np.sqrt(values.sum(axis=0) + 1e-12)
 
     def unpacked(flat: Array) -> Calibration:
-        return Calibration(float(flat[0]), flat[1:].reshape(-1, logits.shape[1]))
+        return Calibration(float(flat[0]), flat[1:].reshape(-1, len(logits)))
 
     def loss(flat: Array) -> tuple[float, Array]:
-        trial = unpacked(flat)
-        logs = log_softmax(trial.applied(outputs), axis=1)
-        chances = np.exp(logs)
-        off = values.T @ (chances - wanted)  # the mean error at each value
-        pull = 2 * EVEN * values @ off
-        errors = weights[:, None] * (chances - wanted)
-        errors += chances * (pull - (pull * chances).sum(axis=1, keepdims=True))
-        penalty = ridge * (trial.shifts**2).sum() / 2 + EVEN * (off**2).sum()
-        slopes = np.append((errors * logits).sum(), columns.T @ errors + ridge * trial.shifts)
-        return penalty - weights @ (wanted * logs).sum(axis=1), slopes
+        factor, shifts = unpacked(flat)
+        chances, surprise = cross_entropy(factor * logits + shifts.T @ columns, wanted, weights)
+        off = (chances - wanted) @ values  # the mean error at each value
+        pull = 2 * EVEN * off @ values.T
+        errors = weights * (chances - wanted) + chances * (pull - (pull * chances).sum(axis=0))
+        penalty = ridge * (shifts**2).sum() / 2 + EVEN * (off**2).sum()
+        return penalty + surprise, np.append(
+            np.vdot(errors, logits), columns @ errors.T + ridge * shifts
+        )
 
-    free = [(None, None)] * (columns.shape[1] * logits.shape[1])
+    free = [(None, None)] * (len(columns) * len(logits))
     start = np.append(1, np.zeros(len(free)))
     return unpacked(minimize(loss, start, jac=True, method="L-BFGS-B", bounds=[FACTORS, *free]).x)
+
+
+def cross_entropy(logits: Array, wanted: Array, weights: Array) -> tuple[Array, float]:
+    """Return the probabilities and the weighted loss. The arrays are (classes, entries)."""
+    logits = logits - logits.max(axis=0)
+    odds = np.exp(logits)
+    totals = odds.sum(axis=0)
+    return odds / totals, float(weights @ (np.log(totals) - (wanted * logits).sum(axis=0)))
 
 
 def corrected(design: RepairDesign, original: Array) -> Array:

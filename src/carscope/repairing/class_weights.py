@@ -3,16 +3,24 @@
 import numpy as np
 
 from carscope.estimators import log_of
+from carscope.repairing.calibration import corrected
 from carscope.repairing.design import RepairDesign
+from carscope.repairing.quality import decisions, recall
 from carscope.util.arrays import Array
 
 RARE = 0.5  # of the commonest class's examples
 MOSTLY = 2 / 3  # of the way to equal classes, in logarithms
 LOWEST, FEWEST, INFLATED = 0.2, 10, 1.5  # of the rare classes' examples; as a count; times as many
-SEEMS_BALANCED = (
-    "The original favours its rare classes as if it was trained with balanced ones, so the repair "
-    "counts every class alike too. To calibrate it to their shares, set repair.balance_classes to "
+LOST = 0.5  # of a class's recall
+SEEMS_BALANCED = "The original favours its rare classes, as if it was trained with balanced ones."
+KEPT = (
+    f"{SEEMS_BALANCED} Calibrated to their shares, it would miss most of those that it now finds, "
+    "so the repair counts every class alike too. To calibrate it, set repair.balance_classes to "
     "false."
+)
+DROPPED = (
+    f"{SEEMS_BALANCED} The repaired model is calibrated to their shares, and so favours them less. "
+    "To count every class alike, set repair.balance_classes to true."
 )
 
 
@@ -45,6 +53,19 @@ def seems_balanced(design: RepairDesign, original: Array) -> bool:
     expected, seen = chance[low].sum(), is_rare[low].sum()
     is_inflated = expected >= max(INFLATED * seen, seen + 2 * np.sqrt(seen))
     return bool(is_inflated and favour >= MOSTLY * imbalance)
+
+
+def needs_balance(design: RepairDesign, original: Array) -> bool:
+    """Whether calibrating it to the classes' shares would cost a class most of its recall."""
+    mixture = design.mixture
+    before, after = (
+        decisions(chances, design.kind)
+        for chances in (design.probabilities(original), corrected(design, original))
+    )
+    return any(
+        recall(after, mixture, label).value < LOST * recall(before, mixture, label).value
+        for label in np.unique(mixture.classes)
+    )
 
 
 def _chances_and_labels(design: RepairDesign, original: Array) -> tuple[Array, Array]:

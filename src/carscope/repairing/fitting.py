@@ -61,26 +61,27 @@ def fit_head(
         was_seen = seen.by_head(design, features, planned.original)
         yardstick = _yardstick(planned, _tried(design, heads.plain(), "plain heads"))
         tried = _tried(design, heads.remedies(trials, from_original=not was_seen), "trials")
-        chosen = choose(design, tried, _limits(planned, yardstick, was_seen))
+        best = _to_match(planned, yardstick, was_seen)
+        chosen = choose(design, tried, _limits(planned, best))
         terms = np.vstack(chosen.remedy.fit(design).terms(chosen.calibration)).astype(np.float32)
         fit = Fit.of(planned, chosen, yardstick, was_seen)
     terms = np.diff(terms) if layer.out_features == 1 else terms
     changed = {"weight": terms[:-1].T} | ({"bias": terms[-1]} if heads.has_bias else {})
     changed = {f"{name}.{part}".removeprefix("."): values for part, values in changed.items()}
-    return changed, replace(fit, layers=[name], falls_short=_falls_short(planned, fit, chosen))
+    return changed, replace(fit, layers=[name], falls_short=_falls_short(planned, best, chosen))
 
 
-def _falls_short(planned: Planned, fit: Fit, chosen: Chosen) -> bool:
+def _falls_short(planned: Planned, best: Array, chosen: Chosen) -> bool:
     """Whether validation shows that more layers are needed than the head.
 
     Where they cost little to train, they are also tried for a head that only just passes.
     """
     design, validated = planned.design, chosen.validated
     leeway = 1 if is_costly(design.dataset.inputs.take(design.examples)) else 0.5
-    limits = _limits(planned, fit.yardstick, fit.seen, leeway)
+    limits = _limits(planned, best, leeway)
     # An observed effect is too noisy to hold to the bound itself.
     bound = limits.effect * (1.5 if any(design.observed) else 1)
-    harms = limits.harms(design, design.kind.responses(fit.logits))
+    harms = limits.harms(design, design.kind.responses(chosen.logits))
     return bool(harms or validated.effect > bound or validated.flipped > limits.flipped)
 
 
@@ -91,7 +92,7 @@ def fit_layers(planned: Planned, tuner: Tuner, head: Fit | None) -> tuple[Arrays
     fits = len(design.without_fold) + 1 + 2 * len(planned.donor_halves())
     with tuner.ready(fits, None if was_seen else planned.original) as remedy:
         tried = [(remedy, cross_fitted(design, remedy))]
-        chosen = choose(design, tried, _limits(planned, yardstick, was_seen))
+        chosen = choose(design, tried, _limits(planned, _to_match(planned, yardstick, was_seen)))
         changed = remedy.fit(design).model
         return changed, replace(Fit.of(planned, chosen, yardstick, was_seen), layers=tuner.layers)
 
@@ -111,17 +112,21 @@ def fit_estimator(planned: Planned, estimators: Estimators) -> tuple[Any, Fit]:
         raise InputError(" ".join(["No remedy suits this estimator.", *reasons[:2]]))
     plain = [(remedy, logits) for remedy, logits in tried if remedy in refits]
     yardstick = _yardstick(planned, plain) if plain else None
-    chosen = choose(design, tried, _limits(planned, yardstick, was_seen))
+    chosen = choose(design, tried, _limits(planned, _to_match(planned, yardstick, was_seen)))
     used = _fewer_rows(estimators.original, [chosen.remedy]) * (chosen.remedy.method != "averaged")
     model = estimators.delivered(chosen)
     return model, replace(Fit.of(planned, chosen, yardstick, was_seen), notes=[*used, *reasons])
 
 
-def _limits(planned: Planned, yardstick: Array | None, was_seen: Seen, leeway: float = 1) -> Limits:
+def _to_match(planned: Planned, yardstick: Array | None, was_seen: Seen) -> Array:
+    """Give the probabilities of the best model without the concepts, for each entry."""
+    refitted = None if yardstick is None else yardstick[0]
+    return harm.best_yardstick(planned.design, refitted, planned.original, is_fair=not was_seen)[1]
+
+
+def _limits(planned: Planned, best: Array, leeway: float = 1) -> Limits:
     """Give the proof's limits, with ``leeway`` times its allowance in the Brier score."""
     design, terms = planned.design, planned.terms
-    refitted = None if yardstick is None else yardstick[0]
-    _, best = harm.best_yardstick(design, refitted, planned.original, is_fair=not was_seen)
 
     @cache
     def allowed(part: RepairDesign) -> tuple[float, float]:

@@ -12,12 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cholesky, lapack
 from scipy.optimize import minimize
-from scipy.special import log_softmax
 from scipy.stats import qmc
 from sklearn.linear_model import RidgeCV
 from torch import nn
 
-from carscope.repairing.calibration import Calibration, taught
+from carscope.repairing.calibration import Calibration, cross_entropy, taught
 from carscope.repairing.choosing import Remedy
 from carscope.repairing.design import RepairDesign
 from carscope.repairing.weights import two_sided
@@ -143,11 +142,14 @@ class _Problem:
 
         def loss(flat: Array, values: Array, weights: Array, wanted: Array) -> tuple[float, Array]:
             change, bias = unpacked(flat)
-            logs = log_softmax(values @ (centre + change).astype(np.float32) + bias, axis=1)
-            errors = weights[:, None] * (np.exp(logs) - wanted)
-            slopes = (values.T @ errors.astype(np.float32) + stiffness * change).astype(np.float32)
-            value = (stiffness * change**2).sum() / 2 - weights @ (wanted * logs).sum(axis=1)
-            return value, np.append(whitening.T @ slopes, 2 * errors.sum(axis=0) * self.has_bias)
+            logits = (centre + change).T.astype(np.float32) @ values.T + bias[:, None]
+            chances, surprise = cross_entropy(logits, wanted, weights)
+            errors = weights * (chances - wanted)
+            slopes = ((errors.astype(np.float32) @ values).T + stiffness * change).astype(
+                np.float32
+            )
+            value = (stiffness * change**2).sum() / 2 + surprise
+            return value, np.append(whitening.T @ slopes, 2 * errors.sum(axis=1) * self.has_bias)
 
         # Where labels decide, weights would not do: a fit learns a mask's small groups by heart.
         samples = self.subsamples if settings.taught < MOSTLY else [self.whole]
@@ -158,7 +160,7 @@ class _Problem:
         for places, mixture in samples:
             wanted = np.eye(centre.shape[1])[mixture.classes]
             wanted += settings.taught * (self.taught[places] - wanted)
-            given = self.values[places], mixture.weights, wanted
+            given = self.values[places], mixture.weights, np.ascontiguousarray(wanted.T)
             minimum = minimize(loss, start, given, "L-BFGS-B", jac=True, options=CONVERGED)
             change, bias = unpacked(minimum.x)
             heads.append((centre + change, bias))

@@ -12,7 +12,7 @@ from carscope.outputs.activations import Activations
 from carscope.probes.car import CAR
 from carscope.probes.fast.gram import Gram
 from carscope.probes.fitting import out_of_fold
-from carscope.repairing.class_weights import SEEMS_BALANCED, intended_weights, seems_balanced
+from carscope.repairing import class_weights
 from carscope.repairing.cloning import weights_its_classes
 from carscope.repairing.design import dealt
 from carscope.repairing.donors import find_donors
@@ -34,15 +34,22 @@ def prepared(planned: Planned, activations: Activations) -> Planned:
         reasons = [f"{quoted(name)} cannot be repaired: {why}." for name, why in skipped.items()]
         raise InputError(f"Concept {' Concept '.join(reasons[:5])}")
     design, random = planned.design, np.random.default_rng(derive_seed(planned.seed, "repair"))
-    if not planned.model.has_layers and weights_its_classes(planned.model.original):
-        planned = replace(planned, class_weights=intended_weights(design, planned.original))
-    elif terms.balance_classes == "auto" and seems_balanced(design, planned.original):
-        weights = 1 / np.bincount(design.classes[design.examples])
-        planned = replace(planned, class_weights=weights.tolist(), notes=[SEEMS_BALANCED])
     folds = dealt(design, max(2, round(1 / terms.test_fraction)), random)
     edits = [sides for sides in design.paired if sides.concept in terms.user_edits]
     donors = {sides.concept: find_donors(planned.dataset, sides, random) for sides in edits}
-    return replace(planned, folds=folds, donors=donors)
+    return _with_class_weights(replace(planned, folds=folds, donors=donors))
+
+
+def _with_class_weights(planned: Planned) -> Planned:
+    model, given = planned.model, (planned.design, planned.original)
+    if not model.has_layers and weights_its_classes(model.original):
+        return replace(planned, class_weights=class_weights.intended_weights(*given))
+    if planned.terms.balance_classes != "auto" or not class_weights.seems_balanced(*given):
+        return planned
+    if not class_weights.needs_balance(*given):
+        return replace(planned, notes=[class_weights.DROPPED])
+    weights = 1 / planned.design.mixture.class_shares
+    return replace(planned, class_weights=weights.tolist(), notes=[class_weights.KEPT])
 
 
 def _labelled_by_regions(planned: Planned, activations: Activations) -> Planned:
