@@ -169,6 +169,7 @@ def test_offline_a_network_uses_its_own_feature_maps_and_says_what_was_lost(monk
         ([(30, 30, 10, 10)] * 60, "not a width and a height"),
         ([(0.1, 0.1, 0.9, 0.9)] * 60, "in pixels"),
         ([np.zeros((8, 8))] * 60, "marks nothing"),
+        ([np.eye(8) + 1] * 60, "the whole of every image"),
         (["left"] * 60, "must be a box"),
     ],
 )

@@ -9,8 +9,10 @@ from carscope.config.params import Action
 from carscope.errors import InputError
 from carscope.flows.spec_plan import plan_from_spec
 from carscope.specs.build import open_spec, spec_concepts
+from carscope.specs.masks import MaskFiles
 from carscope.specs.schema import read_spec
 from carscope.tasks.scan import SUBJECTS
+from carscope.vision.subjects import as_mask
 
 MODEL = """
 import numpy as np
@@ -85,3 +87,38 @@ def test_a_mask_that_is_missing_or_damaged_is_named(written, tmp_path):
     (tmp_path / "masks/7.bmp").unlink()
     with pytest.raises(InputError, match="needs one mask named 7"):
         plan_from_spec(*written("masks"), {}, [], [], action=Action.SCAN)
+
+
+def outlined_object():
+    """As Pascal VOC numbers its masks: the object is 3, and its outline 255."""
+    return np.pad(np.pad(np.full((20, 20), 3, np.uint8), 2, constant_values=255), 12)
+
+
+def with_palette():
+    mask = Image.fromarray(outlined_object()).convert("P")
+    mask.putpalette([0, 0, 0] * 3 + [64, 0, 0] + [0, 0, 0] * 251 + [224, 224, 192])
+    return mask
+
+
+def on_transparency(shade):
+    return Image.fromarray(np.dstack([np.full((48, 48, 3), shade), 255 * WANTED]).astype(np.uint8))
+
+
+SAVED_MASKS = {
+    "numbers.png": lambda: Image.fromarray(outlined_object()),
+    "palette.png": with_palette,
+    "black on transparency.png": lambda: on_transparency(0),
+    "white on transparency.png": lambda: on_transparency(255),
+    "blue.png": lambda: Image.fromarray((WANTED[..., None] * [0, 0, 255]).astype(np.uint8)),
+    "ones.tif": lambda: Image.fromarray(WANTED.astype(np.uint8)),
+    "16 bits.png": lambda: Image.fromarray(WANTED.astype(np.uint16) * 65535),
+    "lossy.jpg": lambda: Image.fromarray(WANTED).convert("L"),
+}
+
+
+@pytest.mark.parametrize("name", SAVED_MASKS)
+def test_a_mask_means_the_same_however_it_was_saved(name, tmp_path):
+    SAVED_MASKS[name]().save(path := tmp_path / name, **({"quality": 40} if "jpg" in name else {}))
+    with Image.open(path) as opened:
+        for mask in (MaskFiles([path])[0], opened):
+            assert np.array_equal(as_mask(mask, (48, 48), "subject"), WANTED)

@@ -16,6 +16,7 @@ from carscope.scanning.subject import Scanned
 from carscope.scanning.untested import Untested
 from carscope.util.arrays import Array
 
+SURROUNDINGS = "the surroundings of images with"  # starts a finding's name
 UNSEEN_REACH = 0.3  # of an edit that no example is known to show
 HARMLESS = 0.1  # added to the gap in accuracy, so that an effect without one still ranks
 STEADY = 10  # examples, at which a gap in accuracy counts for half

@@ -17,7 +17,7 @@ from carscope.edits.subjects import Marked
 from carscope.edits.transplants import by_class, checksum
 from carscope.errors import InputError
 from carscope.scanning import metadata
-from carscope.scanning.candidates import Candidate, Kind, Proposal, Slice
+from carscope.scanning.candidates import SURROUNDINGS, Candidate, Kind, Proposal, Slice
 from carscope.scanning.editing import Editor
 from carscope.scanning.grids import Grid
 from carscope.scanning.patches import encoder_for, patch_maps
@@ -210,7 +210,7 @@ def _with_surroundings(
     limits, every = region.grid.edit_limits, np.arange(len(region.members))
     return replace(
         pasted,
-        name=f"the surroundings of images with {pasted.name}",
+        name=f"{SURROUNDINGS} {pasted.name}",
         recipe=replace(
             background, name="scenes", pattern=lambda: region.scenes(every, STORED).stacked()
         ),

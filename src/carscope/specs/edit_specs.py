@@ -51,12 +51,12 @@ def edit_of(
     if kind == "background":
         arguments["subject"] = reader.subjects(audited)
     if kind == "paste" and isinstance(file := arguments.get("picture"), str):
-        arguments["picture"] = picture_in(paths.existing(file, f"the picture of {name!r}"), "RGBA")
+        arguments["picture"] = picture_in(paths.existing(file, f"the picture of {name!r}"))
     if kind == "region" and isinstance(files := arguments.get("images"), list):
         marked = reader.more([*map(str, files)], f"the images of concept {name!r}").data
         arguments["images"] = [*map(marked.read, range(len(marked)))]
         arguments["where"] = [
-            picture_in(paths.existing(mark, f"a mask of {name!r}"), "L")
+            picture_in(paths.existing(mark, f"a mask of {name!r}"))
             if isinstance(mark, str)
             else mark
             for mark in arguments.get("where") or ()

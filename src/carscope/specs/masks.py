@@ -42,11 +42,11 @@ class MaskFiles(Sequence[Any]):
         return len(self.files)
 
     def __getitem__(self, place: Any) -> Any:
-        return picture_in(self.files[place], "L")
+        return picture_in(self.files[place])
 
 
-def picture_in(path: Path, mode: str) -> Any:
+def picture_in(path: Path) -> Any:
     try:
-        return read_image(path, mode, None)
+        return read_image(path, "RGBA", None)
     except UnreadableError as error:
         raise InputError(f"{path} cannot be read. {error}") from None

@@ -16,6 +16,7 @@ from carscope.vision.encoders import SIDE, Patches
 FINE = 4 * SIDE  # cells a side, of a mask
 MOST_TAUGHT, ATTENDED, IGNORED = 200, 0.9, 0.5  # images; quantiles of an image's patches
 STANDS_OUT, MARGIN = 0.5, 0.9  # of the attention, on a tenth of the patches; from the centre
+FEW_SHADES = 4  # of the bright ones in a mask. Compression or a soft edge gives many more
 LEGIBLE = 0.9  # the probe's accuracy, below which a fixed centre serves better
 
 
@@ -118,15 +119,13 @@ def marked_masks(
     for place in range(count):
         if size := size_of(place):
             masks[place] = as_mask(marks[place], size, f"{what}[{place}]")
+    if masks.any() and masks[masks.any(axis=(1, 2))].all():
+        raise InputError(f"{what} marks the whole of every image. Make the rest 0 in each mask.")
     return masks
 
 
 def as_mask(mark: Any, size: tuple[int, int], what: str) -> Array:
-    mark = (
-        mark.convert("L")
-        if isinstance(mark, Image.Image) and mark.mode in ("RGB", "RGBA")
-        else mark
-    )
+    mark = _levels(mark) if isinstance(mark, Image.Image) else mark
     try:
         values = np.squeeze(np.asarray(as_numpy(mark), np.float32))
     except (TypeError, ValueError):
@@ -134,8 +133,7 @@ def as_mask(mark: Any, size: tuple[int, int], what: str) -> Array:
     if values.ndim == 2 and np.isfinite(values).all():
         if not values.any():
             raise InputError(f"{what} is a mask that marks nothing. Mark some of the image.")
-        # A mask of several objects has small numbers, and one that was saved as a JPEG has specks.
-        inside = resized(values > (127 if values.max() > 127 else 0.5 * min(values.max(), 1)), FINE)
+        inside = resized(_marked(values), FINE)
         return inside >= inside.max() / 2
     if values.shape != (4,) or not np.isfinite(values).all():
         raise InputError(
@@ -154,3 +152,19 @@ def as_mask(mark: Any, size: tuple[int, int], what: str) -> Array:
     mask = np.zeros((FINE, FINE), bool)
     mask[top:bottom, left:right] = True
     return mask
+
+
+def _levels(mask: Image.Image) -> Array:
+    """Read a mask by its transparency if it has any, or else by its brightest channel."""
+    if mask.mode not in ("RGB", "RGBA", "LA", "P", "PA"):
+        return np.asarray(mask)
+    pixels = np.asarray(mask.convert("RGBA"))
+    return pixels[..., 3] if np.ptp(pixels[..., 3]) else pixels[..., :3].max(axis=2)
+
+
+def _marked(values: Array) -> Array:
+    """Objects may have small numbers beside an outline of 255, and a JPEG has specks."""
+    if values.max() <= 127:
+        return values > 0.5 * min(values.max(), 1)
+    is_exact = len(np.unique(values[values > 127])) <= FEW_SHADES and np.ptp(values)
+    return values > (values.min() if is_exact else 127)

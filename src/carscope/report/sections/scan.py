@@ -14,7 +14,7 @@ from carscope.report.outcomes import error_phrase
 from carscope.report.parts import Picture, ReportedRun, Section, Table, Verdict
 from carscope.report.sections import gates
 from carscope.report.sections.verdicts import changed_most
-from carscope.scanning.candidates import Kind
+from carscope.scanning.candidates import SURROUNDINGS, Kind
 from carscope.scanning.recipes import EditRecipe
 from carscope.scanning.testing import CONFIRMED
 from carscope.util.wording import counted, listed, quoted
@@ -144,7 +144,8 @@ def _card(subject: ReportedRun, row: Any) -> Verdict:
     sentence = f"{name} goes with {output} being {'higher' if rises else 'lower'} by {size}."
     grounds = f"Observed differences within classes, among {examples}."
     if row.edit:
-        sentence = f"{name} {'raises' if rises else 'lowers'} {output} by {size}."
+        verb = ("raise" if rises else "lower") + "s" * (not row.finding.startswith(SURROUNDINGS))
+        sentence = f"{name} {verb} {output} by {size}."
         flips = f", of which {row.flipped:.0%} change their prediction"
         grounds = (
             f"Edits of {examples}{flips * bool(subject.kind.has_classes and row.flipped >= 0)}."
@@ -154,7 +155,7 @@ def _card(subject: ReportedRun, row: Any) -> Verdict:
             change = f"{new} in place of {old}"
             if row.kind != Kind.FAMILY:
                 change = f"taking it from examples of {new}, and not of {old},"
-            sentence = f"{name}: {change} {'raises' if rises else 'lowers'} {output} by {size}."
+            sentence = f"{name}: {change} {verb} {output} by {size}."
         if abs(row.effect) < row.bound:
             sentence = f"{name} changes {row.flipped:.0%} of the predictions, in no one direction."
     chance = "under 0.1%" if row.q_value < 0.001 else f"about {row.q_value:.1%}"
