@@ -205,14 +205,16 @@ def baselines(labels: Array, hidden: Array, right: Array, has: Array) -> dict[st
 
 def holds(case: Case, scan: Any, finding: Any) -> bool:
     """Whether a plain loop over fresh images finds the effect, or the flips, past the bound."""
-    images, labels = [*case.fresh["image"][:RETRIED]], case.fresh["label"][:RETRIED]
+    images, labels = [*case.fresh["image"]], case.fresh["label"]
     names = np.array(case.classes, object)[labels]
     names[~np.isin(names, [finding.from_value, finding.to_value])] = "the other classes"
     fresh = Images(len(images), images.__getitem__, Recipient(), labels=names)
     sides = (edits := scan.concept(finding.finding).edits(fresh)).each
     if finding.to_value:
         sides = (edits.each[edits.values.index(v)] for v in (finding.from_value, finding.to_value))
-    absent, present = (chances(case.model, map(side or Image.Image.copy, images)) for side in sides)
+    absent, present = (
+        chances(case.model, map(side or Image.Image.copy, images[:RETRIED])) for side in sides
+    )
     effect = (present - absent)[:, case.classes.index(finding.label)].mean() * np.sign(
         finding.effect
     )

@@ -126,6 +126,18 @@ def test_a_region_that_stands_for_its_whole_background_is_proved_by_its_surround
     assert audited.verdicts["effect"].item() == pytest.approx(0.5, abs=0.1)
 
 
+def test_an_object_is_not_blamed_for_the_subjects_that_come_with_it():
+    images, labels, has = scenes()
+    images[has, 30:42, 30:42, 0] = 20
+
+    def model(batch):
+        return 0.2 + 0.5 * (np.asarray(batch)[:, 34:38, 34:38, 0].mean(axis=(1, 2)) < 50)
+
+    found = carscope.scan(model, images, labels, subject=[BOX] * COUNT, params=PIXELS)
+    assert found.findings.query("kind == 'object' and role == 'suspect'").empty
+    assert found.findings["finding"].str.contains("on the subject").any()
+
+
 def test_offline_a_network_uses_its_own_feature_maps_and_says_what_was_lost(monkeypatch):
     def refuse(*_, **__):
         raise OSError("There is no network.")

@@ -34,6 +34,7 @@ from carscope.vision.pictures import painted
 SMALLEST = 64  # pixels a side
 MOST_OFF, MOST_ON, MOST_WIDENED = 16, 3, 6  # regions: off the subject, on it, and in further ways
 CLARITY = 6  # a power. An artefact is there or not, where a shade of skin is a matter of degree
+OVERLAP = 0.1  # of a region on the subject, where no swap of surroundings reaches it
 LESS_APT = 0.5  # its surroundings are tested only if they do twice what a region does by itself
 FEWEST_DONORS, MOST_DONORS, STORED, SHOWN = 6, 60, 24, 6  # images
 HIDDEN = 0.05  # of the edited examples, for those with the subject hidden
@@ -97,6 +98,8 @@ def propose(grid: Grid) -> Proposal:
     # A region may bring more than its own pixels, so the first few are tested in two more ways.
     off_subject = [region for region in regions if region.is_off_subject]
     wider = [_with_surroundings(objects[r], r, mask_of, recipe) for r in off_subject[:MOST_WIDENED]]
+    # Where a swap can move all of a region, any further association is due to the subjects.
+    clear = [r for r in clear if r.on_subject >= OVERLAP or not maps.stands_out]
     wider += [_as_observed(objects[region], clear[:n]) for n, region in enumerate(clear)]
     return Proposal(
         [
