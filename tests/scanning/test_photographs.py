@@ -126,6 +126,22 @@ def test_a_region_that_stands_for_its_whole_background_is_proved_by_its_surround
     assert audited.verdicts["effect"].item() == pytest.approx(0.5, abs=0.1)
 
 
+def test_an_object_that_matters_only_when_pasted_is_fragile():
+    """The model reacts to the square in any image but those that really have it."""
+    images, labels, has = scenes()
+
+    def model(batch):
+        batch = np.asarray(batch).astype(int)
+        is_red = (batch[..., 0] - batch[..., 1:].max(axis=3) > 150).sum(axis=(1, 2)) > 30
+        is_real = [any(np.array_equal(image, real) for real in images[has]) for image in batch]
+        return 0.2 + 0.6 * (is_red & ~np.array(is_real))
+
+    found = carscope.scan(model, images, labels, subject=[BOX] * COUNT, params=PIXELS)
+    pasted = found.findings[found.findings["edit"].str.contains("cutouts")]
+    assert {*pasted["role"]} == {"fragile"}
+    assert np.mean(found.members[pasted["finding"].iloc[0]] == has) > 0.95
+
+
 def test_an_object_is_not_blamed_for_the_subjects_that_come_with_it():
     images, labels, has = scenes()
     images[has, 30:42, 30:42, 0] = 20

@@ -53,6 +53,7 @@ class Candidate:
     ends: tuple[str, str] | None = None  # of several values, the two that it is tested on
     is_promised: bool = False  # it is tested however little it shows, so that it can be cleared
     is_fallback: bool = False  # it is observed, and stands only if no edit of its subject holds
+    is_cut_out: bool = False  # its edit pastes a piece, which may be unlike the whole
     region: CAR | None = None
     edits_from: Callable[[Array], Edits] | None = None  # its edits, with donors from these rows
     places: Array | None = None  # which values of an example it sets, if those are few and fixed

@@ -37,3 +37,7 @@ UNSEEN = Grounds(
     FindingRole.FRAGILE, "No example is known to have it, but it would move the model."
 )
 SEEN_FAULT = suspect("It is a matter of how an example was recorded, and some of them have it.")
+ONLY_PASTED = Grounds(
+    FindingRole.FRAGILE,
+    "A pasted piece of it moves the model, but the examples that have it show no such effect.",
+)

@@ -18,6 +18,7 @@ from carscope.effects.pairs import between_logits
 from carscope.scanning.candidates import Accuracies, Candidate, accuracies, harm, natural_accuracies
 from carscope.scanning.choosing import OBSERVED, Lead, most_moved
 from carscope.scanning.editing import Changes, Editor
+from carscope.scanning.roles import ONLY_PASTED
 from carscope.scanning.subject import FEWEST_TESTED, FEWEST_TESTED_GROUPS, Scanned
 from carscope.scanning.untested import Untested
 from carscope.util.arrays import Array
@@ -154,7 +155,23 @@ def _by_edits(scanned: Scanned, lead: Lead, changes: Changes, share: float) -> T
     lead, choices = _with_class(scanned, lead, effect.estimate)
     rises = bool(effect.estimate.effect[lead.label] > 0)
     effect = replace(effect.of_class(lead.label, choices), share_of_level=share)
-    return Tested(replace(lead, rises=rises), effect, changes)
+    lead = replace(lead, rises=rises)
+    if lead.candidate.is_cut_out and _is_contradicted(scanned, lead, effect.estimate):
+        lead = replace(lead, candidate=replace(lead.candidate, grounds=ONLY_PASTED))
+    return Tested(lead, effect, changes)
+
+
+def _is_contradicted(scanned: Scanned, lead: Lead, pasted: Estimate) -> bool:
+    """Whether the examples that have it show no effect that counts, and clearly less than pasting.
+
+    A piece of a frame can move a model that the whole frame leaves alone.
+    """
+    whole = replace(lead, candidate=replace(lead.candidate, among=None), size=np.inf)
+    if not lead.candidate.grounds.accuse or isinstance(test := _observed(scanned, whole), Untested):
+        return False
+    seen, sign = test.effect.estimate, 1 if lead.rises else -1
+    is_less = sign * (pasted.effect - seen.effect)[0] > np.hypot(pasted.half, seen.half)[0]
+    return bool(is_less and sign * seen.effect[0] < scanned.bounds[lead.label])
 
 
 def _with_class(scanned: Scanned, lead: Lead, estimate: Estimate) -> tuple[Lead, int]:
