@@ -119,8 +119,8 @@ def patch_maps(grid: Grid, encoder: Encoder) -> PatchMaps:
     finder, mean = SubjectFinder.from_attention(sample), sample.features.mean(axis=(0, 1, 2))
 
     def directions(features: Array) -> Array:
-        own = features.mean(axis=(1, 2), keepdims=True)
-        return _unit(features - mean - encoder.shared * (own - mean))
+        in_image = features.mean(axis=(1, 2), keepdims=True)
+        return _unit(features - mean - encoder.shared * (in_image - mean))
 
     points = directions(sample.features).reshape(-1, len(mean))
     clusters = MiniBatchKMeans(
