@@ -1,4 +1,4 @@
-"""A repair keeps how much each class counts for the original, however that came about."""
+"""When a repair keeps the original's balance of classes, and when it calibrates."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""How much each class counts for the original model. Its repair must not take that away."""
+"""How much each class counts for the original model, and whether its repair must keep that."""
 
 import numpy as np
 

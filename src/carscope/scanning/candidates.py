@@ -53,7 +53,6 @@ class Candidate:
     ends: tuple[str, str] | None = None  # of several values, the two that it is tested on
     is_promised: bool = False  # it is tested however little it shows, so that it can be cleared
     is_fallback: bool = False  # it is observed, and stands only if no edit of its subject holds
-    is_cut_out: bool = False  # its edit pastes a piece, which may be unlike the whole
     region: CAR | None = None
     edits_from: Callable[[Array], Edits] | None = None  # its edits, with donors from these rows
     places: Array | None = None  # which values of an example it sets, if those are few and fixed
@@ -62,6 +61,11 @@ class Candidate:
     also: list[str] = field(default_factory=list)  # the names of those merged into it
     aptness: float = 1  # how well its members explain the outputs, beside its subject's best
     caveat: str = ""  # what limits the test, in a sentence
+
+    @property
+    def is_cut_out(self) -> bool:
+        """Whether its edit pastes a piece, which may be unlike the whole."""
+        return self.recipe is not None and self.recipe.name == "cutouts"
 
     def reach(self, rows: Array | slice = slice(None)) -> float:
         """From 0 to 1, how evenly it divides these examples."""

@@ -189,7 +189,6 @@ def _object(region: Region, name: str) -> Candidate:
         *(name, Kind.OBJECT, name, grounds, EditRecipe("cutouts", {}, stored, limits)),
         members=region.members,
         among=~region.members,
-        is_cut_out=True,
         edits_from=lambda rows: Edits(Cutouts.of(region.cutouts(rows, MOST_DONORS), limits).sides),
         outlines=outlines,
     )
@@ -222,7 +221,6 @@ def _with_surroundings(
             Cutouts.of(region.scenes(rows, MOST_DONORS), limits, mask_of).sides
         ),
         also=[],
-        is_cut_out=False,
         aptness=LESS_APT,
         caveat=WITH_SURROUNDINGS,
     )
